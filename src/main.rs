@@ -1,0 +1,3 @@
+//! The `coldroom` command.
+
+fn main() {}

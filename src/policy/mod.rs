@@ -1,0 +1,3 @@
+//! Roles, policy files and flags, resolved into a blueprint.
+
+pub(crate) mod selection;
