@@ -1,3 +1,5 @@
 //! The `coldroom` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    coldroom::cli::main()
+}

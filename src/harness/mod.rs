@@ -1,0 +1,1 @@
+//! How to call an agent CLI, and how to read its answer.

@@ -1,0 +1,1 @@
+//! The Harness-of-Harness loop.
