@@ -1,3 +1,48 @@
-//! Development tasks.
+//! Development tasks, run as `cargo xtask TASK`. docs/testing.md describes them.
 
-fn main() {}
+mod bench;
+mod cargo;
+mod isolate;
+mod lint;
+mod needs;
+mod test;
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    Test(test::Args),
+    /// Check formatting and run the Rust and Python linters
+    Lint,
+    Bench(bench::Args),
+    #[command(hide = true)]
+    Isolate(isolate::Args),
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Test(args) => test::run(&args),
+        Task::Lint => lint::run(),
+        Task::Bench(args) => bench::run(&args),
+        Task::Isolate(args) => isolate::run(&args),
+    }
+}
+
+/// Runs a command that must succeed.
+fn run(command: &mut Command) -> Result<()> {
+    let status = command.status().with_context(|| format!("cannot start {command:?}"))?;
+    ensure!(status.success(), "{command:?} ended with {status}");
+    Ok(())
+}
+
+/// The stdout of a command that must succeed.
+fn read(command: &mut Command) -> Result<String> {
+    command.stderr(std::process::Stdio::inherit());
+    let output = command.output().with_context(|| format!("cannot start {command:?}"))?;
+    ensure!(output.status.success(), "{command:?} ended with {}", output.status);
+    Ok(String::from_utf8(output.stdout)?)
+}

@@ -1,0 +1,1 @@
+//! What a hostile command cannot do.

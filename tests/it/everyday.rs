@@ -1,0 +1,1 @@
+//! Ordinary tools work inside a sandbox.

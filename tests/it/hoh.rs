@@ -1,0 +1,1 @@
+//! `coldroom loop`, driven by scripted agents.

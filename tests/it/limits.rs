@@ -1,0 +1,1 @@
+//! Limits on memory, processes, time and output.

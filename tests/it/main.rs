@@ -1,0 +1,22 @@
+//! Black-box tests of the built binary and the public library, on the real kernel.
+//!
+//! They are one program, so that they are linked once. docs/testing.md says how to run them, and
+//! how a test declares what it needs from the machine.
+
+mod world;
+
+mod containment;
+mod demo;
+mod doctor;
+mod everyday;
+mod git;
+mod hoh;
+mod library;
+mod limits;
+mod policy;
+mod probe;
+mod projects;
+mod qa;
+mod roles;
+mod store;
+mod terminal;

@@ -1,0 +1,1 @@
+//! Published projects, tested under `coldroom qa`.

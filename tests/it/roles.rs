@@ -1,0 +1,1 @@
+//! What each role may read and write.

@@ -1,0 +1,1 @@
+//! Freezing candidates, and the store's commands.

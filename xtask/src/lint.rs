@@ -1,0 +1,44 @@
+//! `cargo xtask lint`.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::cargo;
+use crate::isolate::User;
+use crate::needs::{Need, tools_dir};
+
+pub(crate) fn run() -> Result<()> {
+    crate::run(&mut cargo::command(&["fmt", "--all", "--check"]))?;
+    let clippy = ["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"];
+    crate::run(&mut cargo::command(&clippy))?;
+    python()
+}
+
+fn python() -> Result<()> {
+    let listing = crate::read(
+        Command::new("git")
+            .args(["ls-files", "-z", "--cached", "--others", "--exclude-standard", "*.py"])
+            .current_dir(cargo::checkout()),
+    )?;
+    let files: Vec<&Path> = listing.split_terminator('\0').map(Path::new).collect();
+    if files.is_empty() {
+        return Ok(());
+    }
+    let linters = Need::provide("linters")?;
+    ensure!(linters.is_met(&User::Caller)?, "lint {}", linters.advice());
+    python_tool("ruff", &["check", "--no-cache"], &files)?;
+
+    let is_test = |file: &&Path| file.iter().any(|part| part == "tests");
+    let source: Vec<&Path> = files.into_iter().filter(|file| !is_test(file)).collect();
+    if source.is_empty() {
+        return Ok(());
+    }
+    python_tool("mypy", &["--strict"], &source)
+}
+
+fn python_tool(name: &str, flags: &[&str], files: &[&Path]) -> Result<()> {
+    let program = tools_dir()?.join("linters/bin").join(name);
+    crate::run(Command::new(program).args(flags).args(files).current_dir(cargo::checkout()))
+}

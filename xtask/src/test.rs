@@ -1,0 +1,154 @@
+//! `cargo xtask test`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::cargo;
+use crate::isolate::User;
+use crate::needs::{Need, tools_dir};
+
+/// Fetch what the tests need, and run them with no network: as root, also as an ordinary user
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Run only the tests whose names contain one of these
+    filters: Vec<String>,
+    /// Show what the tests print
+    #[arg(long)]
+    nocapture: bool,
+}
+
+/// The selected tests of one test program.
+struct Suite {
+    program: PathBuf,
+    tests: Vec<String>,
+    ignored: Vec<String>,
+}
+
+/// For each test that a user could not run, the users and their reasons.
+type Unrun = BTreeMap<String, Vec<String>>;
+
+pub(crate) fn run(args: &Args) -> Result<()> {
+    let built = cargo::build(&["test", "--no-run"])?;
+    let suites: Vec<Suite> = (built.tests.iter())
+        .map(|program| Suite::list(program, &args.filters))
+        .collect::<Result<_>>()?;
+    let users = User::all()?;
+    crate::run(&mut User::Caller.command("true")?)?;
+    let needs = provide_needs(&suites)?;
+
+    let mut failed = Vec::new();
+    let mut unrun = Unrun::new();
+    for user in &users {
+        println!("\n== Tests as {user}");
+        let unmet = unmet_needs(&needs, user)?;
+        for suite in &suites {
+            let tests = suite.runnable(user, &unmet, &mut unrun);
+            if !tests.is_empty() && !run_tests(suite, &tests, user, &built.coldroom, args)? {
+                failed.push(format!("{} as {user}", suite.program.display()));
+            }
+        }
+    }
+    println!("\n== Documentation tests");
+    let mut doc_tests = User::Caller.command(cargo::program())?;
+    doc_tests.args(["test", "--doc", "--offline", "--quiet", "--"]).args(&args.filters);
+    if !doc_tests.env("COLDROOM_BIN", &built.coldroom).status()?.success() {
+        failed.push("the documentation".into());
+    }
+    print_unrun(&unrun, users.len());
+    ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
+    Ok(())
+}
+
+impl Suite {
+    fn list(program: &Path, filters: &[String]) -> Result<Self> {
+        let list = |flags: &[&str]| -> Result<Vec<String>> {
+            let text = crate::read(Command::new(program).arg("--list").args(flags).args(filters))?;
+            Ok(text
+                .lines()
+                .filter_map(|line| line.strip_suffix(": test"))
+                .map(Into::into)
+                .collect())
+        };
+        Ok(Self { program: program.into(), tests: list(&[])?, ignored: list(&["--ignored"])? })
+    }
+
+    /// The tests that this user can run. The others go into `unrun`.
+    fn runnable(
+        &self,
+        user: &User,
+        unmet: &BTreeMap<&str, String>,
+        unrun: &mut Unrun,
+    ) -> Vec<&str> {
+        let mut runnable = Vec::new();
+        for test in &self.tests {
+            let obstacle = if self.ignored.contains(test) && needs_of(test).next().is_none() {
+                Some("ignored, and in no needs_ module")
+            } else {
+                needs_of(test).find_map(|need| unmet.get(need)).map(String::as_str)
+            };
+            match obstacle {
+                Some(why) => unrun.entry(test.clone()).or_default().push(format!("{user}: {why}")),
+                None => runnable.push(test.as_str()),
+            }
+        }
+        runnable
+    }
+}
+
+/// `limits::needs_root::needs_cgroup::a_test` needs `root` and `cgroup`.
+fn needs_of(test: &str) -> impl Iterator<Item = &str> {
+    test.rsplit("::").skip(1).filter_map(|module| module.strip_prefix("needs_"))
+}
+
+fn provide_needs(suites: &[Suite]) -> Result<BTreeMap<&str, Need>> {
+    let base = Need::provide("base")?;
+    ensure!(base.is_met(&User::Caller)?, "every test {}", base.advice());
+    let names: BTreeSet<&str> =
+        suites.iter().flat_map(|suite| &suite.tests).flat_map(|test| needs_of(test)).collect();
+    names.into_iter().map(|name| Ok((name, Need::provide(name)?))).collect()
+}
+
+fn unmet_needs<'a>(
+    needs: &BTreeMap<&'a str, Need>,
+    user: &User,
+) -> Result<BTreeMap<&'a str, String>> {
+    let mut unmet = BTreeMap::new();
+    for (name, need) in needs {
+        if !need.is_met(user)? {
+            unmet.insert(*name, need.advice());
+        }
+    }
+    Ok(unmet)
+}
+
+fn run_tests(
+    suite: &Suite,
+    tests: &[&str],
+    user: &User,
+    coldroom: &Path,
+    args: &Args,
+) -> Result<bool> {
+    let mut command = user.command(&suite.program)?;
+    command.args(["--include-ignored", "--exact"]).args(tests);
+    command.args(args.nocapture.then_some("--nocapture"));
+    command.env("COLDROOM_BIN", user.sees(coldroom)?);
+    command.env("COLDROOM_CHECKOUT", user.sees(cargo::checkout())?);
+    command.env("COLDROOM_TOOLS", user.sees(&tools_dir()?)?);
+    Ok(command.status()?.success())
+}
+
+fn print_unrun(unrun: &Unrun, users: usize) {
+    let (never, partly): (Vec<_>, Vec<_>) = unrun.iter().partition(|(_, why)| why.len() == users);
+    for (test, why) in partly {
+        println!("Run as one user only: {test} (not as {})", why.join("; "));
+    }
+    for (test, why) in &never {
+        println!("NOT RUN: {test} ({})", why.join("; "));
+    }
+    if !never.is_empty() {
+        println!("\n*** {} TESTS WERE NOT RUN on this machine ***", never.len());
+    }
+}
