@@ -3,10 +3,16 @@
 mod audit;
 #[doc(hidden)]
 pub mod cli;
+mod egress;
 mod error;
+mod eval;
 mod harness;
 mod hoh;
+mod image;
 mod policy;
+mod qa;
+mod report;
+mod sandbox;
 mod store;
 mod text;
 

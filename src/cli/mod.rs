@@ -1,13 +1,33 @@
 //! The command line: arguments and printing only, one file per command.
 
+mod agent;
+mod audit;
 mod checkout;
+mod cp;
 mod demo;
 mod diff;
+mod doctor;
+mod eval;
+mod exec;
+mod explain;
+mod export;
 mod freeze;
 mod gc;
+mod image;
+mod import;
+mod init;
+mod issues;
+mod key;
 mod list;
 mod r#loop;
 mod print;
+mod ps;
+mod qa;
+mod report;
+mod run;
+mod start;
+mod status;
+mod stop;
 mod verify;
 
 use std::path::PathBuf;
@@ -45,26 +65,66 @@ pub(crate) struct Global {
 #[derive(clap::Subcommand)]
 enum Command {
     Demo(demo::Args),
+    Doctor(doctor::Args),
+    Run(run::Args),
+    Qa(qa::Args),
+    Agent(agent::Args),
+    Init(init::Args),
     Loop(r#loop::Args),
+    Status(status::Args),
+    Issues(issues::Args),
+    Report(report::Args),
+    Eval(eval::Args),
+    Explain(explain::Args),
+    Audit(audit::Args),
+    Verify(verify::Args),
+    Key(key::Args),
     Freeze(freeze::Args),
     List(list::Args),
-    Verify(verify::Args),
     Diff(diff::Args),
     Checkout(checkout::Args),
+    Export(export::Args),
+    Import(import::Args),
     Gc(gc::Args),
+    Start(start::Args),
+    Exec(exec::Args),
+    Cp(cp::Args),
+    Ps(ps::Args),
+    Stop(stop::Args),
+    Image(image::Args),
 }
 
 impl Command {
     fn run(self, global: &Global) -> Result<u8> {
         match self {
             Self::Demo(args) => demo::run(args, global),
+            Self::Doctor(args) => doctor::run(args, global),
+            Self::Run(args) => run::run(args, global),
+            Self::Qa(args) => qa::run(args, global),
+            Self::Agent(args) => agent::run(args, global),
+            Self::Init(args) => init::run(args, global),
             Self::Loop(args) => r#loop::run(args, global),
+            Self::Status(args) => status::run(args, global),
+            Self::Issues(args) => issues::run(args, global),
+            Self::Report(args) => report::run(args, global),
+            Self::Eval(args) => eval::run(args, global),
+            Self::Explain(args) => explain::run(args, global),
+            Self::Audit(args) => audit::run(args, global),
+            Self::Verify(args) => verify::run(args, global),
+            Self::Key(args) => key::run(args, global),
             Self::Freeze(args) => freeze::run(args, global),
             Self::List(args) => list::run(args, global),
-            Self::Verify(args) => verify::run(args, global),
             Self::Diff(args) => diff::run(args, global),
             Self::Checkout(args) => checkout::run(args, global),
+            Self::Export(args) => export::run(args, global),
+            Self::Import(args) => import::run(args, global),
             Self::Gc(args) => gc::run(args, global),
+            Self::Start(args) => start::run(args, global),
+            Self::Exec(args) => exec::run(args, global),
+            Self::Cp(args) => cp::run(args, global),
+            Self::Ps(args) => ps::run(args, global),
+            Self::Stop(args) => stop::run(args, global),
+            Self::Image(args) => image::run(args, global),
         }
     }
 }

@@ -5,18 +5,27 @@
 
 mod world;
 
+mod agents;
+mod audit;
 mod containment;
 mod demo;
 mod doctor;
+mod embedding;
+mod eval;
 mod everyday;
+mod evidence;
 mod git;
 mod hoh;
+mod images;
 mod library;
 mod limits;
+mod network;
+mod page;
 mod policy;
 mod probe;
 mod projects;
 mod qa;
+mod receipts;
 mod roles;
 mod store;
 mod terminal;

@@ -1,0 +1,11 @@
+//! `coldroom audit`.
+
+use super::Global;
+use crate::{Error, Result};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {}
+
+pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
+    Err(Error::failed("`audit` is not built yet"))
+}

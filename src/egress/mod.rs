@@ -1,0 +1,1 @@
+//! What may leave a sandbox: the proxy, the port bridges and the model gateway.

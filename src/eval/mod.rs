@@ -1,0 +1,1 @@
+//! Tasks, hidden graders and metrics.

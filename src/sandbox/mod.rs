@@ -1,0 +1,1 @@
+//! A blueprint, made a running process.

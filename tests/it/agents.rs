@@ -1,0 +1,1 @@
+//! The agent CLIs, against a scripted model.

@@ -1,0 +1,1 @@
+//! Violations, `explain` and `--learn`.

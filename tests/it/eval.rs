@@ -1,0 +1,1 @@
+//! `coldroom eval`.

@@ -1,0 +1,1 @@
+//! Claims, regressions, the ledger and resume.

@@ -1,0 +1,1 @@
+//! Images as root file systems.

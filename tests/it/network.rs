@@ -1,0 +1,1 @@
+//! The proxy, the port bridges and the model gateway.
