@@ -1,0 +1,86 @@
+//! What a sandbox may reach, and who may reach it. Nothing here opens a socket.
+
+mod address;
+mod clients;
+mod publish;
+mod rule;
+
+use std::net::{IpAddr, Ipv4Addr};
+
+use serde::Serialize;
+
+pub(crate) use publish::Publish;
+pub(crate) use rule::{Destination, HostRule};
+
+/// Where the proxy listens inside, unless another grant has taken that port.
+const PROXY_PORT: u16 = 3128;
+
+/// The network grants of one sandbox. With none, it has only its own loopback.
+#[derive(Debug, Clone, Default, Serialize)]
+pub(crate) struct Network {
+    pub(crate) allow_hosts: Vec<HostRule>,
+    pub(crate) host_ports: Vec<u16>,
+    pub(crate) publish: Vec<Publish>,
+}
+
+impl Network {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.allow_hosts.is_empty() && self.host_ports.is_empty() && self.publish.is_empty()
+    }
+
+    /// Refuses grants that cannot all hold.
+    pub(crate) fn check(&self) -> crate::Result<()> {
+        let bridged = self.bridged_ports();
+        if bridged.contains(&0) {
+            return Err(crate::Error::invalid("a host port is a number from 1 to 65535, not 0"));
+        }
+        for publish in &self.publish {
+            // A bridge that ends at a published port would feed itself for ever.
+            if let Some(port) = bridged.iter().find(|p| [publish.host, publish.inside].contains(p))
+            {
+                let message = format!("port {port} is both published and granted from the host");
+                return Err(
+                    crate::Error::invalid(message).with_help("give one of them another port")
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// The ports to listen on at 127.0.0.1 inside the sandbox, before its command starts.
+    pub(crate) fn listening_ports(&self) -> Vec<u16> {
+        self.bridged_ports().into_iter().chain(self.proxy_port()).collect()
+    }
+
+    /// The port of the proxy inside, if there is one.
+    pub(crate) fn proxy_port(&self) -> Option<u16> {
+        let mut taken = self.bridged_ports();
+        taken.extend(self.publish.iter().map(|publish| publish.inside));
+        let free = (PROXY_PORT..=u16::MAX).find(|port| !taken.contains(port));
+        free.filter(|_| !self.allow_hosts.is_empty())
+    }
+
+    /// The host's loopback ports that appear inside. Programs skip the proxy for 127.0.0.1, where
+    /// their own servers are, so an allowed `127.0.0.1:PORT` needs a bridge as well.
+    fn bridged_ports(&self) -> Vec<u16> {
+        let allowed = self.allow_hosts.iter().filter_map(|r| r.port_of(Ipv4Addr::LOCALHOST.into()));
+        let mut ports: Vec<u16> = allowed.chain(self.host_ports.iter().copied()).collect();
+        ports.sort_unstable();
+        ports.dedup();
+        ports
+    }
+
+    /// The first rule that lets the proxy try a destination.
+    pub(crate) fn rule_for(&self, destination: &Destination) -> Option<&HostRule> {
+        self.allow_hosts.iter().find(|rule| rule.allows(destination))
+    }
+
+    /// Whether an allowed name may lead to `address`. Whoever owns a name chooses what it resolves
+    /// to, so an address that is not public must be granted itself.
+    pub(crate) fn may_resolve_to(&self, address: IpAddr, port: u16) -> bool {
+        address::is_public(address) || self.rule_for(&Destination::at(address, port)).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,199 @@
+//! `HOST[:PORT]`, as a user grants it and as a sandbox asks for it.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+use url::Host;
+
+use super::address;
+use crate::text::printable;
+
+/// The longest name that DNS can carry.
+const LONGEST_NAME: usize = 253;
+
+/// A host in its one normal spelling, and a port. The proxy connects to exactly what it matched.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Destination {
+    pub(crate) host: Host,
+    pub(crate) port: u16,
+}
+
+impl Destination {
+    pub(crate) fn new(host: &str, port: u16) -> Option<Self> {
+        Some(Self { host: normalise(host)?, port })
+    }
+
+    pub(crate) fn at(address: IpAddr, port: u16) -> Self {
+        Self { host: host_at(address), port }
+    }
+
+    /// The address, if the host is one and not a name.
+    pub(crate) fn address(&self) -> Option<IpAddr> {
+        address_of(&self.host)
+    }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host, self.port)
+    }
+}
+
+fn host_at(address: IpAddr) -> Host {
+    match address.to_canonical() {
+        IpAddr::V4(address) => Host::Ipv4(address),
+        IpAddr::V6(address) => Host::Ipv6(address),
+    }
+}
+
+fn address_of(host: &Host) -> Option<IpAddr> {
+    match *host {
+        Host::Domain(_) => None,
+        Host::Ipv4(address) => Some(address.into()),
+        Host::Ipv6(address) => Some(address.into()),
+    }
+}
+
+/// Lower case, punycode and no final dot; an address in any spelling, such as `0x7f.1`, as itself.
+fn normalise(host: &str) -> Option<Host> {
+    match Host::parse(host).ok()? {
+        Host::Domain(name) => {
+            let name = name.strip_suffix('.').unwrap_or(&name);
+            let is_plain = |c: u8| c.is_ascii_alphanumeric() || b"-_".contains(&c);
+            let is_label = |label: &str| !label.is_empty() && label.bytes().all(is_plain);
+            (name.len() <= LONGEST_NAME && name.split('.').all(is_label))
+                .then(|| Host::Domain(name.to_owned()))
+        }
+        address => address_of(&address).map(host_at),
+    }
+}
+
+/// One entry of `allow_hosts`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct HostRule {
+    hosts: Hosts,
+    ports: Ports,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Hosts {
+    /// `*`: every name, and every public address.
+    Public,
+    /// `*.example.com`, kept with its leading dot.
+    Beneath(String),
+    Exactly(Host),
+    Range(IpNet),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Ports {
+    /// 80 and 443.
+    Web,
+    One(u16),
+    All,
+}
+
+impl HostRule {
+    pub(super) fn allows(&self, destination: &Destination) -> bool {
+        let has_port = match self.ports {
+            Ports::Web => [80, 443].contains(&destination.port),
+            Ports::One(port) => port == destination.port,
+            Ports::All => true,
+        };
+        has_port
+            && match &self.hosts {
+                Hosts::Public => destination.address().is_none_or(address::is_public),
+                Hosts::Beneath(suffix) => {
+                    matches!(&destination.host, Host::Domain(name) if name.ends_with(suffix))
+                }
+                Hosts::Exactly(host) => *host == destination.host,
+                Hosts::Range(range) => destination.address().is_some_and(|a| range.contains(&a)),
+            }
+    }
+
+    /// The port, if this rule is `address:PORT`.
+    pub(super) fn port_of(&self, address: IpAddr) -> Option<u16> {
+        match (&self.hosts, self.ports) {
+            (Hosts::Exactly(host), Ports::One(port)) if *host == host_at(address) => Some(port),
+            _ => None,
+        }
+    }
+}
+
+impl Hosts {
+    fn parse(text: &str) -> Option<Self> {
+        if text == "*" {
+            return Some(Self::Public);
+        }
+        if let Some(domain) = text.strip_prefix("*.") {
+            let Host::Domain(domain) = normalise(domain)? else { return None };
+            return Some(Self::Beneath(format!(".{domain}")));
+        }
+        if text.contains('/') {
+            let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+            return Some(Self::Range(bare.unwrap_or(text).parse::<IpNet>().ok()?.trunc()));
+        }
+        normalise(text).map(Self::Exactly)
+    }
+}
+
+impl FromStr for HostRule {
+    type Err = String;
+
+    fn from_str(typed: &str) -> Result<Self, String> {
+        let text = typed.trim();
+        let wrong = |why: &str| format!("`{}` is not a host to allow: {why}", printable(typed));
+        if text.contains("://") {
+            return Err(wrong("write HOST or HOST:PORT, with no scheme and no path"));
+        }
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if !text.ends_with(']') => (host, Some(port)),
+            _ => (text, None),
+        };
+        if host.contains(':') && !host.starts_with('[') {
+            return Err(wrong("an IPv6 address goes in brackets, such as [::1]:8080"));
+        }
+        let ports = match port {
+            None => Ports::Web,
+            Some("*") => Ports::All,
+            Some(port) => Ports::One(super::publish::port(port).map_err(|why| wrong(&why))?),
+        };
+        let forms = "write example.com, *.example.com, *, an address or a range such as 10.0.0.0/8";
+        Ok(Self { hosts: Hosts::parse(host).ok_or_else(|| wrong(forms))?, ports })
+    }
+}
+
+impl fmt::Display for HostRule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.hosts {
+            Hosts::Public => write!(f, "*"),
+            Hosts::Beneath(suffix) => write!(f, "*{suffix}"),
+            Hosts::Exactly(host) => write!(f, "{host}"),
+            Hosts::Range(IpNet::V4(range)) => write!(f, "{range}"),
+            Hosts::Range(IpNet::V6(range)) => write!(f, "[{range}]"),
+        }?;
+        match self.ports {
+            Ports::Web => Ok(()),
+            Ports::One(port) => write!(f, ":{port}"),
+            Ports::All => write!(f, ":*"),
+        }
+    }
+}
+
+impl TryFrom<String> for HostRule {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        text.parse()
+    }
+}
+
+impl From<HostRule> for String {
+    fn from(rule: HostRule) -> Self {
+        rule.to_string()
+    }
+}
