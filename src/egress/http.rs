@@ -1,0 +1,17 @@
+//! The HTTP client of the host side.
+//!
+//! It honours `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`, and trusts the system's authorities, or
+//! those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
+
+use std::time::Duration;
+
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A client builder with TLS ready. `reqwest::blocking::ClientBuilder::from` makes it blocking.
+pub(crate) fn client() -> reqwest::ClientBuilder {
+    // An error means that the program which embeds Coldroom has chosen a provider already.
+    _ = rustls::crypto::ring::default_provider().install_default();
+    reqwest::Client::builder()
+        .user_agent(concat!("coldroom/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+}
