@@ -17,3 +17,4 @@ mod store;
 mod text;
 
 pub use error::{Error, ErrorKind, Result};
+pub use policy::{Audit, Layer, Policy, Role};

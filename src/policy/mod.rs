@@ -1,4 +1,40 @@
-//! Roles, policy files and flags, resolved into a blueprint.
+//! Roles, files and flags, resolved to one blueprint. This decides, and makes no change.
 
+pub(crate) mod blueprint;
+pub(crate) mod draft;
+mod grants;
+pub(crate) mod guards;
+pub(crate) mod host;
 pub(crate) mod hosts;
+mod resolve;
+mod role;
 pub(crate) mod selection;
+mod settings;
+mod source;
+mod system;
+mod toolchains;
+pub(crate) mod units;
+mod variables;
+mod words;
+
+pub(crate) use blueprint::{Access, Blueprint, HOME, Kind, Limits, Mount, Upper};
+pub(crate) use resolve::{Project, Request, Root, check_breadth};
+pub use role::Role;
+pub(crate) use selection::Selection;
+pub(crate) use settings::Version;
+pub use settings::{Audit, Layer, Policy};
+pub(crate) use source::Source;
+pub(crate) use system::HOSTNAME;
+pub(crate) use words::words;
+
+/// Reads one of the files in `policies/`.
+pub(crate) fn built_in<T: serde::de::DeserializeOwned>(text: &str) -> T {
+    toml::from_str(text).expect("the tests load every built-in policy")
+}
+
+/// Makes a property test quick, and the same each time.
+#[cfg(test)]
+pub(crate) fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -15,6 +15,7 @@ mod eval;
 mod everyday;
 mod evidence;
 mod git;
+mod guards;
 mod hoh;
 mod images;
 mod library;

@@ -1,0 +1,134 @@
+//! `ro`, `rw` and `device`, and the rules that no grant may break.
+
+use std::path::{Path, PathBuf};
+
+use super::draft::{Draft, overlap};
+use super::host::Trace;
+use super::role::ProjectAccess;
+use super::{Access, Kind};
+use crate::error::Context;
+use crate::text::printable;
+use crate::{Error, Result};
+
+/// Folders that the sandbox makes for itself.
+const RESERVED: [&str; 2] = ["/proc", "/coldroom"];
+
+pub(super) fn add(draft: &mut Draft, project: ProjectAccess) -> Result<()> {
+    let policy = draft.policy;
+    let mut writable: Vec<PathBuf> = vec![draft.workspace.to_owned()];
+    writable.extend(policy.rw.iter().flat_map(|path| Trace::of(path)).map(|trace| trace.real));
+    // Where a path is granted twice, the weaker grant is the later one, and stands.
+    let lists = [
+        ("device", &policy.device, None),
+        ("rw", &policy.rw, Some(Access::Write)),
+        ("ro", &policy.ro, Some(Access::Read)),
+    ];
+    for (key, paths, access) in lists {
+        for path in paths {
+            let origin = policy.origin(key, path);
+            let rule = match &origin {
+                Some(origin) => format!("{key} at {origin}"),
+                None => format!("--{key} {}", printable(path)),
+            };
+            let mut grant = || {
+                let trace = Trace::of(path).cannot_at("grant", path)?;
+                check_links(&trace, &writable)?;
+                check_place(draft, &trace.real)?;
+                if let Some(access) = access {
+                    check_role(draft, project, &trace.real, access)?;
+                }
+                if !trace.exists {
+                    return Err(Error::invalid(format!(
+                        "cannot grant {}: it does not exist",
+                        printable(path)
+                    )));
+                }
+                check_devices(&trace.real, access.is_none())?;
+                match access {
+                    Some(access) => draft.show(&trace, access, &rule),
+                    None => {
+                        draft.mount(&trace.real, Kind::Device, Access::Write, &rule);
+                        draft.show_links(&trace, &rule);
+                    }
+                }
+                Ok(())
+            };
+            grant().map_err(|error| error.at(origin))?;
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a host path that no sandbox may be shown.
+pub(super) fn check_place(draft: &Draft, path: &Path) -> Result<()> {
+    let shown = printable(path);
+    if let Some(store) = draft.store_at(path) {
+        return Err(Error::refused(format!(
+            "no role can be given {shown}, which overlaps the store {}",
+            printable(store)
+        ))
+        .with_help("name a folder that does not, or move the store with COLDROOM_STORE"));
+    }
+    match RESERVED.iter().find(|reserved| overlap(path, Path::new(reserved))) {
+        Some(reserved) => Err(Error::refused(format!(
+            "no role can be given {shown}: the sandbox has its own {reserved}"
+        ))),
+        None => Ok(()),
+    }
+}
+
+/// A link in a folder that sandboxes write may have been planted to widen a later grant.
+fn check_links(trace: &Trace, writable: &[PathBuf]) -> Result<()> {
+    for (link, _) in &trace.links {
+        if writable.iter().any(|folder| link.starts_with(folder) && !trace.real.starts_with(folder))
+        {
+            let (link, real) = (printable(link), printable(&trace.real));
+            return Err(Error::refused(format!(
+                "{link} is a link that a sandbox could have made, and it leads to {real}"
+            ))
+            .with_help(format!("if you mean {real}, grant that path")));
+        }
+    }
+    Ok(())
+}
+
+fn check_role(draft: &Draft, project: ProjectAccess, path: &Path, access: Access) -> Result<()> {
+    let (role, shown) = (draft.role, printable(path));
+    match (project, access) {
+        (ProjectAccess::ReadOnly | ProjectAccess::Frozen, Access::Write)
+            if overlap(path, draft.workspace) =>
+        {
+            let help = match project {
+                ProjectAccess::Frozen => {
+                    "for build output, use `--scratch target` or `scratch = [\"target\"]`"
+                }
+                _ => "only the developer role writes the project",
+            };
+            let message = format!("the {role} role cannot be given write access to {shown}");
+            Err(Error::refused(message).with_help(help))
+        }
+        (ProjectAccess::Frozen, Access::Read) if path.starts_with(draft.workspace) => {
+            Err(Error::refused(format!(
+                "the {role} role cannot be shown {shown} of the live workspace"
+            ))
+            .with_help("it sees the candidate's copy; to keep a path in that, use `include`"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_devices(path: &Path, is_device: bool) -> Result<()> {
+    let shown = printable(path);
+    let in_dev = path.starts_with("/dev") && !path.starts_with("/dev/shm");
+    if path == Path::new("/dev") || path.starts_with("/dev/pts") {
+        Err(Error::refused(format!("no role can be given {shown}: it holds the caller's terminal"))
+            .with_help("grant each device that is needed, such as `--device /dev/dri`"))
+    } else if in_dev && !is_device {
+        Err(Error::refused(format!("{shown} is a device")).with_help("grant it with `--device`"))
+    } else if is_device && !in_dev {
+        Err(Error::refused(format!("{shown} is not in /dev"))
+            .with_help("grant it with `--ro` or `--rw`"))
+    } else {
+        Ok(())
+    }
+}

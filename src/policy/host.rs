@@ -1,0 +1,91 @@
+//! What resolving needs to know of the caller, and how host paths really resolve.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::path::{Component, Path, PathBuf};
+use std::{env, fs, io};
+
+/// As many as the kernel follows.
+const MOST_LINKS: usize = 40;
+
+pub(crate) struct Host {
+    pub(crate) env: BTreeMap<OsString, OsString>,
+    /// The caller's real HOME, if it has one.
+    pub(crate) home: Option<PathBuf>,
+    pub(crate) uid: u32,
+    pub(crate) gid: u32,
+}
+
+impl Host {
+    pub(crate) fn current() -> Self {
+        Self {
+            env: env::vars_os().collect(),
+            home: env::home_dir().and_then(|home| home.canonicalize().ok()),
+            uid: rustix::process::geteuid().as_raw(),
+            gid: rustix::process::getegid().as_raw(),
+        }
+    }
+
+    pub(crate) fn var(&self, name: &str) -> Option<&OsStr> {
+        self.env.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    /// Whether `path` is HOME or a folder above it.
+    pub(crate) fn home_is_in(&self, path: &Path) -> bool {
+        self.home.as_deref().unwrap_or(Path::new("/")).starts_with(path)
+    }
+}
+
+/// A path followed to its end.
+#[derive(Debug)]
+pub(crate) struct Trace {
+    pub(crate) real: PathBuf,
+    /// The real path of each link on the way, with its text.
+    pub(crate) links: Vec<(PathBuf, PathBuf)>,
+    pub(crate) exists: bool,
+}
+
+impl Trace {
+    /// Follows a path as far as it exists, and takes the rest as it is written.
+    pub(crate) fn of(path: &Path) -> io::Result<Self> {
+        let mut trace = Self { real: "/".into(), links: Vec::new(), exists: true };
+        trace.follow(&std::path::absolute(path)?)?;
+        Ok(trace)
+    }
+
+    /// Follows a path that must exist.
+    pub(crate) fn existing(path: &Path) -> io::Result<Self> {
+        let trace = Self::of(path)?;
+        if trace.exists { Ok(trace) } else { Err(rustix::io::Errno::NOENT.into()) }
+    }
+
+    fn follow(&mut self, path: &Path) -> io::Result<()> {
+        for part in path.components() {
+            match part {
+                Component::RootDir => self.real = "/".into(),
+                Component::ParentDir => _ = self.real.pop(),
+                Component::Normal(name) => self.enter(name)?,
+                Component::CurDir | Component::Prefix(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn enter(&mut self, name: &OsStr) -> io::Result<()> {
+        self.real.push(name);
+        match fs::read_link(&self.real) {
+            Ok(_) if self.links.len() == MOST_LINKS => return Err(rustix::io::Errno::LOOP.into()),
+            Ok(to) => {
+                self.links.push((self.real.clone(), to.clone()));
+                self.real.pop();
+                self.follow(&to)?;
+            }
+            Err(error) => match error.kind() {
+                io::ErrorKind::InvalidInput => {}
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => self.exists = false,
+                _ => return Err(error),
+            },
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,221 @@
+//! From a role and a policy to a blueprint. This reads the host, and changes nothing.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::blueprint::{Limits, User};
+use super::draft::Draft;
+use super::host::{Host, Trace};
+use super::hosts::Network;
+use super::role::ProjectAccess;
+use super::{Access, Blueprint, Kind, Mount, Policy, Role, grants, guards, system, toolchains};
+use crate::error::Context;
+use crate::text::printable;
+use crate::{Error, Result};
+
+/// The id inside for a caller who is root.
+const STAND_IN: u32 = 1000;
+
+pub(crate) struct Request<'a> {
+    pub(crate) role: Role,
+    pub(crate) workspace: &'a Path,
+    pub(crate) project: &'a Project,
+    pub(crate) policy: &'a Policy,
+    /// The stores that must stay out of sight, whether or not they exist yet.
+    pub(crate) stores: &'a [PathBuf],
+    pub(crate) image: Option<&'a Root>,
+    /// Coldroom's own mounts, such as the evidence folder. No rule for grants applies to them.
+    pub(crate) extra: &'a [Mount],
+}
+
+/// What stands at the workspace's path.
+#[derive(Debug, Clone)]
+pub(crate) enum Project {
+    Live,
+    Absent,
+    /// A candidate's view and its scratch folders.
+    Frozen(Vec<Mount>),
+}
+
+/// An image that stands in for the host's system folders.
+pub(crate) struct Root {
+    pub(crate) digest: String,
+    pub(crate) mount: Mount,
+    pub(crate) env: Vec<(OsString, OsString)>,
+    /// The text of its /etc/passwd and /etc/group.
+    pub(crate) users: String,
+    pub(crate) groups: String,
+}
+
+impl Request<'_> {
+    pub(crate) fn resolve(&self, host: &Host) -> Result<Blueprint> {
+        let (role, policy) = (self.role, self.policy);
+        check_settings(role, policy)?;
+        let rules = role.rules();
+        let workspace = self.find_workspace(host)?;
+        let stores = self.stores.iter().map(|store| Trace::of(store).cannot_at("find", store));
+        let stores: Vec<PathBuf> = stores.map(|store| Ok(store?.real)).collect::<Result<_>>()?;
+        let mut draft = Draft {
+            host,
+            role,
+            policy,
+            workspace: &workspace.real,
+            stores: &stores,
+            mounts: BTreeMap::new(),
+            env: BTreeMap::new(),
+            warnings: Vec::new(),
+        };
+        let user = match (policy.writable_root, host.uid) {
+            (Some(true), _) => User { uid: 0, gid: 0 },
+            (_, 0) => User { uid: STAND_IN, gid: STAND_IN },
+            (_, uid) => User { uid, gid: host.gid },
+        };
+        system::add(&mut draft, user, self.image);
+        if self.image.is_none() {
+            toolchains::add(&mut draft);
+        }
+        self.add_project(&mut draft, &workspace, rules.project)?;
+        grants::add(&mut draft, rules.project)?;
+
+        let network = Network {
+            allow_hosts: policy.allow_hosts.clone(),
+            host_ports: policy.host_ports.clone(),
+            publish: policy.publish.clone(),
+        };
+        network.check()?;
+        let clients = network.clients(|name| host.var(name));
+        clients.variables.into_iter().for_each(|(name, value)| draft.set(name, value));
+        for (path, text) in clients.files {
+            draft.file(path, text, "the caller's certificate authorities");
+        }
+        rules.env.iter().for_each(|(name, value)| draft.set(name, value));
+        draft.set("PWD", &workspace.real);
+        self.extra.iter().for_each(|mount| draft.add(mount.clone()));
+        let guards = guards::add(&mut draft, self.project, &rules.protect)?;
+        add_variables(&mut draft)?;
+
+        Ok(Blueprint {
+            version: 1,
+            role,
+            workspace: workspace.real.clone(),
+            user,
+            mounts: draft.ordered_mounts(),
+            env: draft.env,
+            network,
+            limits: Limits {
+                timeout: policy.timeout,
+                memory: policy.memory,
+                pids: policy.pids,
+                cpus: policy.cpus,
+                max_output: policy.max_output,
+            },
+            audit: policy.audit.unwrap_or_default(),
+            without: policy.without.clone(),
+            image: self.image.map(|image| image.digest.clone()),
+            warnings: draft.warnings,
+            guards,
+        })
+    }
+
+    fn find_workspace(&self, host: &Host) -> Result<Trace> {
+        let mut workspace = Trace::of(self.workspace).cannot_at("find", self.workspace)?;
+        let shown = printable(&workspace.real);
+        if matches!(self.project, Project::Live) && !workspace.real.is_dir() {
+            return Err(Error::invalid(format!("the workspace {shown} is not a folder")));
+        }
+        check_breadth(host, &workspace.real, self.policy)?;
+        // A virtual environment made through a link holds the linked path in its scripts.
+        if let Some(Ok(typed)) = host.var("PWD").map(|typed| Trace::of(typed.as_ref()))
+            && typed.real == workspace.real
+        {
+            workspace.links.extend(typed.links);
+        }
+        Ok(workspace)
+    }
+
+    fn add_project(&self, draft: &mut Draft, at: &Trace, access: ProjectAccess) -> Result<()> {
+        let role = self.role;
+        if self.policy.force && draft.host.home_is_in(&at.real) {
+            // HOME usually holds the store, which stays out of sight even then.
+            for store in draft.stores.iter().filter(|store| store.starts_with(&at.real)) {
+                if matches!(self.project, Project::Live) {
+                    draft.mount(store, Kind::Hidden, Access::Read, "no role sees the store");
+                }
+            }
+        } else {
+            grants::check_place(draft, &at.real)?;
+        }
+        match (self.project, access) {
+            (Project::Live, ProjectAccess::ReadWrite) => {
+                draft.show(at, Access::Write, "the developer's workspace");
+            }
+            (Project::Live, ProjectAccess::ReadOnly) => {
+                draft.show(at, Access::Read, &format!("the {role} cannot change the project"));
+            }
+            (Project::Live, ProjectAccess::Frozen) => {
+                return Err(Error::refused(format!("the {role} role needs a frozen candidate"))
+                    .with_help("freeze the workspace, and run the command through `Qa`"));
+            }
+            (Project::Absent, _) => {
+                let rule = format!("the {role} has no view of the project");
+                draft.mount(&at.real, Kind::Tmpfs { size: None }, Access::Read, &rule);
+            }
+            (Project::Frozen(mounts), _) => {
+                mounts.iter().for_each(|mount| draft.add(mount.clone()));
+                draft.show_links(at, "the way to the project");
+            }
+        }
+        if access != ProjectAccess::ReadWrite {
+            draft.pin_above(&at.real);
+        }
+        let fixed = draft.mounts.values().filter(|mount| mount.kind == Kind::Hidden);
+        for store in fixed.map(|mount| mount.target.clone()).collect::<Vec<_>>() {
+            draft.pin_above(&store);
+        }
+        Ok(())
+    }
+}
+
+/// Refuses a workspace that holds far more than a project.
+pub(crate) fn check_breadth(host: &Host, workspace: &Path, policy: &Policy) -> Result<()> {
+    if policy.force || !host.home_is_in(workspace) {
+        return Ok(());
+    }
+    let message = format!("the workspace {} holds your whole HOME", printable(workspace));
+    Err(Error::refused(message).with_help("name a project with `-w DIR`, or pass `--force`"))
+}
+
+fn check_settings(role: Role, policy: &Policy) -> Result<()> {
+    let fault = match policy {
+        Policy { role: Some(named), .. } if *named != role => {
+            format!("the policy is for the {named} role, but this is the {role}")
+        }
+        Policy { pids: Some(0), .. } => "`pids` must be at least 1".into(),
+        Policy { cpus: Some(cpus), .. } if !(0.01..=65536.0).contains(cpus) => {
+            "`cpus` must be a number of cores from 0.01 up".into()
+        }
+        Policy { writable_root: Some(true), image: None, .. } => {
+            "`writable_root` needs an `image`: the host's system folders are never writable".into()
+        }
+        _ if policy.host_ports.contains(&0) => "0 is not a port".into(),
+        _ => return Ok(()),
+    };
+    Err(Error::invalid(fault))
+}
+
+fn add_variables(draft: &mut Draft) -> Result<()> {
+    for (name, value) in &draft.policy.env.0 {
+        if name.is_empty() || name.as_bytes().contains(&b'=') {
+            return Err(Error::invalid(format!("`{}` cannot name a variable", printable(name))));
+        }
+        match value.as_ref().or(draft.host.env.get(name)) {
+            Some(value) => draft.set(name, value),
+            None => {
+                draft.warnings.push(format!("{} is not set, so it is not passed", printable(name)))
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,281 @@
+//! What a user asks for, by file, flag or builder.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::hosts::{HostRule, Publish};
+use super::units::{Size, Span};
+use super::variables::Variables;
+use super::words::words;
+use super::{Role, Selection, Source};
+use crate::{Error, Result};
+
+words! {
+    /// Which denied attempts are recorded. No permission depends on it.
+    #[derive(Default)]
+    #[non_exhaustive]
+    pub enum Audit {
+        /// None.
+        Off = "off",
+        /// Writes, connections and blocked system calls.
+        #[default]
+        Writes = "writes",
+        /// Those, and reads of what is hidden.
+        All = "all",
+    }
+}
+
+words! {
+    /// A part of the sandbox that a user can do without, on a host that lacks it.
+    #[non_exhaustive]
+    pub enum Layer {
+        /// Landlock's rules, which repeat those of the mounts.
+        Landlock = "landlock",
+        /// The system call filter, and with it the auditing of system calls.
+        Seccomp = "seccomp",
+        /// The sandbox's own /proc, which a container may forbid.
+        Proc = "proc",
+    }
+}
+
+/// The version of the policy format.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "u32", into = "u32")]
+pub(crate) struct Version;
+
+impl TryFrom<u32> for Version {
+    type Error = String;
+
+    fn try_from(version: u32) -> Result<Self, String> {
+        (version == 1).then_some(Self).ok_or_else(|| {
+            format!("this Coldroom reads version 1, not {version}: a newer one may read it")
+        })
+    }
+}
+
+impl From<Version> for u32 {
+    fn from(_: Version) -> Self {
+        1
+    }
+}
+
+/// Grants and limits that add to a role's own. docs/policies.md describes each.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    version: Version,
+    /// The role that this policy is for.
+    pub(crate) role: Option<Role>,
+    /// Host paths to read.
+    pub(crate) ro: Vec<PathBuf>,
+    /// Host paths to read and write.
+    pub(crate) rw: Vec<PathBuf>,
+    /// Devices, such as a GPU.
+    #[serde(alias = "devices")]
+    pub(crate) device: Vec<PathBuf>,
+    /// Paths or globs that appear empty.
+    pub(crate) hide: Vec<PathBuf>,
+    /// Paths or globs that the Developer cannot change.
+    pub(crate) protect: Vec<PathBuf>,
+    /// Folders of the candidate's tree that the Tester may write.
+    pub(crate) scratch: Vec<PathBuf>,
+    /// Globs to leave out of the candidate.
+    pub(crate) exclude: Vec<String>,
+    /// Paths to keep in the candidate that it would leave out.
+    pub(crate) include: Vec<PathBuf>,
+    /// Variables to set, or to pass on.
+    pub(crate) env: Variables,
+    /// Hosts to reach through the proxy.
+    #[schemars(with = "Vec<String>")]
+    pub(crate) allow_hosts: Vec<HostRule>,
+    /// Ports of the host's loopback to reach directly.
+    pub(crate) host_ports: Vec<u16>,
+    /// Ports of the sandbox to offer on the host's loopback.
+    #[schemars(with = "Vec<serde_json::Value>")]
+    pub(crate) publish: Vec<Publish>,
+    /// An image to use in place of the host's system folders.
+    pub(crate) image: Option<String>,
+    /// Whether the image is writable and thrown away, with the command as uid 0 inside.
+    pub(crate) writable_root: Option<bool>,
+    /// A shell command that builds in the candidate's tree before the Tester runs.
+    pub(crate) build: Option<String>,
+    /// Whether the Tester may add files anywhere in the candidate's tree.
+    pub(crate) overlay: Option<bool>,
+    /// Wall-clock time.
+    pub(crate) timeout: Option<Span>,
+    /// Memory of all processes together.
+    pub(crate) memory: Option<Size>,
+    /// Processes and threads at one time.
+    pub(crate) pids: Option<u32>,
+    /// Processor time, in cores.
+    pub(crate) cpus: Option<f64>,
+    /// The size of each of HOME, /tmp, /var/tmp and /dev/shm.
+    pub(crate) tmpfs_size: Option<Size>,
+    /// The size of each scratch folder.
+    pub(crate) scratch_size: Option<Size>,
+    /// How much of each output stream is kept.
+    pub(crate) max_output: Option<Size>,
+    /// Which denied attempts are recorded.
+    pub(crate) audit: Option<Audit>,
+
+    // A file may come from a cloned repository, so no file can set these two.
+    #[serde(skip)]
+    pub(crate) without: Vec<Layer>,
+    #[serde(skip)]
+    pub(crate) force: bool,
+
+    /// Files, such as the spec, that are protected where a sandbox could write them. Never globs.
+    #[serde(skip)]
+    pub(crate) protected_files: Vec<PathBuf>,
+    #[serde(skip)]
+    origins: Vec<Origin>,
+}
+
+/// Where a file gave a path.
+#[derive(Debug, Clone)]
+struct Origin {
+    key: &'static str,
+    path: PathBuf,
+    location: String,
+}
+
+impl Policy {
+    /// A policy that adds nothing to the role.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads a policy file. No sandbox that runs under the policy can change the file.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let source = Source::read(path)?;
+        Ok(source.parse::<Self>()?.anchor(&source))
+    }
+
+    /// Makes the grants of a policy read from `source` start at its folder, and protects the file.
+    pub(crate) fn anchor(mut self, source: &Source) -> Self {
+        let lists = [
+            ("ro", &mut self.ro, source.dir()),
+            ("rw", &mut self.rw, source.dir()),
+            ("device", &mut self.device, source.dir()),
+            ("hide", &mut self.hide, Path::new("")),
+            ("protect", &mut self.protect, Path::new("")),
+        ];
+        for (key, paths, start) in lists {
+            for path in paths {
+                let location = source.locate(key, &path.to_string_lossy());
+                *path = match (path.strip_prefix("~"), std::env::home_dir()) {
+                    (Ok(rest), Some(home)) => home.join(rest),
+                    _ => start.join(&*path),
+                };
+                let origin = |location| Origin { key, path: path.clone(), location };
+                self.origins.extend(location.map(origin));
+            }
+        }
+        self.protect_path(source.path())
+    }
+
+    /// The `file:line:column` that gave `path` under `key`, if a file did.
+    pub(crate) fn origin(&self, key: &str, path: &Path) -> Option<String> {
+        let origin = self.origins.iter().find(|origin| origin.key == key && origin.path == path);
+        origin.map(|origin| origin.location.clone())
+    }
+
+    /// Adds `other`: its lists extend these, and its single values replace these.
+    pub fn merge(mut self, other: Self) -> Self {
+        macro_rules! fields {
+            (lists: $($list:ident)+; values: $($value:ident)+) => {
+                // Naming every field makes a forgotten one a compile error.
+                let Self { version: _, env, force, $($list,)+ $($value,)+ } = other;
+                $(self.$list.extend($list);)+
+                $(self.$value = $value.or(self.$value);)+
+                self.env.0.extend(env.0);
+                self.force |= force;
+            };
+        }
+        fields! {
+            lists: ro rw device hide protect scratch exclude include allow_hosts host_ports publish
+                without protected_files origins;
+            values: role image writable_root build overlay timeout memory pids cpus tmpfs_size
+                scratch_size max_output audit
+        }
+        self
+    }
+
+    /// What a freeze under this policy takes. What is hidden is left out too.
+    pub(crate) fn selection(&self) -> Result<Selection> {
+        Selection::new(&self.exclude, &self.include, &self.scratch)
+    }
+
+    /// Allows a host through the proxy: `HOST`, `HOST:PORT` or `*.DOMAIN`.
+    pub fn allow_host(mut self, rule: &str) -> Result<Self> {
+        self.allow_hosts.push(rule.parse().map_err(Error::invalid)?);
+        Ok(self)
+    }
+
+    /// Sets a variable.
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.env.0.insert(name.into(), Some(value.into()));
+        self
+    }
+
+    pub(crate) fn protect_path(mut self, path: impl Into<PathBuf>) -> Self {
+        self.protected_files.push(path.into());
+        self
+    }
+}
+
+macro_rules! builders {
+    ($($(#[$doc:meta])+ $name:ident($policy:ident, $arg:ident: $type:ty) => $change:expr;)+) => {
+        impl Policy {$(
+            $(#[$doc])+
+            pub fn $name(self, $arg: $type) -> Self {
+                let mut $policy = self;
+                $change;
+                $policy
+            }
+        )+}
+    };
+}
+
+builders! {
+    /// Shows a host path, read-only.
+    ro(p, path: impl Into<PathBuf>) => p.ro.push(path.into());
+    /// Shows a host path, writable.
+    rw(p, path: impl Into<PathBuf>) => p.rw.push(path.into());
+    /// Grants a device, or a folder of devices.
+    device(p, path: impl Into<PathBuf>) => p.device.push(path.into());
+    /// Makes a path, or what a glob matches, appear empty. It starts at the workspace.
+    hide(p, path: impl Into<PathBuf>) => p.hide.push(path.into());
+    /// Makes a path, or what a glob matches, read-only. It starts at the workspace.
+    protect(p, path: impl Into<PathBuf>) => p.protect.push(path.into());
+    /// Gives the Tester a writable folder in the candidate's tree.
+    scratch(p, path: impl Into<PathBuf>) => p.scratch.push(path.into());
+    /// Leaves what a glob matches out of the candidate.
+    exclude(p, glob: impl Into<String>) => p.exclude.push(glob.into());
+    /// Keeps a path in the candidate that it would leave out, such as `.git`.
+    include(p, path: impl Into<PathBuf>) => p.include.push(path.into());
+    /// Lets the sandbox reach a port of the host's loopback.
+    host_port(p, port: u16) => p.host_ports.push(port);
+    /// Uses an image in place of the host's system folders.
+    image(p, reference: impl Into<String>) => p.image = Some(reference.into());
+    /// Runs a shell command in the candidate's tree before the Tester. It may only add files.
+    build(p, command: impl Into<String>) => p.build = Some(command.into());
+    /// Ends the command after this long.
+    timeout(p, time: Duration) => p.timeout = Some(Span(time));
+    /// Limits the memory of all processes together.
+    memory(p, bytes: u64) => p.memory = Some(Size(bytes));
+    /// Limits the processes and threads at one time.
+    pids(p, count: u32) => p.pids = Some(count);
+    /// Limits processor time to this many cores.
+    cpus(p, cores: f64) => p.cpus = Some(cores);
+    /// Keeps only this much of each output stream.
+    max_output(p, bytes: u64) => p.max_output = Some(Size(bytes));
+    /// Chooses which denied attempts are recorded.
+    audit(p, level: Audit) => p.audit = Some(level);
+    /// Runs without a layer that this host lacks. The report says so.
+    without(p, layer: Layer) => p.without.push(layer);
+}

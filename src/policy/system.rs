@@ -1,0 +1,138 @@
+//! The part of the view that makes a sandbox a normal Linux: `policies/system.toml`.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::blueprint::{HOME, User};
+use super::draft::Draft;
+use super::resolve::Root;
+use super::{Access, Kind, Layer};
+
+pub(crate) const HOSTNAME: &str = "coldroom";
+const RULE: &str = "the system view";
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct System {
+    folders: Vec<PathBuf>,
+    etc: Vec<String>,
+    devices: Vec<String>,
+    temporary: Vec<PathBuf>,
+    variables: Vec<String>,
+}
+
+pub(super) fn add(draft: &mut Draft, user: User, image: Option<&Root>) {
+    let system: System = super::built_in(include_str!("../../policies/system.toml"));
+    draft.set("PATH", DEFAULT_PATH);
+    for (name, value) in &draft.host.env {
+        let is_foreign = image.is_some() && name == "PATH";
+        if !is_foreign && system.variables.iter().any(|pattern| matches(pattern, name)) {
+            draft.set(name, value);
+        }
+    }
+    match image {
+        Some(image) => {
+            draft.add(image.mount.clone());
+            draft.env.extend(image.env.iter().cloned());
+        }
+        None => {
+            draft.mount("/", Kind::Tmpfs { size: None }, Access::Read, "nothing grants it");
+            add_host_folders(draft, &system);
+        }
+    }
+    add_kernel_folders(draft, &system);
+    for folder in system.temporary.iter().map(PathBuf::as_path).chain([HOME.as_ref()]) {
+        draft.temporary(folder, "a private folder");
+    }
+    add_names(draft, user, image);
+}
+
+/// Whether a name is `pattern`, which may end in `*`.
+fn matches(pattern: &str, name: &OsStr) -> bool {
+    match pattern.strip_suffix('*') {
+        Some(start) => name.as_bytes().starts_with(start.as_bytes()),
+        None => name == pattern,
+    }
+}
+
+fn add_host_folders(draft: &mut Draft, system: &System) {
+    let listed = fs::read_dir("/etc").into_iter().flatten().flatten();
+    let listed: Vec<_> = listed.map(|entry| entry.file_name()).collect();
+    let mut paths = system.folders.clone();
+    for entry in &system.etc {
+        let (first, rest) = entry.split_once('/').unwrap_or((entry, ""));
+        let names = listed.iter().filter(|name| matches(first, name));
+        paths.extend(names.map(|name| Path::new("/etc").join(name).join(rest).iter().collect()));
+    }
+    for path in paths {
+        let Ok(found) = path.symlink_metadata() else { continue };
+        let kind = match found.is_symlink().then(|| path.canonicalize()) {
+            None => Kind::System,
+            Some(Ok(to)) if draft.mount_of(&to).kind == Kind::System => Kind::Link { to },
+            Some(Ok(_)) => Kind::System,
+            Some(Err(_)) => continue,
+        };
+        draft.mount(path, kind, Access::Read, RULE);
+    }
+    // Either may lie in a system folder, such as /opt or /usr/home.
+    let home = draft.host.home.iter().filter(|home| home.components().count() > 2);
+    for private in draft.stores.iter().chain(home) {
+        if draft.mount_of(private).kind == Kind::System && private.is_dir() {
+            let rule = "no role sees the store or the caller's HOME";
+            draft.mount(private, Kind::Tmpfs { size: None }, Access::Read, rule);
+        }
+    }
+}
+
+fn add_kernel_folders(draft: &mut Draft, system: &System) {
+    let dev = Path::new("/dev");
+    for name in &system.devices {
+        draft.mount(dev.join(name), Kind::Device, Access::Write, RULE);
+    }
+    draft.mount("/dev/pts", Kind::Terminals, Access::Write, RULE);
+    for (name, to) in [
+        ("ptmx", "pts/ptmx"),
+        ("fd", "/proc/self/fd"),
+        ("stdin", "/proc/self/fd/0"),
+        ("stdout", "/proc/self/fd/1"),
+        ("stderr", "/proc/self/fd/2"),
+    ] {
+        draft.mount(dev.join(name), Kind::Link { to: to.into() }, Access::Read, RULE);
+    }
+    if !draft.policy.without.contains(&Layer::Proc) {
+        draft.mount("/proc", Kind::Proc, Access::Write, RULE);
+        // Keyrings have no namespace, and this file lists the caller's.
+        if Path::new("/proc/keys").exists() {
+            draft.mount("/proc/keys", Kind::Hidden, Access::Read, RULE);
+        }
+    }
+}
+
+/// Gives the user, the group and the machine a name.
+fn add_names(draft: &mut Draft, User { uid, gid }: User, image: Option<&Root>) {
+    let name = if uid == 0 { "root" } else { "coldroom" };
+    let has_bash = image.is_none() && Path::new("/bin/bash").exists();
+    let shell = if has_bash { "/bin/bash" } else { "/bin/sh" };
+    for (variable, value) in [("HOME", HOME), ("USER", name), ("LOGNAME", name), ("SHELL", shell)] {
+        draft.set(variable, value);
+    }
+    let (users, groups) = match image {
+        Some(image) => (image.users.as_str(), image.groups.as_str()),
+        None => (
+            "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/nonexistent:/bin/false\n",
+            "root:x:0:\nnogroup:x:65534:\n",
+        ),
+    };
+    if uid != 0 {
+        // The first entry for an id is the one that counts.
+        draft.file("/etc/passwd", format!("{name}:x:{uid}:{gid}::{HOME}:{shell}\n{users}"), RULE);
+        draft.file("/etc/group", format!("{name}:x:{gid}:\n{groups}"), RULE);
+    }
+    draft.file("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n"), RULE);
+    draft.file("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n", RULE);
+}

@@ -1,0 +1,55 @@
+//! The `env` of a policy: variables to set, or to pass on from the caller.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Each name, with its value or with `None` for the caller's.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(from = "Typed", into = "Vec<String>")]
+pub(crate) struct Variables(pub(crate) BTreeMap<OsString, Option<OsString>>);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    expecting = "expected a list of \"NAME\" and \"NAME=VALUE\", or a table of strings"
+)]
+enum Typed {
+    List(Vec<String>),
+    Table(BTreeMap<String, String>),
+}
+
+impl Variables {
+    /// Adds `NAME` or `NAME=VALUE`.
+    pub(crate) fn add(&mut self, entry: impl AsRef<OsStr>) {
+        let parts = entry.as_ref().as_bytes().splitn(2, |&byte| byte == b'=');
+        let mut parts = parts.map(|part| OsStr::from_bytes(part).to_owned());
+        self.0.insert(parts.next().unwrap_or_default(), parts.next());
+    }
+}
+
+impl From<Typed> for Variables {
+    fn from(typed: Typed) -> Self {
+        let mut variables = Self::default();
+        match typed {
+            Typed::List(entries) => entries.iter().for_each(|entry| variables.add(entry)),
+            Typed::Table(table) => {
+                variables.0.extend(table.into_iter().map(|(k, v)| (k.into(), Some(v.into()))));
+            }
+        }
+        variables
+    }
+}
+
+impl From<Variables> for Vec<String> {
+    fn from(variables: Variables) -> Self {
+        let entries = variables.0.into_iter().map(|(name, value)| match value {
+            Some(value) => format!("{}={}", name.display(), value.display()),
+            None => name.display().to_string(),
+        });
+        entries.collect()
+    }
+}
