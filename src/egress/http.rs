@@ -3,6 +3,7 @@
 //! It honours `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`, and trusts the system's authorities, or
 //! those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
 
+use std::error::Error;
 use std::time::Duration;
 
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -14,4 +15,10 @@ pub(crate) fn client() -> reqwest::ClientBuilder {
     reqwest::Client::builder()
         .user_agent(concat!("coldroom/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)
+}
+
+/// An error with its causes: the outermost alone says only that a request failed.
+pub(crate) fn causes(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }

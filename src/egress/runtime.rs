@@ -1,0 +1,108 @@
+//! The one thread on which a set of listeners is served.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use tokio::net::{TcpListener, TcpStream};
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::time::{sleep, timeout};
+
+use crate::Result;
+use crate::error::Context;
+
+/// Each takes two of the caller's descriptors, which are often limited to 1,024. More must wait.
+const MOST_CONNECTIONS: u32 = 400;
+
+/// How long what a command sent just before its end has to arrive.
+const GRACE: Duration = Duration::from_secs(1);
+
+/// One connection's share of [`MOST_CONNECTIONS`], held by every task that works for it.
+pub(super) type Slot = Arc<OwnedSemaphorePermit>;
+
+/// Listeners that are not served yet.
+pub(super) struct Servers {
+    /// Absent only after [`Servers::start`].
+    runtime: Option<Runtime>,
+    slots: Arc<Semaphore>,
+}
+
+impl Servers {
+    pub(super) fn new() -> Result<Self> {
+        let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(16).build();
+        let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS as usize));
+        Ok(Self { runtime: Some(runtime.cannot("start the network service")?), slots })
+    }
+
+    fn runtime(&self) -> &Runtime {
+        self.runtime.as_ref().expect("only `start` and `drop` take the runtime")
+    }
+
+    pub(super) fn add<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        listener: std::net::TcpListener,
+        serve: impl Fn(TcpStream, Slot) -> F + Send + 'static,
+    ) -> Result<()> {
+        let _entered = self.runtime().enter();
+        // A burst that overflows the queue costs each client a second.
+        rustix::net::listen(&listener, 1024).cannot("listen")?;
+        listener.set_nonblocking(true).cannot("listen")?;
+        let listener = TcpListener::from_std(listener).cannot("listen")?;
+        let slots = self.slots.clone();
+        tokio::spawn(async move {
+            loop {
+                let Ok((client, _)) = listener.accept().await else {
+                    // Out of descriptors, most likely, until some connection ends.
+                    sleep(Duration::from_millis(50)).await;
+                    continue;
+                };
+                let Ok(slot) = slots.clone().acquire_owned().await.map(Arc::new) else { return };
+                _ = client.set_nodelay(true);
+                let served = serve(client, slot.clone());
+                tokio::spawn(async move {
+                    served.await;
+                    drop(slot);
+                });
+            }
+        });
+        Ok(())
+    }
+
+    pub(super) fn start(self) -> Result<Guard> {
+        let (stop, stopped) = oneshot::channel();
+        let serve = move || {
+            self.runtime().block_on(async {
+                _ = stopped.await;
+                // Lets the listeners accept what is still in their queues.
+                sleep(Duration::from_millis(1)).await;
+                tokio::task::yield_now().await;
+                _ = timeout(GRACE, self.slots.acquire_many(MOST_CONNECTIONS)).await;
+            });
+        };
+        let thread = thread::Builder::new().name("coldroom-egress".into()).spawn(serve);
+        Ok(Guard(Some((stop, thread.cannot("start the network service")?))))
+    }
+}
+
+impl Drop for Servers {
+    fn drop(&mut self) {
+        // A plain drop would wait for name lookups, and panics inside a caller's own runtime.
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+/// Keeps listeners served. Dropping it closes them and all their connections.
+#[must_use]
+pub(crate) struct Guard(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.0.take() {
+            drop(stop);
+            _ = thread.join();
+        }
+    }
+}
