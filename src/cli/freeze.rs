@@ -1,11 +1,57 @@
 //! `coldroom freeze`.
 
-use super::Global;
-use crate::{Error, Result};
+use std::path::PathBuf;
 
+use super::{Global, print};
+use crate::Result;
+use crate::policy::selection::Selection;
+use crate::store::Store;
+use crate::text::printable;
+
+/// Freeze a folder into a candidate, and print its id
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Example:\n  coldroom freeze my-app --exclude '*.o'")]
+pub(crate) struct Args {
+    /// The workspace
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// Leave out what matches; without a slash, at any depth
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// Keep a path that would be left out, such as .git
+    #[arg(long, value_name = "PATH")]
+    include: Vec<PathBuf>,
+    /// Leave out a folder of build output
+    #[arg(long, value_name = "PATH")]
+    scratch: Vec<PathBuf>,
+}
 
-pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
-    Err(Error::failed("`freeze` is not built yet"))
+impl Global {
+    /// The folder of the store that the user chose, which may not exist yet.
+    pub(crate) fn store_dir(&self) -> Result<PathBuf> {
+        self.store.clone().map_or_else(Store::default_dir, Ok)
+    }
+
+    pub(crate) fn store(&self) -> Result<Store> {
+        Store::open(self.store_dir()?).map(Store::with_progress)
+    }
+}
+
+pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
+    let selection = Selection::new(&args.exclude, &args.include, &args.scratch)?;
+    let frozen = global.store()?.freeze_selected(&args.dir, &selection)?;
+    warn_of_skipped(&frozen.skipped);
+    print::line(frozen.candidate.id())?;
+    Ok(0)
+}
+
+/// Names the special files that a freeze left out.
+pub(super) fn warn_of_skipped(skipped: &[PathBuf]) {
+    const SHOWN: usize = 20;
+    for path in skipped.iter().take(SHOWN) {
+        print::warning(format!("skipped {}: it is a socket, FIFO or device", printable(path)));
+    }
+    if skipped.len() > SHOWN {
+        print::warning(format!("skipped {} more of these", skipped.len() - SHOWN));
+    }
 }

@@ -1,11 +1,44 @@
 //! `coldroom gc`.
 
-use super::Global;
-use crate::{Error, Result};
+use std::time::Duration;
 
+use indicatif::HumanBytes;
+
+use super::{Global, print};
+use crate::Result;
+
+/// Remove the candidates that no run refers to, and what killed runs left behind
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Example:\n  coldroom gc --older-than 7d")]
+pub(crate) struct Args {
+    /// Also keep the candidates that were frozen within this time
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    older_than: Option<Duration>,
+    /// Say what would go, and remove nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+}
 
-pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
-    Err(Error::failed("`gc` is not built yet"))
+pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
+    let store = global.store()?;
+    let collected = store.gc(args.older_than.unwrap_or_default(), args.dry_run)?;
+    if args.json {
+        let mut document = serde_json::json!(collected);
+        document["version"] = 1.into();
+        document["dry_run"] = args.dry_run.into();
+        return print::json(&document).map(|()| 0);
+    }
+    print::line(format_args!(
+        "{}: candidates {} ({}), views {}, leftovers {}\nkept: candidates {}",
+        if args.dry_run { "would remove" } else { "removed" },
+        collected.removed.len(),
+        HumanBytes(collected.bytes),
+        collected.views,
+        collected.leftovers,
+        collected.kept,
+    ))?;
+    Ok(0)
 }

@@ -1,1 +1,181 @@
-//! The content-addressed store of candidates.
+//! Frozen candidates, by content. docs/store.md describes the layout on disk.
+//!
+//! Two rules keep a shared store valid. Everything is made in `tmp/` and renamed into place, the
+//! data before the record that refers to it. And whoever uses a thing holds an `flock` on it,
+//! which the kernel drops even after a kill.
+
+mod candidate;
+mod diff;
+mod files;
+mod freeze;
+mod gc;
+mod id;
+mod manifest;
+mod pack;
+mod stamps;
+mod tree;
+mod view;
+mod walk;
+mod work;
+mod write;
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+pub use candidate::Candidate;
+pub use diff::{Change, ChangeKind, diff};
+pub(crate) use files::{Folder, TempDir, lock_if_idle, names_in, remove_tree, write_sparse};
+pub use freeze::Frozen;
+pub use id::CandidateId;
+pub(crate) use tree::{Entry, Kind};
+pub(crate) use view::{Rehash, View};
+pub(crate) use work::Progress;
+
+use crate::error::Context;
+use crate::text::printable;
+use crate::{Error, ErrorKind, Result};
+
+const VERSION: u32 = 1;
+const MARKER: &str = "coldroom-store";
+
+const CANDIDATES: &str = "candidates";
+const PACKS: &str = "packs";
+const PINS: &str = "pins";
+const STAMPS: &str = "stamps";
+const TMP: &str = "tmp";
+const VIEWS: &str = "views";
+
+/// A private folder of candidates and runs, which any number of processes may share.
+#[derive(Debug, Clone)]
+pub struct Store {
+    path: PathBuf,
+    progress: bool,
+}
+
+impl Store {
+    /// Opens the store in `dir`, and makes it if `dir` is missing or empty.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        let dir = dir.as_ref();
+        let marker = fs::read(dir.join(MARKER)).unwrap_or_default();
+        if marker.is_empty() {
+            create(dir)?;
+        } else {
+            versioned(&marker, MARKER, dir)?;
+        }
+        let path = dir.canonicalize().cannot_at("open the store", dir)?;
+        let status = fs::metadata(&path).cannot_at("open the store", dir)?;
+        if status.uid() != rustix::process::geteuid().as_raw() {
+            let message = format!("the store {} belongs to another user", printable(dir));
+            return Err(Error::refused(message).with_help("name one of your own with `--store`"));
+        }
+        if status.mode() & 0o077 != 0 {
+            fs::set_permissions(&path, fs::Permissions::from_mode(0o700))
+                .cannot_at("keep other users out of", dir)?;
+        }
+        Ok(Self { path, progress: false })
+    }
+
+    /// `$COLDROOM_STORE`, else `$XDG_STATE_HOME/coldroom`, else `~/.local/state/coldroom`.
+    pub fn default_dir() -> Result<PathBuf> {
+        let set = |name| std::env::var_os(name).filter(|v| !v.is_empty()).map(PathBuf::from);
+        let state = || {
+            let named = set("XDG_STATE_HOME").filter(|path| path.is_absolute());
+            named.or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+        };
+        set("COLDROOM_STORE").or_else(|| Some(state()?.join("coldroom"))).ok_or_else(|| {
+            Error::invalid("there is no home folder to keep the store in")
+                .with_help("set COLDROOM_STORE, or pass `--store DIR`")
+        })
+    }
+
+    /// The store's folder: absolute, and free of links.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Shows a bar for slow steps, if stderr is a terminal.
+    pub(crate) fn with_progress(self) -> Self {
+        Self { progress: true, ..self }
+    }
+
+    pub(crate) fn progress(&self, step: &'static str, bytes: u64) -> Progress {
+        Progress::new(self.progress, step, bytes)
+    }
+
+    /// An empty folder on the store's disk. If its owner is killed, `gc` removes it.
+    pub(crate) fn temp_dir(&self) -> Result<TempDir> {
+        let _no_gc = self.hold()?;
+        TempDir::new(&self.path.join(TMP))
+    }
+
+    /// Keeps `gc` waiting, so that packs stay where they are and nothing new looks abandoned.
+    fn hold(&self) -> Result<Hold> {
+        self.lock(File::lock_shared)
+    }
+
+    fn lock(&self, how: fn(&File) -> std::io::Result<()>) -> Result<Hold> {
+        Hold::new(&self.path.join(MARKER), how)
+    }
+}
+
+/// A lock for the length of one operation.
+struct Hold(File);
+
+impl Hold {
+    fn new(path: &Path, how: fn(&File) -> std::io::Result<()>) -> Result<Self> {
+        File::open(path).and_then(|file| how(&file).map(|()| Self(file))).cannot_at("lock", path)
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        // Closing would not do: a child that another thread forked may share the descriptor.
+        let _ = self.0.unlock();
+    }
+}
+
+fn create(dir: &Path) -> Result<()> {
+    let mut private = DirBuilder::new();
+    private.recursive(true).mode(0o700).create(dir).cannot_at("create the store", dir)?;
+    // `gc` deletes from the store, so a mistyped path must not turn the user's files into one.
+    // The marker comes first and is filled last, so a half-made store is not taken for them.
+    let marker = dir.join(MARKER);
+    if !names_in(dir)?.is_empty() && !marker.exists() {
+        let message = format!("{} is neither a Coldroom store nor empty", printable(dir));
+        return Err(Error::refused(message).with_help("name a new folder with `--store`"));
+    }
+    let file = File::options().write(true).create(true).truncate(false).open(&marker);
+    let mut file = file.cannot_at("create", &marker)?;
+    for name in [CANDIDATES, PACKS, PINS, STAMPS, TMP, VIEWS] {
+        private.create(dir.join(name)).cannot_at("create", dir.join(name))?;
+    }
+    std::io::Write::write_all(&mut file, header(MARKER).as_bytes()).cannot_at("write", &marker)
+}
+
+/// The first line of each of the store's formats.
+fn header(format: &str) -> String {
+    format!("{format} {VERSION}\n")
+}
+
+/// What follows the [`header`] of the file at `path`.
+fn versioned<'a>(bytes: &'a [u8], format: &str, path: &Path) -> Result<&'a [u8]> {
+    let split = || {
+        let (line, rest) = bytes.split_at(bytes.iter().position(|&byte| byte == b'\n')? + 1);
+        let version = str::from_utf8(line).ok()?.strip_prefix(format)?.trim().parse::<u32>();
+        Some((version.ok()?, rest))
+    };
+    match split() {
+        Some((VERSION, rest)) => Ok(rest),
+        Some((version, _)) if version > VERSION => Err(Error::unsupported(format!(
+            "{} has format version {version}, and this Coldroom reads version {VERSION}",
+            printable(path)
+        ))
+        .with_help("upgrade Coldroom")),
+        _ => Err(corrupt(format!("{} does not start with a `{format}` line", printable(path)))),
+    }
+}
+
+fn corrupt(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Corrupt, message)
+}

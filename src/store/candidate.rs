@@ -1,0 +1,244 @@
+//! Finding, recording, reading and verifying candidates.
+
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::manifest::Manifest;
+use super::pack::{BUFFER, Objects};
+use super::stamps::Cache;
+use super::tree::{self, Entry, Kind};
+use super::{CANDIDATES, CandidateId, Store, TempDir, corrupt, names_in, work};
+use crate::error::Context;
+use crate::policy::selection::{Selection, scratch_beside};
+use crate::text::printable;
+use crate::{Error, ErrorKind, Result};
+
+/// Each scratch folder is a mount, so a tree of many small projects gets the shallowest ones.
+const MAX_AUTOMATIC_SCRATCH: usize = 128;
+const MIN_PREFIX: usize = 4;
+
+/// A frozen tree in a store. `gc` keeps it while this value, or a clone, lives.
+#[derive(Clone)]
+pub struct Candidate(Arc<Record>);
+
+struct Record {
+    store: Store,
+    id: CandidateId,
+    manifest: Manifest,
+    /// Holds a shared lock.
+    file: File,
+}
+
+impl Store {
+    /// The candidate whose id is, or starts with, `id`. The `sha256:` is optional.
+    pub fn candidate(&self, id: impl AsRef<str>) -> Result<Candidate> {
+        let (shown, lower) = (printable(id.as_ref()), id.as_ref().trim().to_ascii_lowercase());
+        let prefix = lower.strip_prefix("sha256:").unwrap_or(&lower);
+        if prefix.len() < MIN_PREFIX || !prefix.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+            return Err(Error::invalid(format!("`{shown}` is not a candidate's id"))
+                .with_help(format!("give at least {MIN_PREFIX} of its hex digits")));
+        }
+        let _no_gc = self.hold()?;
+        let mut ids = self.ids()?;
+        ids.retain(|id| id.hex().starts_with(prefix));
+        match ids[..] {
+            [id] => self.load(id),
+            [] => Err(Error::new(
+                ErrorKind::NotFound,
+                format!("no candidate {shown} is in the store"),
+            )
+            .with_help("`coldroom list` shows those that are")),
+            [a, b, ..] => Err(Error::invalid(format!("`{shown}` starts both {a} and {b}"))
+                .with_help("give more digits")),
+        }
+    }
+
+    /// The ids of all candidates.
+    pub fn ids(&self) -> Result<Vec<CandidateId>> {
+        let names = names_in(&self.path.join(CANDIDATES))?;
+        Ok(names.iter().filter_map(|name| CandidateId::leading(name)).collect())
+    }
+
+    pub(super) fn record_path(&self, id: CandidateId) -> PathBuf {
+        self.path.join(CANDIDATES).join(id.hex())
+    }
+
+    /// Opens a record and checks it against its id. The caller keeps `gc` waiting.
+    pub(super) fn load(&self, id: CandidateId) -> Result<Candidate> {
+        let path = self.record_path(id);
+        let mut file = File::open(&path).cannot_at("open", &path)?;
+        let mut encoded = Vec::new();
+        file.lock_shared()
+            .and_then(|()| file.read_to_end(&mut encoded))
+            .cannot_at("read", &path)?;
+        let manifest = Manifest::decode(&encoded, &path)?;
+        if tree::id(&manifest.entries) != id {
+            return Err(corrupt(format!("the record of {id} does not match that id")));
+        }
+        Ok(Candidate(Arc::new(Record { store: self.clone(), id, manifest, file })))
+    }
+
+    /// Records a tree whose files are in the store. The caller keeps `gc` waiting.
+    pub(super) fn record(&self, temp: &TempDir, manifest: Manifest) -> Result<Candidate> {
+        let draft = temp.path().join(CANDIDATES);
+        let (written, id) =
+            work::both(|| fs::write(&draft, manifest.encode()), || tree::id(&manifest.entries));
+        written.cannot_at("write", &draft)?;
+        let file = File::open(&draft).cannot_at("open", &draft)?;
+        file.lock_shared().cannot_at("lock", &draft)?;
+        let path = self.record_path(id);
+        // A sound record is never replaced, because its users' locks are on its inode.
+        match fs::hard_link(&draft, &path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => match self.load(id) {
+                Ok(known) if known.entries() == manifest.entries => return Ok(known),
+                Err(error) if error.kind() == ErrorKind::Failed => return Err(error),
+                _ => fs::rename(&draft, &path).cannot_at("replace", &path)?,
+            },
+            linked => linked.cannot_at("write", &path)?,
+        }
+        Ok(Candidate(Arc::new(Record { store: self.clone(), id, manifest, file })))
+    }
+}
+
+impl Candidate {
+    /// The hash of the whole tree.
+    pub fn id(&self) -> CandidateId {
+        self.0.id
+    }
+
+    /// Reads every stored byte, and names the files that are damaged or missing: none, if all is
+    /// well. The next freeze or import of such a file restores it.
+    pub fn verify(&self) -> Result<Vec<PathBuf>> {
+        let _no_gc = self.store().hold()?;
+        let objects = Objects::load(self.store())?;
+        let files: Vec<&Entry> = self.walk().filter(|entry| entry.kind.is_file()).collect();
+        let progress = self.store().progress("verifying", self.size());
+        let check = |buffer: &mut Vec<u8>, entry: &&Entry| {
+            let intact = objects.check(entry, buffer, |data| {
+                progress.advance(data.len());
+                Ok(())
+            })?;
+            Ok((!intact).then(|| entry.path.clone()))
+        };
+        let (damaged, _) = work::map(&files, || vec![0; BUFFER], check)?;
+        let damaged: Vec<PathBuf> = damaged.into_iter().flatten().collect();
+        if !damaged.is_empty() {
+            Cache::clear_all(self.store())?;
+        }
+        Ok(damaged)
+    }
+
+    /// Runs `read` on the store's objects. Damage that it meets is noted, for a freeze to repair.
+    pub(super) fn with_objects<T>(&self, read: impl FnOnce(&Objects) -> Result<T>) -> Result<T> {
+        let _no_gc = self.store().hold()?;
+        let result = read(&Objects::load(self.store())?);
+        if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Corrupt) {
+            self.verify()?;
+        }
+        result
+    }
+
+    pub(crate) fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    /// The workspace where it was first frozen, unless it was imported.
+    pub(crate) fn origin(&self) -> Option<&Path> {
+        Some(self.0.manifest.origin.as_path()).filter(|path| path.is_absolute())
+    }
+
+    /// The bytes of all its files.
+    pub(crate) fn size(&self) -> u64 {
+        tree::size(self.walk())
+    }
+
+    /// When it was last frozen or imported.
+    pub(crate) fn frozen_at(&self) -> Result<SystemTime> {
+        self.0.file.metadata().and_then(|status| status.modified()).cannot("read a record's time")
+    }
+
+    pub(super) fn touch(&self) -> Result<()> {
+        self.0.file.set_modified(SystemTime::now()).cannot("set a record's time")
+    }
+
+    pub(super) fn entries(&self) -> &[Entry] {
+        &self.0.manifest.entries
+    }
+
+    /// Every entry, sorted by name, with each folder's entries straight after it.
+    pub(crate) fn walk(&self) -> std::slice::Iter<'_, Entry> {
+        self.entries().iter()
+    }
+
+    fn index_of(&self, path: &Path) -> Option<usize> {
+        self.entries().binary_search_by(|entry| tree::order(&entry.path, path)).ok()
+    }
+
+    /// What is at `path`, which starts at the root. Links are not followed.
+    pub(crate) fn kind_at(&self, path: impl AsRef<Path>) -> Option<Kind> {
+        self.index_of(path.as_ref()).map(|index| self.entries()[index].kind)
+    }
+
+    /// The bytes of a file. `None` if `path` is no file, or one longer than `limit`.
+    pub(crate) fn read(&self, path: impl AsRef<Path>, limit: u64) -> Result<Option<Vec<u8>>> {
+        let entry = self.index_of(path.as_ref()).map(|index| &self.entries()[index]);
+        let Some(entry) = entry.filter(|entry| entry.kind.is_file() && entry.size <= limit) else {
+            return Ok(None);
+        };
+        let mut bytes = Vec::new();
+        self.with_objects(|objects| {
+            objects.copy(entry, &mut vec![0; BUFFER], |data| {
+                bytes.extend_from_slice(data);
+                Ok(())
+            })
+        })?;
+        Ok(Some(bytes))
+    }
+
+    /// The Tester's scratch folders, sorted and none inside another: those that `selection` names,
+    /// and those of the projects in the tree. None hides an entry or crosses a link.
+    pub(crate) fn scratch_folders(&self, selection: &Selection) -> Result<Vec<PathBuf>> {
+        for path in selection.scratch() {
+            if let Some(obstacle) = self.obstacle(path) {
+                let verb = if obstacle.kind == Kind::Link { "cross the link" } else { "hide" };
+                let (path, obstacle) = (printable(path), printable(&obstacle.path));
+                let message = format!("the scratch folder {path} would {verb} {obstacle}");
+                return Err(Error::refused(format!("{message}, which is part of the candidate"))
+                    .with_help("choose another folder, or leave that entry out with `--exclude`"));
+            }
+        }
+        let has_parent = |path: &Path| {
+            path.parent().is_some_and(|up| up == "" || self.kind_at(up) == Some(Kind::Folder))
+        };
+        let mut folders: Vec<PathBuf> = (self.walk().filter(|entry| entry.kind.is_file()))
+            .flat_map(|entry| scratch_beside(&entry.path))
+            .filter(|path| has_parent(path) && self.obstacle(path).is_none())
+            .collect();
+        folders.sort_by_cached_key(|path| (path.iter().count(), path.clone()));
+        folders.dedup();
+        folders.truncate(MAX_AUTOMATIC_SCRATCH);
+        folders.extend_from_slice(selection.scratch());
+        folders.sort();
+        folders.dedup_by(|inner, outer| inner.starts_with(outer));
+        Ok(folders)
+    }
+
+    /// An entry that a folder mounted at `path` would cover or pass through.
+    fn obstacle(&self, path: &Path) -> Option<&Entry> {
+        let entries = self.entries();
+        let mut on_the_way = path.ancestors().filter_map(|up| Some(&entries[self.index_of(up)?]));
+        on_the_way.find(|entry| entry.kind != Kind::Folder).or_else(|| {
+            entries.get(self.index_of(path)? + 1).filter(|next| next.path.starts_with(path))
+        })
+    }
+}
+
+impl fmt::Debug for Candidate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Candidate").field(&self.id()).finish()
+    }
+}

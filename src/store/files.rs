@@ -1,0 +1,204 @@
+//! File operations that are safe on trees which someone else wrote.
+
+use std::ffi::{CString, OsStr};
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, ResolveFlags, openat2, unlinkat};
+use rustix::io::Errno;
+
+use crate::Result;
+use crate::error::Context;
+
+/// An open folder. Paths from it follow no link and never leave it.
+#[derive(Debug)]
+pub(crate) struct Folder(OwnedFd);
+
+impl Folder {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+        rustix::fs::open(path, flags, Mode::empty()).map(Self).cannot_at("open", path)
+    }
+
+    /// The empty path is the folder itself.
+    pub(crate) fn at(&self, path: &Path, flags: OFlags, mode: u32) -> io::Result<OwnedFd> {
+        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+        Ok(openat2(self, path, flags | OFlags::CLOEXEC, Mode::from_raw_mode(mode), resolve)?)
+    }
+
+    /// Opens a file without blocking, even if it has just become a FIFO.
+    pub(super) fn read(&self, path: &Path) -> io::Result<File> {
+        self.at(path, OFlags::NONBLOCK | OFlags::NOCTTY, 0).map(File::from)
+    }
+
+    /// The folder that holds `path`, and the name in it.
+    pub(super) fn parent<'a>(&self, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        Ok((self.at(parent, OFlags::PATH | OFlags::DIRECTORY, 0)?, name))
+    }
+
+    /// [`remove_tree`], for the entry `name` of the folder `parent`.
+    pub(crate) fn remove_in(parent: impl AsFd, name: &OsStr) -> io::Result<()> {
+        match unlinkat(&parent, name, AtFlags::empty()) {
+            Err(Errno::ISDIR) => {}
+            Ok(()) | Err(Errno::NOENT) => return Ok(()),
+            Err(error) => return Err(error.into()),
+        }
+        // One descriptor and no recursion, so that no depth is too great.
+        let mut here = enter(&parent, name)?;
+        let mut trail = vec![(identity(&here)?, remove_files(&here)?)];
+        while let Some((_, folders)) = trail.last() {
+            if let Some(next) = folders.last() {
+                here = enter(&here, next.as_c_str())?;
+                trail.push((identity(&here)?, remove_files(&here)?));
+                continue;
+            }
+            trail.pop();
+            if let Some((expected, folders)) = trail.last_mut() {
+                here = rustix::fs::openat(&here, "..", OFlags::CLOEXEC, Mode::empty())?;
+                if identity(&here)? != *expected {
+                    return Err(io::Error::other("a folder was moved meanwhile"));
+                }
+                unlinkat(&here, folders.pop().unwrap_or_default(), AtFlags::REMOVEDIR)?;
+            }
+        }
+        Ok(unlinkat(&parent, name, AtFlags::REMOVEDIR)?)
+    }
+}
+
+impl AsFd for Folder {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Removes whatever is at `path`, if anything, whatever its modes and depth. It follows no link
+/// and enters no mount.
+pub(crate) fn remove_tree(path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    let remove = || {
+        let path = std::path::absolute(path)?;
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        match rustix::fs::open(parent, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) {
+            Err(Errno::NOENT) => Ok(()),
+            parent => Folder::remove_in(parent?, name),
+        }
+    };
+    remove().cannot_at("remove", path)
+}
+
+fn enter(parent: impl AsFd, name: impl rustix::path::Arg) -> io::Result<OwnedFd> {
+    let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
+    let handle = openat2(parent, name, flags | OFlags::PATH, Mode::empty(), resolve)?;
+    if rustix::fs::fstat(&handle)?.st_mode & 0o700 != 0o700 {
+        // fchmod refuses an O_PATH descriptor, and chmod by name could follow a link.
+        rustix::fs::chmod(format!("/proc/self/fd/{}", handle.as_raw_fd()), Mode::RWXU)?;
+    }
+    Ok(rustix::fs::openat(handle, ".", flags, Mode::empty())?)
+}
+
+fn identity(folder: &OwnedFd) -> io::Result<(u64, u64)> {
+    let status = rustix::fs::fstat(folder)?;
+    Ok((status.st_dev, status.st_ino))
+}
+
+/// Unlinks all but the folders, and gives their names.
+fn remove_files(folder: &OwnedFd) -> io::Result<Vec<CString>> {
+    let mut folders = Vec::new();
+    for entry in Dir::read_from(folder)? {
+        let name = entry?.file_name().to_owned();
+        if !matches!(name.to_bytes(), b"." | b"..") {
+            match unlinkat(folder, &name, AtFlags::empty()) {
+                Err(Errno::ISDIR) => folders.push(name),
+                Ok(()) | Err(Errno::NOENT) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+    Ok(folders)
+}
+
+/// The sorted names in one of the store's own folders. A missing folder has none.
+pub(crate) fn names_in(dir: &Path) -> Result<Vec<String>> {
+    let entries = match fs::read_dir(dir) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries.cannot_at("list", dir)?,
+    };
+    let names = entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    let mut names: Vec<String> = names.collect::<io::Result<_>>().cannot_at("list", dir)?;
+    names.sort();
+    Ok(names)
+}
+
+/// An exclusive lock on `path`, unless it is in use or gone.
+pub(crate) fn lock_if_idle(path: &Path) -> Result<Option<File>> {
+    let file = match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        file => file.cannot_at("open", path)?,
+    };
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Ok(None),
+        locked => locked.map(|()| Some(file)).cannot_at("lock", path),
+    }
+}
+
+/// Writes into a part of `file` that is still empty, and leaves holes for blocks of zeros. The
+/// caller sets the length if the file may end in one.
+pub(crate) fn write_sparse(file: &File, data: &[u8], offset: u64) -> io::Result<()> {
+    const ZEROS: [u8; 4096] = [0; 4096];
+    let mut start = 0;
+    for (index, block) in data.chunks_exact(ZEROS.len()).enumerate() {
+        if block == ZEROS {
+            file.write_all_at(&data[start..index * ZEROS.len()], offset + start as u64)?;
+            start = (index + 1) * ZEROS.len();
+        }
+    }
+    file.write_all_at(&data[start..], offset + start as u64)
+}
+
+/// A private folder that is removed when dropped.
+#[derive(Debug)]
+pub(crate) struct TempDir {
+    path: PathBuf,
+    /// On the folder above `path`, so that `path` itself may be renamed or given any mode.
+    _lock: File,
+}
+
+impl TempDir {
+    pub(super) fn new(parent: &Path) -> Result<Self> {
+        let create = || {
+            let outer = tempfile::Builder::new().prefix("").rand_bytes(10).tempdir_in(parent)?;
+            let lock = File::open(outer.path())?;
+            lock.lock()?;
+            fs::DirBuilder::new().mode(0o700).create(outer.path().join("d"))?;
+            io::Result::Ok(Self { path: outer.keep().join("d"), _lock: lock })
+        };
+        create().cannot_at("create a folder in", parent)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// A name that no other temporary folder has.
+    pub(crate) fn name(&self) -> String {
+        self.outer().file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    fn outer(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+}
+
+impl Drop for TempDir {
+    fn drop(&mut self) {
+        if let Err(error) = remove_tree(self.outer()) {
+            tracing::debug!(%error, "left for gc");
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Pins, and the removal of what nothing needs.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use sha2::{Digest as _, Sha256};
+
+use super::id::Digest;
+use super::pack::{Batch, FULL, Objects, Place};
+use super::stamps::Cache;
+use super::tree::bytes;
+use super::{CandidateId, PACKS, PINS, STAMPS, Store, TMP, TempDir, VIEWS};
+use super::{lock_if_idle, names_in, remove_tree};
+use crate::error::Context;
+use crate::{ErrorKind, Result};
+
+/// What `gc` removed, or would remove.
+#[derive(Debug, Default, serde::Serialize)]
+pub(crate) struct Collected {
+    pub(crate) removed: Vec<CandidateId>,
+    pub(crate) kept: usize,
+    /// The bytes of the files that no kept candidate holds.
+    pub(crate) bytes: u64,
+    pub(crate) views: usize,
+    /// Temporary folders whose owners were killed.
+    pub(crate) leftovers: usize,
+}
+
+impl Store {
+    /// Keeps a candidate from `gc` for as long as `owner`, such as a run's folder, exists.
+    pub fn pin(&self, owner: impl AsRef<Path>, id: CandidateId) -> Result<()> {
+        let owner = owner.as_ref().canonicalize().cannot_at("pin a candidate to", &owner)?;
+        // Relative within the store, so that the store can be moved.
+        let owner = owner.strip_prefix(&self.path).unwrap_or(&owner);
+        let name = format!("{}.{}", id.hex(), hex::encode(&Sha256::digest(bytes(owner))[..12]));
+        let pin = self.path.join(PINS).join(name);
+        let _no_gc = self.hold()?;
+        match std::os::unix::fs::symlink(owner, &pin) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            made => made.cannot_at("create", &pin),
+        }
+    }
+
+    /// The owners that still exist, of each pinned candidate.
+    pub(crate) fn pins(&self) -> Result<BTreeMap<CandidateId, Vec<PathBuf>>> {
+        let mut pins = BTreeMap::<_, Vec<_>>::new();
+        for name in names_in(&self.path.join(PINS))? {
+            if let Some((id, owner)) = CandidateId::leading(&name).zip(self.owner(&name)) {
+                pins.entry(id).or_default().push(owner);
+            }
+        }
+        Ok(pins)
+    }
+
+    fn owner(&self, pin: &str) -> Option<PathBuf> {
+        let owner = self.path.join(fs::read_link(self.path.join(PINS).join(pin)).ok()?);
+        // In doubt, keep.
+        owner.try_exists().unwrap_or(true).then_some(owner)
+    }
+
+    /// Removes idle views, leftovers, and each candidate that is not pinned, in use, or frozen
+    /// within `recent`.
+    pub(crate) fn gc(&self, recent: Duration, dry_run: bool) -> Result<Collected> {
+        let _alone = self.lock(File::lock)?;
+        let remove = |path: &Path| if dry_run { Ok(()) } else { remove_tree(path) };
+        let mut collected = Collected::default();
+
+        // Whatever frees space without needing any comes first: the disk may be full.
+        for (folder, count) in [(TMP, &mut collected.leftovers), (VIEWS, &mut collected.views)] {
+            for name in names_in(&self.path.join(folder))? {
+                let path = self.path.join(folder).join(name);
+                if let Some(_lock) = lock_if_idle(&path)? {
+                    if folder == VIEWS && !dry_run {
+                        super::view::retire(&path)?;
+                    }
+                    remove(&path)?;
+                    *count += 1;
+                }
+            }
+        }
+        let (pins, mut live) = (self.pins()?, HashSet::new());
+        for id in self.ids()? {
+            let path = self.record_path(id);
+            let frozen = fs::metadata(&path).and_then(|status| status.modified());
+            let age = frozen.cannot_at("examine", &path)?.elapsed().unwrap_or_default();
+            if !pins.contains_key(&id) && age >= recent && lock_if_idle(&path)?.is_some() {
+                remove(&path)?;
+                collected.removed.push(id);
+                continue;
+            }
+            collected.kept += 1;
+            match self.load(id) {
+                Ok(candidate) => live.extend(candidate.walk().map(|entry| entry.digest)),
+                // Nothing can be read through a damaged record, and a freeze restores it whole.
+                Err(error) if error.kind() == ErrorKind::Corrupt => {}
+                Err(error) => return Err(error),
+            }
+        }
+        for name in names_in(&self.path.join(PINS))? {
+            if self.owner(&name).is_none() {
+                remove(&self.path.join(PINS).join(name))?;
+            }
+        }
+        for name in names_in(&self.path.join(STAMPS))? {
+            let cache = Cache(self.path.join(STAMPS).join(name));
+            if !cache.read().is_some_and(|(id, _)| self.record_path(id).exists()) {
+                remove(&cache.0)?;
+            }
+        }
+
+        let objects = Objects::load(self)?;
+        let mut kept = vec![Vec::new(); objects.packs.len()];
+        for (digest, &place) in &objects.places {
+            if live.contains(digest) {
+                kept[place.pack as usize].push((*digest, place));
+            } else {
+                collected.bytes += place.length;
+            }
+        }
+        if !dry_run {
+            self.repack(&objects, kept)?;
+        }
+        Ok(collected)
+    }
+
+    /// Drops dead packs, and merges what lives in partly dead and small ones.
+    fn repack(&self, objects: &Objects, kept: Vec<Vec<(Digest, Place)>>) -> Result<()> {
+        let (mut groups, mut room) = (Vec::<Vec<_>>::new(), 0);
+        for ((path, rows), kept) in objects.packs.iter().zip(kept) {
+            let size = fs::metadata(path).cannot_at("examine", path)?.size();
+            let whole = kept.len() == *rows;
+            if kept.is_empty() {
+                remove_tree(path)?;
+            } else if !whole || size < FULL / 4 {
+                // A pack's worth at a time, so that little free space is needed.
+                if groups.is_empty() || size > room {
+                    groups.push(Vec::new());
+                    room = FULL;
+                }
+                room = room.saturating_sub(size);
+                groups.last_mut().expect("just pushed").push((path, kept, whole));
+            }
+        }
+        for group in groups.into_iter().filter(|group| !matches!(group[..], [(_, _, true)])) {
+            let (temp, nothing) = (TempDir::new(&self.path.join(TMP))?, Objects::default());
+            let batch = Batch::new(&temp, &nothing);
+            let mut writer = batch.writer();
+            for (path, kept, _) in &group {
+                for (digest, place) in kept {
+                    // A damaged object lands under another digest, and so goes missing.
+                    if writer.add(objects.open(*place)?, path, |_| {})?.0 != *digest {
+                        Cache::clear_all(self)?;
+                    }
+                }
+            }
+            let packs = batch.commit(self, vec![writer])?;
+            // The old packs may be the only copy that a power cut would leave.
+            for path in packs.iter().chain([&self.path.join(PACKS)]) {
+                File::open(path).and_then(|file| file.sync_all()).cannot_at("flush", path)?;
+            }
+            group.iter().try_for_each(|(path, ..)| remove_tree(path))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,147 @@
+//! Lists a tree on disk, without opening any file in it.
+
+use std::ffi::OsStr;
+use std::mem::MaybeUninit;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use rustix::fs::{AtFlags, FileType, OFlags, RawDir};
+use rustix::io::Errno;
+
+use super::files::Folder;
+use super::manifest::join;
+use super::stamps::Stamp;
+use super::tree::{Budget, Entry, Kind, bytes};
+use super::work;
+use crate::Result;
+use crate::error::Context;
+use crate::policy::selection::{Scope, Selection};
+
+/// A tree's entries in order. Its files have no digests yet.
+#[derive(Default)]
+pub(super) struct Walk {
+    pub(super) entries: Vec<Entry>,
+    /// One for each entry.
+    pub(super) stamps: Vec<Stamp>,
+    /// Sockets, FIFOs and devices.
+    pub(super) skipped: Vec<PathBuf>,
+}
+
+/// One folder's own entries.
+#[derive(Default)]
+struct Listing {
+    found: Vec<(Entry, Stamp)>,
+    folders: Vec<(PathBuf, Scope)>,
+    skipped: Vec<PathBuf>,
+}
+
+/// `shown` is the path of `root`, for messages.
+pub(super) fn walk(root: &Folder, shown: &Path, selection: &Selection) -> Result<Walk> {
+    let walker = Walker { root, shown, selection, budget: Mutex::default() };
+    let (mut walk, mut levels, mut count) = (Walk::default(), Vec::new(), 0);
+    // Level by level, so that each thread has one folder open however deep the tree is.
+    let mut folders = vec![(PathBuf::new(), Scope::default())];
+    while !folders.is_empty() {
+        let buffer = || Box::<[u8]>::new_uninit_slice(32 << 10);
+        let (mut listings, _) = work::map(&folders, buffer, |buffer, (path, scope)| {
+            walker.list(path, scope.clone(), buffer)
+        })?;
+        folders.clear();
+        for listing in &mut listings {
+            count += listing.found.len();
+            folders.append(&mut listing.folders);
+            walk.skipped.append(&mut listing.skipped);
+        }
+        levels.push(listings.into_iter());
+    }
+    walk.entries.reserve_exact(count);
+    walk.stamps.reserve_exact(count);
+    flatten(&mut levels, &mut walk);
+    walk.skipped.sort();
+    Ok(walk)
+}
+
+/// A depth-first visit meets each level's folders in the order in which they were listed.
+fn flatten(levels: &mut [std::vec::IntoIter<Listing>], walk: &mut Walk) {
+    let Some((level, deeper)) = levels.split_first_mut() else { return };
+    for (entry, stamp) in level.next().unwrap_or_default().found {
+        let kind = entry.kind;
+        walk.entries.push(entry);
+        walk.stamps.push(stamp);
+        if kind == Kind::Folder {
+            flatten(deeper, walk);
+        }
+    }
+}
+
+struct Walker<'a> {
+    root: &'a Folder,
+    shown: &'a Path,
+    selection: &'a Selection,
+    budget: Mutex<Budget>,
+}
+
+impl Walker<'_> {
+    fn list(
+        &self,
+        path: &Path,
+        mut scope: Scope,
+        buffer: &mut [MaybeUninit<u8>],
+    ) -> Result<Listing> {
+        let shown = self.shown.join(path);
+        let folder = self.root.at(path, OFlags::DIRECTORY, 0).cannot_at("list", &shown)?;
+        let mut names = RawDir::new(&folder, buffer);
+        let mut all = Vec::new();
+        while let Some(name) = names.next() {
+            let name = name.cannot_at("list", &shown)?;
+            let (raw, name) = (name.file_name(), OsStr::from_bytes(name.file_name().to_bytes()));
+            if name == "." || name == ".." {
+                continue;
+            }
+            let status = match rustix::fs::statat(&folder, raw, AtFlags::SYMLINK_NOFOLLOW) {
+                Err(Errno::NOENT) => continue,
+                Ok(status) => status,
+                Err(error) => return Err(error).cannot_at("examine", shown.join(name)),
+            };
+            let mut entry = Entry::new(join(path, name), Kind::of_file(status.st_mode));
+            let mut stamp = Some(Stamp::default());
+            match FileType::from_raw_mode(status.st_mode) {
+                FileType::Directory => entry.kind = Kind::Folder,
+                FileType::RegularFile => {
+                    (entry.size, stamp) = (status.st_size as u64, Some(Stamp::of(&status)));
+                    self.selection.notice(&mut scope, &entry.path);
+                }
+                FileType::Symlink => {
+                    let target = rustix::fs::readlinkat(&folder, raw, Vec::new());
+                    let target = target.cannot_at("read the link", shown.join(name))?;
+                    entry.kind = Kind::Link;
+                    entry.target = OsStr::from_bytes(target.to_bytes()).into();
+                }
+                _ => stamp = None,
+            }
+            all.push((entry, stamp));
+        }
+        all.sort_unstable_by(|(a, _), (b, _)| bytes(&a.path).cmp(bytes(&b.path)));
+        self.select(all, &scope)
+    }
+
+    /// An entry without a stamp is a special file.
+    fn select(&self, all: Vec<(Entry, Option<Stamp>)>, scope: &Scope) -> Result<Listing> {
+        let mut listing = Listing { found: Vec::with_capacity(all.len()), ..Listing::default() };
+        for (entry, stamp) in all {
+            let is_folder = entry.kind == Kind::Folder;
+            let Some(inner) = self.selection.admit(scope, &entry.path, is_folder) else { continue };
+            if is_folder {
+                listing.folders.push((entry.path.clone(), inner));
+            }
+            match stamp {
+                Some(stamp) => listing.found.push((entry, stamp)),
+                None => listing.skipped.push(entry.path),
+            }
+        }
+        let mut budget = self.budget.lock().expect("a worker panicked");
+        listing.found.iter().try_for_each(|(entry, _)| budget.spend(entry))?;
+        Ok(listing)
+    }
+}

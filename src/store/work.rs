@@ -1,0 +1,95 @@
+//! Spreads long jobs over the cores, and shows how far they are.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::Result;
+
+/// Beyond this, threads only contend for the file system's locks.
+const MAX_THREADS: usize = 16;
+
+/// Maps `items` in order, and stops at the first error. Each thread has a state from `start`;
+/// the states come back with the results.
+///
+/// The threads end with the call. A pool would outlive it, in a process that goes on to fork.
+pub(super) fn map<'a, T: Sync, S: Send, R: Send>(
+    items: &'a [T],
+    start: impl Fn() -> S + Sync,
+    work: impl Fn(&mut S, &'a T) -> Result<R> + Sync,
+) -> Result<(Vec<R>, Vec<S>)> {
+    static CORES: OnceLock<usize> = OnceLock::new();
+    let cores = || *CORES.get_or_init(|| thread::available_parallelism().map_or(1, usize::from));
+    let threads = if items.len() < 2 { 1 } else { cores().min(MAX_THREADS).min(items.len()) };
+    // Neighbours share a folder and its lock, so each thread takes a run of them.
+    let batch = (items.len() / (threads * 16)).clamp(1, 128);
+    let next = AtomicUsize::new(0);
+    let worker = || {
+        let (mut state, mut done) = (start(), Vec::new());
+        loop {
+            let first = next.fetch_add(batch, Relaxed);
+            if first >= items.len() {
+                return Ok((done, state));
+            }
+            let results = items[first..].iter().take(batch).map(|item| work(&mut state, item));
+            let results: Result<Vec<R>> = results.collect();
+            done.push((first, results.inspect_err(|_| next.store(items.len(), Relaxed))?));
+        }
+    };
+    let finished: Result<Vec<_>> = thread::scope(|scope| {
+        // Where a limit forbids more threads, this one does all the work.
+        let others: Vec<_> =
+            (1..threads).flat_map(|_| thread::Builder::new().spawn_scoped(scope, worker)).collect();
+        let own = worker();
+        let others = others.into_iter().map(|other| other.join().expect("a worker panicked"));
+        others.chain([own]).collect()
+    });
+    let (batches, states): (Vec<_>, Vec<S>) = finished?.into_iter().unzip();
+    let mut batches: Vec<_> = batches.into_iter().flatten().collect();
+    batches.sort_unstable_by_key(|(first, _)| *first);
+    Ok((batches.into_iter().flat_map(|(_, results)| results).collect(), states))
+}
+
+/// Does two jobs at once.
+pub(super) fn both<A: Send, B>(a: impl Fn() -> A + Sync, b: impl FnOnce() -> B) -> (A, B) {
+    thread::scope(|scope| {
+        let other = thread::Builder::new().spawn_scoped(scope, &a);
+        let b = b();
+        (other.map_or_else(|_| a(), |other| other.join().expect("a worker panicked")), b)
+    })
+}
+
+/// A bar on the terminal, which appears only once a step has proved slow.
+pub(crate) struct Progress {
+    started: Option<Instant>,
+    step: &'static str,
+    total: u64,
+    done: AtomicU64,
+    bar: OnceLock<ProgressBar>,
+}
+
+impl Progress {
+    pub(super) fn new(wanted: bool, step: &'static str, total: u64) -> Self {
+        let shown = wanted && std::io::IsTerminal::is_terminal(&std::io::stderr());
+        let started = shown.then(Instant::now);
+        Self { started, step, total, done: AtomicU64::new(0), bar: OnceLock::new() }
+    }
+
+    pub(crate) fn advance(&self, bytes: usize) {
+        let Some(started) = self.started else { return };
+        let done = self.done.fetch_add(bytes as u64, Relaxed);
+        if started.elapsed() > Duration::from_millis(300) {
+            let bar = self.bar.get_or_init(|| {
+                let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}");
+                ProgressBar::new(self.total)
+                    .with_style(style.expect("the template is valid"))
+                    .with_message(self.step)
+                    .with_finish(ProgressFinish::AndClear)
+            });
+            bar.set_position(done);
+        }
+    }
+}
