@@ -6,6 +6,7 @@ mod isolate;
 mod lint;
 mod needs;
 mod test;
+mod vm;
 
 use std::process::Command;
 
@@ -19,6 +20,7 @@ enum Task {
     /// Check formatting and run the Rust and Python linters
     Lint,
     Bench(bench::Args),
+    Vm(vm::Args),
     #[command(hide = true)]
     Isolate(isolate::Args),
 }
@@ -28,6 +30,7 @@ fn main() -> Result<()> {
         Task::Test(args) => test::run(&args),
         Task::Lint => lint::run(),
         Task::Bench(args) => bench::run(&args),
+        Task::Vm(args) => vm::run(&args),
         Task::Isolate(args) => isolate::run(&args),
     }
 }

@@ -99,7 +99,7 @@ impl Suite {
 }
 
 /// `limits::needs_root::needs_cgroup::a_test` needs `root` and `cgroup`.
-fn needs_of(test: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn needs_of(test: &str) -> impl Iterator<Item = &str> {
     test.rsplit("::").skip(1).filter_map(|module| module.strip_prefix("needs_"))
 }
 

@@ -64,7 +64,7 @@ fn make_disk(filters: &[String], work: &Path) -> Result<()> {
     fs::copy(&built.coldroom, stage.join("coldroom"))?;
     fs::write(stage.join("tests.sh"), include_str!("tests.sh"))?;
     let mut copy = Command::new("cp");
-    copy.args(["-r", "tests", "policies"]).arg(stage.join("checkout"));
+    copy.args(["-r", "tests"]).arg(stage.join("checkout"));
     crate::run(copy.current_dir(cargo::checkout()))?;
 
     let listing = crate::read(Command::new(program).arg("--list"))?;

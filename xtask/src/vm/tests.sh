@@ -20,4 +20,4 @@ for list in /stage/tests-*; do
     echo "$id $?" >/dev/ttyS1
 done
 echo o >/proc/sysrq-trigger
-sleep 60
+exec sleep 60 2>/dev/null
