@@ -1,1 +1,0 @@
-//! Ordinary tools work inside a sandbox.
