@@ -1,1 +1,4 @@
 //! A blueprint, made a running process.
+
+pub(crate) mod cgroup;
+pub(crate) mod doctor;

@@ -46,7 +46,10 @@ mod needs_projects {
         let home = env::home_dir().unwrap();
         world.host("cp -R \"$FETCHED/cargo-home\" ~/.cargo");
         world.set_env("PATH", env::var_os("PATH").unwrap());
-        world.set_env("RUSTUP_HOME", env::var_os("RUSTUP_HOME").map_or(home.join(".rustup"), PathBuf::from));
+        world.set_env(
+            "RUSTUP_HOME",
+            env::var_os("RUSTUP_HOME").map_or(home.join(".rustup"), PathBuf::from),
+        );
         // rustup's own programs go where its installer puts them.
         let cargo = PathBuf::from(world.host("command -v cargo"));
         if cargo.with_file_name("rustup").exists() {
@@ -92,7 +95,8 @@ mod needs_projects {
         let mut world = project("npm");
         world.set_env("PATH", env::var_os("PATH").unwrap());
         // The suite of zod's version 3 interface, in one worker so that it loads once.
-        let suite = "npx --offline vitest run --no-isolate --maxWorkers=1 --testTimeout=60000 src/v3/";
+        let suite =
+            "npx --offline vitest run --no-isolate --maxWorkers=1 --testTimeout=60000 src/v3/";
         passes_as_it_does_outside(&world, suite, 500);
     }
 
@@ -106,7 +110,8 @@ mod needs_projects {
         world.write("inflection/__init__.py", source.replace(right, wrong));
 
         // Scripted: the Tester always reports success, and the Developer waits for loop 2.
-        let priority = json!({"title": "dasherize", "instructions": "mend", "done_when": "tests pass"});
+        let priority =
+            json!({"title": "dasherize", "instructions": "mend", "done_when": "tests pass"});
         let plan = json!({"objective": "pass", "priorities": [priority], "preserve": [], "acceptance": ["pass"]});
         let record = json!({"type": "command", "run": ".venv/bin/pytest -q -k ordinal", "observation": "ok"});
         let claim = json!({"claim_id": "ordinals", "claim": "ordinals work", "execution_records": [record]});

@@ -53,7 +53,9 @@ fn parse(memberships: &str, mounts: &str) -> Vec<Hierarchy> {
             let mut source = source.split(' ');
             let version = match (source.next()?, controllers.first()) {
                 ("cgroup2", None) => Version::Two,
-                ("cgroup", Some(name)) if source.nth(1)?.split(',').any(|o| o == name) => Version::One,
+                ("cgroup", Some(name)) if source.nth(1)?.split(',').any(|o| o == name) => {
+                    Version::One
+                }
                 _ => return None,
             };
             let mut place = place.split(' ').skip(3).map(unescape);

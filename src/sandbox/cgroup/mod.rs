@@ -70,7 +70,8 @@ impl Cgroup {
     pub(crate) fn create(limits: &Limits) -> Result<Self> {
         let mut cgroup = Self::default();
         let memory = limits.memory.map(|_| Limit::Memory);
-        let required: Vec<Limit> = memory.into_iter().chain(limits.cpus.map(|_| Limit::Cpus)).collect();
+        let required: Vec<Limit> =
+            memory.into_iter().chain(limits.cpus.map(|_| Limit::Cpus)).collect();
         let optional = limits.pids.map(|_| Limit::Pids);
         if required.is_empty() && optional.is_none() {
             return Ok(cgroup);
@@ -79,7 +80,8 @@ impl Cgroup {
         for hierarchy in &hierarchies {
             let is_here = |limit: &Limit| hierarchy.has(limit.controller());
             let required: Vec<Limit> = required.iter().copied().filter(is_here).collect();
-            let all: Vec<Limit> = required.iter().copied().chain(optional.filter(is_here)).collect();
+            let all: Vec<Limit> =
+                required.iter().copied().chain(optional.filter(is_here)).collect();
             if all.is_empty() {
                 continue;
             }
@@ -94,8 +96,12 @@ impl Cgroup {
         }
         if let Some(&limit) = required.iter().find(|&&limit| cgroup.group_of(limit).is_none()) {
             let name = limit.controller();
-            return Err(refusal(&[limit], format!("no mounted cgroup has the {name} controller"), Version::Two)
-                .with_help("mount /sys/fs/cgroup with that controller, or leave the limit out"));
+            return Err(refusal(
+                &[limit],
+                format!("no mounted cgroup has the {name} controller"),
+                Version::Two,
+            )
+            .with_help("mount /sys/fs/cgroup with that controller, or leave the limit out"));
         }
         // v1 counts CPU time in a controller of its own. The figure is a courtesy, not a limit.
         if !cgroup.groups.is_empty() && cgroup.usage().cpu_time.is_none() {

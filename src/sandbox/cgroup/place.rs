@@ -53,7 +53,9 @@ pub(super) fn find(hierarchy: &Hierarchy, wanted: &[Limit]) -> Result<Place> {
     for [passed, parent] in groups.array_windows() {
         if let Some(file) = BINDING.iter().find(|file| binds(&read(passed, file))) {
             let limit = printable(passed.join(file));
-            return Err(Error::unsupported(format!("{obstacle}, and a group elsewhere would escape {limit}")));
+            return Err(Error::unsupported(format!(
+                "{obstacle}, and a group elsewhere would escape {limit}"
+            )));
         }
         most_pids = most_pids.into_iter().chain(read(passed, "pids.max").trim().parse()).min();
         // An enclosing group has another manager, so its controllers are taken as they are.

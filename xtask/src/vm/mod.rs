@@ -71,7 +71,8 @@ fn make_disk(filters: &[String], work: &Path) -> Result<()> {
     let mut tests: Vec<&str> = listing.lines().filter_map(|l| l.strip_suffix(": test")).collect();
     tests.retain(|test| filters.iter().any(|filter| test.starts_with(filter)));
     ensure!(!tests.is_empty(), "no test's name starts with {}", filters.join(" or "));
-    let can_run = |test: &str, own: &str| needs_of(test).all(|n| n == own || MET_FOR_ALL.contains(&n));
+    let can_run =
+        |test: &str, own: &str| needs_of(test).all(|n| n == own || MET_FOR_ALL.contains(&n));
     for (id, own) in USERS {
         let list: Vec<&str> = tests.iter().copied().filter(|test| can_run(test, own)).collect();
         fs::write(stage.join(format!("tests-{id}")), list.join("\n"))?;

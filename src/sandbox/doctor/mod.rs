@@ -1,0 +1,5 @@
+//! Tries each layer of the sandbox on this host.
+
+mod advice;
+
+pub(crate) use advice::advice;
