@@ -1,1 +1,30 @@
-//! Records that cannot be changed unseen.
+//! Records that cannot be changed unseen: violations, the journal and receipts.
+
+mod envelope;
+pub(crate) mod files;
+pub(crate) mod journal;
+mod key;
+pub(crate) mod log;
+pub(crate) mod receipt;
+mod recorder;
+pub(crate) mod runs;
+mod time;
+pub(crate) mod verify;
+mod violation;
+mod violations;
+
+pub(crate) use files::digest;
+pub(crate) use journal::Journal;
+pub(crate) use key::{Key, PublicKey};
+pub(crate) use log::Log;
+pub(crate) use recorder::{Recorder, Tested};
+pub(crate) use time::Time;
+pub(crate) use violation::{Grant, Op, Source, Violation};
+pub(crate) use violations::{Denied, Violations};
+
+use crate::{Error, ErrorKind};
+
+/// A record does not match its hash or signature.
+fn corrupt(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Corrupt, message)
+}

@@ -1,0 +1,285 @@
+//! A run's `journal.jsonl`, and the signed `head.json` that vouches for it.
+//!
+//! Each line holds the digest of the line before it, and the head holds that of the last. A record
+//! exists once the head counts it, so a kill at any point leaves at most one line to discard.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::marker::PhantomData;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::envelope::Envelope;
+use super::files::{self, Digests};
+use super::verify::Chain;
+use super::{Key, Log, Time, digest, log, receipt, runs};
+use crate::error::Context;
+use crate::policy::{Version, words};
+use crate::text::printable;
+use crate::{Error, Result};
+
+pub(super) const FILE: &str = "journal.jsonl";
+pub(super) const HEAD: &str = "head.json";
+pub(super) const HEAD_TYPE: &str = "application/vnd.coldroom.head+json";
+
+/// One line of a journal.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Entry<R> {
+    version: Version,
+    /// The line's number, from 1.
+    pub(crate) seq: usize,
+    pub(crate) time: Time,
+    pub(super) prev: String,
+    pub(crate) record: R,
+    /// The files that this record binds, named from the run's folder.
+    #[serde(default, skip_serializing_if = "Digests::is_empty")]
+    pub(crate) files: Digests,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) log: Option<Stretch>,
+}
+
+/// What the log of violations gained since the line before.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Stretch {
+    pub(super) bytes: u64,
+    pub(super) digest: String,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Head {
+    version: Version,
+    pub(super) run: String,
+    pub(super) records: usize,
+    /// The digest of the last line, or of the run's name while there is none.
+    pub(super) digest: String,
+    pub(super) finished: bool,
+}
+
+words! {
+    /// How far a run has come.
+    pub(crate) enum State {
+        Running = "running",
+        Interrupted = "interrupted",
+        Finished = "finished",
+    }
+}
+
+/// The one writer of a run's records. Dropping it before `finish` leaves the run interrupted.
+pub(crate) struct Journal<R> {
+    dir: PathBuf,
+    key: Key,
+    head: Head,
+    /// Locked for as long as the run is written.
+    file: File,
+    length: u64,
+    log: Arc<LogFile>,
+    logged: u64,
+    /// Whether each record is on the disk, and so survives a power cut, before `append` returns.
+    durable: bool,
+    records: PhantomData<fn(R)>,
+}
+
+struct LogFile {
+    file: File,
+    /// The observer has nobody to tell of a failed write, so the next record fails instead.
+    failure: OnceLock<String>,
+}
+
+impl<R: Serialize> Journal<R> {
+    /// Starts a new run in a store. `kind`, such as `loop`, becomes part of its name.
+    pub(crate) fn create(store: &Path, kind: &str) -> Result<Self> {
+        Self::start(store, kind, true)
+    }
+
+    pub(super) fn start(store: &Path, kind: &str, durable: bool) -> Result<Self> {
+        let key = Key::of(store)?;
+        let (run, dir) = runs::create(store, kind)?;
+        let head = Head { version: Version, digest: digest(&run), run, records: 0, finished: false };
+        let mut journal = Self::new(&dir, key, head.clone(), lock(&dir)?)?;
+        journal.durable = durable;
+        journal.commit(head)?;
+        Ok(journal)
+    }
+
+    /// Takes up a run again, once all of it has been verified. It is unfinished until `finish`.
+    pub(crate) fn open(store: &Path, dir: &Path) -> Result<(Self, Vec<Entry<R>>)>
+    where
+        R: DeserializeOwned,
+    {
+        let (key, file) = (Key::of(store)?, lock(dir)?);
+        let chain = Chain::read(dir, Some(&key.public()), false)?;
+        let (_, logged) = chain.check_files()?;
+        let entries = chain.entries()?;
+        let mut journal = Self::new(dir, key, chain.head.clone(), file)?;
+        (journal.length, journal.logged) = (chain.signed_length(), logged);
+        let whole = logged + journal.unbound_log()?.len() as u64;
+        journal.log.file.set_len(whole).cannot_at("write", dir.join(log::FILE))?;
+        journal.file.set_len(journal.length).cannot_at("write", dir.join(FILE))?;
+        journal.commit(Head { finished: false, ..chain.head })?;
+        Ok((journal, entries))
+    }
+
+    fn new(dir: &Path, key: Key, head: Head, file: File) -> Result<Self> {
+        let path = dir.join(log::FILE);
+        let log = File::options().read(true).append(true).create(true).open(&path);
+        let log = Arc::new(LogFile { file: log.cannot_at("open", path)?, failure: OnceLock::new() });
+        let (dir, records) = (dir.to_owned(), PhantomData);
+        Ok(Self { dir, key, head, file, length: 0, log, logged: 0, durable: true, records })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.head.run
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The log for this run's sandboxes. Each record binds what was logged before it.
+    pub(crate) fn log(&self) -> Log {
+        let log = Arc::clone(&self.log);
+        Log::new(move |line| log.write(line))
+    }
+
+    pub(super) fn write_log(&self, line: &[u8]) {
+        self.log.write(line);
+    }
+
+    pub(crate) fn append(&mut self, record: &R) -> Result<()> {
+        self.append_with(record, [""; 0])
+    }
+
+    /// Appends a record that binds files or whole folders of the run, which must never change
+    /// again. A relative path starts at the run's folder.
+    pub(crate) fn append_with(
+        &mut self,
+        record: &R,
+        paths: impl IntoIterator<Item = impl AsRef<Path>>,
+    ) -> Result<()> {
+        let mut bound = Digests::new();
+        for path in paths {
+            let path = path.as_ref().strip_prefix(&self.dir).unwrap_or(path.as_ref());
+            self.dir.join(path).symlink_metadata().cannot_at("record", self.dir.join(path))?;
+            bound.extend(files::digests(&self.dir, path)?);
+        }
+        let lines = self.unbound_log()?;
+        let bytes = lines.len() as u64;
+        let entry = Entry {
+            version: Version,
+            seq: self.head.records + 1,
+            time: Time::now(),
+            prev: self.head.digest.clone(),
+            record,
+            files: bound,
+            log: (bytes > 0).then(|| Stretch { bytes, digest: digest(lines) }),
+        };
+        let mut line = serde_json::to_vec(&entry).cannot("write a record")?;
+        line.push(b'\n');
+        let end = self.length + line.len() as u64;
+        // Setting the length discards what a failed attempt may have left.
+        (self.file.write_all_at(&line, self.length).and_then(|()| self.file.set_len(end)))
+            .and_then(|()| self.sync_files(&entry))
+            .cannot_at("write", self.dir.join(FILE))?;
+        self.commit(Head { records: entry.seq, digest: digest(line), ..self.head.clone() })?;
+        (self.length, self.logged) = (end, self.logged + bytes);
+        Ok(())
+    }
+
+    /// Signs a receipt about a candidate, and stores it in the run. The caller binds the path.
+    pub(crate) fn receipt(
+        &self,
+        kind: receipt::Kind,
+        candidate: impl ToString,
+        predicate: &impl Serialize,
+    ) -> Result<PathBuf> {
+        let candidate = candidate.to_string();
+        let envelope = receipt::sign(&self.key, kind, &candidate, predicate)?;
+        let path = receipt::path_in(&self.dir, &candidate, self.head.records + 1);
+        self.replace(&path, &envelope.to_bytes())?;
+        Ok(path)
+    }
+
+    /// Signs the run as finished. The last sandbox must have ended before the last record.
+    pub(crate) fn finish(mut self) -> Result<()> {
+        if !self.unbound_log()?.is_empty() {
+            return Err(Error::failed("a violation was logged after the run's last record"));
+        }
+        self.commit(Head { finished: true, ..self.head.clone() })
+    }
+
+    fn unbound_log(&self) -> Result<Vec<u8>> {
+        let path = self.dir.join(log::FILE);
+        self.log.failure.get().map_or(Ok(()), Err).cannot_at("write", &path)?;
+        log::lines_after(&self.log.file, self.logged).cannot_at("read", path)
+    }
+
+    /// A head must not reach the disk before what it vouches for.
+    fn sync_files(&self, entry: &Entry<&R>) -> std::io::Result<()> {
+        if !self.durable {
+            return Ok(());
+        }
+        // A name that needed escaping is not found, and is left to the kernel's own time.
+        let bound = entry.files.keys().flat_map(|name| files::open(&self.dir.join(name)));
+        for file in bound {
+            file.sync_data()?;
+        }
+        entry.log.iter().try_for_each(|_| self.log.file.sync_data())?;
+        self.file.sync_data()
+    }
+
+    fn commit(&mut self, head: Head) -> Result<()> {
+        let envelope = Envelope::sign(&self.key, HEAD_TYPE, &head)?;
+        self.replace(&self.dir.join(HEAD), &envelope.to_bytes())?;
+        self.head = head;
+        Ok(())
+    }
+
+    fn replace(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        let replace = || {
+            let draft = files::draft(path, bytes)?;
+            if self.durable {
+                draft.as_file().sync_data()?;
+            }
+            fs::rename(draft.keep()?.1, path)
+        };
+        replace().cannot_at("write", path)
+    }
+}
+
+impl LogFile {
+    fn write(&self, line: &[u8]) {
+        if let Err(error) = (&self.file).write_all(line) {
+            _ = self.failure.set(error.to_string());
+        }
+    }
+}
+
+fn lock(dir: &Path) -> Result<File> {
+    let path = dir.join(FILE);
+    let file = File::options().write(true).create(true).truncate(false).open(&path);
+    let file = file.cannot_at("open", &path)?;
+    // A reader holds the lock for an instant, to see whether the run is live.
+    for _ in 0..50 {
+        match file.try_lock() {
+            Err(fs::TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
+            locked => return locked.map(|()| file).cannot_at("lock", path),
+        }
+    }
+    Err(Error::refused(format!("another Coldroom is writing the run {}", printable(dir))))
+}
+
+/// Whether some process is writing this run.
+pub(crate) fn is_live(dir: &Path) -> bool {
+    files::open(&dir.join(FILE)).is_ok_and(|file| file.try_lock_shared().is_err())
+}
+
+/// Reads a run, which may be live. The chain is checked; the signature and the files are not.
+pub(crate) fn read<R: DeserializeOwned>(dir: &Path) -> Result<(Vec<Entry<R>>, State)> {
+    let chain = Chain::read(dir, None, is_live(dir))?;
+    Ok((chain.entries()?, chain.state))
+}

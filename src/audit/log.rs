@@ -1,0 +1,109 @@
+//! A run's `violations.jsonl`, which is written as things happen.
+//!
+//! An attempt gets a line when it is first made, and another, with the count of its repeats, when
+//! its sandbox ends.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Denied, Violation, files};
+use crate::Result;
+use crate::error::Context;
+use crate::policy::Version;
+
+pub(super) const FILE: &str = "violations.jsonl";
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    version: Version,
+    #[serde(flatten)]
+    event: Event,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Event {
+    Violation(Violation),
+    Dropped { dropped: u64 },
+}
+
+/// Where the sandboxes of one run write their violations.
+#[derive(Clone)]
+pub(crate) struct Log(Arc<Sink>);
+
+type Sink = dyn Fn(&[u8]) + Send + Sync;
+
+impl Log {
+    pub(super) fn new(write_line: impl Fn(&[u8]) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(write_line))
+    }
+
+    pub(super) fn violation(&self, violation: &Violation) {
+        self.event(Event::Violation(violation.clone()));
+    }
+
+    pub(super) fn dropped(&self, dropped: u64) {
+        self.event(Event::Dropped { dropped });
+    }
+
+    fn event(&self, event: Event) {
+        let mut line = serde_json::to_vec(&Line { version: Version, event }).expect("plain data");
+        line.push(b'\n');
+        (self.0)(&line);
+    }
+}
+
+impl std::fmt::Debug for Log {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Log")
+    }
+}
+
+/// The whole lines that follow `offset`.
+pub(super) fn lines_after(mut file: &File, offset: u64) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.seek(SeekFrom::Start(offset))?;
+    file.take(files::LARGEST_RECORD).read_to_end(&mut bytes)?;
+    bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+    Ok(bytes)
+}
+
+/// Reads the log of a run, which may still be growing.
+pub(crate) struct Reader {
+    path: PathBuf,
+    offset: u64,
+}
+
+impl Reader {
+    pub(crate) fn new(run: &Path) -> Self {
+        Self { path: run.join(FILE), offset: 0 }
+    }
+
+    /// What was written since the last call, with repeats added up.
+    pub(crate) fn read(&mut self) -> Result<Denied> {
+        let bytes = files::open(&self.path)
+            .and_then(|file| lines_after(&file, self.offset))
+            .cannot_at("read", &self.path)?;
+        self.offset += bytes.len() as u64;
+        let (mut denied, mut places) = (Denied::default(), BTreeMap::new());
+        for line in serde_json::Deserializer::from_slice(&bytes).into_iter::<Line>() {
+            match line.cannot_at("read", &self.path)?.event {
+                Event::Dropped { dropped } => denied.dropped += dropped,
+                Event::Violation(violation) => {
+                    let kept = &mut denied.violations;
+                    let place = *places.entry(violation.identity()).or_insert(kept.len());
+                    match kept.get_mut(place) {
+                        Some(first) => first.count += violation.count,
+                        None => kept.push(violation),
+                    }
+                }
+            }
+        }
+        Ok(denied)
+    }
+}

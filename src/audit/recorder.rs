@@ -1,0 +1,138 @@
+//! Keeps the run of a single command: every `qa`, and a `run` that was denied something.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::Value;
+
+use super::files::{self, Digests};
+use super::{Journal, Log, Time, log, receipt};
+use crate::Result;
+use crate::error::Context;
+use crate::policy::{Blueprint, Version};
+
+#[derive(Serialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+enum Record {
+    Started { command: Vec<String> },
+    Ended { report: Value },
+}
+
+/// What a `qa` receipt binds.
+pub(crate) struct Tested<'a, R> {
+    pub(crate) candidate: String,
+    pub(crate) blueprint: &'a Blueprint,
+    pub(crate) report: &'a R,
+    /// `sha256:HEX` of all that the command wrote to each stream.
+    pub(crate) stdout: Option<String>,
+    pub(crate) stderr: Option<String>,
+    pub(crate) evidence: Option<&'a Path>,
+}
+
+/// The predicate of a `qa` receipt.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct QaPredicate<'a, R> {
+    version: Version,
+    /// The version of Coldroom that ran the command.
+    coldroom: &'a str,
+    run: &'a str,
+    time: Time,
+    command: &'a [String],
+    /// The resolved policy, as `coldroom explain --json` prints it.
+    #[schemars(with = "serde_json::Map<String, Value>")]
+    policy: &'a Blueprint,
+    report: &'a R,
+    digests: Bound,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Bound {
+    /// Null where the stream did not pass through Coldroom.
+    stdout: Option<String>,
+    stderr: Option<String>,
+    /// Each file of the evidence folder.
+    evidence: Digests,
+    /// The run's `violations.jsonl`.
+    violations: String,
+}
+
+/// Touches the disk only once there is something to keep.
+pub(crate) struct Recorder(Arc<Lazy>);
+
+struct Lazy {
+    store: PathBuf,
+    kind: &'static str,
+    command: Vec<String>,
+    journal: Mutex<Option<Result<Journal<Record>>>>,
+}
+
+impl Recorder {
+    /// `kind`, such as `run` or `qa`, becomes part of the run's name.
+    pub(crate) fn new(store: &Path, kind: &'static str, command: &[impl AsRef<OsStr>]) -> Self {
+        let command = command.iter().map(|word| word.as_ref().to_string_lossy().into()).collect();
+        Self(Arc::new(Lazy { store: store.to_owned(), kind, command, journal: Mutex::new(None) }))
+    }
+
+    pub(crate) fn log(&self) -> Log {
+        let lazy = Arc::clone(&self.0);
+        Log::new(move |line| {
+            let mut journal = lazy.journal.lock().unwrap_or_else(PoisonError::into_inner);
+            // A failure to start is kept for `finish`.
+            if let Ok(journal) = journal.get_or_insert_with(|| lazy.start()) {
+                journal.write_log(line);
+            }
+        })
+    }
+
+    /// Ends a plain run. Gives its folder, if it has one.
+    pub(crate) fn finish(self, report: &impl Serialize) -> Result<Option<PathBuf>> {
+        self.take().map(|journal| end(journal?, report, None)).transpose()
+    }
+
+    /// Ends a `qa` with a signed receipt. Gives the run's folder and the receipt's file.
+    pub(crate) fn finish_qa(self, qa: Tested<impl Serialize>) -> Result<(PathBuf, PathBuf)> {
+        let journal = self.take().unwrap_or_else(|| self.0.start())?;
+        let evidence = qa.evidence.map(|dir| files::digests(&dir.join("."), "".as_ref()));
+        let log = journal.dir().join(log::FILE);
+        let predicate = QaPredicate {
+            version: Version,
+            coldroom: env!("CARGO_PKG_VERSION"),
+            run: journal.name(),
+            time: Time::now(),
+            command: &self.0.command,
+            policy: qa.blueprint,
+            report: qa.report,
+            digests: Bound {
+                stdout: qa.stdout,
+                stderr: qa.stderr,
+                evidence: evidence.transpose()?.unwrap_or_default(),
+                violations: files::digest(std::fs::read(&log).cannot_at("read", &log)?),
+            },
+        };
+        let receipt = journal.receipt(receipt::Kind::Qa, qa.candidate, &predicate)?;
+        Ok((end(journal, qa.report, Some(&receipt))?, receipt))
+    }
+
+    fn take(&self) -> Option<Result<Journal<Record>>> {
+        self.0.journal.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+impl Lazy {
+    fn start(&self) -> Result<Journal<Record>> {
+        // Nothing resumes such a run, so it does not wait for the disk.
+        let mut journal = Journal::start(&self.store, self.kind, false)?;
+        journal.append(&Record::Started { command: self.command.clone() })?;
+        Ok(journal)
+    }
+}
+
+fn end(mut journal: Journal<Record>, report: &impl Serialize, receipt: Option<&Path>) -> Result<PathBuf> {
+    let report = serde_json::to_value(report).cannot("write the report")?;
+    journal.append_with(&Record::Ended { report }, receipt)?;
+    let dir = journal.dir().to_owned();
+    journal.finish().map(|()| dir)
+}

@@ -1,0 +1,143 @@
+//! One denied attempt.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Time;
+use crate::policy::{Role, words};
+
+words! {
+    /// What a program tried to do.
+    #[non_exhaustive]
+    pub enum Op {
+        /// Make, change, rename or remove a file or folder.
+        Write = "write",
+        /// Read what is hidden.
+        Read = "read",
+        /// Reach a host or a socket.
+        Connect = "connect",
+        /// Make a blocked system call.
+        Syscall = "syscall",
+    }
+}
+
+words! {
+    /// What saw an attempt.
+    #[non_exhaustive]
+    pub enum Source {
+        /// The observer of system calls.
+        Syscall = "syscall",
+        /// The network proxy.
+        Proxy = "proxy",
+        /// The model gateway.
+        Gateway = "gateway",
+    }
+}
+
+/// An attempt that the policy denied, with its repeats.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Violation {
+    /// When it was first tried.
+    pub(crate) time: Time,
+    /// The role that tried.
+    pub role: Role,
+    /// The executable that tried, where that is known.
+    pub program: Option<String>,
+    /// What it tried to do.
+    pub op: Op,
+    /// The system call that it used, where one was seen.
+    pub call: Option<String>,
+    /// An absolute path, `HOST:PORT`, or the name of a system call. The sandbox chose this text.
+    pub target: String,
+    /// The rule that denied it, in words for a person.
+    pub rule: String,
+    /// What saw it.
+    pub source: Source,
+    /// How often it was tried.
+    pub count: u64,
+    /// What would allow it, if the role may be given that.
+    pub(crate) allow: Option<Grant>,
+}
+
+impl Violation {
+    /// One attempt, made now. [`Violations::record`](super::Violations::record) fills in the role.
+    pub(crate) fn new(
+        op: Op,
+        target: impl Into<String>,
+        rule: impl Into<String>,
+        source: Source,
+    ) -> Self {
+        Self {
+            time: Time::now(),
+            role: Role::Developer,
+            program: None,
+            op,
+            call: None,
+            target: target.into(),
+            rule: rule.into(),
+            source,
+            count: 1,
+            allow: None,
+        }
+    }
+
+    pub(crate) fn allowed_by(self, grant: Grant) -> Self {
+        Self { allow: Some(grant), ..self }
+    }
+
+    /// What repeats of one attempt have in common.
+    pub(crate) fn identity(&self) -> Identity {
+        let Self { role, op, target, program, call, .. } = self;
+        (*role, *op, target.clone(), program.clone(), call.clone())
+    }
+}
+
+pub(crate) type Identity = (Role, Op, String, Option<String>, Option<String>);
+
+/// One addition to a policy, under its key in a policy file.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Grant {
+    Ro(String),
+    Rw(String),
+    Scratch(String),
+    Device(String),
+    #[serde(rename = "allow_hosts")]
+    AllowHost(String),
+    #[serde(rename = "host_ports")]
+    HostPort(u16),
+}
+
+/// Writes the flag, ready to paste into a shell.
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (flag, value) = match self {
+            Self::Ro(path) => ("ro", path),
+            Self::Rw(path) => ("rw", path),
+            Self::Scratch(path) => ("scratch", path),
+            Self::Device(path) => ("device", path),
+            Self::AllowHost(host) => ("allow-host", host),
+            Self::HostPort(port) => ("host-port", &port.to_string()),
+        };
+        let value = crate::text::printable(value);
+        if value.chars().all(|c| c.is_alphanumeric() || "/._-:+@".contains(c)) {
+            write!(f, "--{flag} {value}")
+        } else {
+            write!(f, "--{flag} '{}'", value.replace('\'', r"'\''"))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flag_is_one_word_to_a_shell_whatever_the_name() {
+        assert_eq!(Grant::Rw("/srv/data".into()).to_string(), "--rw /srv/data");
+        assert_eq!(Grant::Ro("/a'; $(b)\n".into()).to_string(), r"--ro '/a'\''; $(b)\n'");
+    }
+}

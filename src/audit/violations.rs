@@ -1,0 +1,117 @@
+//! Collects one sandbox's violations, in bounded memory.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::violation::Identity;
+use super::{Log, Violation};
+use crate::policy::Role;
+
+/// The most violations that are kept.
+const MOST: usize = 1000;
+/// The most under one rule, so that a flood in one place cannot hide an attempt in another.
+const MOST_FOR_A_RULE: usize = 200;
+/// The most bytes of a target.
+const LONGEST: usize = 4096;
+
+/// What one sandbox was denied.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Denied {
+    /// Denied attempts, in the order in which each was first made.
+    pub(crate) violations: Vec<Violation>,
+    /// How many more attempts were denied after the list was full.
+    #[serde(rename = "violations_dropped")]
+    pub(crate) dropped: u64,
+}
+
+/// A collector that the observer and the proxy share. Its clones add to one list.
+#[derive(Clone)]
+pub(crate) struct Violations(Arc<Mutex<Tally>>);
+
+struct Tally {
+    role: Role,
+    log: Option<Log>,
+    denied: Denied,
+    places: BTreeMap<Identity, usize>,
+    under_rule: BTreeMap<String, usize>,
+}
+
+impl Violations {
+    /// With a `log`, each new violation is also written there at once.
+    pub(crate) fn new(role: Role, log: Option<Log>) -> Self {
+        let (denied, places, under_rule) = Default::default();
+        Self(Arc::new(Mutex::new(Tally { role, log, denied, places, under_rule })))
+    }
+
+    pub(crate) fn record(&self, violation: Violation) {
+        self.record_with(violation, |_| ());
+    }
+
+    /// Like `record`, with work that is worth doing only for a violation that is new and is kept.
+    pub(crate) fn record_with(&self, mut new: Violation, complete: impl FnOnce(&mut Violation)) {
+        let tally = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        new.role = tally.role;
+        new.target.truncate(new.target.floor_char_boundary(LONGEST));
+        let (identity, kept) = (new.identity(), &mut tally.denied.violations);
+        if let Some(&place) = tally.places.get(&identity) {
+            kept[place].count += 1;
+        } else if kept.len() == MOST || tally.under_rule.get(&new.rule) == Some(&MOST_FOR_A_RULE) {
+            tally.denied.dropped += 1;
+        } else {
+            complete(&mut new);
+            tally.log.iter().for_each(|log| log.violation(&new));
+            *tally.under_rule.entry(new.rule.clone()).or_default() += 1;
+            tally.places.insert(identity, kept.len());
+            kept.push(new);
+        }
+    }
+
+    /// Takes what was collected, and tells the log of the repeats and of what was dropped.
+    pub(crate) fn finish(&self) -> Denied {
+        let tally = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        tally.places.clear();
+        tally.under_rule.clear();
+        let denied = std::mem::take(&mut tally.denied);
+        if let Some(log) = &tally.log {
+            for repeated in denied.violations.iter().filter(|violation| violation.count > 1) {
+                log.violation(&Violation { count: repeated.count - 1, ..repeated.clone() });
+            }
+            if denied.dropped > 0 {
+                log.dropped(denied.dropped);
+            }
+        }
+        denied
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::audit::{Op, Source};
+
+    fn write(target: impl ToString, rule: impl ToString) -> Violation {
+        Violation::new(Op::Write, target.to_string(), rule.to_string(), Source::Syscall)
+    }
+
+    #[test]
+    fn a_flood_is_counted_and_hides_nothing_under_another_rule() {
+        let violations = Violations::new(Role::Tester, None);
+        (0..5000).for_each(|n| violations.record(write(n % 2500, "noise")));
+        violations.record(write("/app/main.rs", "frozen"));
+        let Denied { violations: kept, dropped } = violations.finish();
+        assert_eq!((kept.len(), kept[0].count, dropped), (201, 2, 4600));
+        assert_eq!((kept[200].target.as_str(), kept[200].role), ("/app/main.rs", Role::Tester));
+    }
+
+    #[test]
+    fn many_rules_and_long_names_are_bounded_too() {
+        let violations = Violations::new(Role::Planner, None);
+        (0..1500).for_each(|n| violations.record(write(format!("{n}{}", "é".repeat(3000)), n)));
+        let Denied { violations: kept, dropped } = violations.finish();
+        assert_eq!((kept.len(), dropped), (MOST, 500));
+        assert!(kept.iter().all(|violation| violation.target.len() <= LONGEST));
+    }
+}
