@@ -99,7 +99,8 @@ impl<R: Serialize> Journal<R> {
     pub(super) fn start(store: &Path, kind: &str, durable: bool) -> Result<Self> {
         let key = Key::of(store)?;
         let (run, dir) = runs::create(store, kind)?;
-        let head = Head { version: Version, digest: digest(&run), run, records: 0, finished: false };
+        let head =
+            Head { version: Version, digest: digest(&run), run, records: 0, finished: false };
         let mut journal = Self::new(&dir, key, head.clone(), lock(&dir)?)?;
         journal.durable = durable;
         journal.commit(head)?;
@@ -127,7 +128,8 @@ impl<R: Serialize> Journal<R> {
     fn new(dir: &Path, key: Key, head: Head, file: File) -> Result<Self> {
         let path = dir.join(log::FILE);
         let log = File::options().read(true).append(true).create(true).open(&path);
-        let log = Arc::new(LogFile { file: log.cannot_at("open", path)?, failure: OnceLock::new() });
+        let log =
+            Arc::new(LogFile { file: log.cannot_at("open", path)?, failure: OnceLock::new() });
         let (dir, records) = (dir.to_owned(), PhantomData);
         Ok(Self { dir, key, head, file, length: 0, log, logged: 0, durable: true, records })
     }
@@ -248,6 +250,13 @@ impl<R: Serialize> Journal<R> {
             fs::rename(draft.keep()?.1, path)
         };
         replace().cannot_at("write", path)
+    }
+}
+
+impl<R> Drop for Journal<R> {
+    fn drop(&mut self) {
+        // Closing would not do: a sandbox that is just starting may share the descriptor.
+        _ = self.file.unlock();
     }
 }
 

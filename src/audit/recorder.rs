@@ -13,6 +13,7 @@ use super::{Journal, Log, Time, log, receipt};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::{Blueprint, Version};
+use crate::store::Store;
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -124,13 +125,17 @@ impl Recorder {
 impl Lazy {
     fn start(&self) -> Result<Journal<Record>> {
         // Nothing resumes such a run, so it does not wait for the disk.
-        let mut journal = Journal::start(&self.store, self.kind, false)?;
+        let mut journal = Journal::start(Store::open(&self.store)?.path(), self.kind, false)?;
         journal.append(&Record::Started { command: self.command.clone() })?;
         Ok(journal)
     }
 }
 
-fn end(mut journal: Journal<Record>, report: &impl Serialize, receipt: Option<&Path>) -> Result<PathBuf> {
+fn end(
+    mut journal: Journal<Record>,
+    report: &impl Serialize,
+    receipt: Option<&Path>,
+) -> Result<PathBuf> {
     let report = serde_json::to_value(report).cannot("write the report")?;
     journal.append_with(&Record::Ended { report }, receipt)?;
     let dir = journal.dir().to_owned();

@@ -80,7 +80,8 @@ impl<'a> Chain<'a> {
         let (records, mut expected) = (self.head.records, self.head.digest.clone());
         let lines: Vec<&[u8]> = self.lines().take(records.saturating_add(2)).collect();
         let parse = |line: &[u8]| serde_json::from_slice::<Entry<IgnoredAny>>(line);
-        let fault = |seq, what: &str| corrupt(format!("record {seq} of {records} in {FILE} {what}"));
+        let fault =
+            |seq, what: &str| corrupt(format!("record {seq} of {records} in {FILE} {what}"));
         let mut last_place = None;
         for seq in (1..=records).rev() {
             let is_it = |line: &&[u8]| digest(line) == expected;
@@ -89,7 +90,8 @@ impl<'a> Chain<'a> {
                 false => lines.iter().position(is_it),
             };
             let Some(place) = place else {
-                let is_torn = lines.get(seq - 1).is_some_and(|line| parse(line).is_err_and(|e| e.is_eof()));
+                let is_torn =
+                    lines.get(seq - 1).is_some_and(|line| parse(line).is_err_and(|e| e.is_eof()));
                 let claims = |line: &&[u8]| parse(line).is_ok_and(|entry| entry.seq == seq);
                 return Err(match (is_torn, lines.len() < records && !lines.iter().any(claims)) {
                     (true, _) => fault(seq, "is cut off"),
@@ -106,7 +108,8 @@ impl<'a> Chain<'a> {
         // Every record is there and in order, so any other line was put in.
         let is_foreign = |(place, line): (usize, &&[u8])| {
             let next = lines.get(place + 1).filter(|_| place + 1 < records);
-            let expected = next.map_or(Some(self.head.digest.clone()), |n| Some(parse(n).ok()?.prev));
+            let expected =
+                next.map_or(Some(self.head.digest.clone()), |n| Some(parse(n).ok()?.prev));
             expected != Some(digest(line))
         };
         let allowed = match self.state {
@@ -115,7 +118,8 @@ impl<'a> Chain<'a> {
             State::Finished => records,
         };
         if lines.len() > allowed || lines.iter().take(records).enumerate().any(is_foreign) {
-            let misplaced = |(place, line): (usize, &&[u8])| parse(line).map_or(true, |e| e.seq != place + 1);
+            let misplaced =
+                |(place, line): (usize, &&[u8])| parse(line).map_or(true, |e| e.seq != place + 1);
             let line = lines.iter().enumerate().position(misplaced).unwrap_or(records) + 1;
             return Err(corrupt(format!("line {line} of {FILE} was added: it is not signed")));
         }
@@ -127,7 +131,9 @@ impl<'a> Chain<'a> {
         let entries = self.entries::<IgnoredAny>()?;
         let mut count = 0;
         for Entry { files: bound, seq, .. } in &entries {
-            let is_top = |name: &&String| name.rsplit_once('/').is_none_or(|(up, _)| !bound.contains_key(up));
+            let is_top = |name: &&String| {
+                name.rsplit_once('/').is_none_or(|(up, _)| !bound.contains_key(up))
+            };
             let mut found = Digests::new();
             for top in bound.keys().filter(is_top) {
                 found.extend(files::digests(self.dir, top.as_ref())?);
@@ -152,7 +158,10 @@ impl<'a> Chain<'a> {
         let log = files::open(&self.dir.join(name)).map_err(|cause| unreadable(name, cause))?;
         let next = |bytes| {
             let mut stretch = Vec::new();
-            (&log).take(bytes).read_to_end(&mut stretch).map_err(|cause| unreadable(name, cause))?;
+            (&log)
+                .take(bytes)
+                .read_to_end(&mut stretch)
+                .map_err(|cause| unreadable(name, cause))?;
             Ok(stretch)
         };
         for (seq, stretch) in entries.iter().filter_map(|e| Some((e.seq, e.log.as_ref()?))) {
@@ -182,13 +191,16 @@ fn read_head(dir: &Path, key: Option<&PublicKey>) -> Result<Head> {
 }
 
 fn read(dir: &Path, name: &str) -> Result<Vec<u8>> {
-    files::read(files::open(&dir.join(name)), LARGEST_RECORD).map_err(|cause| unreadable(name, cause))
+    files::read(files::open(&dir.join(name)), LARGEST_RECORD)
+        .map_err(|cause| unreadable(name, cause))
 }
 
 fn unreadable(name: &str, cause: std::io::Error) -> Error {
     match cause.kind() {
         std::io::ErrorKind::NotFound => corrupt(format!("{name} is missing")),
-        std::io::ErrorKind::PermissionDenied => Error::failed(format!("cannot read {name}: {cause}")),
+        std::io::ErrorKind::PermissionDenied => {
+            Error::failed(format!("cannot read {name}: {cause}"))
+        }
         _ => corrupt(format!("cannot read {name}: {cause}")),
     }
 }

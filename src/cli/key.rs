@@ -1,11 +1,15 @@
 //! `coldroom key`.
 
-use super::Global;
-use crate::{Error, Result};
+use super::{Global, print};
+use crate::Result;
+use crate::audit::Key;
 
+/// Print the public key that verifies this store's receipts and runs
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  coldroom key > coldroom.pub")]
 pub(crate) struct Args {}
 
-pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
-    Err(Error::failed("`key` is not built yet"))
+pub(crate) fn run(_: Args, global: &Global) -> Result<u8> {
+    print::line(Key::of(global.store()?.path())?.public().pem().trim_end())?;
+    Ok(0)
 }

@@ -1,11 +1,110 @@
 //! `coldroom verify`.
 
-use super::Global;
-use crate::{Error, Result};
+use std::path::{Path, PathBuf};
 
+use serde_json::{Value, json};
+
+use super::{Global, print};
+use crate::audit::journal::State;
+use crate::audit::{PublicKey, receipt, runs, verify};
+use crate::text::printable;
+use crate::{Error, ErrorKind, Result};
+
+/// Check that a candidate, a receipt or a run is unchanged
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Exits 0 if it is, and 1 if it is not.\n\n\
+    Example:\n  coldroom verify receipt.json --key coldroom.pub")]
+pub(crate) struct Args {
+    /// A candidate's id, a receipt's file, or a run's folder or name
+    #[arg(value_name = "ID|RECEIPT|RUN_DIR")]
+    subject: PathBuf,
+    /// The signer's public key, as `coldroom key` prints it [default: this store's]
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// Print the result as JSON, with a receipt's statement
+    #[arg(long)]
+    json: bool,
+}
 
-pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
-    Err(Error::failed("`verify` is not built yet"))
+/// What was found intact, for people and for programs.
+type Found = (String, Value);
+
+pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
+    let (status, mut document) = match check(&args, global) {
+        Ok((text, _)) if !args.json => return print::line(text).map(|()| 0),
+        Ok((_, document)) => (0, document),
+        Err(error) if error.kind() == ErrorKind::Corrupt => {
+            print::error(&error);
+            (1, json!({"error": error.to_string()}))
+        }
+        Err(error) => return Err(error),
+    };
+    if args.json {
+        (document["version"], document["intact"]) = (1.into(), (status == 0).into());
+        print::json(&document)?;
+    }
+    Ok(status)
+}
+
+fn check(args: &Args, global: &Global) -> Result<Found> {
+    let key = || match &args.key {
+        Some(path) => PublicKey::read(path),
+        None => PublicKey::of(&global.store_dir()?),
+    };
+    let (path, name) = (&args.subject, args.subject.to_string_lossy());
+    let is_hex = name.trim().chars().all(|c| c.is_ascii_hexdigit());
+    if path.is_dir() {
+        check_run(path, &key()?)
+    } else if path.exists() {
+        check_receipt(path, &key()?)
+    } else if is_hex || name.trim().to_lowercase().starts_with("sha256:") {
+        check_candidate(&name, global)
+    } else if let Ok(dir) = runs::find(&global.store_dir()?, &name) {
+        check_run(&dir, &key()?)
+    } else {
+        let message = format!("{} is no file, folder, run or candidate", printable(path));
+        Err(Error::new(ErrorKind::NotFound, message))
+    }
+}
+
+fn check_run(dir: &Path, key: &PublicKey) -> Result<Found> {
+    let run = verify::run(dir, key)?;
+    let state = match run.state {
+        State::Finished => "finished",
+        State::Running => "still running",
+        State::Interrupted => "interrupted before it finished",
+    };
+    let (name, records, files) = (printable(&run.run), run.records, run.files);
+    let text = format!("run {name} is intact, and {state} (records: {records}, files: {files})");
+    Ok((text, json!(run)))
+}
+
+fn check_receipt(path: &Path, key: &PublicKey) -> Result<Found> {
+    let statement = receipt::verify(path, key)?;
+    let predicate = &statement.predicate;
+    let mut text =
+        format!("the receipt is intact\ncandidate  {}", printable(statement.candidate()));
+    for (label, value) in [
+        ("command", &predicate["command"]),
+        ("verdict", &predicate["report"]["verdict"]),
+        ("accepted", &predicate["accepted"]),
+        ("signed by", &key.id().into()),
+    ] {
+        if !value.is_null() {
+            let shown = value.as_str().map_or_else(|| value.to_string(), String::from);
+            text += &format!("\n{label:10} {}", printable(shown));
+        }
+    }
+    Ok((text, json!({"statement": statement})))
+}
+
+fn check_candidate(id: &str, global: &Global) -> Result<Found> {
+    let candidate = global.store()?.candidate(id)?;
+    let (id, damaged) = (candidate.id(), candidate.verify()?);
+    if damaged.is_empty() {
+        return Ok((format!("candidate {id} is intact"), json!({"candidate": id})));
+    }
+    let names: Vec<String> = damaged.iter().take(20).map(printable).collect();
+    let (count, names) = (damaged.len(), names.join("\n  "));
+    Err(Error::new(ErrorKind::Corrupt, format!("{count} changed in the store's {id}:\n  {names}")))
 }

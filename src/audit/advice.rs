@@ -1,0 +1,89 @@
+//! Why a path is denied, and the smallest grant that would allow it within the role's rules.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::{Grant, Op, Violation};
+use crate::policy::draft::overlap;
+use crate::policy::{Access, Blueprint, Kind, Mount, Role};
+
+pub(crate) const UNGRANTED: &str = "nothing grants it";
+
+/// The rule by which a mount keeps the host's own files at that place out of sight, if it does.
+pub(crate) fn why_unseen<'a>(blueprint: &Blueprint, mount: &'a Mount) -> Option<&'a str> {
+    match (&mount.kind, mount.access) {
+        (Kind::Hidden, _) | (Kind::Tmpfs { .. }, Access::Read) => Some(&mount.rule),
+        (Kind::Tmpfs { .. }, Access::Write) => Some(UNGRANTED),
+        (Kind::Overlay { .. }, _) if mount.target == blueprint.workspace => {
+            Some("it is not in the candidate")
+        }
+        _ => None,
+    }
+}
+
+/// What would allow `op` at an absolute path. `is_folder` says that a folder was to be made there.
+pub(crate) fn for_path(
+    blueprint: &Blueprint,
+    op: Op,
+    path: &Path,
+    is_folder: bool,
+) -> Option<Grant> {
+    let mount = blueprint.mount_of(path);
+    // What the user hid or protected is meant to be so, and the system is nobody's to change.
+    if matches!(mount.kind, Kind::Hidden | Kind::Protected | Kind::System | Kind::File { .. }) {
+        return None;
+    }
+    if let Ok(inside) = path.strip_prefix(&blueprint.workspace) {
+        let is_output = blueprint.role == Role::Tester && op == Op::Write && is_folder;
+        return inside.to_str().filter(|_| is_output).map(|path| Grant::Scratch(path.into()));
+    }
+    let place = if path.exists() { path } else { path.parent()? };
+    let real = place.canonicalize().ok()?;
+    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok());
+    let kept_apart =
+        [Path::new("/proc"), "/coldroom".as_ref(), "/dev/pts".as_ref(), &blueprint.workspace];
+    let mut kept_apart = kept_apart.into_iter().chain(blueprint.stores.iter().map(AsRef::as_ref));
+    let is_too_wide =
+        real.components().count() < 3 || home.is_some_and(|home| home.starts_with(&real));
+    if is_too_wide || kept_apart.any(|folder| overlap(folder, &real)) {
+        return None;
+    }
+    let place = place.to_str()?.to_owned();
+    match op {
+        Op::Read | Op::Write if real.starts_with("/dev") && !real.starts_with("/dev/shm") => {
+            Some(Grant::Device(place))
+        }
+        Op::Read => Some(Grant::Ro(place)),
+        Op::Write if blueprint.mount_of(&real).kind != Kind::System => Some(Grant::Rw(place)),
+        // A socket such as Docker's is a way out of the sandbox, not a file to share.
+        _ => None,
+    }
+}
+
+/// The grants that would allow these violations, without any that another one includes.
+pub(crate) fn smallest(violations: &[Violation]) -> Vec<Grant> {
+    let all: BTreeSet<&Grant> = violations.iter().flat_map(|violation| &violation.allow).collect();
+    let includes = |wide: &Grant, narrow: &Grant| match (wide, narrow) {
+        (Grant::Rw(wide), Grant::Rw(narrow) | Grant::Ro(narrow))
+        | (Grant::Ro(wide), Grant::Ro(narrow))
+        | (Grant::Scratch(wide), Grant::Scratch(narrow)) => Path::new(narrow).starts_with(wide),
+        _ => false,
+    };
+    let is_needed =
+        |grant: &&&Grant| !all.iter().any(|other| other != *grant && includes(other, grant));
+    all.iter().filter(is_needed).map(|&grant| grant.clone()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::audit::Source;
+
+    #[test]
+    fn a_grant_that_a_wider_one_includes_is_left_out() {
+        let (ro, rw) = (|p: &str| Grant::Ro(p.into()), |p: &str| Grant::Rw(p.into()));
+        let wanted = [ro("/a"), rw("/a/b"), rw("/a/b"), ro("/a/b"), rw("/a/b/c"), rw("/a/bc")];
+        let lacking = |grant| Violation::new(Op::Write, "", "", Source::Syscall).allowed_by(grant);
+        assert_eq!(smallest(&wanted.map(lacking)), [ro("/a"), rw("/a/b"), rw("/a/bc")]);
+    }
+}
