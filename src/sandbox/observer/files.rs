@@ -1,0 +1,98 @@
+//! Whether the mounts deny an attempt on a file.
+//!
+//! An attempt that would fail under any policy, such as making a folder that exists, is no
+//! violation.
+
+use std::path::{Path, PathBuf};
+
+use rustix::fs::FileType;
+
+use super::calls::{Attempt, Intent};
+use super::task::Task;
+use super::view::{Place, View};
+use crate::audit::advice::{self, UNGRANTED};
+use crate::audit::{Grant, Op};
+use crate::policy::{Access, Audit, Blueprint, Kind};
+
+pub(super) struct Denial {
+    pub(super) op: Op,
+    pub(super) target: PathBuf,
+    pub(super) rule: String,
+    /// What would allow a connection. For a path that is worked out later, and only once.
+    pub(super) grant: Option<Grant>,
+}
+
+impl Denial {
+    pub(super) fn new(op: Op, target: impl Into<PathBuf>, rule: &str) -> Self {
+        Self { op, target: target.into(), rule: rule.into(), grant: None }
+    }
+}
+
+pub(super) struct Judge<'a> {
+    pub(super) blueprint: &'a Blueprint,
+    pub(super) view: &'a View,
+    pub(super) task: &'a Task,
+}
+
+impl Judge<'_> {
+    pub(super) fn attempt(&self, attempt: Attempt) -> Option<Denial> {
+        let Attempt { intent, start, address, follow } = attempt;
+        let path = if address == 0 { PathBuf::new() } else { self.task.path(address)? };
+        if path.as_os_str().is_empty() && (intent != Intent::Change || start == libc::AT_FDCWD) {
+            return None;
+        }
+        let place = self.view.resolve(self.task, start, &path, follow)?;
+        match intent {
+            Intent::Read if self.blueprint.audit == Audit::All => self.unseen(Op::Read, place),
+            Intent::Read => None,
+            _ => self.change(intent, place),
+        }
+    }
+
+    /// Denies the use of something that the host has, and that the sandbox does not see.
+    pub(super) fn unseen(&self, op: Op, Place { path, found }: Place) -> Option<Denial> {
+        let mount = self.blueprint.mount_of(&path);
+        let rule = advice::why_unseen(self.blueprint, mount)?;
+        let is_missed = found.is_none() || mount.kind == Kind::Hidden;
+        (is_missed && on_host(&path).is_some()).then(|| Denial::new(op, path, rule))
+    }
+
+    pub(super) fn change(&self, intent: Intent, Place { path, found }: Place) -> Option<Denial> {
+        let mount = self.blueprint.mount_of(&path);
+        let parent = path.parent().unwrap_or(&path);
+        let has_parent = || self.view.kind(self.task, parent) == Ok(FileType::Directory);
+        let rule = if mount.access == Access::Read {
+            // A path of the host's that the sandbox lacks gives ENOENT, and is denied all the same.
+            let is_veiled =
+                found.is_none() && matches!(mount.kind, Kind::Tmpfs { .. } | Kind::Hidden);
+            let would_work = can_work(intent, found, has_parent)
+                || is_veiled && can_work(intent, on_host(&path), || parent.is_dir());
+            would_work.then_some(mount.rule.as_str())?
+        } else if matches!(intent, Intent::Remove | Intent::Replace) && mount.pins.contains(&path) {
+            "it holds a path that the role cannot change"
+        } else {
+            // The private /tmp shares its names with the host's, so only a clear aim counts.
+            let is_aimed_at_host = matches!(mount.kind, Kind::Tmpfs { .. })
+                && matches!((intent, found), (Intent::Write | Intent::Put, None))
+                && !has_parent()
+                && on_host(&path) == Some(FileType::RegularFile);
+            is_aimed_at_host.then_some(UNGRANTED)?
+        };
+        Some(Denial::new(Op::Write, &path, rule))
+    }
+}
+
+/// Whether an attempt could succeed if the policy allowed it.
+fn can_work(intent: Intent, found: Option<FileType>, has_parent: impl Fn() -> bool) -> bool {
+    match (intent, found) {
+        (Intent::Make, Some(_)) | (Intent::Write | Intent::Put, Some(FileType::Directory)) => false,
+        (_, Some(_)) => true,
+        (Intent::Make | Intent::Put | Intent::Replace, None) => has_parent(),
+        (_, None) => false,
+    }
+}
+
+/// What the host has at a path. Nothing is opened.
+fn on_host(path: &Path) -> Option<FileType> {
+    rustix::fs::lstat(path).ok().map(|status| FileType::from_raw_mode(status.st_mode))
+}

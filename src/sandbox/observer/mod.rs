@@ -1,0 +1,144 @@
+//! Sees denied attempts through seccomp notification.
+//!
+//! No permission depends on this. A blocked call is refused by its registers alone. Any other is
+//! handed back to the kernel, which never tells its result, so denial is inferred from the mounts.
+//! If the observer dies its listener closes, and every watched call fails with ENOSYS.
+
+mod calls;
+mod files;
+mod probes;
+mod sockets;
+mod task;
+mod view;
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::io::Errno;
+
+use self::calls::Shape;
+pub(crate) use self::calls::watched;
+use self::files::Denial;
+use self::task::Task;
+use self::view::View;
+use super::seccomp;
+use super::sys::notify::{Call, Listener};
+use crate::Result;
+use crate::audit::{Op, Source, Violation, Violations, advice};
+use crate::error::Context;
+use crate::policy::Blueprint;
+
+/// Serves a filter's listener until it is stopped or dropped.
+pub(crate) struct Observer {
+    stop: Arc<OwnedFd>,
+    thread: Option<JoinHandle<Result<u64, Errno>>>,
+}
+
+pub(crate) fn start(
+    listener: OwnedFd,
+    blueprint: &Blueprint,
+    violations: Violations,
+) -> Result<Observer> {
+    let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).cannot("start the observer")?);
+    let (blueprint, stopped) = (blueprint.clone(), Arc::clone(&stop));
+    let thread = thread::Builder::new().name("observer".into()).spawn(move || {
+        let (view, ports) = Default::default();
+        Watch { blueprint, violations, view, ports }.serve(&Listener::new(listener), &stopped)
+    });
+    Ok(Observer { stop, thread: Some(thread.cannot("start the observer")?) })
+}
+
+impl Observer {
+    /// Waits until all that was seen is recorded. Gives a warning if auditing fell short.
+    pub(crate) fn stop(&mut self) -> Option<String> {
+        _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
+        match self.thread.take()?.join() {
+            Ok(Ok(0)) => None,
+            Ok(Ok(unseen)) => Some(format!(
+                "auditing was not allowed to inspect {unseen} system calls, so violations may be missing"
+            )),
+            _ => {
+                Some("the observer failed, and every later call that it watches failed too".into())
+            }
+        }
+    }
+}
+
+impl Drop for Observer {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+struct Watch {
+    blueprint: Blueprint,
+    violations: Violations,
+    view: View,
+    ports: sockets::Ports,
+}
+
+impl Watch {
+    /// Gives the number of calls that the host did not let it inspect.
+    fn serve(mut self, listener: &Listener, stop: &OwnedFd) -> Result<u64, Errno> {
+        let mut unseen = 0;
+        loop {
+            let mut ready =
+                [PollFd::new(listener, PollFlags::IN), PollFd::new(stop, PollFlags::IN)];
+            let polled = poll(&mut ready, None);
+            let [calls, stop] = ready.map(|fd| fd.revents());
+            if !stop.is_empty() || calls.contains(PollFlags::HUP) {
+                return Ok(unseen);
+            }
+            match polled.and_then(|_| listener.receive()) {
+                Ok(call) => unseen += u64::from(!self.handle(listener, &call)),
+                Err(Errno::INTR | Errno::NOENT) => {}
+                Err(errno) => return Err(errno),
+            }
+        }
+    }
+
+    /// Answers a call, and records it if it is denied. Gives whether it could be inspected.
+    fn handle(&mut self, listener: &Listener, call: &Call) -> bool {
+        let task = Task::new(call.thread);
+        let refusal = seccomp::refusal(call.number, &call.args);
+        let (name, denials) = match (refusal, calls::find(call.number)) {
+            // ENOSYS tells a program to use an older call, which is no denial.
+            (Some((_, libc::ENOSYS)), _) | (None, None) => ("", Vec::new()),
+            (Some((name, _)), _) => {
+                (name, vec![Denial::new(Op::Syscall, name, "no role may make this system call")])
+            }
+            (None, Some((name, shape))) => (name, self.judge(&task, shape, &call.args)),
+        };
+        let program = denials.first().and_then(|_| task.link("exe"));
+        if listener.answer(call, refusal.map(|(_, errno)| errno)).is_err() {
+            return true;
+        }
+        for Denial { op, target, rule, grant } in denials {
+            if probes::is_routine(op, &target, program.as_deref()) {
+                continue;
+            }
+            let mut violation = Violation::new(op, target.to_string_lossy(), rule, Source::Syscall);
+            violation.program = program.as_ref().map(|path| path.to_string_lossy().into());
+            violation.call = Some(name.into());
+            self.violations.record_with(violation, |new| {
+                let is_folder = name.starts_with("mkdir");
+                new.allow =
+                    grant.or_else(|| advice::for_path(&self.blueprint, op, &target, is_folder));
+            });
+        }
+        !task.was_closed_to_us()
+    }
+
+    fn judge(&mut self, task: &Task, shape: Shape, args: &[u64; 6]) -> Vec<Denial> {
+        let files = files::Judge { blueprint: &self.blueprint, view: &self.view, task };
+        match shape {
+            Shape::Connect => self.ports.connect(&files, args).into_iter().collect(),
+            Shape::Bind => sockets::bind(&files, args).into_iter().collect(),
+            _ => {
+                shape.attempts(args).into_iter().flatten().flat_map(|a| files.attempt(a)).collect()
+            }
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! What tools try as a matter of course, and do without. It is denied, but it is not reported.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use crate::audit::Op;
+
+/// The operation, the start of the program's name, and a piece of the target.
+const ROUTINE: &[(Op, &str, &str)] = &[
+    // Python caches bytecode beside each module, wherever it can.
+    (Op::Write, "python", "/__pycache__"),
+    (Op::Read, "python", "/__pycache__"),
+    // libc asks these daemons first, and then does the work itself or goes without.
+    (Op::Connect, "", "/run/nscd/socket"),
+    (Op::Connect, "", "/run/systemd/userdb/"),
+    (Op::Connect, "", "/run/systemd/journal/"),
+    (Op::Connect, "", "/dev/log"),
+];
+
+/// Folders of the system in which any program may try a write.
+const SHARED_CACHES: &[&str] = &[
+    // fontconfig tries the system's cache before the user's.
+    "/var/cache/fontconfig",
+];
+
+pub(super) fn is_routine(op: Op, target: &Path, program: Option<&Path>) -> bool {
+    let program = program.and_then(Path::file_name).unwrap_or_default().as_bytes();
+    let text = target.to_string_lossy();
+    let fits = |&(kind, name, piece): &(Op, &str, &str)| {
+        kind == op && program.starts_with(name.as_bytes()) && text.contains(piece)
+    };
+    ROUTINE.iter().any(fits) || SHARED_CACHES.iter().any(|cache| target.starts_with(cache))
+}

@@ -1,0 +1,103 @@
+//! Whether a connection is denied. The sandbox has only its own loopback, so any other address is.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::net::{IpAddr, SocketAddr};
+use std::os::unix::ffi::OsStrExt;
+
+use super::calls::Intent;
+use super::files::{Denial, Judge};
+use super::view::Place;
+use crate::audit::{Grant, Op};
+
+const DNS_PORT: u16 = 53;
+
+enum Address {
+    Path(Place),
+    Internet(SocketAddr),
+}
+
+/// The TCP ports known to have a listener. The kernel is slow to list them, so it is seldom asked.
+#[derive(Default)]
+pub(super) struct Ports {
+    host: OnceCell<BTreeSet<u16>>,
+    inside: BTreeSet<u16>,
+}
+
+impl Ports {
+    pub(super) fn connect(&mut self, judge: &Judge, args: &[u64; 6]) -> Option<Denial> {
+        let to = match address(judge, args, true)? {
+            Address::Path(place) => return judge.unseen(Op::Connect, place),
+            Address::Internet(to) => to,
+        };
+        let is_tcp = || {
+            let (socket, mut name) = (judge.task.entry(&format!("fd/{}", args[0] as i32)), [0; 32]);
+            rustix::fs::getxattr(socket, "system.sockprotoname", &mut name).is_err()
+                || name.starts_with(b"TCP")
+        };
+        let (rule, grant) = if to.ip().is_loopback() || to.ip().is_unspecified() {
+            // A closed port is denied only if the host has a server that the program could mean.
+            let port = to.port();
+            let is_hosts =
+                self.host.get_or_init(|| listening("/proc/thread-self/net")).contains(&port);
+            if !is_hosts || self.inside.contains(&port) || !is_tcp() {
+                return None;
+            }
+            self.inside.extend(listening(&judge.task.entry("net")));
+            if self.inside.contains(&port) {
+                return None;
+            }
+            ("the host's loopback is not the sandbox's", Some(Grant::HostPort(port)))
+        } else if !is_tcp() {
+            // Programs connect a datagram socket, which sends nothing, to learn their own address.
+            (to.port() == DNS_PORT).then_some(("only the proxy looks up names", None))?
+        } else if judge.blueprint.network.proxy_port().is_some() {
+            ("the only way out is the proxy in $HTTPS_PROXY", None)
+        } else {
+            ("the sandbox has no network", Some(Grant::AllowHost(to.to_string())))
+        };
+        Some(Denial { grant, ..Denial::new(Op::Connect, to.to_string(), rule) })
+    }
+}
+
+/// Binding a socket to a path makes a file.
+pub(super) fn bind(judge: &Judge, args: &[u64; 6]) -> Option<Denial> {
+    match address(judge, args, false)? {
+        Address::Path(place) => judge.change(Intent::Make, place),
+        Address::Internet(_) => None,
+    }
+}
+
+fn address(judge: &Judge, args: &[u64; 6], follow: bool) -> Option<Address> {
+    let length = (args[2] as u32 as usize).min(size_of::<libc::sockaddr_storage>());
+    let bytes = judge.task.bytes(args[1], length)?;
+    let (family, rest) = bytes.split_first_chunk()?;
+    let ip: IpAddr = match u16::from_ne_bytes(*family).into() {
+        libc::AF_INET => (*rest.get(2..)?.first_chunk::<4>()?).into(),
+        libc::AF_INET6 => (*rest.get(6..)?.first_chunk::<16>()?).into(),
+        libc::AF_UNIX => {
+            // An abstract name starts with a zero, and lives in the sandbox's own network.
+            let path = rest.split(|&byte| byte == 0).next().filter(|path| !path.is_empty())?;
+            let path = OsStr::from_bytes(path).as_ref();
+            return judge.view.resolve(judge.task, libc::AT_FDCWD, path, follow).map(Address::Path);
+        }
+        _ => return None,
+    };
+    Some(Address::Internet((ip.to_canonical(), u16::from_be_bytes(*rest.first_chunk()?)).into()))
+}
+
+/// The ports in a `net` folder of /proc that have a listener. Those lines come first.
+fn listening(net: &str) -> BTreeSet<u16> {
+    let port = |line: std::io::Result<String>| {
+        let line = line.ok()?;
+        let [_, local, _, "0A", ..] = line.split_whitespace().collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        u16::from_str_radix(local.rsplit(':').next()?, 16).ok()
+    };
+    let tables = ["tcp", "tcp6"].into_iter().flat_map(|name| File::open(format!("{net}/{name}")));
+    tables.flat_map(|table| BufReader::new(table).lines().skip(1).map_while(port)).collect()
+}

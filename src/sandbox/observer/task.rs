@@ -1,0 +1,68 @@
+//! Reads the memory and descriptors of a thread that waits in a system call.
+
+use std::cell::Cell;
+use std::ffi::OsString;
+use std::io::{self, IoSliceMut};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
+
+/// No page is smaller, so a read within one such block is mapped wholly or not at all.
+const BLOCK: usize = 4096;
+
+pub(super) struct Task {
+    id: u32,
+    is_closed: Cell<bool>,
+}
+
+impl Task {
+    pub(super) fn new(id: u32) -> Self {
+        Self { id, is_closed: Cell::new(false) }
+    }
+
+    /// Whether the host refused some look at it.
+    pub(super) fn was_closed_to_us(&self) -> bool {
+        self.is_closed.get()
+    }
+
+    /// The result of a look, noting a refusal.
+    pub(super) fn seen<T>(&self, look: Result<T, impl Into<io::Error>>) -> Option<T> {
+        let is_refusal = |error: io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+        look.map_err(|error| self.is_closed.set(is_refusal(error.into()) | self.is_closed.get()))
+            .ok()
+    }
+
+    /// An entry of its folder in the host's /proc.
+    pub(super) fn entry(&self, name: &str) -> String {
+        format!("/proc/{}/{name}", self.id)
+    }
+
+    /// The path inside the sandbox of `cwd`, `exe` or `fd/N`. A pipe or a socket has none.
+    pub(super) fn link(&self, name: &str) -> Option<PathBuf> {
+        self.seen(std::fs::read_link(self.entry(name))).filter(|path| path.is_absolute())
+    }
+
+    pub(super) fn bytes(&self, address: u64, len: usize) -> Option<Vec<u8>> {
+        let (mut bytes, from) = (vec![0; len], [RemoteIoVec { base: address as usize, len }]);
+        let pid = Pid::from_raw(self.id as i32);
+        let count = self.seen(process_vm_readv(pid, &mut [IoSliceMut::new(&mut bytes)], &from))?;
+        (count == len).then_some(bytes)
+    }
+
+    /// The C string at an address, if it is short enough for the kernel to take as a path.
+    pub(super) fn path(&self, address: u64) -> Option<PathBuf> {
+        let mut path = Vec::new();
+        while path.len() < libc::PATH_MAX as usize {
+            let next = address.checked_add(path.len() as u64)?;
+            let piece = self.bytes(next, (BLOCK - next as usize % BLOCK).min(256))?;
+            let end = piece.iter().position(|&byte| byte == 0);
+            path.extend(&piece[..end.unwrap_or(piece.len())]);
+            if end.is_some() {
+                return Some(OsString::from_vec(path).into());
+            }
+        }
+        None
+    }
+}
