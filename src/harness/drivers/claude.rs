@@ -1,0 +1,96 @@
+//! Claude Code.
+
+use serde_json::{Value, json};
+
+use super::{Driver, Harness, Launch, Login, Setup, in_home};
+use crate::egress::gateway::{PLACEHOLDER_KEY, Usage};
+use crate::harness::mcp;
+use crate::harness::provider::Api;
+use crate::harness::stream::{Reading, count, items, text};
+
+pub(super) const DRIVER: Driver = Driver {
+    harness: Harness::Claude,
+    package: "@anthropic-ai/claude-code",
+    only_api: Some(Api::Messages),
+    needs_model: false,
+    has_mcp: true,
+    steering: &[".claude", ".mcp.json", "CLAUDE.md", "CLAUDE.local.md", "AGENTS.md"],
+    skills: ".claude/skills",
+    sessions: ".claude/projects",
+    login: Some(Login {
+        file: ".claude/.credentials.json",
+        moved_by: Some("CLAUDE_CONFIG_DIR"),
+        hosts: &["api.anthropic.com:443"],
+    }),
+    launch,
+    read: Some(read),
+};
+
+fn launch(setup: &Setup, launch: &mut Launch) {
+    let agent = setup.agent;
+    if let Some((_, url)) = &setup.gateway {
+        launch.env("ANTHROPIC_BASE_URL", url);
+        // Unlike ANTHROPIC_API_KEY, this one is used without a question at the terminal.
+        launch.env("ANTHROPIC_AUTH_TOKEN", PLACEHOLDER_KEY);
+    }
+    launch.env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+    // Otherwise it refuses to skip its permissions as uid 0, which an image may ask for.
+    launch.env("IS_SANDBOX", "1");
+    launch.env("MCP_TIMEOUT", mcp::PATIENCE.as_millis().to_string());
+    let project = setup.workspace.to_string_lossy();
+    launch.file(
+        ".claude.json",
+        json!({
+            "hasCompletedOnboarding": true,
+            "projects": {project: {"hasTrustDialogAccepted": !setup.guarded}},
+        }),
+    );
+    launch.file(
+        ".claude/settings.json",
+        json!({
+            "skipDangerousModePermissionPrompt": true,
+            "sandbox": {"enabled": false},
+        }),
+    );
+    launch.file(mcp::USUAL_FILE, mcp::usual_file(agent));
+
+    launch.option("--mcp-config", Some(&in_home(mcp::USUAL_FILE)));
+    // The provider would search on the model's behalf, past the network policy.
+    launch.args(["--disallowed-tools=WebSearch", "--dangerously-skip-permissions"]);
+    launch.option("--model", agent.model.as_ref());
+    launch.option("--effort", agent.reasoning_effort.as_ref());
+    if setup.headless {
+        launch.args(["--print", "--output-format=stream-json", "--verbose"]);
+    }
+    if setup.guarded {
+        launch.args(["--setting-sources=user", "--strict-mcp-config"]);
+    }
+    if setup.resume {
+        launch.args(["--continue"]);
+    }
+}
+
+fn read(reading: &mut Reading, event: &Value) {
+    if event["type"] != "result" {
+        return;
+    }
+    let usage = &event["usage"];
+    let cached = count(&usage["cache_read_input_tokens"]);
+    reading.usage = Usage {
+        input: count(&usage["input_tokens"])
+            + count(&usage["cache_creation_input_tokens"])
+            + cached,
+        cached,
+        output: count(&usage["output_tokens"]),
+        reasoning: count(&usage["output_tokens_details"]["thinking_tokens"]),
+    };
+    reading.message = text(&event["result"]).into();
+    // `subtype` says "success" even after an error.
+    if event["is_error"] != false {
+        reading.fail(event.get("result").unwrap_or(&event["subtype"]));
+    } else if let Some(denial) = items(&event["permission_denials"]).first() {
+        reading.end = Some(Err(format!("it denied itself {}", text(&denial["tool_name"]))));
+    } else {
+        reading.end = Some(Ok(()));
+    }
+}

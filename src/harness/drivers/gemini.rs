@@ -1,0 +1,89 @@
+//! Google's Gemini CLI.
+
+use serde_json::{Value, json};
+
+use super::{Driver, Harness, Launch, Login, Setup};
+use crate::egress::gateway::{PLACEHOLDER_KEY, Usage};
+use crate::harness::mcp;
+use crate::harness::provider::Api;
+use crate::harness::stream::{Reading, count, text};
+
+pub(super) const DRIVER: Driver = Driver {
+    harness: Harness::Gemini,
+    package: "@google/gemini-cli",
+    only_api: Some(Api::Gemini),
+    needs_model: false,
+    has_mcp: true,
+    // No setting keeps it from reading GEMINI.md, and an ignore file blinds its file tools.
+    steering: &[".gemini", ".agents", "GEMINI.md", ".geminiignore"],
+    skills: ".gemini/skills",
+    sessions: ".gemini/tmp",
+    login: Some(Login {
+        file: ".gemini/oauth_creds.json",
+        moved_by: None,
+        hosts: &["cloudcode-pa.googleapis.com:443", "oauth2.googleapis.com:443"],
+    }),
+    launch,
+    read: Some(read),
+};
+
+fn launch(setup: &Setup, launch: &mut Launch) {
+    let agent = setup.agent;
+    let auth = if setup.gateway.is_some() { "gemini-api-key" } else { "oauth-personal" };
+    let mut settings = json!({
+        "security": {"auth": {"selectedType": auth}},
+        "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
+        "privacy": {"usageStatisticsEnabled": false},
+        "telemetry": {"enabled": false},
+        // The provider would use these two on the model's behalf, past the network policy.
+        "tools": {"sandbox": false, "exclude": ["google_web_search", "web_fetch"]},
+        "advanced": {"ignoreLocalEnv": setup.guarded},
+        "mcpServers": mcp::table(agent, mcp::Server::usual_entry),
+    });
+    if let Some(effort) = &agent.reasoning_effort {
+        let thinking = match effort.parse::<i64>() {
+            Ok(tokens) => json!({"thinkingBudget": tokens}),
+            Err(_) => json!({"thinkingLevel": effort.to_uppercase()}),
+        };
+        settings["modelConfigs"]["customOverrides"] = json!([{
+            "match": {"isChatModel": true},
+            "modelConfig": {"generateContentConfig": {"thinkingConfig": thinking}},
+        }]);
+    }
+    launch.file(".gemini/settings.json", settings);
+    if let Some((_, url)) = &setup.gateway {
+        launch.env("GOOGLE_GEMINI_BASE_URL", url);
+        launch.env("GEMINI_API_KEY", PLACEHOLDER_KEY);
+    }
+    // Otherwise it starts a second Node, only to size the heap.
+    launch.env("GEMINI_CLI_NO_RELAUNCH", "true");
+
+    launch.args(["--yolo", "--skip-trust"]);
+    launch.option("--model", agent.model.as_ref());
+    if setup.headless {
+        launch.args(["--output-format=stream-json"]);
+    }
+    if setup.resume {
+        launch.args(["--resume=latest"]);
+    }
+}
+
+fn read(reading: &mut Reading, event: &Value) {
+    match text(&event["type"]) {
+        "message" if event["role"] == "assistant" => reading.message += text(&event["content"]),
+        "tool_use" => reading.message.clear(),
+        "result" => {
+            let stats = &event["stats"];
+            let input = count(&stats["input_tokens"]);
+            // Thinking shows only in the total.
+            let output = count(&stats["total_tokens"]).saturating_sub(input);
+            let reasoning = output.saturating_sub(count(&stats["output_tokens"]));
+            reading.usage = Usage { input, cached: count(&stats["cached"]), output, reasoning };
+            match text(&event["status"]) {
+                "success" => reading.end = Some(Ok(())),
+                _ => reading.fail(&event["error"]["message"]),
+            }
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,108 @@
+//! Finds a CLI on the host's PATH, and what a sandbox must see to run it.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Access;
+
+use super::Agent;
+use crate::policy::Policy;
+use crate::policy::host::Trace;
+use crate::{Error, ErrorKind, Result};
+
+#[derive(Debug, Default)]
+pub(super) struct Install {
+    /// How to start it.
+    pub(super) argv: Vec<OsString>,
+    /// Host paths to show, read-only.
+    pub(super) grants: Vec<PathBuf>,
+}
+
+impl Install {
+    pub(super) fn of(agent: &Agent, workspace: &Path, policy: &Policy) -> Result<Self> {
+        let driver = agent.driver()?;
+        let name = driver.harness.to_string();
+        let mut install = Self::default();
+        let finder = Finder::new(workspace, policy);
+        if let Some(command) = &agent.command {
+            install.argv.extend(command.iter().map(Into::into));
+        } else if policy.image.is_some() {
+            // The host's build may not run on the image's libraries.
+            install.argv.push(name.into());
+        } else {
+            let program = finder.find(&name).ok_or_else(|| {
+                let message =
+                    format!("{name} is not on PATH, outside the folders that roles write");
+                Error::new(ErrorKind::NotFound, message)
+                    .with_help(format!("install it with `npm install --global {}`", driver.package))
+            })?;
+            // `env` would search the sandbox's PATH, which may lead into the project.
+            if starts_node(&program) {
+                let node = finder.find("node").ok_or_else(|| {
+                    Error::new(
+                        ErrorKind::NotFound,
+                        format!("{name} needs node, which is not on PATH"),
+                    )
+                })?;
+                install.grant(&node);
+                install.argv.push(node.into());
+            }
+            install.grant(packages_of(&program).unwrap_or(&program));
+            install.argv.push(program.into());
+        }
+        // Other kinds of install are among the toolchains that every role sees.
+        let servers = agent.mcp.values().filter_map(|server| finder.find(server.command.first()?));
+        for server in servers.filter(|_| policy.image.is_none()) {
+            packages_of(&server).inspect(|packages| install.grant(packages));
+        }
+        Ok(install)
+    }
+
+    fn grant(&mut self, path: &Path) {
+        if !path.starts_with("/usr") {
+            self.grants.push(path.to_owned());
+        }
+    }
+}
+
+/// Searches PATH, but not where a Developer could have put a program for the other roles to run.
+struct Finder {
+    writable: Vec<PathBuf>,
+}
+
+impl Finder {
+    fn new(workspace: &Path, policy: &Policy) -> Self {
+        let writable = policy.rw.iter().map(PathBuf::as_path).chain([workspace]);
+        let mut writable: Vec<_> = writable.flat_map(Path::canonicalize).collect();
+        // With HOME forced as the workspace, nearly every install lies inside it.
+        writable.retain(|_| !policy.force);
+        Self { writable }
+    }
+
+    /// The real path of the program with this bare name.
+    fn find(&self, name: &str) -> Option<PathBuf> {
+        let path = std::env::var_os("PATH").filter(|_| !name.contains('/'))?;
+        let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
+        let mut found = folders.flat_map(|folder| Trace::existing(&folder.join(name)));
+        let program = found.find(|trace| {
+            let mut passed = trace.links.iter().map(|(link, _)| link).chain([&trace.real]);
+            trace.real.is_file()
+                && rustix::fs::access(&trace.real, Access::EXEC_OK).is_ok()
+                && !passed.any(|path| self.writable.iter().any(|folder| path.starts_with(folder)))
+        });
+        program.map(|trace| trace.real)
+    }
+}
+
+/// An npm package's binaries and dependencies lie in its siblings.
+fn packages_of(program: &Path) -> Option<&Path> {
+    program.ancestors().filter(|folder| folder.ends_with("node_modules")).last()
+}
+
+fn starts_node(program: &Path) -> bool {
+    let mut head = Vec::new();
+    _ = File::open(program).and_then(|file| file.take(128).read_to_end(&mut head));
+    head.starts_with(b"#!/usr/bin/env node")
+}

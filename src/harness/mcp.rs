@@ -1,0 +1,53 @@
+//! MCP servers, which a CLI starts inside its role's sandbox.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::Agent;
+use crate::{Error, Result};
+
+/// How long a server may take to start.
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+/// Where in HOME the servers are listed, in the form that most clients read.
+pub(super) const USUAL_FILE: &str = "mcp.json";
+
+/// A server that speaks MCP on its standard streams.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Server {
+    /// The program and its arguments.
+    pub(super) command: Vec<String>,
+    /// Variables to set for it.
+    #[serde(default)]
+    pub(super) env: BTreeMap<String, String>,
+}
+
+impl Server {
+    pub(super) fn check(&self, name: &str) -> Result<()> {
+        // The name becomes part of each tool's, in which providers allow only these.
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+        let fault = match () {
+            _ if name.is_empty() || !is_plain => "needs a name of letters, digits, `-` and `_`",
+            _ if self.command.is_empty() => "needs a `command`",
+            _ => return Ok(()),
+        };
+        Err(Error::invalid(format!("the MCP server `{name}` {fault}")))
+    }
+
+    pub(super) fn usual_entry(&self) -> Value {
+        json!({"command": self.command[0], "args": self.command[1..], "env": self.env})
+    }
+}
+
+/// Each server by name, as `entry` writes it.
+pub(super) fn table(agent: &Agent, entry: impl Fn(&Server) -> Value) -> Value {
+    agent.mcp.iter().map(|(name, server)| (name.clone(), entry(server))).collect()
+}
+
+pub(super) fn usual_file(agent: &Agent) -> Value {
+    json!({"mcpServers": table(agent, Server::usual_entry)})
+}

@@ -1,0 +1,204 @@
+//! Which model server an agent talks to, in which protocol, and with which key.
+
+use url::{Host, Url};
+
+use super::Agent;
+use super::drivers::Harness;
+use crate::egress::gateway::{Gateway, Protocol};
+use crate::policy::words;
+use crate::{Error, Result};
+
+words! {
+    /// The protocol of a model server.
+    pub(crate) enum Api {
+        /// OpenAI Responses.
+        Responses = "responses",
+        /// OpenAI Chat Completions.
+        Chat = "chat",
+        /// Anthropic Messages.
+        Messages = "messages",
+        /// Google's Gemini API.
+        Gemini = "gemini",
+    }
+}
+
+/// A key's usual variable, the server that issues it, and that server's protocol. The first entry
+/// for a protocol is its default.
+const PROVIDERS: [(&str, &str, Api); 9] = [
+    ("OPENAI_API_KEY", "https://api.openai.com/v1", Api::Responses),
+    ("ANTHROPIC_API_KEY", "https://api.anthropic.com", Api::Messages),
+    ("CLAUDE_CODE_OAUTH_TOKEN", "https://api.anthropic.com", Api::Messages),
+    ("GEMINI_API_KEY", "https://generativelanguage.googleapis.com", Api::Gemini),
+    ("GOOGLE_API_KEY", "https://generativelanguage.googleapis.com", Api::Gemini),
+    ("OPENROUTER_API_KEY", "https://openrouter.ai/api/v1", Api::Chat),
+    ("DEEPSEEK_API_KEY", "https://api.deepseek.com", Api::Chat),
+    ("MISTRAL_API_KEY", "https://api.mistral.ai/v1", Api::Chat),
+    ("GROQ_API_KEY", "https://api.groq.com/openai/v1", Api::Chat),
+];
+
+#[derive(Debug)]
+pub(super) struct Endpoint {
+    pub(super) api: Api,
+    pub(super) url: Url,
+    /// A local server may need no key.
+    pub(super) key_env: Option<String>,
+}
+
+impl Endpoint {
+    /// `None` for an agent that does not go through the gateway.
+    pub(super) fn of(agent: &Agent) -> Result<Option<Self>> {
+        let driver = agent.driver()?;
+        let (harness, key_env) = (driver.harness, agent.api_key_env.as_deref());
+        let names_server = agent.base_url.is_some() || key_env.is_some() || agent.api.is_some();
+        if agent.logs_in() || (harness == Harness::Command && !names_server) {
+            return Ok(None);
+        }
+        if key_env.is_some_and(|name| !is_variable_name(name)) {
+            // What was typed is not repeated, since it may well be the key.
+            return Err(Error::invalid("`api_key_env` is not the name of a variable")
+                .with_help("put the key in a variable, and name that, such as OPENAI_API_KEY"));
+        }
+        let typed = agent.base_url.as_deref().map(parse).transpose()?;
+        let asked = agent.api.or(driver.only_api);
+        let provider = PROVIDERS.iter().find(|(variable, url, api)| match (&typed, key_env) {
+            (Some(typed), _) => same_origin(typed, url),
+            (None, Some(named)) => named == *variable,
+            (None, None) => asked.is_none_or(|asked| asked == *api || asked == Api::Chat),
+        });
+        let api = asked.or(provider.map(|(.., api)| *api)).unwrap_or(Api::Chat);
+        if let Some(only) = driver.only_api.filter(|only| *only != api) {
+            return Err(Error::invalid(format!("{harness} speaks only the {only} API, not {api}"))
+                .with_help("opencode and pi speak all four"));
+        }
+        let url = match (typed, provider) {
+            (Some(url), _) => url,
+            (None, Some((_, url, _))) => parse(url)?,
+            // A key of unknown origin is never sent to a server that the user did not name.
+            (None, None) => {
+                let name = key_env.unwrap_or_default();
+                return Err(Error::invalid(format!("Coldroom does not know whose key {name} is"))
+                    .with_help("name its server with `base_url`"));
+            }
+        };
+        let key_env = key_env.or(provider.map(|(variable, ..)| *variable)).map(Into::into);
+        Ok(Some(Self { api, url, key_env }))
+    }
+
+    /// Whether the key goes anywhere but this machine or the provider that issued it.
+    pub(super) fn sends_key_abroad(&self) -> bool {
+        let is_loopback = match self.url.host() {
+            Some(Host::Domain(name)) => name == "localhost",
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            None => false,
+        };
+        self.key_env.as_ref().is_some_and(|name| {
+            let mut issuers = PROVIDERS.iter().filter(|(variable, ..)| variable == name);
+            !is_loopback && !issuers.any(|(_, url, _)| same_origin(&self.url, url))
+        })
+    }
+
+    /// Reads the key from the host's environment.
+    pub(super) fn gateway(&self) -> Result<Gateway> {
+        let read = |name: &String| {
+            std::env::var(name).ok().filter(|key| !key.trim().is_empty()).ok_or_else(|| {
+                Error::invalid(format!("{name} is not set")).with_help(
+                    "export the API key in it, name another variable with `api_key_env`, or use \
+                     a subscription with `login`",
+                )
+            })
+        };
+        let key = self.key_env.as_ref().map(read).transpose()?;
+        let protocol = match self.api {
+            Api::Responses => Protocol::Responses,
+            Api::Chat => Protocol::Chat,
+            Api::Messages => Protocol::Messages,
+            Api::Gemini => Protocol::Gemini,
+        };
+        Gateway::new(protocol, self.url.as_str(), key.as_deref().map(str::trim))
+    }
+}
+
+impl Api {
+    /// What this protocol's own clients add to a base URL, and other clients expect in it.
+    pub(super) fn version(self) -> &'static str {
+        match self {
+            Self::Responses | Self::Chat => "",
+            Self::Messages => "/v1",
+            Self::Gemini => "/v1beta",
+        }
+    }
+}
+
+fn parse(text: &str) -> Result<Url> {
+    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
+        Error::invalid("`base_url` is not an http or https URL")
+            .with_help("such as https://api.openai.com/v1 or http://127.0.0.1:8080/v1")
+    })
+}
+
+fn same_origin(url: &Url, known: &str) -> bool {
+    Url::parse(known).is_ok_and(|known| known.origin() == url.origin())
+}
+
+fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::agent::tests::agent;
+    use super::*;
+
+    fn endpoint(text: &str) -> Endpoint {
+        Endpoint::of(&agent(text)).unwrap().unwrap()
+    }
+
+    #[test]
+    fn the_server_the_key_and_the_protocol_follow_from_each_other() {
+        for (text, expected) in [
+            ("harness = 'codex'", "responses https://api.openai.com/v1 OPENAI_API_KEY"),
+            ("harness = 'claude'", "messages https://api.anthropic.com/ ANTHROPIC_API_KEY"),
+            ("harness = 'pi'; api = 'chat'", "chat https://api.openai.com/v1 OPENAI_API_KEY"),
+            (
+                "harness = 'pi'; api_key_env = 'DEEPSEEK_API_KEY'",
+                "chat https://api.deepseek.com/ DEEPSEEK_API_KEY",
+            ),
+            (
+                "harness = 'opencode'; base_url = 'https://api.anthropic.com/v1/'",
+                "messages https://api.anthropic.com/v1/ ANTHROPIC_API_KEY",
+            ),
+            ("harness = 'codex'; base_url = 'https://a.test/v1'", "responses https://a.test/v1 "),
+        ] {
+            let Endpoint { api, url, key_env } = endpoint(text);
+            assert_eq!(format!("{api} {url} {}", key_env.unwrap_or_default()), expected);
+        }
+    }
+
+    #[test]
+    fn a_key_is_at_home_only_on_loopback_and_at_its_own_provider() {
+        for (url, abroad) in [
+            ("https://API.openai.com:443/v1", false),
+            ("http://127.0.0.1:9", false),
+            ("http://[::1]/v1", false),
+            ("http://localhost:9", false),
+            ("http://api.openai.com/v1", true),
+            ("https://api.openai.com:8443/v1", true),
+            ("https://api.anthropic.com", true),
+            ("https://api.openai.com.a.test/v1", true),
+            ("https://api.openai.com@a.test/v1", true),
+            ("http://127.0.0.1.a.test", true),
+        ] {
+            let text =
+                format!("harness = 'pi'; api_key_env = 'OPENAI_API_KEY'; base_url = '{url}'");
+            assert_eq!(endpoint(&text).sends_key_abroad(), abroad, "{url}");
+        }
+    }
+
+    #[test]
+    fn a_key_typed_in_place_of_its_variable_is_not_repeated() {
+        let error = Endpoint::of(&agent("harness = 'pi'; api_key_env = 'sk-made-up'")).unwrap_err();
+        assert!(!error.to_string().contains("made-up"), "{error}");
+    }
+}

@@ -1,0 +1,176 @@
+//! A project's `coldroom.toml` may come from a cloned repository. What it asks for beyond the
+//! project needs the user's approval, once.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use super::provider::Endpoint;
+use super::{Agent, skills};
+use crate::error::Context;
+use crate::policy::Policy;
+use crate::policy::draft::overlap;
+use crate::policy::host::Trace;
+use crate::store::Store;
+use crate::text::printable;
+use crate::{Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Consent {
+    /// The user passed `--trust`.
+    Given,
+    /// Ask at the terminal, and refuse if there is none.
+    Ask,
+}
+
+/// Goes on only if all that `file` asks for is harmless or approved. An approval is for one
+/// request of one file, so an edit that asks for nothing new needs none.
+pub(crate) fn require(
+    store: &Store,
+    file: &Path,
+    roles: &[(&Agent, &Policy)],
+    workspace: &Path,
+    consent: Consent,
+) -> Result<()> {
+    // Not through a last link: the paths in the file start where it was named.
+    let named = std::path::absolute(file).cannot_at("find", file)?;
+    let project = real(named.parent().unwrap_or(&named))?;
+    let file = project.join(named.file_name().unwrap_or_default());
+    let home = std::env::home_dir().map(|home| real(&home)).transpose()?;
+    let approvals = store.path().join("approvals");
+    let record = |request: &str| {
+        let digest = Sha256::digest([file.as_os_str().as_bytes(), request.as_bytes()].join(&0));
+        approvals.join(hex::encode(digest))
+    };
+
+    let mut requests = Scope { project, home }.requests(roles, workspace)?;
+    requests.retain(|request| !record(request).exists());
+    if requests.is_empty() {
+        return Ok(());
+    }
+    let list: String = requests.iter().map(|request| format!("\n  {request}")).collect();
+    let asks = format!("{} asks to:{list}", printable(&file));
+    if consent == Consent::Ask && !confirm(&asks).cannot("ask for approval")? {
+        return Err(Error::refused(asks)
+            .with_help("if you trust the file, approve this at a terminal, or pass `--trust`"));
+    }
+    fs::create_dir_all(&approvals).cannot_at("create", &approvals)?;
+    requests.iter().try_for_each(|request| {
+        let approval = serde_json::json!({"version": 1, "file": printable(&file), "to": request});
+        fs::write(record(request), format!("{approval}\n")).cannot_at("write in", &approvals)
+    })
+}
+
+fn confirm(asks: &str) -> io::Result<bool> {
+    if !io::stdin().is_terminal() || !io::stderr().is_terminal() {
+        return Ok(false);
+    }
+    write!(io::stderr(), "{asks}\nAllow this, now and in later runs? [y/N] ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
+}
+
+fn real(path: &Path) -> Result<PathBuf> {
+    Ok(Trace::of(path).cannot_at("find", path)?.real)
+}
+
+/// Real paths.
+struct Scope {
+    /// The file's folder.
+    project: PathBuf,
+    home: Option<PathBuf>,
+}
+
+impl Scope {
+    /// Each request that needs approval, in printable words.
+    fn requests(&self, roles: &[(&Agent, &Policy)], workspace: &Path) -> Result<BTreeSet<String>> {
+        let mut paths = vec![("write", workspace.to_owned())];
+        let mut requests = Vec::new();
+        for (agent, policy) in roles {
+            if let Some(endpoint) = Endpoint::of(agent)?.filter(Endpoint::sends_key_abroad) {
+                let origin = endpoint.url.origin().ascii_serialization();
+                let key = endpoint.key_env.unwrap_or_default();
+                requests.push(format!("send the key in {key} to {origin}{}", endpoint.url.path()));
+            }
+            if agent.logs_in() {
+                requests.push(format!("show the agent your {} login", agent.driver()?.harness));
+            }
+            let passed = policy.env.0.iter().filter(|(_, value)| value.is_none());
+            requests
+                .extend(passed.map(|(name, _)| format!("read the variable {}", name.display())));
+            requests.extend(policy.allow_hosts.iter().map(|host| format!("connect to {host}")));
+            requests.extend(policy.host_ports.iter().map(|p| format!("connect to local port {p}")));
+            requests
+                .extend(policy.publish.iter().map(|port| format!("listen on local port {port}")));
+
+            // The spec is among the protected files, and it is read into every prompt.
+            let read = policy.ro.iter().chain(&policy.protected_files).cloned();
+            let read = read.chain(skills::find(&agent.skills)?.into_values());
+            paths.extend(read.map(|path| ("read", path)));
+            paths.extend(policy.rw.iter().map(|path| ("write", path.clone())));
+            paths.extend(policy.device.iter().map(|path| ("use the device", path.clone())));
+        }
+        for (verb, path) in paths {
+            let path = real(&path)?;
+            if !self.is_own(&path) && (verb != "read" || self.is_private(&path)) {
+                requests.push(format!("{verb} {}", printable(path)));
+            }
+        }
+        Ok(requests.into_iter().map(printable).collect())
+    }
+
+    /// A file that was saved straight into HOME does not make all of HOME its project.
+    fn is_own(&self, path: &Path) -> bool {
+        let holds_home = self.home.as_ref().is_some_and(|home| home.starts_with(&self.project));
+        path.starts_with(&self.project) && !holds_home
+    }
+
+    /// HOME, and the system's places for credentials and for sockets that act as the user.
+    fn is_private(&self, path: &Path) -> bool {
+        let system = ["/etc", "/run", "/var/lib", "/home", "/root"].map(Path::new);
+        system.into_iter().chain(self.home.as_deref()).any(|private| overlap(path, private))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::agent::tests::agent;
+    use super::*;
+
+    fn requests(agent_keys: &str, policy: &str, workspace: &str) -> Vec<String> {
+        let scope = Scope { project: "/users/me/app".into(), home: Some("/users/me".into()) };
+        let agent = agent(&format!("harness = 'codex'; {agent_keys}"));
+        let policy = toml::from_str(policy).unwrap();
+        Vec::from_iter(scope.requests(&[(&agent, &policy)], workspace.as_ref()).unwrap())
+    }
+
+    #[test]
+    fn the_project_its_provider_and_public_folders_need_no_approval() {
+        let policy = "ro = ['/opt/tools']\nrw = ['/users/me/app/out']\nenv = ['CI=1']";
+        assert_eq!(requests("", policy, "/users/me/app/src"), [""; 0]);
+    }
+
+    #[test]
+    fn whatever_reaches_beyond_the_project_is_named() {
+        let abroad = "base_url = 'https://a.test/v1'; api_key_env = 'KEY'";
+        for (agent, policy, expected) in [
+            (abroad, "", "send the key in KEY to https://a.test/v1"),
+            ("login = true", "", "show the agent your codex login"),
+            ("", "ro = ['/users/me/app/../.ssh']", "read /users/me/.ssh"),
+            ("", "ro = ['/users']", "read /users"),
+            ("", "rw = ['/opt/tools']", "write /opt/tools"),
+            ("", "device = ['/dev/kvm']", "use the device /dev/kvm"),
+            ("", "env = ['TOKEN']", "read the variable TOKEN"),
+            ("", "allow_hosts = ['a.test']", "connect to a.test"),
+            ("", "host_ports = [5432]", "connect to local port 5432"),
+        ] {
+            assert_eq!(requests(agent, policy, "/users/me/app"), [expected]);
+        }
+        assert_eq!(requests("", "", "/users/me/other"), ["write /users/me/other"]);
+    }
+}
