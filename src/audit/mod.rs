@@ -28,3 +28,6 @@ use crate::{Error, ErrorKind};
 fn corrupt(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Corrupt, message)
 }
+
+#[cfg(test)]
+mod tests;

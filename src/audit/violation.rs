@@ -88,6 +88,11 @@ impl Violation {
         Self { allow: Some(grant), ..self }
     }
 
+    /// The last part of the program's path.
+    pub(crate) fn program_name(&self) -> Option<&str> {
+        self.program.as_ref()?.rsplit('/').next()
+    }
+
     /// What repeats of one attempt have in common.
     pub(crate) fn identity(&self) -> Identity {
         let Self { role, op, target, program, call, .. } = self;

@@ -27,6 +27,13 @@ pub(crate) struct Denied {
     pub(crate) dropped: u64,
 }
 
+impl Denied {
+    /// How many attempts there were in all.
+    pub(crate) fn attempts(&self) -> u64 {
+        self.violations.iter().map(|violation| violation.count).sum::<u64>() + self.dropped
+    }
+}
+
 /// A collector that the observer and the proxy share. Its clones add to one list.
 #[derive(Clone)]
 pub(crate) struct Violations(Arc<Mutex<Tally>>);

@@ -1,0 +1,150 @@
+//! `coldroom audit`, and what `run` and `qa` say of violations.
+
+mod summary;
+mod table;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde_json::{Value, json};
+
+pub(crate) use self::summary::Flags;
+use self::table::Table;
+use super::{Global, print};
+use crate::audit::{Op, Time, Violation, journal, log, runs};
+use crate::policy::Role;
+use crate::policy::units::Span;
+use crate::text::printable;
+use crate::{Error, Result};
+
+const PAUSE: Duration = Duration::from_millis(100);
+
+/// List past runs, or what they were denied
+#[derive(clap::Args)]
+#[command(after_help = "With no RUN and no filter, this lists the runs.\n\n\
+    Examples:\n  coldroom audit last\n  coldroom audit --role tester --op write --since 2h --json")]
+pub(crate) struct Args {
+    /// A run's name or a part of it, its folder, or `last`
+    run: Option<String>,
+    /// Only what this role tried: planner, developer or tester
+    #[arg(long)]
+    role: Option<Role>,
+    /// Only this operation: write, read, connect or syscall
+    #[arg(long)]
+    op: Option<Op>,
+    /// Only from this time: an age such as 2h, or UTC such as 2026-01-31 or 2026-01-31T09:30:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<SystemTime>,
+    /// Only before this time
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    until: Option<SystemTime>,
+    /// Print violations as they happen: until RUN ends, or without one, of every live run
+    #[arg(short, long)]
+    follow: bool,
+    /// Print JSON Lines
+    #[arg(long)]
+    json: bool,
+}
+
+fn moment(text: &str) -> Result<SystemTime> {
+    let date = text.trim().to_uppercase();
+    let at = |rest| humantime::parse_rfc3339_weak(&format!("{date}{rest}")).ok();
+    let ago = || SystemTime::now().checked_sub(text.parse::<Span>().ok()?.0);
+    ["", ":00", "T00:00:00"].into_iter().find_map(at).or_else(ago).ok_or_else(|| {
+        Error::invalid("it is neither an age such as 2h nor a UTC time such as 2026-01-31T09:30:00Z")
+    })
+}
+
+pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
+    let store = global.store_dir()?;
+    let named = args.run.as_ref().map(|run| runs::find(&store, run)).transpose()?;
+    match (&named, args.role, args.op, args.since.or(args.until), args.follow) {
+        (None, None, None, None, false) => list(&store, args.json)?,
+        _ => args.show(&store, named)?,
+    }
+    Ok(0)
+}
+
+fn list(store: &Path, as_json: bool) -> Result<()> {
+    let mut table = Table::new(as_json, ["RUN", "STATE", "DENIED", "COMMAND"]);
+    for dir in runs::list(store)? {
+        let read = || Ok::<_, Error>((journal::read::<Value>(&dir)?, log::Reader::new(&dir).read()?));
+        let run = runs::name(&dir);
+        // One damaged run must not hide the others.
+        let (state, denied, command) = match read() {
+            Ok(((entries, state), denied)) => {
+                let command = entries.first().map(|entry| entry.record["command"].clone());
+                (state.to_string(), Some(denied.attempts()), command.unwrap_or_default())
+            }
+            Err(_) => ("damaged".into(), None, Value::Null),
+        };
+        let words = command.as_array().into_iter().flatten().filter_map(Value::as_str);
+        let shown = words.collect::<Vec<_>>().join(" ").chars().take(60).collect();
+        let document = json!({"version": 1, "run": run, "kind": runs::kind(&dir), "dir": printable(&dir),
+            "state": state, "denied": denied, "command": command});
+        table.push([run, state, denied.map_or("-".into(), |n| n.to_string()), shown], document);
+    }
+    table.finish("no run is on record")
+}
+
+impl Args {
+    fn show(&self, store: &Path, named: Option<PathBuf>) -> Result<()> {
+        let titles = ["RUN", "TIME", "ROLE", "PROGRAM", "OP", "COUNT", "TARGET", "RULE"];
+        let mut table = Table::new(self.json, titles);
+        // A run that has ended keeps its reader, in case it is resumed.
+        let mut readers = BTreeMap::new();
+        let mut skips_past = self.follow && named.is_none() && self.since.is_none();
+        loop {
+            let is_last = !self.follow || named.as_ref().is_some_and(|dir| !journal::is_live(dir));
+            for dir in named.clone().map_or_else(|| runs::list(store), |dir| Ok(vec![dir]))? {
+                let (run, is_past) = (runs::name(&dir), skips_past && !journal::is_live(&dir));
+                let entry = readers.entry(run.clone());
+                let Some(reader) = entry.or_insert_with(|| Some(log::Reader::new(&dir))) else {
+                    continue;
+                };
+                let denied = match reader.read() {
+                    Ok(_) if is_past => continue,
+                    Err(error) if named.is_none() => {
+                        print::warning(error);
+                        readers.insert(run, None);
+                        continue;
+                    }
+                    denied => denied?,
+                };
+                for violation in denied.violations.iter().filter(|violation| self.wants(violation)) {
+                    add_row(&mut table, &run, violation);
+                }
+                if denied.dropped > 0 {
+                    let dropped = denied.dropped;
+                    print::warning(format!("{run}: {dropped} more were denied, too many to list"));
+                }
+            }
+            if is_last {
+                return table.finish("no violation is on record");
+            }
+            if !table.flush()? {
+                return Ok(());
+            }
+            skips_past = false;
+            std::thread::sleep(PAUSE);
+        }
+    }
+
+    fn wants(&self, violation: &Violation) -> bool {
+        let Time(time) = violation.time;
+        self.role.is_none_or(|role| role == violation.role)
+            && self.op.is_none_or(|op| op == violation.op)
+            && self.since.is_none_or(|since| since <= time)
+            && self.until.is_none_or(|until| time < until)
+    }
+}
+
+fn add_row(table: &mut Table<8>, run: &str, violation: &Violation) {
+    let mut document = json!(violation);
+    (document["version"], document["run"]) = (1.into(), run.into());
+    let Violation { time, role, op, count, target, rule, .. } = violation;
+    let program = violation.program_name().unwrap_or("-");
+    let cells: [&dyn ToString; 8] = [&run, time, role, &program, op, count, target, rule];
+    table.push(cells.map(ToString::to_string), document);
+}

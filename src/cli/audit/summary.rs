@@ -1,0 +1,117 @@
+//! What `run` and `qa` say of violations when they end.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use crate::audit::{Denied, Violation, advice, runs};
+use crate::cli::print;
+use crate::error::Context;
+use crate::policy::{Audit, Layer, Policy};
+use crate::text::printable;
+use crate::{Error, Result};
+
+/// The command succeeded, but was denied something.
+const VIOLATED: u8 = 122;
+/// The most lines of a summary.
+const SHOWN: usize = 8;
+/// No host has this name, so allowing it grants nothing. But it starts the proxy, which then sees
+/// the names of the hosts that the command wants.
+const NO_HOST: &str = "learn.invalid";
+
+#[derive(clap::Args)]
+#[group(id = "auditing")]
+#[command(next_help_heading = "Auditing")]
+pub(crate) struct Flags {
+    /// Exit with 122 if the command succeeds but was denied something
+    #[arg(long)]
+    fail_on_violation: bool,
+    /// Print the additions to the policy that the command lacked, or write them to a new FILE
+    #[arg(long, value_name = "FILE", require_equals = true)]
+    learn: Option<Option<PathBuf>>,
+}
+
+impl Flags {
+    /// The policy to run under, which grants nothing more than `policy`.
+    pub(crate) fn policy(&self, policy: Policy) -> Result<Policy> {
+        let is_blind = policy.audit == Some(Audit::Off) || policy.without.contains(&Layer::Seccomp);
+        if is_blind && (self.fail_on_violation || self.learn.is_some()) {
+            return Err(Error::invalid("`--fail-on-violation` and `--learn` need auditing")
+                .with_help("leave out `--audit off` and `--without seccomp`"));
+        }
+        match &self.learn {
+            Some(Some(file)) if file.symlink_metadata().is_ok() => {
+                let message = format!("{} exists, and `--learn` changes no file", printable(file));
+                Err(Error::refused(message).with_help("name a new file"))
+            }
+            Some(_) => policy.audit(Audit::All).allow_host(NO_HOST),
+            None => Ok(policy),
+        }
+    }
+
+    /// Says what was denied in the run kept in `dir`. Gives the exit status.
+    pub(crate) fn conclude(&self, denied: &Denied, dir: Option<&Path>, status: u8) -> Result<u8> {
+        if denied.attempts() > 0 {
+            print::note(summary(denied, dir));
+        }
+        match &self.learn {
+            Some(Some(path)) => File::create_new(path)
+                .and_then(|mut file| writeln!(file, "{}", learned(denied)))
+                .cannot_at("write", path)?,
+            Some(None) => print::line(learned(denied))?,
+            None => {}
+        }
+        let fails = self.fail_on_violation && status == 0 && denied.attempts() > 0;
+        Ok(if fails { VIOLATED } else { status })
+    }
+}
+
+fn summary(denied: &Denied, dir: Option<&Path>) -> String {
+    // One line for a target, whatever programs and calls tried it.
+    let mut merged: Vec<Violation> = Vec::new();
+    for next in &denied.violations {
+        match merged.iter_mut().find(|seen| (seen.op, &seen.target) == (next.op, &next.target)) {
+            Some(seen) => seen.count += next.count,
+            None => merged.push(next.clone()),
+        }
+    }
+    merged.sort_by_key(|violation| violation.op);
+    let attempts = denied.attempts();
+    let plural = if attempts == 1 { "" } else { "s" };
+    let mut text = format!("coldroom: denied {attempts} attempt{plural}");
+    for violation in merged.iter().take(SHOWN) {
+        let Violation { op, count, target, rule, allow, .. } = violation;
+        let times = if *count > 1 { format!(", {count} times") } else { String::new() };
+        let by = violation.program_name().map(|name| format!(" by {name}")).unwrap_or_default();
+        text += &format!("\n  {}", printable(format!("{op} {target}{by}{times}: {rule}")));
+        text.extend(allow.iter().map(|grant| format!("\n    to allow it: {grant}")));
+    }
+    let rest = attempts - merged.iter().take(SHOWN).map(|violation| violation.count).sum::<u64>();
+    if rest > 0 {
+        text += &format!("\n  and {rest} more");
+    }
+    text.extend(dir.map(|dir| format!("\n  see `coldroom audit {}`", runs::name(dir))));
+    text
+}
+
+/// A policy file that holds only the additions.
+fn learned(denied: &Denied) -> String {
+    let mut keys = std::collections::BTreeMap::<String, Vec<toml::Value>>::new();
+    for grant in advice::smallest(&denied.violations) {
+        for (key, value) in toml::Table::try_from(grant).expect("a grant is a key and a value") {
+            keys.entry(key).or_default().push(value);
+        }
+    }
+    let mut text = String::from(match keys.is_empty() {
+        true => "# The command lacked nothing that this role can be granted.\n",
+        false => "# What the command lacked. The command chose these, so read them before use.\n",
+    });
+    text += &toml::to_string(&keys).expect("lists of strings and numbers");
+    let unmet = denied.violations.iter().filter(|violation| violation.allow.is_none());
+    let rules: std::collections::BTreeSet<&String> = unmet.map(|unmet| &unmet.rule).collect();
+    text.extend(rules.iter().map(|rule| format!("# Still denied: {}\n", printable(rule))));
+    if denied.dropped > 0 {
+        text += "# Too much was denied to list it all. Learn again with these in place.";
+    }
+    text.trim_end().into()
+}

@@ -1,0 +1,60 @@
+//! Rows that are printed in columns or as JSON Lines, perhaps a few at a time.
+
+use std::io::{self, Write};
+
+use serde_json::Value;
+
+use crate::Result;
+use crate::cli::print;
+use crate::error::Context;
+use crate::text::printable;
+
+/// One long name does not widen its whole column past this.
+const WIDEST: usize = 60;
+
+pub(super) struct Table<const N: usize> {
+    as_json: bool,
+    /// Until they are printed, with the first row.
+    titles: Option<[&'static str; N]>,
+    widths: [usize; N],
+    rows: Vec<[String; N]>,
+    lines: Vec<String>,
+}
+
+impl<const N: usize> Table<N> {
+    pub(super) fn new(as_json: bool, titles: [&'static str; N]) -> Self {
+        let (widths, rows, lines) = (titles.map(str::len), Vec::new(), Vec::new());
+        Self { as_json, titles: Some(titles), widths, rows, lines }
+    }
+
+    pub(super) fn push(&mut self, cells: [String; N], document: Value) {
+        let titles = self.titles.take();
+        if self.as_json {
+            return self.lines.push(document.to_string());
+        }
+        let cells = cells.map(printable);
+        for (width, cell) in self.widths.iter_mut().zip(&cells) {
+            *width = cell.chars().count().min(WIDEST).max(*width);
+        }
+        self.rows.extend(titles.map(|titles| titles.map(String::from)).into_iter().chain([cells]));
+    }
+
+    /// Prints the rows so far. Gives whether anyone still reads them.
+    pub(super) fn flush(&mut self) -> Result<bool> {
+        for row in self.rows.drain(..) {
+            let cells = row.iter().zip(self.widths).map(|(cell, width)| format!("{cell:width$}  "));
+            self.lines.push(cells.collect::<String>().trim_end().into());
+        }
+        match self.lines.drain(..).try_for_each(|line| writeln!(io::stdout(), "{line}")) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+            written => written.cannot("write to standard output").map(|()| true),
+        }
+    }
+
+    pub(super) fn finish(mut self, if_empty: &str) -> Result<()> {
+        if self.titles.is_some() {
+            print::note(if_empty);
+        }
+        self.flush().map(drop)
+    }
+}
