@@ -1,5 +1,6 @@
 //! Records that cannot be changed unseen: violations, the journal and receipts.
 
+pub(crate) mod advice;
 mod envelope;
 pub(crate) mod files;
 pub(crate) mod journal;

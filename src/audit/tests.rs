@@ -83,8 +83,14 @@ fn a_run_is_live_then_interrupted_then_finished() {
 fn a_changed_journal_is_named_by_record() {
     type Edit = fn(&mut Vec<String>);
     let edits: [(Edit, &str); 9] = [
-        (|lines| lines[1] = lines[1].replace("two", "2"), "record 2 of 4 in journal.jsonl was edited"),
-        (|lines| lines[3] = lines[3].replace("four", "4"), "record 4 of 4 in journal.jsonl was edited"),
+        (
+            |lines| lines[1] = lines[1].replace("two", "2"),
+            "record 2 of 4 in journal.jsonl was edited",
+        ),
+        (
+            |lines| lines[3] = lines[3].replace("four", "4"),
+            "record 4 of 4 in journal.jsonl was edited",
+        ),
         (|lines| drop(lines.remove(0)), "record 1 of 4 in journal.jsonl is missing"),
         (|lines| drop(lines.remove(2)), "record 3 of 4 in journal.jsonl is missing"),
         (|lines| drop(lines.pop()), "record 4 of 4 in journal.jsonl is missing"),

@@ -156,7 +156,7 @@ impl<'a> Chain<'a> {
     fn check_log(&self, entries: &[Entry<IgnoredAny>]) -> Result<u64> {
         let (name, mut length) = (log::FILE, 0);
         let log = files::open(&self.dir.join(name)).map_err(|cause| unreadable(name, cause))?;
-        let next = |bytes| {
+        let next = |bytes| -> Result<Vec<u8>> {
             let mut stretch = Vec::new();
             (&log)
                 .take(bytes)

@@ -34,6 +34,9 @@ pub(crate) struct Blueprint {
     /// The digest of the image, if one stands in for the host's system folders.
     pub(crate) image: Option<String>,
     pub(crate) warnings: Vec<String>,
+    /// The stores that no grant may overlap.
+    #[serde(skip)]
+    pub(crate) stores: Vec<PathBuf>,
     #[serde(skip)]
     pub(crate) guards: super::guards::Guards,
 }

@@ -115,6 +115,7 @@ impl Request<'_> {
             without: policy.without.clone(),
             image: self.image.map(|image| image.digest.clone()),
             warnings: draft.warnings,
+            stores: stores.clone(),
             guards,
         })
     }

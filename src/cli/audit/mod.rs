@@ -52,7 +52,9 @@ fn moment(text: &str) -> Result<SystemTime> {
     let at = |rest| humantime::parse_rfc3339_weak(&format!("{date}{rest}")).ok();
     let ago = || SystemTime::now().checked_sub(text.parse::<Span>().ok()?.0);
     ["", ":00", "T00:00:00"].into_iter().find_map(at).or_else(ago).ok_or_else(|| {
-        Error::invalid("it is neither an age such as 2h nor a UTC time such as 2026-01-31T09:30:00Z")
+        Error::invalid(
+            "it is neither an age such as 2h nor a UTC time such as 2026-01-31T09:30:00Z",
+        )
     })
 }
 
@@ -69,7 +71,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
 fn list(store: &Path, as_json: bool) -> Result<()> {
     let mut table = Table::new(as_json, ["RUN", "STATE", "DENIED", "COMMAND"]);
     for dir in runs::list(store)? {
-        let read = || Ok::<_, Error>((journal::read::<Value>(&dir)?, log::Reader::new(&dir).read()?));
+        let read =
+            || Ok::<_, Error>((journal::read::<Value>(&dir)?, log::Reader::new(&dir).read()?));
         let run = runs::name(&dir);
         // One damaged run must not hide the others.
         let (state, denied, command) = match read() {
@@ -112,7 +115,8 @@ impl Args {
                     }
                     denied => denied?,
                 };
-                for violation in denied.violations.iter().filter(|violation| self.wants(violation)) {
+                for violation in denied.violations.iter().filter(|violation| self.wants(violation))
+                {
                     add_row(&mut table, &run, violation);
                 }
                 if denied.dropped > 0 {
