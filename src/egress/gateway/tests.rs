@@ -5,7 +5,6 @@ use std::thread;
 use std::time::Instant;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::protocol::Progress;
@@ -270,11 +269,7 @@ fn past_a_limit_nothing_is_forwarded() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::policy::seeded())]
 
     #[test]
     fn neither_the_models_words_nor_the_cuts_between_pieces_change_the_count(

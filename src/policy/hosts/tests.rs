@@ -1,7 +1,6 @@
 use std::net::Ipv6Addr;
 
 use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
 
 use super::*;
 
@@ -104,11 +103,7 @@ fn a_port_cannot_be_both_published_and_bridged() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(crate::policy::seeded())]
 
     #[test]
     fn a_rule_reads_back_as_it_prints(text in r"(\*\.)?[a-cA-Cé0-2.\[\]/:*-]{1,9}(:[0-9*]{1,3})?") {

@@ -1,0 +1,136 @@
+//! Decides whether a sandbox may reach a destination, and connects to exactly what was checked.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use hyper::Uri;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use tokio::net::{TcpStream, lookup_host};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::http::CONNECT_TIMEOUT;
+use crate::audit::{Grant, Op, Source, Violation, Violations};
+use crate::policy::hosts::{Destination, Network};
+use crate::{Error, Result};
+
+/// How long one address has before the next is tried beside it, as in RFC 8305.
+const HEAD_START: Duration = Duration::from_millis(250);
+
+pub(super) struct Dialer {
+    network: Network,
+    violations: Violations,
+    /// The caller's own proxy settings.
+    upstream: Matcher,
+}
+
+pub(super) struct Link {
+    pub(super) stream: TcpStream,
+    /// Set when the stream leads to the caller's proxy, and not to the destination itself.
+    pub(super) via: Option<Intercept>,
+}
+
+/// Why there is no link, in words for whoever reads the client's output.
+pub(super) enum NoLink {
+    Refused(String),
+    Failed(String),
+}
+
+impl Dialer {
+    pub(super) fn new(network: Network, violations: Violations) -> Result<Self> {
+        let upstream = Matcher::from_env();
+        for any in ["http://host.invalid", "https://host.invalid"] {
+            let proxy = upstream.intercept(&Uri::from_static(any));
+            let scheme = proxy.as_ref().and_then(|proxy| proxy.uri().scheme_str());
+            if let Some(scheme) = scheme.filter(|&scheme| scheme != "http") {
+                let message =
+                    format!("allowed hosts cannot be reached through a {scheme}:// proxy");
+                return Err(Error::unsupported(message)
+                    .with_help("set HTTP_PROXY and HTTPS_PROXY to an http:// proxy"));
+            }
+        }
+        Ok(Self { network, violations, upstream })
+    }
+
+    /// `scheme` chooses between the caller's `HTTP_PROXY` and `HTTPS_PROXY`.
+    pub(super) async fn dial(&self, to: &Destination, scheme: &str) -> Result<Link, NoLink> {
+        // Before any lookup, because a name can carry data out.
+        if self.network.rule_for(to).is_none() {
+            return Err(self.refuse(to, "no allowed host matches", to));
+        }
+        let found = match to.address() {
+            Some(address) => Ok(vec![SocketAddr::new(address, to.port)]),
+            None => self.check(to, in_time(resolve(to)).await)?,
+        };
+        let is_local = found.as_ref().is_ok_and(|all| all.iter().any(|a| a.ip().is_loopback()));
+        let uri = format!("{scheme}://{to}").parse().ok().filter(|_| !is_local);
+        // Behind a proxy, outside names often do not resolve here. It then resolves them itself.
+        let via = uri.and_then(|uri| self.upstream.intercept(&uri));
+        let (stream, what) = match &via {
+            Some(proxy) => (in_time(reach(proxy.uri())).await, "the upstream proxy".to_owned()),
+            None => (in_time(async { connect(found?).await }).await, to.to_string()),
+        };
+        let stream = stream.map_err(|e| NoLink::Failed(format!("cannot reach {what}: {e}")))?;
+        _ = stream.set_nodelay(true);
+        Ok(Link { stream, via })
+    }
+
+    /// Keeps the addresses that a name may lead to, and refuses a name that has only others.
+    fn check(
+        &self,
+        to: &Destination,
+        found: io::Result<Vec<SocketAddr>>,
+    ) -> Result<io::Result<Vec<SocketAddr>>, NoLink> {
+        let Ok(found) = found else { return Ok(found) };
+        let (kept, barred): (Vec<_>, Vec<_>) =
+            found.into_iter().partition(|a| self.network.may_resolve_to(a.ip(), to.port));
+        match barred.iter().min() {
+            Some(address) if kept.is_empty() => {
+                let rule = "the name resolves to an address that is neither public nor allowed";
+                Err(self.refuse(to, rule, &Destination::at(address.ip(), to.port)))
+            }
+            _ => Ok(Ok(kept)),
+        }
+    }
+
+    fn refuse(&self, to: &Destination, rule: &str, lacking: &Destination) -> NoLink {
+        let grant = Grant::AllowHost(lacking.to_string());
+        let words = format!("{to} is refused: {rule}; {grant} would allow it");
+        let violation = Violation::new(Op::Connect, to.to_string(), rule, Source::Proxy);
+        self.violations.record(violation.allowed_by(grant));
+        NoLink::Refused(words)
+    }
+}
+
+async fn in_time<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(CONNECT_TIMEOUT, work).await?
+}
+
+async fn resolve(to: &Destination) -> io::Result<Vec<SocketAddr>> {
+    Ok(lookup_host(to.to_string()).await?.collect())
+}
+
+async fn reach(proxy: &Uri) -> io::Result<TcpStream> {
+    let (host, port) = (proxy.host().unwrap_or_default(), proxy.port_u16().unwrap_or(80));
+    connect(lookup_host(format!("{host}:{port}")).await?.collect()).await
+}
+
+/// The first of the addresses to answer.
+async fn connect(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+    let (mut waiting, mut trying) = (addresses.into_iter(), JoinSet::new());
+    let mut failure = io::Error::other("the name has no address");
+    loop {
+        if let Some(address) = waiting.next() {
+            trying.spawn(TcpStream::connect(address));
+        }
+        match timeout(HEAD_START, trying.join_next()).await {
+            Ok(None) => return Err(failure),
+            Ok(Some(tried)) => match tried? {
+                Ok(stream) => return Ok(stream),
+                Err(error) => failure = error,
+            },
+            Err(_) => {}
+        }
+    }
+}
