@@ -16,5 +16,9 @@ mod sandbox;
 mod store;
 mod text;
 
+pub use audit::{Op, Source, Violation};
 pub use error::{Error, ErrorKind, Result};
 pub use policy::{Audit, Layer, Policy, Role};
+pub use qa::Qa;
+pub use sandbox::{Cancel, Input, Limit, Outcome, Output, Report, Sandbox, Verdict};
+pub use store::{Candidate, CandidateId, Change, ChangeKind, Store, diff};

@@ -20,7 +20,8 @@ pub(crate) use key::{Key, PublicKey};
 pub(crate) use log::Log;
 pub(crate) use recorder::{Recorder, Tested};
 pub(crate) use time::Time;
-pub(crate) use violation::{Grant, Op, Source, Violation};
+pub(crate) use violation::Grant;
+pub use violation::{Op, Source, Violation};
 pub(crate) use violations::{Denied, Violations};
 
 use crate::{Error, ErrorKind};

@@ -1,11 +1,112 @@
 //! `coldroom qa`.
 
-use super::Global;
-use crate::{Error, Result};
+use std::path::{Path, PathBuf};
 
+use super::destination::Destination;
+use super::run::{Common, Ending, warn};
+use super::{Global, print};
+use crate::Result;
+use crate::error::Context;
+use crate::policy::host::Host;
+use crate::policy::{self, Policy};
+use crate::qa::Qa;
+use crate::sandbox::{Report, Verdict};
+use crate::store::Store;
+use crate::text::printable;
+
+/// How many changed paths are named on the terminal. The report has them all.
+const NAMED: usize = 20;
+
+/// Freeze the project, and run a command as the Tester of that candidate
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Example:\n  coldroom qa --receipt ../receipt.json -- cargo test --offline")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    extras: Extras,
+    #[command(flatten)]
+    common: Common,
+}
 
-pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
-    Err(Error::failed("`qa` is not built yet"))
+#[derive(clap::Args, Default)]
+pub(crate) struct Extras {
+    /// Test a stored candidate, and freeze nothing
+    #[arg(long, value_name = "ID")]
+    candidate: Option<String>,
+    /// Write the signed receipt here too
+    #[arg(long, value_name = "FILE")]
+    receipt: Option<PathBuf>,
+    /// A folder that the Tester may write, as $COLDROOM_EVIDENCE; the receipt binds its files
+    #[arg(long, value_name = "DIR")]
+    evidence: Option<PathBuf>,
+}
+
+pub(crate) fn run(Args { extras, common }: Args, global: &Global) -> Result<u8> {
+    test(&extras, &common, common.options.policy()?, global)
+}
+
+pub(super) fn test(
+    extras: &Extras,
+    common: &Common,
+    policy: Policy,
+    global: &Global,
+) -> Result<u8> {
+    let ending = Ending::prepare(common)?;
+    let receipt = extras.receipt.as_deref().map(Destination::choose).transpose()?;
+    let mut qa =
+        tester(&global.store()?, extras.candidate.as_deref(), common.workspace.as_deref(), policy)?;
+    if let Some(folder) = &extras.evidence {
+        qa = qa.evidence(folder);
+    }
+    let report = qa.command(&common.command).foreground(warn).run()?;
+    copy_receipt(&report, receipt)?;
+    let status = ending.finish(&report)?;
+    print_verdict(&report);
+    Ok(status)
+}
+
+/// A Tester of the named candidate, or else of the workspace as it is now.
+pub(super) fn tester(
+    store: &Store,
+    id: Option<&str>,
+    workspace: Option<&Path>,
+    policy: Policy,
+) -> Result<Qa<'static>> {
+    let (candidate, workspace) = match id {
+        Some(id) => (store.candidate(id)?, workspace),
+        None => {
+            let workspace = workspace.unwrap_or(".".as_ref());
+            let real = workspace.canonicalize().cannot_at("find the workspace", workspace)?;
+            policy::check_breadth(&Host::current(), &real, &policy)?;
+            let frozen = store.freeze_selected(workspace, &policy.selection()?)?;
+            super::freeze::warn_of_skipped(&frozen.skipped);
+            (frozen.candidate, Some(workspace))
+        }
+    };
+    let qa = Qa::new(&candidate).policy(policy);
+    Ok(workspace.into_iter().fold(qa, Qa::workspace))
+}
+
+pub(super) fn copy_receipt(report: &Report, to: Option<Destination>) -> Result<()> {
+    let Some((from, to)) = report.receipt().zip(to) else { return Ok(()) };
+    to.write(&std::fs::read(from).cannot_at("read", from)?)
+}
+
+pub(super) fn print_verdict(report: &Report) {
+    let Some(qa) = &report.qa else { return };
+    let failed_build = qa.build.as_ref().filter(|build| build.layer.is_none());
+    let actor = if failed_build.is_some() { "the build" } else { "the command" };
+    let reason = match qa.verdict {
+        Verdict::Pass if qa.overlay => " (overlay mode)".into(),
+        Verdict::Pass => String::new(),
+        Verdict::Fail => format!(": {actor} {}", report.outcome),
+        Verdict::Void => format!(": these changed while {actor} ran"),
+    };
+    print::note(format_args!("{} for candidate {}{reason}", qa.verdict, qa.candidate.short()));
+    qa.changed
+        .iter()
+        .take(NAMED)
+        .for_each(|path| print::note(format_args!("  {}", printable(path))));
+    if qa.changed.len() > NAMED {
+        print::note(format_args!("  and {} more", qa.changed.len() - NAMED));
+    }
 }

@@ -1,11 +1,101 @@
 //! `coldroom run`.
 
-use super::Global;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use super::destination::Destination;
+use super::options::Options;
+use super::{Global, print, qa};
+use crate::error::Context;
+use crate::policy::{Policy, Role};
+use crate::sandbox::{Limit, Report, Sandbox};
 use crate::{Error, Result};
 
+/// Run a command in a sandbox, as the Developer unless a role is named
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Example:\n  coldroom run --hide .env --timeout 10m -- cargo test")]
+pub(crate) struct Args {
+    /// planner, developer or tester [default: the policy's, else developer]
+    #[arg(long)]
+    role: Option<Role>,
+    #[command(flatten)]
+    common: Common,
+}
 
-pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
-    Err(Error::failed("`run` is not built yet"))
+// What `run` and `qa` share.
+#[derive(clap::Args)]
+pub(crate) struct Common {
+    /// The project [default: .]
+    #[arg(short, long, value_name = "DIR")]
+    pub(super) workspace: Option<PathBuf>,
+    /// Write the outcome, the protections in force and the violations as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    pub(super) command: Vec<OsString>,
+    #[command(flatten)]
+    pub(super) options: Options,
+}
+
+pub(crate) fn run(Args { role, common }: Args, global: &Global) -> Result<u8> {
+    let policy = common.options.policy()?;
+    let role = role.or(policy.role).unwrap_or(Role::Developer);
+    if role == Role::Tester {
+        return qa::test(&qa::Extras::default(), &common, policy, global);
+    }
+    refuse_testers_settings(role, &policy)?;
+    let ending = Ending::prepare(&common)?;
+    let sandbox = Sandbox::new(role, common.workspace.as_deref().unwrap_or(".".as_ref()));
+    let sandbox = sandbox.store_dir(&global.store_dir()?).policy(policy).command(&common.command);
+    ending.finish(&sandbox.foreground(warn).run()?)
+}
+
+pub(super) fn refuse_testers_settings(role: Role, policy: &Policy) -> Result<()> {
+    if policy.build.is_none() && policy.overlay != Some(true) {
+        return Ok(());
+    }
+    let message = format!("`build` and `overlay` are for the tester role, not the {role}");
+    Err(Error::invalid(message).with_help("use `coldroom qa`"))
+}
+
+pub(super) fn warn(warning: &str) {
+    print::warning(warning);
+}
+
+/// What is done with the report.
+pub(super) struct Ending {
+    report: Option<Destination>,
+}
+
+impl Ending {
+    pub(super) fn prepare(common: &Common) -> Result<Self> {
+        Ok(Self { report: common.report.as_deref().map(Destination::choose).transpose()? })
+    }
+
+    pub(super) fn finish(self, report: &Report) -> Result<u8> {
+        print_limits(report.limits_hit());
+        if let Some(file) = self.report {
+            file.write(
+                &[serde_json::to_vec_pretty(report).cannot("write the report")?, b"\n".into()]
+                    .concat(),
+            )?;
+        }
+        Ok(report.exit_status())
+    }
+}
+
+pub(super) fn print_limits(hit: &[Limit]) {
+    for limit in hit {
+        print::warning(match limit {
+            Limit::Timeout | Limit::Idle => {
+                "the command was killed when its time was up (--timeout)"
+            }
+            Limit::Memory => "a process was killed at the memory limit (--memory)",
+            Limit::Pids => "a new process was refused at the limit (--pids)",
+            Limit::Space => "a folder was full (--tmpfs-size, --scratch-size)",
+            Limit::Output => "output was cut (--max-output)",
+            Limit::Cpus => continue,
+        });
+    }
 }

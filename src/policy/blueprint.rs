@@ -141,6 +141,13 @@ impl Mount {
         Self { target: target.into(), kind, access, rule: rule.into(), pins: Vec::new() }
     }
 
+    /// One of Coldroom's own folders or files, at another path inside.
+    pub(crate) fn own(host: &Path, inside: PathBuf, access: Access) -> Self {
+        // A path that cannot be resolved fails when it is mounted, with the cause.
+        let source = host.canonicalize().unwrap_or_else(|_| host.to_owned());
+        Self::new(inside, Kind::Bind { source }, access, "Coldroom's own folder")
+    }
+
     /// The host path that shows through this mount.
     pub(crate) fn source(&self) -> Option<&Path> {
         match &self.kind {

@@ -1,1 +1,99 @@
-//! Hash, test, hash.
+//! Hash, run the Tester, hash again, and sign what happened.
+
+mod bench;
+mod changes;
+mod view;
+
+use std::path::PathBuf;
+
+pub(crate) use self::bench::Bench;
+use crate::Result;
+use crate::audit::{Recorder, Tested};
+use crate::policy::{Blueprint, Policy};
+use crate::sandbox::{Order, Report, order_methods};
+use crate::store::Candidate;
+
+/// One Tester's command on a frozen candidate.
+///
+/// ```no_run
+/// use coldroom::{Qa, Store, Verdict};
+///
+/// let candidate = Store::open(Store::default_dir()?)?.freeze("my-app")?;
+/// let report = Qa::new(&candidate).command(["cargo", "test"]).run()?;
+/// assert_eq!(report.verdict(), Some(Verdict::Pass));
+/// # Ok::<(), coldroom::Error>(())
+/// ```
+#[must_use]
+pub struct Qa<'a> {
+    candidate: Candidate,
+    bench: Option<&'a Bench>,
+    workspace: Option<PathBuf>,
+    evidence: Option<PathBuf>,
+    pub(crate) order: Order<'a>,
+}
+
+impl<'a> Qa<'a> {
+    /// A Tester of `candidate`.
+    pub fn new(candidate: &Candidate) -> Self {
+        let (candidate, order) = (candidate.clone(), Order::default());
+        Self { candidate, bench: None, workspace: None, evidence: None, order }
+    }
+
+    /// A Tester that starts from a build already made. It needs its own policy.
+    pub(crate) fn on(bench: &'a Bench) -> Self {
+        Self { bench: Some(bench), ..Self::new(bench.candidate()) }
+    }
+
+    /// The path at which the candidate appears. By default that is where it was frozen, or
+    /// `/workspace` for one that was imported.
+    pub fn workspace(mut self, path: impl Into<PathBuf>) -> Self {
+        self.workspace = Some(path.into());
+        self
+    }
+
+    /// A folder outside the project that the Tester may write, as `$COLDROOM_EVIDENCE`. The receipt
+    /// binds the files that it holds at the end.
+    pub fn evidence(mut self, folder: impl Into<PathBuf>) -> Self {
+        let folder = folder.into();
+        let absolute = std::path::absolute(&folder).unwrap_or(folder);
+        self.evidence = Some(absolute.clone());
+        self.policy(Policy::new().rw(&absolute).env("COLDROOM_EVIDENCE", absolute))
+    }
+
+    order_methods!('a);
+
+    fn place(&self) -> PathBuf {
+        let origin = || self.candidate.origin().map(PathBuf::from);
+        self.workspace.clone().or_else(origin).unwrap_or_else(|| "/workspace".into())
+    }
+
+    /// The sandbox that [`Self::run`] would make, but for what a build adds. Nothing is run.
+    pub(crate) fn blueprint(&self) -> Result<Blueprint> {
+        let bench = Bench::new(&self.candidate, &self.place(), &self.order.policy)?;
+        Ok(bench.set_up(&self.order)?.blueprint)
+    }
+
+    /// Runs the build, if the policy has one, and then the command. Both hashes read every byte.
+    pub fn run(mut self) -> Result<Report> {
+        let store = self.candidate.store().path();
+        let recorder =
+            self.order.log.is_none().then(|| Recorder::new(store, "qa", &self.order.command));
+        self.order.log = self.order.log.or(recorder.as_ref().map(Recorder::log));
+        let (blueprint, mut report) = match self.bench {
+            Some(bench) => bench.test(self.order)?,
+            None => Bench::build(&self.candidate, &self.place(), &self.order)?.test(self.order)?,
+        };
+        if let Some(recorder) = recorder {
+            let (run, receipt) = recorder.finish_qa(Tested {
+                candidate: self.candidate.id().to_string(),
+                blueprint: &blueprint,
+                report: &report,
+                stdout: report.stdout.digest.clone(),
+                stderr: report.stderr.digest.clone(),
+                evidence: self.evidence.as_deref(),
+            })?;
+            (report.run, report.receipt) = (Some(run), Some(receipt));
+        }
+        Ok(report)
+    }
+}

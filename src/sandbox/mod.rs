@@ -1,4 +1,31 @@
 //! A blueprint, made a running process.
+//!
+//! `launch` forks `init`, which applies a `plan` and puts on every layer. `supervise` then sends it
+//! a command over the `wire`, and watches from outside.
 
+mod builder;
 pub(crate) mod cgroup;
 pub(crate) mod doctor;
+mod guard;
+mod ids;
+mod init;
+mod launch;
+mod observer;
+mod order;
+mod plan;
+mod relay;
+pub(crate) mod report;
+mod seccomp;
+mod signals;
+mod streams;
+mod supervise;
+mod sys;
+mod wire;
+
+pub use builder::Sandbox;
+pub(crate) use order::{Order, Place, order_methods};
+pub use report::{Limit, Outcome, Report, Verdict};
+pub use signals::Cancel;
+pub(crate) use signals::Signals;
+pub(crate) use streams::Streams;
+pub use streams::{Input, Output};

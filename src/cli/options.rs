@@ -1,0 +1,140 @@
+//! The flags that say what a sandbox may do.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use crate::Result;
+use crate::policy::hosts::{HostRule, Publish};
+use crate::policy::units::{Size, Span};
+use crate::policy::{Audit, Layer, Policy};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Policy")]
+pub(crate) struct Options {
+    /// Read a policy file; flags add to it
+    #[arg(long, value_name = "FILE")]
+    policy: Vec<PathBuf>,
+    /// Show a host path, read-only
+    #[arg(long, value_name = "PATH")]
+    ro: Vec<PathBuf>,
+    /// Show a host path, writable
+    #[arg(long, value_name = "PATH")]
+    rw: Vec<PathBuf>,
+    /// Grant a device, such as /dev/dri
+    #[arg(long, value_name = "PATH")]
+    device: Vec<PathBuf>,
+    /// Make a path, or what a glob matches, appear empty
+    #[arg(long, value_name = "PATH")]
+    hide: Vec<PathBuf>,
+    /// Make a path, or what a glob matches, read-only
+    #[arg(long, value_name = "PATH")]
+    protect: Vec<PathBuf>,
+    /// Set a variable, or pass on your own
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// Use an image in place of the host's system folders
+    #[arg(long, value_name = "REF")]
+    image: Option<String>,
+    /// Make the image writable and throw it away; the command is uid 0 inside
+    #[arg(long)]
+    writable_root: bool,
+    /// Which denied attempts to record: off, writes or all [default: writes]
+    #[arg(long, value_name = "LEVEL")]
+    audit: Option<Audit>,
+
+    /// Give the Tester a writable folder in the tree
+    #[arg(long, value_name = "PATH", help_heading = "Candidate")]
+    scratch: Vec<PathBuf>,
+    /// Leave what a glob matches out of the candidate
+    #[arg(long, value_name = "GLOB", help_heading = "Candidate")]
+    exclude: Vec<String>,
+    /// Keep a path that would be left out, such as .git
+    #[arg(long, value_name = "PATH", help_heading = "Candidate")]
+    include: Vec<PathBuf>,
+    /// Run a shell command in the tree before the Tester; it may only add files
+    #[arg(long, value_name = "CMD", help_heading = "Candidate")]
+    build: Option<String>,
+    /// Weaker: let the Tester add files anywhere; changing one voids the verdict
+    #[arg(long, help_heading = "Candidate")]
+    overlay: bool,
+
+    /// Allow a host through the proxy; `*.` may start the name
+    #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]
+    allow_host: Vec<HostRule>,
+    /// Reach a port of the host's loopback
+    #[arg(long, value_name = "PORT", help_heading = "Network")]
+    host_port: Vec<u16>,
+    /// Offer a port of the sandbox on the host's loopback
+    #[arg(long, value_name = "[HOSTPORT:]PORT", help_heading = "Network")]
+    publish: Vec<Publish>,
+
+    /// End the command after a time, such as 30s
+    #[arg(long, value_name = "TIME", help_heading = "Limits")]
+    timeout: Option<Span>,
+    /// Memory of all processes together, such as 512M
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    memory: Option<Size>,
+    /// Processes and threads at one time
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    pids: Option<u32>,
+    /// Processor time, in cores
+    #[arg(long, value_name = "N", help_heading = "Limits")]
+    cpus: Option<f64>,
+    /// The size of each of HOME, /tmp, /var/tmp and /dev/shm
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    tmpfs_size: Option<Size>,
+    /// The size of each scratch folder, which is then held in memory
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    scratch_size: Option<Size>,
+    /// Pass on only this much of each output stream
+    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
+    max_output: Option<Size>,
+
+    #[command(flatten)]
+    host: HostOptions,
+}
+
+// What only the person at the keyboard may decide, never a file.
+#[derive(clap::Args)]
+pub(crate) struct HostOptions {
+    /// Run without a layer that this host lacks: landlock, seccomp or proc
+    #[arg(long, value_name = "LAYER", help_heading = "Weakening")]
+    without: Vec<Layer>,
+    /// Accept a workspace that holds your whole HOME
+    #[arg(long, help_heading = "Weakening")]
+    force: bool,
+}
+
+impl Options {
+    pub(crate) fn policy(&self) -> Result<Policy> {
+        let mut flags = self.host.policy();
+        macro_rules! take {
+            ($($same:ident)+; $($key:ident = $value:expr,)+) => {
+                $(flags.$same = self.$same.clone();)+
+                $(flags.$key = $value;)+
+            };
+        }
+        take! {
+            ro rw device hide protect image audit scratch exclude include build publish timeout memory
+            pids cpus tmpfs_size scratch_size max_output;
+            allow_hosts = self.allow_host.clone(),
+            host_ports = self.host_port.clone(),
+            overlay = self.overlay.then_some(true),
+            writable_root = self.writable_root.then_some(true),
+        }
+        self.env.iter().for_each(|entry| flags.env.add(entry));
+        let files = self
+            .policy
+            .iter()
+            .try_fold(Policy::new(), |all, file| Policy::read(file).map(|one| all.merge(one)));
+        Ok(files?.merge(flags))
+    }
+}
+
+impl HostOptions {
+    pub(crate) fn policy(&self) -> Policy {
+        let mut policy = Policy::new();
+        (policy.without, policy.force) = (self.without.clone(), self.force);
+        policy
+    }
+}

@@ -1,0 +1,182 @@
+//! A candidate laid out for testing, with what its build added. Many Testers can share one.
+
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use super::view::{Setup, Tree};
+use crate::Result;
+use crate::error::Context;
+use crate::policy::host::Trace;
+use crate::policy::{Blueprint, Policy};
+use crate::sandbox::report::{Build, Judgement};
+use crate::sandbox::{Order, Output, Report, Verdict};
+use crate::store::{Candidate, Rehash, View};
+
+pub(crate) struct Bench {
+    workspace: PathBuf,
+    /// The candidate, and then what the build added.
+    pub(super) layers: Vec<Layer>,
+    pub(super) scratch: Vec<PathBuf>,
+    pub(super) built: Option<Built>,
+}
+
+pub(super) struct Layer {
+    pub(super) candidate: Candidate,
+    pub(super) view: View,
+    /// The hash that was taken in laying the view out, which serves the first command after it.
+    unused_hash: Mutex<Option<Rehash>>,
+}
+
+pub(super) struct Built {
+    /// It holds the build's scratch folders.
+    pub(super) setup: Setup,
+    report: Report,
+}
+
+impl Layer {
+    fn new(candidate: Candidate) -> Result<Self> {
+        let (view, hash) = candidate.checked_view()?;
+        Ok(Self { candidate, view, unused_hash: Mutex::new(Some(hash)) })
+    }
+
+    fn hash(&self) -> Result<Rehash> {
+        let unused = self.unused_hash.lock().ok().and_then(|mut hash| hash.take());
+        unused.map_or_else(|| self.view.rehash(), Ok)
+    }
+}
+
+impl Bench {
+    /// Lays the candidate out at `workspace`, and runs the policy's `build`. If that fails, so does
+    /// every Tester on this bench, with the build's report.
+    pub(crate) fn prepare(
+        candidate: &Candidate,
+        workspace: &Path,
+        policy: &Policy,
+    ) -> Result<Self> {
+        Self::build(candidate, workspace, &Order { policy: policy.clone(), ..Order::default() })
+    }
+
+    pub(super) fn new(candidate: &Candidate, workspace: &Path, policy: &Policy) -> Result<Self> {
+        Ok(Self {
+            workspace: Trace::of(workspace).cannot_at("find", workspace)?.real,
+            scratch: candidate.scratch_folders(&policy.selection()?)?,
+            layers: vec![Layer::new(candidate.clone())?],
+            built: None,
+        })
+    }
+
+    /// Like [`Self::prepare`]. The build has the policy, the log and the audience of `tester`.
+    pub(crate) fn build(candidate: &Candidate, workspace: &Path, tester: &Order) -> Result<Self> {
+        let mut bench = Self::new(candidate, workspace, &tester.policy)?;
+        let Some(command) = &tester.policy.build else { return Ok(bench) };
+        let mut order = Order {
+            policy: tester.policy.clone(),
+            command: ["sh", "-c", command].map(Into::into).into(),
+            cancel: tester.cancel.clone(),
+            log: tester.log.clone(),
+            foreground: tester.foreground,
+            on_warning: tester.on_warning,
+            ..Order::default()
+        };
+        if tester.foreground {
+            // Standard output is the Tester's alone.
+            (order.streams.stdout, order.streams.stderr) =
+                (Output::to(std::io::stderr()), Output::Inherit);
+        }
+        let setup = Setup::new(&bench, &order, Tree::Writable)?;
+        let mut report = bench.judge(&setup, order)?;
+        let mut build = Build { command: command.clone(), outcome: report.outcome, layer: None };
+        if report.success() {
+            let layer = setup.freeze_additions(candidate.store())?;
+            build.layer = Some(layer.id());
+            bench.layers.push(Layer::new(layer)?);
+        }
+        report.qa.iter_mut().for_each(|qa| qa.build = Some(build.clone()));
+        bench.built = Some(Built { setup, report });
+        Ok(bench)
+    }
+
+    pub(crate) fn candidate(&self) -> &Candidate {
+        &self.layers[0].candidate
+    }
+
+    pub(crate) fn workspace(&self) -> &Path {
+        &self.workspace
+    }
+
+    /// The candidate, and then what the build added.
+    pub(crate) fn trees(&self) -> impl Iterator<Item = &Candidate> {
+        self.layers.iter().map(|layer| &layer.candidate)
+    }
+
+    /// The report of the build, if there was one.
+    pub(crate) fn build_report(&self) -> Option<&Report> {
+        self.built.as_ref().map(|built| &built.report)
+    }
+
+    pub(crate) fn set_up(&self, order: &Order) -> Result<Setup> {
+        let is_overlay = order.policy.overlay == Some(true);
+        Setup::new(self, order, if is_overlay { Tree::Writable } else { Tree::ReadOnly })
+    }
+
+    pub(super) fn test(&self, order: Order) -> Result<(Blueprint, Report)> {
+        if let Some(Built { setup, report }) =
+            self.built.as_ref().filter(|built| !built.report.success())
+        {
+            return Ok((setup.blueprint.clone(), report.clone()));
+        }
+        let setup = self.set_up(&order)?;
+        let report = self.judge(&setup, order)?;
+        Ok((setup.blueprint, report))
+    }
+
+    fn judge(&self, setup: &Setup, order: Order) -> Result<Report> {
+        let (before, overlay) = (self.hashes()?, order.policy.overlay == Some(true));
+        let mut report = order.run(&setup.blueprint)?;
+        self.conclude(setup, before, overlay, &mut report)?;
+        Ok(report)
+    }
+
+    pub(crate) fn hashes(&self) -> Result<Vec<Rehash>> {
+        self.layers.iter().map(Layer::hash).collect()
+    }
+
+    /// Hashes again, once nothing is left in the sandbox, and adds the verdict to its report.
+    pub(crate) fn conclude(
+        &self,
+        setup: &Setup,
+        before: Vec<Rehash>,
+        overlay: bool,
+        report: &mut Report,
+    ) -> Result<()> {
+        let after: Vec<Rehash> =
+            self.layers.iter().map(|layer| layer.view.rehash()).collect::<Result<_>>()?;
+        let mut changed = setup.changes(self)?;
+        changed.extend(before.iter().chain(&after).flat_map(|hash| hash.changed.clone()));
+        changed.sort();
+        changed.dedup();
+        let is_intact = |hashes: &[Rehash]| {
+            hashes.iter().map(|hash| hash.id).eq(self.trees().map(Candidate::id))
+        };
+        let verdict = match changed.is_empty() && is_intact(&before) && is_intact(&after) {
+            false => Verdict::Void,
+            true if report.outcome.success() => Verdict::Pass,
+            true => Verdict::Fail,
+        };
+        let build = self.build_report();
+        if let Some(build) = build {
+            report.denied.violations.splice(..0, build.denied.violations.iter().cloned());
+            report.denied.dropped += build.denied.dropped;
+        }
+        report.qa = Some(Judgement {
+            candidate: self.candidate().id(),
+            hash_before: before[0].id,
+            hash_after: after[0].id,
+            verdict,
+            changed: changed.iter().map(|path| path.display().to_string()).collect(),
+            overlay,
+            build: build.and_then(|build| build.qa.as_ref()?.build.clone()),
+        });
+        Ok(())
+    }
+}

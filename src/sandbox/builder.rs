@@ -1,0 +1,77 @@
+//! The way to run a Planner's or a Developer's command.
+
+use std::path::{Path, PathBuf};
+
+use super::Report;
+use super::order::{Order, Place, order_methods};
+use crate::Result;
+use crate::audit::Recorder;
+use crate::policy::{Blueprint, Project, Role};
+use crate::store::Store;
+
+/// One command in a sandbox of its own. Any thread may run one.
+///
+/// ```no_run
+/// use coldroom::{Policy, Role, Sandbox};
+///
+/// let report = Sandbox::new(Role::Developer, "my-app")
+///     .policy(Policy::new().protect("tests/acceptance"))
+///     .command(["cargo", "fmt"])
+///     .run()?;
+/// assert!(report.success());
+/// # Ok::<(), coldroom::Error>(())
+/// ```
+#[must_use]
+pub struct Sandbox<'a> {
+    role: Role,
+    workspace: PathBuf,
+    project: Project,
+    store: Option<PathBuf>,
+    pub(crate) order: Order<'a>,
+}
+
+impl<'a> Sandbox<'a> {
+    /// A sandbox on the live project. A Tester needs a candidate, and so [`Qa`](crate::Qa).
+    pub fn new(role: Role, workspace: impl Into<PathBuf>) -> Self {
+        let (project, order) = (Project::Live, Order::default());
+        Self { role, workspace: workspace.into(), project, store: None, order }
+    }
+
+    /// The store that records violations, and that the command may not see. The default store is
+    /// kept out of sight in any case.
+    pub fn store(self, store: &Store) -> Self {
+        self.store_dir(store.path())
+    }
+
+    /// Like [`Self::store`], for a store that need not exist.
+    pub(crate) fn store_dir(mut self, dir: &Path) -> Self {
+        self.store = Some(dir.to_owned());
+        self
+    }
+
+    /// Shows an empty, read-only folder in place of the project.
+    pub fn without_project(mut self) -> Self {
+        self.project = Project::Absent;
+        self
+    }
+
+    order_methods!('a);
+
+    pub(crate) fn blueprint(&self) -> Result<Blueprint> {
+        let Self { role, workspace, project, store, order } = self;
+        order.blueprint(&Place { role: *role, workspace, project, store: store.as_deref() })
+    }
+
+    /// Runs the command to its end. Nothing that it started is left.
+    pub fn run(mut self) -> Result<Report> {
+        let blueprint = self.blueprint()?;
+        let store =
+            self.store.or_else(|| Store::default_dir().ok()).filter(|_| self.order.log.is_none());
+        let Some(store) = store else { return self.order.run(&blueprint) };
+        let recorder = Recorder::new(&store, "run", &self.order.command);
+        self.order.log = Some(recorder.log());
+        let mut report = self.order.run(&blueprint)?;
+        report.run = recorder.finish(&report)?;
+        Ok(report)
+    }
+}

@@ -1,0 +1,110 @@
+//! The first process of a sandbox. It builds the view, gives up its rights, and tends the command.
+//!
+//! It is a copy of a program that may have had threads, so nothing in this folder allocates or
+//! frees. Whatever needs memory is made beforehand, in a [`Plan`].
+
+mod confine;
+pub(super) mod rootfs;
+mod tend;
+
+use std::ffi::CStr;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+
+use nix::sched::CloneFlags;
+use rustix::io::Errno;
+use rustix::process::{DumpableBehavior, Gid, Uid};
+
+use super::plan::Plan;
+use super::sys::{self, InChild};
+use super::wire::{Channel, Tag};
+use crate::policy::HOSTNAME;
+
+/// A step that failed, in a form that needs no memory.
+struct Failure<'a> {
+    action: &'static str,
+    path: &'a CStr,
+    errno: Errno,
+}
+
+type Step<'a, T = ()> = Result<T, Failure<'a>>;
+
+trait Doing<T>: Sized {
+    fn doing_at<'a>(self, action: &'static str, path: &'a CStr) -> Step<'a, T>;
+
+    fn doing(self, action: &'static str) -> Step<'static, T> {
+        self.doing_at(action, c"")
+    }
+}
+
+impl<T> Doing<T> for rustix::io::Result<T> {
+    fn doing_at<'a>(self, action: &'static str, path: &'a CStr) -> Step<'a, T> {
+        self.map_err(|errno| Failure { action, path, errno })
+    }
+}
+
+impl Failure<'_> {
+    fn send(&self, channel: &Channel) {
+        let text = [self.action.as_bytes(), b"\0", self.path.to_bytes()];
+        // If nobody listens, ending is all that is left to do.
+        _ = channel.send_text(Tag::Failed, &[self.errno.raw_os_error().into()], &[], text);
+    }
+}
+
+/// When this returns the process ends, and the kernel kills all else in its PID namespace.
+/// `keep` lists the descriptors of the other arguments, sorted.
+pub(super) fn main(
+    plan: &Plan,
+    channel: &Channel,
+    parent: BorrowedFd,
+    keep: &[RawFd],
+    me: &InChild,
+) {
+    let outcome = detach(plan, keep, me)
+        .and_then(|()| prepare(plan, channel))
+        .and_then(|()| tend::sandbox(plan, channel, parent, me));
+    if let Err(failure) = outcome {
+        failure.send(channel);
+    }
+}
+
+/// Lets go of everything that came from the caller. The caller maps our ids meanwhile.
+fn detach<'a>(plan: &Plan, keep: &[RawFd], me: &InChild) -> Step<'a> {
+    sys::close_all_but(keep, me).doing("close the caller's descriptors")?;
+    sys::reset_signals(me);
+    plan.start_strings.erase(b"coldroom-init", me);
+    rustix::thread::set_name(c"coldroom-init").doing("name init")?;
+    rustix::process::setsid().doing("leave the caller's session")?;
+    // The slowest namespace to make, so the caller does not wait for it.
+    sys::unshare(CloneFlags::CLONE_NEWNET).doing("make a network namespace")?;
+    sys::raise_loopback().doing("raise loopback")?;
+    rustix::system::sethostname(HOSTNAME.as_bytes()).doing("set the host name")
+}
+
+/// Order matters: Landlock forbids mounting, and seccomp forbids the calls before it.
+fn prepare<'a>(plan: &'a Plan, channel: &Channel) -> Step<'a> {
+    let go = channel.receive(&mut []).doing("hear from Coldroom")?.map(|message| message.tag);
+    if go != Some(Tag::Go) {
+        sys::exit(0);
+    }
+    sys::unshare(CloneFlags::CLONE_NEWCGROUP).doing("make a cgroup namespace")?;
+    become_the_user(plan).doing("take the sandbox's user id")?;
+    // Init holds a copy of the caller's memory. This keeps the command from reading it.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing("shield init")?;
+    rootfs::enter(plan)?;
+    confine::limit_processes(plan)?;
+    confine::drop_capabilities(plan)?;
+    confine::landlock(plan)?;
+    let listener = confine::seccomp(plan)?;
+    let listener = listener.as_ref().map(AsFd::as_fd);
+    channel.send(Tag::Ready, &[], listener.as_slice()).doing("answer Coldroom")
+}
+
+/// These are the raw calls: libc's would wait for threads that the copy does not have.
+fn become_the_user(plan: &Plan) -> rustix::io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(plan.user.uid), Gid::from_raw(plan.user.gid));
+    if let Some(groups) = &plan.groups {
+        rustix::thread::set_thread_groups(groups)?;
+    }
+    rustix::thread::set_thread_res_gid(gid, gid, gid)?;
+    rustix::thread::set_thread_res_uid(uid, uid, uid)
+}

@@ -1,0 +1,237 @@
+//! Builds the new root from the plan's steps, and moves into it.
+//!
+//! Every path is opened with no link followed, so a link planted in the workspace, even while this
+//! runs, cannot move a mount or bring in another source.
+
+use std::ffi::CStr;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::{Errno, Result};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
+    OpenTreeFlags, UnmountFlags,
+};
+
+use super::{Doing, Step};
+use crate::sandbox::plan::{Action, FileSystem, Operation, Plan, Route, Tree};
+use crate::sandbox::sys;
+
+const FOLDER: Mode = Mode::from_raw_mode(0o755);
+const FILE: Mode = Mode::from_raw_mode(0o644);
+
+pub(super) fn enter(plan: &Plan) -> Step<'_> {
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    rustix::mount::mount_change(c"/", private).doing("make the mounts private")?;
+    let umask = rustix::process::umask(Mode::empty());
+    // The new root is mounted over the old. Paths that start with `/` still lead to the old one.
+    let mut root = open(CWD, c"/").doing("open the root")?;
+    for (index, operation) in plan.operations.iter().enumerate() {
+        let mounted = View { root: root.as_fd(), plan }.apply(operation)?;
+        if let (0, Some(mounted)) = (index, mounted) {
+            root = mounted;
+        }
+    }
+    for Operation { route, .. } in plan.operations.iter().filter(|operation| operation.seal) {
+        let read_only = MountAttrFlags::MOUNT_ATTR_RDONLY;
+        open(root.as_fd(), route.relative())
+            .and_then(|mount| sys::set_mount_attributes(mount.as_fd(), read_only, false, None))
+            .doing_at("make read-only", &route.absolute)?;
+    }
+    rustix::process::umask(umask);
+    rustix::process::fchdir(&root)
+        .and_then(|()| rustix::process::pivot_root(c".", c"."))
+        .and_then(|()| rustix::mount::unmount(c".", UnmountFlags::DETACH))
+        .doing("move into the new root")
+}
+
+/// A handle to a path, which may end in a link but passes through none.
+pub(crate) fn open(from: BorrowedFd, path: &CStr) -> Result<OwnedFd> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    rustix::fs::openat2(from, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+pub(crate) fn is_folder(fd: BorrowedFd) -> Result<bool> {
+    Ok(FileType::from_raw_mode(rustix::fs::fstat(fd)?.st_mode).is_dir())
+}
+
+struct View<'a> {
+    root: BorrowedFd<'a>,
+    plan: &'a Plan,
+}
+
+impl View<'_> {
+    /// Returns the new mount, if the operation makes one.
+    fn apply<'o>(&self, operation: &'o Operation) -> Step<'o, Option<OwnedFd>> {
+        let Operation { route, attributes, .. } = operation;
+        let (action, mounted) = match &operation.action {
+            Action::File(content) => ("write", self.write(route, content).map(|()| None)),
+            Action::Link(to) => ("make the link", self.link(route, to).map(|()| None)),
+            Action::Hide => ("hide", self.hide(route, *attributes).map(Some)),
+            Action::Protect => ("protect", self.protect(route, *attributes).map(Some)),
+            Action::Bind(tree) => {
+                let tree = take(tree, *attributes);
+                ("bind", tree.and_then(|tree| self.mount(tree, operation)).map(Some))
+            }
+            Action::New(system) => {
+                let tree = create(system, *attributes);
+                ("mount", tree.and_then(|tree| self.mount(tree, operation)).map(Some))
+            }
+            Action::Overlay { stage, layers, folders, overlay } => {
+                let mounted = create(stage, MountAttrFlags::empty()).and_then(|stage| {
+                    let stage = self.mount(stage, operation)?;
+                    for (name, tree, attributes) in layers {
+                        rustix::fs::mkdirat(&stage, name, FOLDER)?;
+                        attach(&take(tree, *attributes)?, open(stage.as_fd(), name)?)?;
+                    }
+                    folders
+                        .iter()
+                        .try_for_each(|name| rustix::fs::mkdirat(&stage, name, FOLDER))?;
+                    // The options name the layers from here, so no host path needs quoting.
+                    rustix::process::fchdir(&stage)?;
+                    let overlay = create(overlay, *attributes)?;
+                    attach(&overlay, stage).map(|()| Some(overlay))
+                });
+                ("mount an overlay at", mounted)
+            }
+        };
+        let mounted = mounted.doing_at(action, &route.absolute)?;
+        if let Some(mounted) = mounted.as_ref().filter(|_| !operation.pins.is_empty()) {
+            self.pin(mounted, operation).doing_at("pin the folders in", &route.absolute)?;
+        }
+        Ok(mounted)
+    }
+
+    fn mount(&self, tree: OwnedFd, operation: &Operation) -> Result<OwnedFd> {
+        let place = match operation.make_place {
+            true => self.make(&operation.route, is_folder(tree.as_fd())?)?,
+            false => open(self.root, operation.route.relative())?,
+        };
+        attach(&tree, place).map(|()| tree)
+    }
+
+    /// The kernel refuses to rename a folder that is a mount point anywhere in the namespace. So
+    /// each gets a mount, and a copy of the tree from before covers them all. Files then move
+    /// between those folders as usual, since no path crosses a mount.
+    fn pin(&self, mounted: &OwnedFd, operation: &Operation) -> Result<()> {
+        let cover = copy(mounted.as_fd(), c"")?;
+        for route in &operation.pins {
+            let place = match operation.action {
+                Action::Bind(_) => open(self.root, route.relative())?,
+                _ => self.make(route, true)?,
+            };
+            attach(&self.empty(true)?, place)?;
+        }
+        attach(&cover, mounted)
+    }
+
+    fn protect(&self, route: &Route, attributes: MountAttrFlags) -> Result<OwnedFd> {
+        let place = open(self.root, route.relative())?;
+        let tree = copy(place.as_fd(), c"")?;
+        sys::set_mount_attributes(tree.as_fd(), attributes, true, None)?;
+        attach(&tree, place).map(|()| tree)
+    }
+
+    fn hide(&self, route: &Route, attributes: MountAttrFlags) -> Result<OwnedFd> {
+        let place = open(self.root, route.relative())?;
+        // Only a file may cover a link.
+        let tree = self.empty(is_folder(place.as_fd())?)?;
+        sys::set_mount_attributes(tree.as_fd(), attributes, false, None)?;
+        attach(&tree, place).map(|()| tree)
+    }
+
+    fn empty(&self, folder: bool) -> Result<OwnedFd> {
+        let route = if folder { &self.plan.empty_folder } else { &self.plan.empty_file };
+        copy(self.make(route, folder)?.as_fd(), c"")
+    }
+
+    fn write(&self, route: &Route, mut content: &[u8]) -> Result<()> {
+        let (folder, name) = self.clear(route)?;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = rustix::fs::openat(folder, name, flags, FILE)?;
+        while !content.is_empty() {
+            content = &content[rustix::io::write(&file, content)?..];
+        }
+        Ok(())
+    }
+
+    fn link(&self, route: &Route, to: &CStr) -> Result<()> {
+        let (folder, name) = self.clear(route)?;
+        rustix::fs::symlinkat(to, folder, name)
+    }
+
+    /// Makes way for a new file: an image may have its own there.
+    fn clear<'r>(&self, route: &'r Route) -> Result<(OwnedFd, &'r CStr)> {
+        let (name, above) = route.names.split_last().ok_or(Errno::ISDIR)?;
+        let folder = self.make_folders(above)?;
+        _ = rustix::fs::unlinkat(&folder, name, rustix::fs::AtFlags::empty());
+        Ok((folder, name))
+    }
+
+    /// Opens a place to mount on, and makes it first if it is missing.
+    fn make(&self, route: &Route, folder: bool) -> Result<OwnedFd> {
+        match (open(self.root, route.relative()), route.names.split_last()) {
+            (Err(Errno::NOENT), Some((name, above))) => {
+                let above = self.make_folders(above)?;
+                match folder {
+                    true => rustix::fs::mkdirat(&above, name, FOLDER)?,
+                    false => rustix::fs::mknodat(&above, name, FileType::RegularFile, FILE, 0)?,
+                }
+                open(above.as_fd(), name)
+            }
+            (found, _) => found,
+        }
+    }
+
+    fn make_folders(&self, names: &[std::ffi::CString]) -> Result<OwnedFd> {
+        let mut folder = None;
+        for name in names {
+            let above = folder.as_ref().map_or(self.root, OwnedFd::as_fd);
+            folder = Some(match open(above, name) {
+                Err(Errno::NOENT) => {
+                    rustix::fs::mkdirat(above, name, FOLDER).and_then(|()| open(above, name))
+                }
+                found => found,
+            }?);
+        }
+        folder.map_or_else(|| open(self.root, c"."), Ok)
+    }
+}
+
+/// A detached mount of something on the host.
+fn take(tree: &Tree, attributes: MountAttrFlags) -> Result<OwnedFd> {
+    let tree = match tree {
+        Tree::System(path) => copy(CWD, path)?,
+        Tree::Real(path) => copy(open(CWD, path)?.as_fd(), c"")?,
+        Tree::Opened(tree) => rustix::io::fcntl_dupfd_cloexec(tree, 0)?,
+    };
+    sys::set_mount_attributes(tree.as_fd(), attributes, true, None).map(|()| tree)
+}
+
+/// A detached copy of the mounts at and beneath a path.
+pub(crate) fn copy(from: BorrowedFd, path: &CStr) -> Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    rustix::mount::open_tree(
+        from,
+        path,
+        flags | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH,
+    )
+}
+
+fn create(system: &FileSystem, attributes: MountAttrFlags) -> Result<OwnedFd> {
+    let context = rustix::mount::fsopen(system.kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    rustix::mount::fsconfig_set_string(&context, c"source", system.kind)?;
+    for (key, value) in &system.options {
+        match value {
+            Some(value) => rustix::mount::fsconfig_set_string(&context, *key, value)?,
+            None => rustix::mount::fsconfig_set_flag(&context, *key)?,
+        }
+    }
+    rustix::mount::fsconfig_create(&context)?;
+    rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
+}
+
+pub(crate) fn attach(tree: &OwnedFd, place: impl AsFd) -> Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    rustix::mount::move_mount(tree, c"", place, c"", flags)
+}

@@ -1,0 +1,257 @@
+//! One command and all that it is to be run with, whatever the role.
+
+use std::any::Any;
+use std::ffi::OsString;
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::launch::Live;
+use super::report::{Limit, Usage};
+use super::streams::Streams;
+use super::supervise::{Ended, Job};
+use super::{Cancel, Outcome, Report, Signals, cgroup};
+use crate::Result;
+use crate::audit::{Log, Violations};
+use crate::policy::host::Host;
+use crate::policy::{Blueprint, Mount, Policy, Project, Request, Role, Version};
+use crate::store::Store;
+
+/// Takes a listener on the sandbox's loopback, and returns what keeps it served.
+pub(crate) type Server<'a> =
+    Box<dyn FnOnce(TcpListener) -> Result<Box<dyn Any + Send>> + Send + 'a>;
+
+#[derive(Default)]
+pub(crate) struct Order<'a> {
+    pub(crate) policy: Policy,
+    pub(crate) command: Vec<OsString>,
+    pub(crate) streams: Streams,
+    /// Coldroom's own mounts and files.
+    pub(crate) extra: Vec<Mount>,
+    pub(crate) servers: Vec<(u16, Server<'a>)>,
+    pub(crate) idle_timeout: Option<Duration>,
+    pub(crate) cancel: Option<Cancel>,
+    /// Where violations go. With none, the run is recorded in the store by itself.
+    pub(crate) log: Option<Log>,
+    /// Whether the command stands in for this program: it gets its signals and a terminal.
+    pub(crate) foreground: bool,
+    /// Hears each warning at once. The report has them too.
+    pub(crate) on_warning: Option<fn(&str)>,
+}
+
+/// Where a sandbox stands.
+pub(crate) struct Place<'a> {
+    pub(crate) role: Role,
+    pub(crate) workspace: &'a Path,
+    pub(crate) project: &'a Project,
+    pub(crate) store: Option<&'a Path>,
+}
+
+impl Order<'_> {
+    pub(crate) fn blueprint(&self, place: &Place) -> Result<Blueprint> {
+        let mut stores: Vec<PathBuf> = place.store.map(Path::to_owned).into_iter().collect();
+        stores.extend(Store::default_dir().ok().filter(|usual| place.store != Some(usual)));
+        if self.policy.force {
+            // A store that came into being later, in a forced HOME, could not be hidden.
+            stores.iter().try_for_each(|store| Store::open(store).map(drop))?;
+        }
+        let request = Request {
+            role: place.role,
+            workspace: place.workspace,
+            project: place.project,
+            policy: &self.policy,
+            stores: &stores,
+            image: None,
+            extra: &self.extra,
+        };
+        request.resolve(&Host::current())
+    }
+
+    /// Runs the command in a new sandbox, which has gone when this returns.
+    pub(crate) fn run(self, blueprint: &Blueprint) -> Result<Report> {
+        let warn = |warnings: &[String]| {
+            warnings.iter().for_each(|warning| _ = self.on_warning.inspect(|hear| hear(warning)));
+        };
+        warn(&blueprint.warnings);
+        let signals = self.foreground.then(Signals::hold).transpose()?;
+        let violations = Violations::new(blueprint.role, self.log);
+        let mut live = Live::start(blueprint, &violations)?;
+        for (port, server) in self.servers {
+            let service = server(live.listen(port)?)?;
+            live.keep(service);
+        }
+        let job = Job {
+            command: &self.command,
+            env: &blueprint.env,
+            folder: &blueprint.workspace,
+            timeout: blueprint.limits.timeout.map(|span| span.0),
+            idle_timeout: self.idle_timeout,
+            cancel: self.cancel.as_ref(),
+            signals: signals.as_ref(),
+            max_output: blueprint.limits.max_output.map(|size| size.0),
+            hash_output: blueprint.role == Role::Tester,
+            stranger: live.stranger,
+        };
+        let ended = job.run(&live.channel, self.streams, Some(&mut live.guard))?;
+        let report = live.conclude(blueprint, &self.command, ended, &violations)?;
+        warn(&report.warnings[blueprint.warnings.len()..]);
+        Ok(report)
+    }
+}
+
+impl Live {
+    /// Ends the sandbox, and gives the account of it.
+    pub(crate) fn conclude(
+        self,
+        blueprint: &Blueprint,
+        command: &[OsString],
+        ended: Ended,
+        violations: &Violations,
+    ) -> Result<Report> {
+        let mut warnings = blueprint.warnings.clone();
+        warnings.extend(ended.not_executed);
+        let (cgroup, enforced) = self.stop(&mut warnings)?;
+        let (used, mut limits_hit) = (cgroup.usage(), ended.hit);
+        limits_hit.extend(used.hit.iter().map(|limit| match limit {
+            cgroup::Limit::Memory => Limit::Memory,
+            cgroup::Limit::Pids => Limit::Pids,
+            cgroup::Limit::Cpus => Limit::Cpus,
+        }));
+        // The kernel may pick the command, init, or a child whose status a shell passes on.
+        let ran_out = limits_hit.contains(&Limit::Memory)
+            && ended.outcome.exit_status() == Outcome::OutOfMemory.exit_status();
+        let [stdout, stderr] = ended.streams;
+        Ok(Report {
+            version: Version,
+            role: blueprint.role,
+            command: command.iter().map(|word| word.display().to_string()).collect(),
+            workspace: blueprint.workspace.display().to_string(),
+            outcome: if ran_out { Outcome::OutOfMemory } else { ended.outcome },
+            duration: ended.duration,
+            usage: Usage {
+                cpu_ms: used.cpu_time.unwrap_or(ended.cpu_time).as_millis() as u64,
+                peak_memory: used.peak_memory.unwrap_or(ended.peak_memory),
+            },
+            limits_hit,
+            enforced,
+            denied: violations.finish(),
+            warnings,
+            stdout,
+            stderr,
+            qa: None,
+            run: None,
+            receipt: None,
+        })
+    }
+}
+
+/// The builder methods that [`Sandbox`](super::Sandbox) and `Qa` share. Both have an `order`.
+macro_rules! order_methods {
+    ($lifetime:lifetime) => {
+        /// Adds grants and limits to those given so far.
+        pub fn policy(mut self, policy: $crate::Policy) -> Self {
+            self.order.policy = self.order.policy.merge(policy);
+            self
+        }
+
+        /// The program, which is looked for on the sandbox's PATH, and its arguments.
+        pub fn command(
+            mut self,
+            words: impl IntoIterator<Item = impl Into<std::ffi::OsString>>,
+        ) -> Self {
+            self.order.command = words.into_iter().map(Into::into).collect();
+            self
+        }
+
+        /// The command's input. By default it has none.
+        pub fn stdin(mut self, input: $crate::Input) -> Self {
+            self.order.streams.stdin = input;
+            self
+        }
+
+        /// What becomes of the command's output. By default it is captured.
+        pub fn stdout(mut self, output: $crate::Output) -> Self {
+            self.order.streams.stdout = output;
+            self
+        }
+
+        /// What becomes of the command's errors. By default they are captured.
+        pub fn stderr(mut self, output: $crate::Output) -> Self {
+            self.order.streams.stderr = output;
+            self
+        }
+
+        /// Kills the command when `cancel` is used.
+        pub fn cancel_on(mut self, cancel: &$crate::Cancel) -> Self {
+            self.order.cancel = Some(cancel.clone());
+            self
+        }
+
+        /// Ends the command once it has printed nothing for this long.
+        pub fn idle_timeout(mut self, time: std::time::Duration) -> Self {
+            self.order.idle_timeout = Some(time);
+            self
+        }
+
+        /// Shows a host path elsewhere inside. No rule for grants applies, so it may be in the store.
+        pub(crate) fn mount(
+            mut self,
+            host: impl AsRef<std::path::Path>,
+            inside: impl Into<std::path::PathBuf>,
+            access: $crate::policy::Access,
+        ) -> Self {
+            self.order.extra.push($crate::policy::Mount::own(host.as_ref(), inside.into(), access));
+            self
+        }
+
+        /// Writes a file inside. Under HOME the command can change it, and its folders.
+        pub(crate) fn file(
+            mut self,
+            inside: impl Into<std::path::PathBuf>,
+            content: impl Into<Vec<u8>>,
+        ) -> Self {
+            let kind = $crate::policy::Kind::File { content: content.into() };
+            self.order.extra.push($crate::policy::Mount::new(
+                inside,
+                kind,
+                $crate::policy::Access::Read,
+                "Coldroom's own file",
+            ));
+            self
+        }
+
+        /// Covers what exists at an absolute path inside. A link is covered itself, not followed.
+        pub(crate) fn cover(mut self, inside: impl Into<std::path::PathBuf>, rule: &str) -> Self {
+            let (kind, access) = ($crate::policy::Kind::Hidden, $crate::policy::Access::Read);
+            self.order.extra.push($crate::policy::Mount::new(inside, kind, access, rule));
+            self
+        }
+
+        /// Serves a port of the sandbox's loopback from outside. What `server` returns is dropped
+        /// when the sandbox has ended.
+        pub(crate) fn serve<G: Send + 'static>(
+            mut self,
+            port: u16,
+            server: impl FnOnce(std::net::TcpListener) -> $crate::Result<G> + Send + $lifetime,
+        ) -> Self {
+            self.order.servers.push((port, Box::new(|listener| Ok(Box::new(server(listener)?)))));
+            self
+        }
+
+        /// Sends violations to a run's log, in place of recording a run of its own.
+        pub(crate) fn log(mut self, log: $crate::audit::Log) -> Self {
+            self.order.log = Some(log);
+            self
+        }
+
+        /// Runs the command as if it were this program: with its streams, signals and terminal.
+        /// If threads of the caller's will be running, hold `Signals` before starting them.
+        pub(crate) fn foreground(mut self, on_warning: fn(&str)) -> Self {
+            self.order.streams = $crate::sandbox::Streams::inherited();
+            (self.order.foreground, self.order.on_warning) = (true, Some(on_warning));
+            self
+        }
+    };
+}
+
+pub(crate) use order_methods;

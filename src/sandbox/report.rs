@@ -1,0 +1,264 @@
+//! How a command ended, and what was really in force while it ran.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::plan::Plan;
+use super::streams::Stream;
+use crate::audit::{Denied, Violation};
+use crate::policy::{Access, Audit, Blueprint, Kind, Layer, Role, Version, words};
+use crate::store::CandidateId;
+
+/// How a command ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Outcome {
+    /// It exited. A program that is not found counts as 127, and one that cannot run as 126.
+    Exited {
+        /// Its exit status.
+        code: i32,
+    },
+    /// A signal ended it.
+    Signaled {
+        /// The signal's number.
+        signal: i32,
+    },
+    /// Coldroom killed it when its time was up.
+    Timeout,
+    /// The kernel killed it at the memory limit.
+    OutOfMemory,
+}
+
+impl Outcome {
+    /// Whether it exited with 0.
+    pub fn success(self) -> bool {
+        self == Self::Exited { code: 0 }
+    }
+
+    /// The status that a shell would show, and 124 for a timeout.
+    pub fn exit_status(self) -> u8 {
+        match self {
+            Self::Exited { code } => code as u8,
+            Self::Signaled { signal } => 128 | signal as u8,
+            Self::Timeout => 124,
+            Self::OutOfMemory => 128 | libc::SIGKILL as u8,
+        }
+    }
+}
+
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Exited { code } => write!(f, "exited with {code}"),
+            Self::Signaled { signal } => write!(f, "was killed by signal {signal}"),
+            Self::Timeout => f.write_str("timed out"),
+            Self::OutOfMemory => f.write_str("ran out of memory"),
+        }
+    }
+}
+
+words! {
+    /// A limit that a command can reach.
+    #[non_exhaustive]
+    pub enum Limit {
+        /// Its time was up.
+        Timeout = "timeout",
+        /// It printed nothing for too long.
+        Idle = "idle",
+        /// A process was killed for want of memory.
+        Memory = "memory",
+        /// A new process or thread was refused.
+        Pids = "pids",
+        /// It was made to wait for the processor.
+        Cpus = "cpus",
+        /// A private or scratch folder was full at the end.
+        Space = "space",
+        /// Some output was dropped.
+        Output = "output",
+    }
+}
+
+words! {
+    /// What a Tester's command says of a candidate.
+    #[non_exhaustive]
+    pub enum Verdict {
+        /// It exited with 0, and the candidate stayed as it was.
+        Pass = "pass",
+        /// It, or the build, ended in any other way.
+        Fail = "fail",
+        /// The candidate changed, so the outcome means nothing.
+        Void = "void",
+    }
+}
+
+/// The protections that were in force.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Enforced {
+    /// The kernel's Landlock ABI, or 0 without Landlock.
+    pub(crate) landlock_abi: u32,
+    pub(crate) seccomp: bool,
+    namespaces: Vec<String>,
+    /// The command's uid on the host.
+    host_uid: u32,
+    /// Whether a host's socket in a granted folder was out of reach. That takes Landlock ABI 9.
+    host_sockets_blocked: bool,
+    /// Read-only paths beneath a writable one. Landlock cannot tell them from it.
+    mounts_alone: Vec<String>,
+    audit: Audit,
+    /// The layers that the user chose to do without.
+    pub(crate) without: Vec<Layer>,
+    /// The digest of the image that stood in for the host's system folders.
+    image: Option<String>,
+}
+
+impl Enforced {
+    pub(super) fn new(blueprint: &Blueprint, plan: &Plan, host_uid: u32) -> Self {
+        let writable = || blueprint.mounts.iter().filter(|mount| mount.access == Access::Write);
+        let alone = blueprint.mounts.iter().filter(|mount| {
+            let is_tree = matches!(mount.kind, Kind::Bind { .. } | Kind::Overlay { .. });
+            is_tree
+                && mount.access == Access::Read
+                && writable().any(|above| mount.target.starts_with(&above.target))
+        });
+        let landlock_abi = plan.landlock_abi.unwrap_or(0);
+        Self {
+            landlock_abi,
+            seccomp: plan.filter.is_some(),
+            namespaces: ["user", "mount", "pid", "network", "ipc", "uts", "cgroup"]
+                .map(String::from)
+                .into(),
+            host_uid,
+            host_sockets_blocked: landlock_abi >= 9,
+            mounts_alone: alone.map(|mount| mount.target.display().to_string()).collect(),
+            audit: blueprint.audit,
+            without: blueprint.without.clone(),
+            image: blueprint.image.clone(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+pub(crate) struct Usage {
+    pub(crate) cpu_ms: u64,
+    /// In bytes: of the whole sandbox under a memory limit, and otherwise of its largest process.
+    pub(crate) peak_memory: u64,
+}
+
+/// What `qa` adds to a report.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+pub(crate) struct Judgement {
+    #[schemars(with = "String")]
+    pub(crate) candidate: CandidateId,
+    #[schemars(with = "String")]
+    pub(crate) hash_before: CandidateId,
+    #[schemars(with = "String")]
+    pub(crate) hash_after: CandidateId,
+    pub(crate) verdict: Verdict,
+    /// The paths whose change voided the verdict.
+    pub(crate) changed: Vec<String>,
+    /// Whether this was the weaker mode, in which the Tester could write in the tree.
+    pub(crate) overlay: bool,
+    pub(crate) build: Option<Build>,
+}
+
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+pub(crate) struct Build {
+    pub(crate) command: String,
+    pub(crate) outcome: Outcome,
+    /// The hash of what it added, if it succeeded.
+    #[schemars(with = "Option<String>")]
+    pub(crate) layer: Option<CandidateId>,
+}
+
+/// The account of one command. Serialised, it is the document that `--report` writes.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+pub struct Report {
+    pub(crate) version: Version,
+    pub(crate) role: Role,
+    pub(crate) command: Vec<String>,
+    pub(crate) workspace: String,
+    pub(crate) outcome: Outcome,
+    #[serde(rename = "duration_ms", serialize_with = "milliseconds")]
+    #[schemars(with = "u64")]
+    pub(crate) duration: Duration,
+    pub(crate) usage: Usage,
+    pub(crate) limits_hit: Vec<Limit>,
+    pub(crate) enforced: Enforced,
+    #[serde(flatten)]
+    pub(crate) denied: Denied,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) stdout: Stream,
+    pub(crate) stderr: Stream,
+    #[serde(flatten)]
+    pub(crate) qa: Option<Judgement>,
+    /// The folder in the store that records this run, if one does.
+    #[serde(skip)]
+    pub(crate) run: Option<PathBuf>,
+    #[serde(skip)]
+    pub(crate) receipt: Option<PathBuf>,
+}
+
+impl Report {
+    /// How the command ended.
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+
+    /// A Tester's verdict.
+    pub fn verdict(&self) -> Option<Verdict> {
+        self.qa.as_ref().map(|qa| qa.verdict)
+    }
+
+    /// Whether the command exited with 0, and for a Tester, on an unchanged candidate.
+    pub fn success(&self) -> bool {
+        self.exit_status() == 0
+    }
+
+    /// The status that `coldroom run` or `qa` would end with.
+    pub fn exit_status(&self) -> u8 {
+        if self.verdict() == Some(Verdict::Void) { 123 } else { self.outcome.exit_status() }
+    }
+
+    /// How long the command ran.
+    pub fn duration(&self) -> Duration {
+        self.duration
+    }
+
+    /// Its standard output, if that was captured.
+    pub fn stdout(&self) -> &[u8] {
+        &self.stdout.captured
+    }
+
+    /// Its standard error, if that was captured.
+    pub fn stderr(&self) -> &[u8] {
+        &self.stderr.captured
+    }
+
+    /// The limits that it reached.
+    pub fn limits_hit(&self) -> &[Limit] {
+        &self.limits_hit
+    }
+
+    /// What it tried and was denied.
+    pub fn violations(&self) -> &[Violation] {
+        &self.denied.violations
+    }
+
+    /// What the user should know, such as a new git repository in the workspace.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// The file in the store that holds a Tester's signed receipt.
+    pub fn receipt(&self) -> Option<&Path> {
+        self.receipt.as_deref()
+    }
+}
+
+fn milliseconds<S: serde::Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_u64(time.as_millis() as u64)
+}
