@@ -2,22 +2,31 @@
 
 mod agent;
 mod answer;
+mod call;
 mod drivers;
 mod failure;
 mod install;
+mod judge;
 mod login;
 mod mcp;
+mod outfit;
+mod probe;
 mod provider;
 mod retry;
+mod single;
 mod skills;
 mod steering;
 mod stream;
+mod transcript;
 pub(crate) mod trust;
 
 pub(crate) use agent::Agent;
 pub(crate) use answer::parse_answer;
+pub(crate) use call::{Call, Reply, call};
 pub(crate) use drivers::Harness;
 pub(crate) use failure::{Failure, FailureKind};
+pub(crate) use outfit::{EVIDENCE, Stage};
 pub(crate) use provider::Api;
+pub(crate) use single::Single;
 
 pub(crate) use crate::egress::gateway::Usage;

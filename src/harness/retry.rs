@@ -1,6 +1,6 @@
-//! What to do about a model request that failed. This decides, and makes no change.
+//! What to do about a model request that failed. This decides, and others do the waiting.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Failure, FailureKind};
 use crate::egress::gateway::Fault;
@@ -14,56 +14,97 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Step {
-    /// Try again after this long, and tell the user why.
-    Wait(Duration, String),
-    /// Give the CLI the error: it may know a remedy, such as a shorter conversation.
+    /// Try again after this long, and tell the user this.
+    Wait(Duration, Option<String>),
+    /// Let it be. The CLI may know a remedy for an error, such as a shorter conversation.
     Pass,
     Stop(Failure),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Retries {
-    pub(super) allowed: u32,
+    allowed: u32,
     /// Faults since the last good reply.
     streak: u32,
+    restarts: u32,
     has_answered: bool,
-    /// What the call fails with if the CLI ends now.
-    pub(super) pending: Option<Failure>,
+    /// The fault of the last request, and the end of the wait that it was given.
+    pending: Option<(Failure, Instant)>,
+    stopped: Option<Failure>,
 }
 
 impl Retries {
     pub(super) fn new(allowed: Option<u32>) -> Self {
-        let allowed = allowed.unwrap_or(DEFAULT_RETRIES);
-        Self { allowed, streak: 0, has_answered: false, pending: None }
+        Self { allowed: allowed.unwrap_or(DEFAULT_RETRIES), ..Self::default() }
     }
 
-    pub(super) fn answered(&mut self) {
-        (self.streak, self.has_answered, self.pending) = (0, true, None);
-    }
-
-    pub(super) fn after(&mut self, fault: &Fault) -> Step {
+    pub(super) fn after_reply(&mut self, reply: Result<(), &Fault>) -> Step {
+        let Err(fault) = reply else {
+            (self.streak, self.has_answered, self.pending) = (0, true, None);
+            return Step::Pass;
+        };
         let failure = self.kind_of(fault).because(fault);
         let asked = match fault {
             Fault::Status { retry_after: Some(wait), .. } => *wait,
             _ => Duration::ZERO,
         };
         self.streak += 1;
-        self.pending = Some(failure.clone());
-        let (nth, allowed) = (self.streak, self.allowed);
-        match failure.kind {
+        let step = match failure.kind {
             // The CLI always gets one chance to mend a request, whatever `retries` says.
-            FailureKind::Setup | FailureKind::Agent if nth <= allowed.max(1) => Step::Pass,
+            FailureKind::Setup | FailureKind::Agent if self.streak <= self.allowed.max(1) => {
+                Step::Pass
+            }
             FailureKind::Unavailable if asked > LONGEST_RETRY_AFTER => {
                 let wait = humantime::format_duration(asked);
                 Step::Stop(failure.kind.because(format!("{fault}, and asks for a wait of {wait}")))
             }
-            FailureKind::Unavailable if nth <= allowed => {
-                let wait = backoff(nth).max(asked);
-                Step::Wait(wait, announce(&failure, nth, allowed, wait))
-            }
-            FailureKind::Unavailable => Step::Stop(given_up(&failure, nth)),
-            _ => Step::Stop(failure),
+            FailureKind::Unavailable => self.back_off(&failure, self.streak, asked),
+            _ => Step::Stop(failure.clone()),
+        };
+        match &step {
+            Step::Wait(wait, _) => self.pending = Some((failure, Instant::now() + *wait)),
+            Step::Pass => self.pending = Some((failure, Instant::now())),
+            Step::Stop(failure) => _ = self.stopped.get_or_insert_with(|| failure.clone()),
         }
+        step
+    }
+
+    /// What the gateway saw outweighs what the CLI made of it, which may be half an answer.
+    pub(super) fn overrule(&self, message: Result<String, Failure>) -> Result<String, Failure> {
+        let pending = self.pending.as_ref().map(|(failure, _)| failure);
+        // A CLI that has answered has coped with a request that was merely refused.
+        let pending = pending.filter(|f| message.is_err() || f.kind == FailureKind::Unavailable);
+        self.stopped.as_ref().or(pending).cloned().map_or(message, Err)
+    }
+
+    /// Whether to start a call again that ended in `failure`.
+    pub(super) fn after_call(&mut self, failure: &Failure) -> Step {
+        if failure.kind != FailureKind::Unavailable || self.stopped.is_some() {
+            return Step::Pass;
+        }
+        self.restarts += 1;
+        match (self.back_off(failure, self.restarts, Duration::ZERO), self.pending.take()) {
+            // The request's own wait is under way, and the user has heard of it.
+            (Step::Wait(..), Some((_, end))) => {
+                Step::Wait(end.saturating_duration_since(Instant::now()), None)
+            }
+            (step, _) => step,
+        }
+    }
+
+    /// `nth` counts from one.
+    fn back_off(&self, failure: &Failure, nth: u32, at_least: Duration) -> Step {
+        let allowed = self.allowed;
+        if nth > allowed {
+            let tries = if nth > 1 { format!(" (tried {nth} times)") } else { String::new() };
+            return Step::Stop(failure.kind.because(format!("{}{tries}", failure.cause)));
+        }
+        let doubled = FIRST_WAIT.saturating_mul(2u32.saturating_pow(nth - 1));
+        let wait = doubled.min(LONGEST_BACKOFF).max(at_least);
+        Step::Wait(
+            wait,
+            Some(format!("{failure}; retry {nth} of {allowed} in {}s", wait.as_secs())),
+        )
     }
 
     fn kind_of(&self, fault: &Fault) -> FailureKind {
@@ -73,6 +114,7 @@ impl Retries {
             Fault::TokenLimit => FailureKind::Budget,
             Fault::RequestLimit => FailureKind::Timeout,
             Fault::Status { code, .. } if is_passing(*code) => FailureKind::Unavailable,
+            Fault::InStream(error) if is_about_length(error) => FailureKind::Agent,
             // A first request fails by a wrong model or URL; a later one by what the role put in it.
             Fault::Status { .. } if self.has_answered => FailureKind::Agent,
             Fault::Status { .. } => FailureKind::Setup,
@@ -81,20 +123,8 @@ impl Retries {
     }
 }
 
-/// The wait before the `nth` retry, counted from one.
-pub(super) fn backoff(nth: u32) -> Duration {
-    FIRST_WAIT.saturating_mul(2u32.saturating_pow(nth - 1)).min(LONGEST_BACKOFF)
-}
-
-pub(super) fn announce(failure: &Failure, nth: u32, allowed: u32, wait: Duration) -> String {
-    format!("{failure}; retry {nth} of {allowed} in {}s", wait.as_secs())
-}
-
-pub(super) fn given_up(failure: &Failure, tries: u32) -> Failure {
-    match tries {
-        1 => failure.clone(),
-        _ => failure.kind.because(format!("{} (tried {tries} times)", failure.cause)),
-    }
+fn is_about_length(error: &str) -> bool {
+    ["context_length", "context_size", "context window"].iter().any(|words| error.contains(words))
 }
 
 fn is_passing(status: u16) -> bool {
@@ -140,13 +170,12 @@ mod tests {
     #[test]
     fn waits_double_to_a_minute_and_start_over_after_a_good_reply() {
         let mut retries = Retries::new(Some(8));
-        let steps: Vec<_> = (0..9).map(|_| seconds(retries.after(&Fault::Cut))).collect();
+        let steps: Vec<_> =
+            (0..9).map(|_| seconds(retries.after_reply(Err(&Fault::Cut)))).collect();
         assert_eq!(steps[..8], [1, 2, 4, 8, 16, 32, 60, 60].map(Ok));
         assert_eq!(steps[8], Err(FailureKind::Unavailable));
-        retries.answered();
-        assert_eq!(retries.pending, None);
-        assert_eq!(seconds(retries.after(&Fault::Stalled)), Ok(1));
-        assert_eq!(backoff(u32::MAX), LONGEST_BACKOFF);
+        retries.after_reply(Ok(()));
+        assert_eq!(seconds(retries.after_reply(Err(&Fault::Stalled))), Ok(1));
     }
 
     #[test]
@@ -161,7 +190,7 @@ mod tests {
             (Fault::TokenLimit, Err(FailureKind::Budget)),
             (Fault::RequestLimit, Err(FailureKind::Timeout)),
         ] {
-            assert_eq!(seconds(Retries::new(None).after(&fault)), expected, "{fault}");
+            assert_eq!(seconds(Retries::new(None).after_reply(Err(&fault))), expected, "{fault}");
         }
     }
 
@@ -169,9 +198,21 @@ mod tests {
     fn a_bad_request_is_the_roles_fault_only_once_the_model_has_answered() {
         let mut retries = Retries::new(None);
         for expected in [FailureKind::Setup, FailureKind::Agent] {
-            retries.after(&status(400, None, "too long"));
-            assert_eq!(retries.pending.as_ref().unwrap().kind, expected);
-            retries.answered();
+            retries.after_reply(Err(&status(400, None, "too long")));
+            assert_eq!(retries.pending.as_ref().unwrap().0.kind, expected);
+            retries.after_reply(Ok(()));
         }
+    }
+
+    #[test]
+    fn a_call_that_always_breaks_after_a_good_reply_is_not_restarted_for_ever() {
+        let mut retries = Retries::new(Some(2));
+        let restarts = [(); 3].map(|()| {
+            retries.after_reply(Ok(()));
+            retries.after_reply(Err(&Fault::EndedEarly));
+            let failure = retries.overrule(Ok("half an answer".into())).unwrap_err();
+            seconds(retries.after_call(&failure)).is_ok()
+        });
+        assert_eq!(restarts, [true, true, false]);
     }
 }

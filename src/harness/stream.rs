@@ -3,7 +3,6 @@
 use serde_json::Value;
 
 use super::Usage;
-use super::drivers::Driver;
 
 /// An event or a message may be this long. A longer event is skipped.
 const LONGEST: usize = 8 << 20;
@@ -35,19 +34,22 @@ impl Reading {
     }
 }
 
+/// Takes in one event.
+pub(super) type Reader = fn(&mut Reading, &Value);
+
 pub(super) struct Stream {
     /// With none, all that is printed is the message.
-    read: Option<fn(&mut Reading, &Value)>,
+    read: Option<Reader>,
     line: Vec<u8>,
     reading: Reading,
 }
 
 impl Stream {
-    pub(super) fn new(driver: &Driver) -> Self {
-        Self { read: driver.read, line: Vec::new(), reading: Reading::default() }
+    pub(super) fn new(read: Option<Reader>) -> Self {
+        Self { read, line: Vec::new(), reading: Reading::default() }
     }
 
-    pub(super) fn feed(&mut self, bytes: &[u8]) {
+    pub(super) fn feed(&mut self, bytes: &[u8]) -> &Reading {
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             if self.line.len() <= LONGEST {
                 self.line.extend(piece);
@@ -56,6 +58,7 @@ impl Stream {
                 self.end_line(read);
             }
         }
+        &self.reading
     }
 
     pub(super) fn finish(&mut self) -> Reading {
@@ -69,7 +72,7 @@ impl Stream {
         std::mem::take(&mut self.reading)
     }
 
-    fn end_line(&mut self, read: fn(&mut Reading, &Value)) {
+    fn end_line(&mut self, read: Reader) {
         if self.line.len() > LONGEST {
             // It may have been the final message, for which an earlier one must not stand in.
             self.reading.message.clear();
@@ -114,8 +117,8 @@ mod tests {
     }
 
     fn read(harness: Harness, bytes: &[u8], chunk: usize) -> Reading {
-        let mut stream = Stream::new(harness.driver());
-        bytes.chunks(chunk).for_each(|chunk| stream.feed(chunk));
+        let mut stream = Stream::new(harness.driver().read);
+        bytes.chunks(chunk).for_each(|chunk| _ = stream.feed(chunk));
         stream.finish()
     }
 
@@ -164,8 +167,8 @@ mod tests {
     #[test]
     fn an_endless_line_is_skipped_and_an_endless_message_refused() {
         let endless = vec![b'x'; 2 * LONGEST];
-        let mut stream = Stream::new(Codex.driver());
-        endless.chunks(4096).for_each(|chunk| stream.feed(chunk));
+        let mut stream = Stream::new(Codex.driver().read);
+        endless.chunks(4096).for_each(|chunk| _ = stream.feed(chunk));
         assert!(stream.line.len() <= LONGEST + 4096);
         stream.feed(b"\n");
         stream.feed(&recorded(Codex, "success"));

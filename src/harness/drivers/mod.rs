@@ -9,11 +9,9 @@ mod pi;
 
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
 use super::Agent;
 use super::provider::Api;
-use super::stream::Reading;
+use super::stream::Reader;
 use crate::policy::{HOME, words};
 
 words! {
@@ -63,7 +61,7 @@ pub(super) struct Driver {
     pub(super) sessions: &'static str,
     pub(super) login: Option<Login>,
     pub(super) launch: fn(&Setup, &mut Launch),
-    pub(super) read: Option<fn(&mut Reading, &Value)>,
+    pub(super) read: Option<Reader>,
 }
 
 /// Where a CLI keeps a subscription's tokens, and the hosts that take them.

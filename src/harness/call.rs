@@ -1,0 +1,225 @@
+//! One role's call: a prompt in, a final message out, through whatever the model server does.
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::outfit::{self, Manner, Outfit, Stage};
+use super::retry::{Retries, Step};
+use super::stream::Stream;
+use super::transcript::{Shared, Tail, Transcript, output};
+use super::{Agent, Failure, FailureKind, Harness, Usage, judge, probe};
+use crate::Result;
+use crate::audit::Log;
+use crate::egress::gateway::Gateway;
+use crate::policy::Policy;
+use crate::policy::units::Span;
+use crate::sandbox::{Cancel, Input, Report, Verdict};
+use crate::store::Store;
+
+/// One CLI has been seen to ask for ever, at no cost in tokens.
+const MAX_REQUESTS: u64 = 2000;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const STDOUT_ROOM: usize = 64 << 20;
+const STDERR_ROOM: usize = 1 << 20;
+/// How soon the caller's cancellation is noticed.
+const TICK: Duration = Duration::from_millis(20);
+
+pub(crate) struct Call<'a> {
+    pub(crate) agent: &'a Agent,
+    pub(crate) store: &'a Store,
+    /// Its `timeout` covers all attempts together.
+    pub(crate) policy: Policy,
+    pub(crate) stage: Stage<'a>,
+    pub(crate) prompt: &'a str,
+    /// Files to write inside.
+    pub(crate) files: &'a [(PathBuf, Vec<u8>)],
+    pub(crate) loop_index: u32,
+    /// Gets the CLI's raw output. Its errors go beside it, with the extension `stderr`.
+    pub(crate) transcript: &'a Path,
+    pub(crate) tokens_left: Option<u64>,
+    /// A host folder that keeps the conversation. A later call with the same one goes on with it.
+    pub(crate) session: Option<&'a Path>,
+    pub(crate) cancel: &'a Cancel,
+    pub(crate) log: Option<Log>,
+    /// Hears of each retry, in a printable line.
+    pub(crate) notice: &'a dyn Fn(&str),
+    /// Hears the call's usage so far, after each model request.
+    pub(crate) progress: &'a dyn Fn(Usage),
+}
+
+pub(crate) struct Reply {
+    pub(crate) message: Result<String, Failure>,
+    /// Of all attempts.
+    pub(crate) usage: Usage,
+    pub(crate) requests: u64,
+    /// Of the last attempt, with the violations of all.
+    pub(crate) report: Report,
+}
+
+/// An error means that Coldroom could not run the agent. What the agent did is in the reply.
+pub(crate) fn call(call: Call) -> Result<Reply> {
+    let kept = call.session.and_then(|folder| folder.read_dir().ok()?.next());
+    converse(call, kept.is_some())
+}
+
+pub(super) fn converse(call: Call, resume: bool) -> Result<Reply> {
+    let policy = call.policy.clone().env("COLDROOM_LOOP", call.loop_index.to_string());
+    let mut outfit = Outfit::new(call.agent, call.store, call.stage, policy)?;
+    outfit.log = call.log.clone();
+    outfit.extra.extend(call.files.iter().map(|(path, bytes)| outfit::file(path, bytes.clone())));
+    let mut caller = Caller {
+        stdout: Transcript::create(call.transcript, STDOUT_ROOM)?,
+        stderr: Transcript::create(&call.transcript.with_extension("stderr"), STDERR_ROOM)?,
+        retries: Shared::new(Retries::new(call.agent.retries)),
+        deadline: call.policy.timeout.map(|limit| Instant::now() + limit.0),
+        manner: Manner { headless: true, session: call.session, resume },
+        own_count: Usage::default(),
+        call: &call,
+        outfit,
+    };
+    let (message, report) = match probe::first_broken(&caller.outfit)? {
+        Some((failure, report)) => (Err(failure), report),
+        None => caller.persist()?,
+    };
+    let meter = caller.outfit.gateway.as_ref().map(Gateway::meter);
+    let (usage, requests) = meter.map_or((caller.own_count, 0), |m| (m.usage(), m.requests()));
+    Ok(Reply { message, usage, requests, report })
+}
+
+type Attempt = (Result<String, Failure>, Report);
+
+struct Caller<'a> {
+    call: &'a Call<'a>,
+    outfit: Outfit<'a>,
+    manner: Manner<'a>,
+    stdout: Shared<Transcript>,
+    stderr: Shared<Transcript>,
+    retries: Shared<Retries>,
+    deadline: Option<Instant>,
+    /// The usage that the CLI reported.
+    own_count: Usage,
+}
+
+impl Caller<'_> {
+    /// The gateway repeats single requests. This repeats a call whose CLI gave up over one.
+    fn persist(&mut self) -> Result<Attempt> {
+        let (mut message, mut report) = self.attempt()?;
+        // A fresh attempt must not wash out a Tester's change to the candidate.
+        while report.verdict() != Some(Verdict::Void)
+            && let Err(failure) = &message
+        {
+            let step = self.retries.lock().after_call(failure);
+            match step {
+                Step::Wait(wait, why) => {
+                    why.inspect(|why| (self.call.notice)(why));
+                    if !self.pause(wait) {
+                        break;
+                    }
+                }
+                Step::Stop(failure) => return Ok((Err(failure), report)),
+                Step::Pass => break,
+            }
+            let earlier = report.denied;
+            (message, report) = self.attempt()?;
+            report.denied.violations.splice(..0, earlier.violations);
+            report.denied.dropped += earlier.dropped;
+        }
+        if self.call.cancel.is_cancelled() && message.is_err() {
+            message = Err(FailureKind::Cancelled.because("the call was cancelled"));
+        }
+        Ok((message, report))
+    }
+
+    /// Waits, and says whether the call may go on.
+    fn pause(&self, wait: Duration) -> bool {
+        let end = Instant::now() + wait;
+        if self.deadline.is_some_and(|deadline| deadline <= end) {
+            return false;
+        }
+        while Instant::now() < end && !self.call.cancel.is_cancelled() {
+            thread::sleep(TICK);
+        }
+        !self.call.cancel.is_cancelled()
+    }
+
+    fn attempt(&mut self) -> Result<Attempt> {
+        let (call, outfit) = (self.call, &self.outfit);
+        let (stop, (tell, told)) = (Cancel::new(), mpsc::channel());
+        let gateway = outfit.gateway.clone().map(|gateway| self.watch(gateway, &stop, &tell));
+        let mut order = outfit.order(self.manner, gateway)?;
+        let left = self.deadline.map(|end| end.saturating_duration_since(Instant::now()));
+        order.policy.timeout = left.map(|left| Span(left.max(TICK)));
+        // A plain program need print nothing before its answer.
+        let usual_idle = (outfit.driver.harness != Harness::Command).then_some(IDLE_TIMEOUT);
+        order.idle_timeout = call.agent.idle_timeout.map(|limit| limit.0).or(usual_idle);
+        order.cancel = Some(stop.clone());
+
+        let stream = Shared::new(Stream::new(outfit.driver.read));
+        let tail = Shared::<Tail>::default();
+        let (file, hears) = (self.stdout.clone(), stream.clone());
+        order.streams.stdin = Input::Bytes(call.prompt.into());
+        order.streams.stdout = output(move |bytes| {
+            hears.lock().feed(bytes);
+            file.lock().keep(bytes)
+        });
+        let (file, hears) = (self.stderr.clone(), tail.clone());
+        order.streams.stderr = output(move |bytes| {
+            hears.lock().keep(bytes);
+            file.lock().keep(bytes)
+        });
+
+        let report = thread::scope(|scope| {
+            let running = scope.spawn(move || {
+                // The channel closes when the sandbox has ended, which wakes the loop below.
+                let _open = tell;
+                outfit.run(order)
+            });
+            loop {
+                match told.recv_timeout(TICK) {
+                    Ok(notice) => {
+                        notice.inspect(|line| (call.notice)(line));
+                        outfit.gateway.iter().for_each(|g| (call.progress)(g.meter().usage()));
+                    }
+                    Err(RecvTimeoutError::Timeout) if !running.is_finished() => {}
+                    Err(_) => break running.join(),
+                }
+                if call.cancel.is_cancelled() {
+                    stop.cancel();
+                }
+            }
+        });
+        let report = report.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        let reading = stream.lock().finish();
+        self.own_count += reading.usage;
+        let message = judge::message(outfit, &report, &reading, &tail.lock());
+        Ok((self.retries.lock().overrule(message), report))
+    }
+
+    /// Sets the gateway's limits, and has it report each reply with what the user should hear.
+    fn watch(
+        &self,
+        gateway: Gateway,
+        stop: &Cancel,
+        tell: &mpsc::Sender<Option<String>>,
+    ) -> Gateway {
+        let (retries, stop, tell) = (self.retries.clone(), stop.clone(), tell.clone());
+        gateway
+            .max_requests(self.call.agent.max_requests.map_or(MAX_REQUESTS, Into::into))
+            .max_tokens(self.call.tokens_left.unwrap_or(u64::MAX))
+            .on_reply(move |reply| {
+                let (wait, notice) = match retries.lock().after_reply(reply) {
+                    Step::Wait(wait, notice) => (Some(wait), notice),
+                    Step::Pass => (None, None),
+                    // The wait keeps the CLI from sending more before it is gone.
+                    Step::Stop(_) => {
+                        stop.cancel();
+                        (Some(Duration::MAX), None)
+                    }
+                };
+                _ = tell.send(notice);
+                wait
+            })
+    }
+}

@@ -1,0 +1,38 @@
+//! Whether an agent's run gave a message. Its exit status and its events each mislead alone.
+
+use super::outfit::Outfit;
+use super::stream::Reading;
+use super::transcript::Tail;
+use super::{Failure, FailureKind, Harness, retry};
+use crate::sandbox::{Limit, Outcome, Report};
+
+pub(super) fn message(
+    outfit: &Outfit,
+    report: &Report,
+    reading: &Reading,
+    stderr: &Tail,
+) -> Result<String, Failure> {
+    let (outcome, is_cli) = (report.outcome, outfit.driver.harness != Harness::Command);
+    let name = if is_cli { outfit.driver.harness.to_string() } else { "the agent".into() };
+    let unexecuted = report.warnings.iter().find(|line| line.starts_with("cannot execute"));
+    let is_unheard = outfit.gateway.as_ref().is_some_and(|gateway| gateway.meter().requests() == 0);
+    let kind = match (outcome, &reading.end) {
+        (Outcome::Timeout, _) => FailureKind::Timeout,
+        (_, Some(Err(error))) if outfit.agent.logs_in() => retry::kind_in_words(error),
+        _ if unexecuted.is_some() || (is_cli && is_unheard) => FailureKind::Setup,
+        _ => FailureKind::Agent,
+    };
+    let cause = match (reading.conclusion(), &reading.end) {
+        (Ok(message), _) if outcome.success() => return Ok(message.into()),
+        _ if report.limits_hit.contains(&Limit::Idle) => {
+            format!("{name} printed nothing for its whole `idle_timeout`")
+        }
+        _ if outcome == Outcome::Timeout => format!("{name} {outcome}"),
+        (_, Some(Err(error))) => format!("{name} failed: {error}"),
+        (Err(lack), _) if outcome.success() => {
+            stderr.after(format_args!("{name} ended, but {lack}"))
+        }
+        _ => unexecuted.cloned().unwrap_or_else(|| stderr.after(format_args!("{name} {outcome}"))),
+    };
+    Err(kind.because(cause))
+}

@@ -1,0 +1,200 @@
+//! Fits a role's sandbox out for an agent: its install, HOME, tools and gateway.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::drivers::{Driver, Launch, Setup, in_home};
+use super::install::Install;
+use super::provider::Endpoint;
+use super::{Agent, login, skills, steering};
+use crate::audit::Log;
+use crate::egress::gateway::Gateway;
+use crate::error::Context;
+use crate::policy::draft::overlap;
+use crate::policy::{Access, Kind, Mount, Policy, Project, Role};
+use crate::qa::{Bench, Qa};
+use crate::sandbox::{Order, Place, Report, Sandbox};
+use crate::store::Store;
+use crate::text::printable;
+use crate::{Error, Result};
+
+/// Where the Tester's evidence folder appears.
+pub(crate) const EVIDENCE: &str = "/coldroom/evidence";
+/// Below the ephemeral ports, and not one that a project's own server is likely to want.
+const GATEWAY_PORT: u16 = 2653;
+
+/// A role, and what it works on.
+#[derive(Clone, Copy)]
+pub(crate) enum Stage<'a> {
+    Planner { workspace: &'a Path, sees_project: bool },
+    Developer { workspace: &'a Path },
+    Tester { bench: &'a Bench, evidence: &'a Path },
+}
+
+impl<'a> Stage<'a> {
+    fn place(self) -> (Role, &'a Path) {
+        match self {
+            Self::Planner { workspace, .. } => (Role::Planner, workspace),
+            Self::Developer { workspace } => (Role::Developer, workspace),
+            Self::Tester { bench, .. } => (Role::Tester, bench.workspace()),
+        }
+    }
+
+    /// The project's files that must not steer this role's CLI, from the project's root.
+    fn steering(self, names: &[&str]) -> Result<Vec<PathBuf>> {
+        match self {
+            Self::Planner { workspace, sees_project: true } => {
+                steering::in_folder(workspace, names)
+            }
+            Self::Tester { bench, .. } => steering::in_candidates(bench.trees(), names),
+            _ => Ok(Vec::new()),
+        }
+    }
+}
+
+/// How a CLI is to be started.
+#[derive(Clone, Copy)]
+pub(super) struct Manner<'a> {
+    pub(super) headless: bool,
+    /// The host folder that keeps its conversations.
+    pub(super) session: Option<&'a Path>,
+    pub(super) resume: bool,
+}
+
+pub(super) struct Outfit<'a> {
+    pub(super) agent: &'a Agent,
+    pub(super) driver: &'static Driver,
+    pub(super) gateway: Option<Gateway>,
+    pub(super) policy: Policy,
+    pub(super) extra: Vec<Mount>,
+    pub(super) log: Option<Log>,
+    store: &'a Store,
+    stage: Stage<'a>,
+    workspace: PathBuf,
+    endpoint: Option<Endpoint>,
+    argv: Vec<OsString>,
+}
+
+impl<'a> Outfit<'a> {
+    pub(super) fn new(
+        agent: &'a Agent,
+        store: &'a Store,
+        stage: Stage<'a>,
+        policy: Policy,
+    ) -> Result<Self> {
+        let (role, mut workspace) = (stage.place().0, stage.place().1.to_owned());
+        if role != Role::Tester {
+            workspace = workspace.canonicalize().cannot_at("find the workspace", &workspace)?;
+        }
+        agent.check(&workspace, &policy)?;
+        let (driver, endpoint) = (agent.driver()?, Endpoint::of(agent)?);
+        let Install { argv, grants } = Install::of(agent, &workspace, &policy)?;
+        let mut policy = grants.into_iter().fold(policy, Policy::ro);
+        policy = policy.env("COLDROOM_ROLE", role.to_string());
+
+        let mut extra = Vec::new();
+        if let Stage::Tester { evidence, .. } = stage {
+            extra.push(Mount::own(evidence, EVIDENCE.into(), Access::Write));
+            policy = policy.env("COLDROOM_EVIDENCE", EVIDENCE);
+        }
+        if agent.logs_in() {
+            let (login, tokens) = login::read(driver)?;
+            extra.push(file(in_home(login.file), tokens.to_string()));
+            policy = login.hosts.iter().try_fold(policy, |policy, host| policy.allow_host(host))?;
+        }
+        for (name, folder) in skills::find(&agent.skills)? {
+            if overlap(&folder, store.path()) {
+                let shown = printable(&folder);
+                return Err(Error::refused(format!("the skill {shown} overlaps the store")));
+            }
+            let inside = Path::new(&in_home(driver.skills)).join(name);
+            extra.push(Mount::own(&folder, inside, Access::Read));
+        }
+        let rule = format!("the project cannot steer the {role}'s CLI");
+        for path in stage.steering(driver.steering)? {
+            extra.push(Mount::new(workspace.join(path), Kind::Hidden, Access::Read, &rule));
+        }
+        let mut gateway = endpoint.as_ref().map(Endpoint::gateway).transpose()?;
+        if let Some(limit) = agent.stall_timeout {
+            gateway = gateway.map(|gateway| gateway.idle_timeout(limit.0));
+        }
+        let log = None;
+        Ok(Self {
+            agent,
+            driver,
+            gateway,
+            policy,
+            extra,
+            log,
+            store,
+            stage,
+            workspace,
+            endpoint,
+            argv,
+        })
+    }
+
+    /// The role's sandbox, with no command and no model.
+    pub(super) fn bare_order(&self) -> Order<'a> {
+        let (policy, extra) = (self.policy.clone(), self.extra.clone());
+        Order { policy, extra, log: self.log.clone(), ..Order::default() }
+    }
+
+    /// The role's sandbox, set to start the CLI.
+    pub(super) fn order(&self, manner: Manner, gateway: Option<Gateway>) -> Result<Order<'a>> {
+        let (role, mut order) = (self.stage.place().0, self.bare_order());
+        let url = gateway.as_ref().map(|gateway| gateway.url(GATEWAY_PORT));
+        let setup = Setup {
+            agent: self.agent,
+            workspace: &self.workspace,
+            gateway: self.endpoint.as_ref().map(|endpoint| endpoint.api).zip(url),
+            variables: if self.agent.mcp.is_empty() { Vec::new() } else { self.variables()? },
+            headless: manner.headless,
+            guarded: role != Role::Developer,
+            resume: manner.resume,
+        };
+        let mut launch = Launch::default();
+        (self.driver.launch)(&setup, &mut launch);
+
+        order.command = self.argv.clone();
+        order.command.extend(launch.args.into_iter().map(Into::into));
+        order.policy = launch.env.into_iter().fold(order.policy, |p, (name, to)| p.env(name, to));
+        order.extra.extend(launch.files.into_iter().map(|(path, content)| file(path, content)));
+        if let Some(folder) = manner.session {
+            fs::create_dir_all(folder).cannot_at("create", folder)?;
+            let inside = in_home(self.driver.sessions).into();
+            order.extra.push(Mount::own(folder, inside, Access::Write));
+        }
+        if let Some(gateway) = gateway {
+            let serve = move |listener| Ok(Box::new(gateway.serve(listener)?) as _);
+            order.servers.push((GATEWAY_PORT, Box::new(serve)));
+        }
+        Ok(order)
+    }
+
+    pub(super) fn run(&self, order: Order<'a>) -> Result<Report> {
+        if let Stage::Tester { bench, .. } = self.stage {
+            let mut qa = Qa::on(bench);
+            qa.order = order;
+            return qa.run();
+        }
+        let mut sandbox = Sandbox::new(self.stage.place().0, &self.workspace).store(self.store);
+        if let Stage::Planner { sees_project: false, .. } = self.stage {
+            sandbox = sandbox.without_project();
+        }
+        sandbox.order = order;
+        sandbox.run()
+    }
+
+    fn variables(&self) -> Result<Vec<String>> {
+        let (role, store) = (self.stage.place().0, Some(self.store.path()));
+        let place = Place { role, workspace: &self.workspace, project: &Project::Absent, store };
+        let order = Order { policy: self.policy.clone(), ..Order::default() };
+        Ok(order.blueprint(&place)?.env.into_keys().flat_map(OsString::into_string).collect())
+    }
+}
+
+pub(super) fn file(inside: impl Into<PathBuf>, content: impl Into<Vec<u8>>) -> Mount {
+    Mount::new(inside, Kind::File { content: content.into() }, Access::Read, "the agent's own file")
+}

@@ -1,0 +1,84 @@
+//! One agent in the Developer's sandbox, with no loop around it.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use super::call::converse;
+use super::outfit::{Manner, Outfit};
+use super::{Agent, Call, Reply, Stage, probe};
+use crate::Result;
+use crate::egress::gateway::Meter;
+use crate::error::Context;
+use crate::policy::Policy;
+use crate::sandbox::{Cancel, Report, Streams};
+use crate::store::Store;
+
+pub(crate) struct Single<'a> {
+    pub(crate) agent: &'a Agent,
+    pub(crate) store: &'a Store,
+    pub(crate) policy: Policy,
+    pub(crate) workspace: &'a Path,
+    /// Whether to go on with this project's last conversation.
+    pub(crate) resume: bool,
+    pub(crate) warn: fn(&str),
+}
+
+impl Single<'_> {
+    /// Gives the agent one prompt. Also returns where its transcript is.
+    pub(crate) fn ask(self, prompt: &str) -> Result<(Reply, PathBuf)> {
+        let session = self.session()?;
+        let transcript = session.with_extension("stdout");
+        let call = Call {
+            agent: self.agent,
+            store: self.store,
+            policy: self.policy,
+            stage: Stage::Developer { workspace: self.workspace },
+            prompt,
+            files: &[],
+            loop_index: 1,
+            transcript: &transcript,
+            tokens_left: None,
+            session: Some(&session),
+            cancel: &Cancel::new(),
+            log: None,
+            notice: &self.warn,
+            progress: &drop,
+        };
+        let reply = converse(call, self.resume)?;
+        reply.report.warnings.iter().for_each(|warning| (self.warn)(warning));
+        Ok((reply, transcript))
+    }
+
+    /// Hands the CLI this program's terminal. The user sees its errors, so nothing is retried for
+    /// it, and nothing ends it but the policy.
+    pub(crate) fn attach(self, arguments: &[OsString]) -> Result<(Report, Option<Meter>)> {
+        let (session, stage) = (self.session()?, Stage::Developer { workspace: self.workspace });
+        let outfit = Outfit::new(self.agent, self.store, stage, self.policy)?;
+        if let Some((failure, _)) = probe::first_broken(&outfit)? {
+            return Err(failure.into());
+        }
+        let most = self.agent.max_requests.map_or(u64::MAX, Into::into);
+        let gateway = outfit.gateway.clone().map(|gateway| gateway.max_requests(most));
+        let meter = gateway.as_ref().map(|gateway| gateway.meter());
+        let manner = Manner { headless: false, session: Some(&session), resume: self.resume };
+        let mut order = outfit.order(manner, gateway)?;
+        order.command.extend_from_slice(arguments);
+        order.streams = Streams::inherited();
+        (order.foreground, order.on_warning) = (true, Some(self.warn));
+        Ok((outfit.run(order)?, meter))
+    }
+
+    /// The folder that keeps this CLI's conversations about this project.
+    fn session(&self) -> Result<PathBuf> {
+        let project = self.workspace.canonicalize().cannot_at("find", self.workspace)?;
+        let name = hex::encode(&Sha256::digest(project.as_os_str().as_bytes())[..8]);
+        let harness = self.agent.driver()?.harness.to_string();
+        let folder = self.store.path().join("sessions").join(name).join(harness);
+        fs::create_dir_all(&folder).cannot_at("create", &folder)?;
+        Ok(folder)
+    }
+}
