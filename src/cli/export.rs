@@ -1,11 +1,45 @@
 //! `coldroom export`.
 
+use std::fs::{self, File, Permissions};
+use std::io::{self, IsTerminal};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
 use super::Global;
+use crate::audit::receipt;
+use crate::error::Context;
 use crate::{Error, Result};
 
+/// Write a candidate and its receipts to a reproducible tar file
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Example:\n  coldroom export c3d32741 candidate.tar")]
+pub(crate) struct Args {
+    /// The candidate's id, or the start of it
+    id: String,
+    /// The file to write, or - for stdout
+    file: PathBuf,
+}
 
-pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
-    Err(Error::failed("`export` is not built yet"))
+pub(crate) fn run(Args { id, file }: Args, global: &Global) -> Result<u8> {
+    let store = global.store()?;
+    let candidate = store.candidate(id)?;
+    let receipts = receipt::of(store.path(), candidate.id())?;
+    if file == *"-" {
+        if io::stdout().is_terminal() {
+            return Err(Error::refused("an archive is not for a terminal").with_help("name a file"));
+        }
+        candidate.export(&receipts, io::stdout().lock())?;
+    } else if fs::metadata(&file).is_ok_and(|status| !status.is_file()) || file.starts_with("/dev")
+    {
+        candidate.export(&receipts, File::create(&file).cannot_at("write", &file)?)?;
+    } else {
+        // By way of a draft, so that a failure leaves an earlier archive whole.
+        let draft = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(file.parent().unwrap_or(&file));
+        let draft = draft.cannot_at("write", &file)?;
+        candidate.export(&receipts, &draft)?;
+        draft.persist(&file).cannot_at("write", &file)?;
+    }
+    Ok(0)
 }

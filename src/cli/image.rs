@@ -1,11 +1,73 @@
 //! `coldroom image`.
 
-use super::Global;
-use crate::{Error, Result};
+use indicatif::HumanBytes;
+use serde_json::json;
 
+use super::{Global, print};
+use crate::image::Image;
+use crate::store::Store;
+use crate::text::printable;
+use crate::{Result, image};
+
+/// Pull, list and remove the images that `--image` runs in
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Example:\n  coldroom image pull debian:12")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
 
-pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
-    Err(Error::failed("`image` is not built yet"))
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Check and unpack an image, or update one, and print its digest
+    #[command(after_help = "Example:\n  coldroom image pull oci:target/images/base:latest")]
+    Pull {
+        /// oci:DIR:TAG, oci-archive:FILE, docker-archive:FILE, or a registry's name
+        #[arg(value_name = "REF")]
+        reference: String,
+    },
+    /// List the images in the store
+    #[command(alias = "ls", after_help = "Example:\n  coldroom image list --json")]
+    List {
+        /// Print one JSON document
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove images that no sandbox is using, and print their digests
+    #[command(after_help = "Example:\n  coldroom image rm debian:12")]
+    Rm {
+        /// A reference or a digest, as `list` shows it
+        #[arg(value_name = "REF", required = true)]
+        references: Vec<String>,
+    },
+}
+
+pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
+    let store = global.store()?;
+    match args.action {
+        Action::Pull { reference } => print::line(image::pull(&store, &reference)?.details.digest)?,
+        Action::List { json } => list(&store, json)?,
+        Action::Rm { references } => {
+            references.iter().try_for_each(|name| print::line(image::remove(&store, name)?))?;
+        }
+    }
+    Ok(0)
+}
+
+fn list(store: &Store, json: bool) -> Result<()> {
+    let images = image::list(store)?;
+    if json {
+        let rows = images.iter().map(|(Image { root, details: image, .. }, names)| {
+            let env: std::collections::BTreeMap<_, _> = image.env.iter().cloned().collect();
+            json!({"digest": image.digest, "names": names, "bytes": image.bytes, "env": env,
+                   "working_dir": image.working_dir, "root": printable(root)})
+        });
+        return print::json(&json!({"version": 1, "images": rows.collect::<Vec<_>>()}));
+    }
+    print::line("IMAGE                SIZE  NAMES")?;
+    images.iter().try_for_each(|(Image { details: image, .. }, names)| {
+        let short = image.digest.trim_start_matches("sha256:");
+        let size = HumanBytes(image.bytes).to_string();
+        print::line(format_args!("{short:.12}  {size:>11}  {}", printable(names.join(" "))))
+    })
 }

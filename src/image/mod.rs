@@ -1,1 +1,198 @@
-//! Images as root file systems.
+//! OCI layouts, archives and registries, unpacked into root folders in the store.
+//!
+//! An image lies in `images/<digest>/`, as `root/` and `image.json`. Its users share a lock on that
+//! folder. `images/names/` remembers which digest each reference last gave.
+
+mod auth;
+mod blob;
+mod layer;
+mod local;
+mod names;
+mod recipe;
+mod reference;
+mod registry;
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::OFlags;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Context;
+use crate::store::{Folder, Store, VERSION, check_version, lock_if_idle, names_in};
+use crate::text::printable;
+use crate::{Error, ErrorKind, Result};
+use recipe::Recipe;
+use reference::Reference;
+
+const IMAGES: &str = "images";
+const ROOT: &str = "root";
+const DETAILS: &str = "image.json";
+
+/// An unpacked image, which stays in place while this value lives.
+#[derive(Debug)]
+pub(crate) struct Image {
+    /// The root file system. Every entry belongs to the store's owner.
+    pub(crate) root: PathBuf,
+    pub(crate) details: Details,
+    _lock: File,
+}
+
+/// What is kept beside an image's root.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Details {
+    version: u32,
+    /// Of this platform's manifest; for a Docker archive, which has none, of the configuration.
+    pub(crate) digest: String,
+    pub(crate) env: Vec<(String, String)>,
+    pub(crate) working_dir: Option<String>,
+    /// Of the files in all layers.
+    pub(crate) bytes: u64,
+}
+
+/// The image that `reference` names, unpacked at its first use. A registry is asked only about a
+/// name that the store does not have.
+pub(crate) fn open(store: &Store, reference: &str) -> Result<Image> {
+    let reference = Reference::parse(reference)?;
+    if matches!(reference, Reference::Registry(_))
+        && let Some(digest) = names::digest_of(store, &reference.to_string())?
+        && let Some(image) = Image::stored(store, &digest)?
+    {
+        return Ok(image);
+    }
+    fetch(store, &reference)
+}
+
+/// Like [`open`], but asks a registry what the name stands for now.
+pub(crate) fn pull(store: &Store, reference: &str) -> Result<Image> {
+    fetch(store, &Reference::parse(reference)?)
+}
+
+fn fetch(store: &Store, reference: &Reference) -> Result<Image> {
+    let recipe = match reference {
+        Reference::Stored(_) => return find(store, reference),
+        Reference::Registry(name) => registry::recipe(name),
+        Reference::Local { format, path, tag } => {
+            local::recipe(store, *format, path, tag.as_deref())
+        }
+    };
+    let image = recipe.and_then(|recipe| match Image::stored(store, &recipe.digest)? {
+        Some(image) => Ok(image),
+        None => unpack(store, &recipe),
+    });
+    let image = image.map_err(|error| error.at(Some(reference.to_string())))?;
+    names::set(store, &reference.to_string(), &image.details.digest)?;
+    Ok(image)
+}
+
+fn unpack(store: &Store, recipe: &Recipe) -> Result<Image> {
+    let temp = store.temp_dir()?;
+    let draft = temp.path().join(IMAGES);
+    fs::create_dir_all(draft.join(ROOT)).cannot_at("create", &draft)?;
+    let (config, bytes) = recipe.unpack(store, &draft.join(ROOT))?;
+    let variables = config.env().iter().flatten().filter_map(|pair| pair.split_once('='));
+    let details = Details {
+        version: VERSION,
+        digest: recipe.digest.clone(),
+        env: variables.map(|(name, value)| (name.into(), value.into())).collect(),
+        working_dir: config.working_dir().clone().filter(|dir| !dir.is_empty()),
+        bytes,
+    };
+    let json = serde_json::json!(details).to_string();
+    fs::write(draft.join(DETAILS), json).cannot_at("write", draft.join(DETAILS))?;
+    let folder = folder_of(store, &recipe.digest);
+    let moved =
+        fs::create_dir_all(store.path().join(IMAGES)).and_then(|()| fs::rename(&draft, &folder));
+    // Another process may have finished the same image first, which is as good.
+    Image::stored(store, &recipe.digest)?.ok_or_else(|| {
+        let cause =
+            moved.err().map_or("it was removed meanwhile".into(), |cause| cause.to_string());
+        Error::failed(format!("cannot create {}: {cause}", printable(&folder)))
+    })
+}
+
+/// Every image in the store, with the references that stand for it.
+pub(crate) fn list(store: &Store) -> Result<Vec<(Image, Vec<String>)>> {
+    let (names, mut images) = (names::all(store)?, Vec::new());
+    for digest in digests(store)? {
+        let own = names.iter().filter(|name| name.digest == digest).map(|name| name.name.clone());
+        images.extend(Image::stored(store, &digest)?.map(|image| (image, own.collect())));
+    }
+    Ok(images)
+}
+
+/// Removes an image and all its names, and gives its digest.
+pub(crate) fn remove(store: &Store, reference: &str) -> Result<String> {
+    let digest = digest_of(store, &Reference::parse(reference)?)?;
+    let (folder, temp) = (folder_of(store, &digest), store.temp_dir()?);
+    let Some(_lock) = lock_if_idle(&folder)? else {
+        return Err(Error::refused(format!("the image {digest} is in use"))
+            .with_help("stop the sandboxes that run in it"));
+    };
+    fs::rename(&folder, temp.path().join(IMAGES)).cannot_at("remove", &folder)?;
+    names::forget(store, &digest).map(|()| digest)
+}
+
+fn find(store: &Store, reference: &Reference) -> Result<Image> {
+    Image::stored(store, &digest_of(store, reference)?)?.ok_or_else(|| missing(reference))
+}
+
+/// The digest of the stored image that `reference` names.
+fn digest_of(store: &Store, reference: &Reference) -> Result<String> {
+    let start = match reference {
+        Reference::Stored(start) => Some(start.clone()),
+        named => names::digest_of(store, &named.to_string())?,
+    };
+    let mut digests = digests(store)?;
+    digests.retain(|digest| start.as_ref().is_some_and(|start| digest.starts_with(start)));
+    match &digests[..] {
+        [digest] => Ok(digest.clone()),
+        [] => Err(missing(reference)),
+        _ => Err(Error::invalid(format!("{reference} starts the digests of several images"))),
+    }
+}
+
+fn missing(reference: &Reference) -> Error {
+    Error::new(ErrorKind::NotFound, format!("no image {reference} is in the store"))
+        .with_help("`coldroom image list` shows those that are")
+}
+
+fn digests(store: &Store) -> Result<Vec<String>> {
+    let names = names_in(&store.path().join(IMAGES))?.into_iter();
+    Ok(names.filter(|name| name.len() == 64).map(|hex| format!("sha256:{hex}")).collect())
+}
+
+fn folder_of(store: &Store, digest: &str) -> PathBuf {
+    store.path().join(IMAGES).join(digest.trim_start_matches("sha256:"))
+}
+
+impl Image {
+    fn stored(store: &Store, digest: &str) -> Result<Option<Self>> {
+        let folder = folder_of(store, digest);
+        let Ok(lock) = File::open(&folder) else { return Ok(None) };
+        let locked =
+            lock.lock_shared().and_then(|()| lock.metadata()).cannot_at("lock", &folder)?;
+        // It may have been removed while the lock was awaited.
+        if !fs::metadata(&folder).is_ok_and(|now| now.ino() == locked.ino()) {
+            return Ok(None);
+        }
+        let path = folder.join(DETAILS);
+        let json = fs::read(&path).cannot_at("read", &path)?;
+        let details: Details = serde_json::from_slice(&json).cannot_at("read", &path)?;
+        check_version(details.version, &path)?;
+        Ok(Some(Self { root: folder.join(ROOT), details, _lock: lock }))
+    }
+
+    /// A small text file of the image, such as `/etc/passwd`; empty if there is none. Links resolve
+    /// inside the image.
+    pub(crate) fn read(&self, path: impl AsRef<Path>) -> String {
+        let read = || {
+            let file =
+                Folder::open(&self.root).ok()?.as_root(path.as_ref(), OFlags::NONBLOCK).ok()?;
+            std::io::read_to_string(File::from(file).take(1 << 20)).ok()
+        };
+        read().unwrap_or_default()
+    }
+}

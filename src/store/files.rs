@@ -31,8 +31,17 @@ impl Folder {
     }
 
     /// Opens a file without blocking, even if it has just become a FIFO.
-    pub(super) fn read(&self, path: &Path) -> io::Result<File> {
+    pub(crate) fn read(&self, path: &Path) -> io::Result<File> {
         self.at(path, OFlags::NONBLOCK | OFlags::NOCTTY, 0).map(File::from)
+    }
+
+    /// Opens `path` as if this folder were `/`: links are followed, but cannot lead out of it.
+    pub(crate) fn as_root(&self, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+        let (path, flags) = (Path::new(".").join(path), flags | OFlags::CLOEXEC);
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        // Any rename or mount on the machine can make the kernel give up on a `..`.
+        let mut attempts = (0..100).map(|_| openat2(self, &path, flags, Mode::empty(), resolve));
+        attempts.find(|opened| !matches!(opened, Err(Errno::AGAIN))).unwrap_or(Err(Errno::AGAIN))
     }
 
     /// The folder that holds `path`, and the name in it.

@@ -13,7 +13,7 @@ use super::id::Digest;
 use super::pack::{Batch, FULL, Objects, Place};
 use super::stamps::Cache;
 use super::tree::bytes;
-use super::{CandidateId, PACKS, PINS, STAMPS, Store, TMP, TempDir, VIEWS};
+use super::{CandidateId, PACKS, PINS, RECEIPTS, STAMPS, Store, TMP, TempDir, VIEWS};
 use super::{lock_if_idle, names_in, remove_tree};
 use crate::error::Context;
 use crate::{ErrorKind, Result};
@@ -89,6 +89,7 @@ impl Store {
             let age = frozen.cannot_at("examine", &path)?.elapsed().unwrap_or_default();
             if !pins.contains_key(&id) && age >= recent && lock_if_idle(&path)?.is_some() {
                 remove(&path)?;
+                remove(&self.path.join(RECEIPTS).join(id.hex()))?;
                 collected.removed.push(id);
                 continue;
             }

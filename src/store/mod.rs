@@ -4,6 +4,7 @@
 //! data before the record that refers to it. And whoever uses a thing holds an `flock` on it,
 //! which the kernel drops even after a kill.
 
+mod archive;
 mod candidate;
 mod diff;
 mod files;
@@ -13,6 +14,7 @@ mod id;
 mod manifest;
 mod pack;
 mod stamps;
+pub(crate) mod tarball;
 mod tree;
 mod view;
 mod walk;
@@ -36,15 +38,18 @@ use crate::error::Context;
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
 
-const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
 const MARKER: &str = "coldroom-store";
 
 const CANDIDATES: &str = "candidates";
 const PACKS: &str = "packs";
 const PINS: &str = "pins";
+const RECEIPTS: &str = "receipts";
 const STAMPS: &str = "stamps";
 const TMP: &str = "tmp";
 const VIEWS: &str = "views";
+/// What a command that needs no candidate may write before the store is first opened.
+const EARLY: [&str; 4] = ["approvals", "keys", "runs", "lost+found"];
 
 /// A private folder of candidates and runs, which any number of processes may share.
 #[derive(Debug, Clone)]
@@ -141,7 +146,8 @@ fn create(dir: &Path) -> Result<()> {
     // `gc` deletes from the store, so a mistyped path must not turn the user's files into one.
     // The marker comes first and is filled last, so a half-made store is not taken for them.
     let marker = dir.join(MARKER);
-    if !names_in(dir)?.is_empty() && !marker.exists() {
+    let is_foreign = |name: &String| !EARLY.contains(&name.as_str());
+    if names_in(dir)?.iter().any(is_foreign) && !marker.exists() {
         let message = format!("{} is neither a Coldroom store nor empty", printable(dir));
         return Err(Error::refused(message).with_help("name a new folder with `--store`"));
     }
@@ -165,17 +171,22 @@ fn versioned<'a>(bytes: &'a [u8], format: &str, path: &Path) -> Result<&'a [u8]>
         let version = str::from_utf8(line).ok()?.strip_prefix(format)?.trim().parse::<u32>();
         Some((version.ok()?, rest))
     };
-    match split() {
-        Some((VERSION, rest)) => Ok(rest),
-        Some((version, _)) if version > VERSION => Err(Error::unsupported(format!(
-            "{} has format version {version}, and this Coldroom reads version {VERSION}",
-            printable(path)
-        ))
-        .with_help("upgrade Coldroom")),
-        _ => Err(corrupt(format!("{} does not start with a `{format}` line", printable(path)))),
-    }
+    let (version, rest) = split().ok_or_else(|| {
+        corrupt(format!("{} does not start with a `{format}` line", printable(path)))
+    })?;
+    check_version(version, path).map(|()| rest)
 }
 
-fn corrupt(message: impl Into<String>) -> Error {
+/// Refuses a file in the store, or from one, that another release wrote in another format.
+pub(crate) fn check_version(version: u32, path: &Path) -> Result<()> {
+    if version == VERSION {
+        return Ok(());
+    }
+    let path = printable(path);
+    let message = format!("{path} has format version {version}, and this Coldroom reads {VERSION}");
+    Err(Error::unsupported(message).with_help("upgrade Coldroom"))
+}
+
+pub(crate) fn corrupt(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::Corrupt, message)
 }

@@ -1,0 +1,160 @@
+//! Images on this machine: OCI layouts, and OCI and Docker archives.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use oci_spec::image::{ANNOTATION_REF_NAME, Descriptor, ImageIndex};
+use serde::Deserialize;
+
+use super::blob::{Blob, Source, document, parse};
+use super::recipe::{Recipe, Room, for_this_platform};
+use super::reference::Format;
+use crate::audit::digest;
+use crate::error::Context;
+use crate::store::{Folder, Store, tarball};
+use crate::text::printable;
+use crate::{Error, ErrorKind, Result};
+
+const MAX_MEMBERS: usize = 100_000;
+
+pub(super) fn recipe(
+    store: &Store,
+    format: Format,
+    path: &Path,
+    tag: Option<&str>,
+) -> Result<Recipe> {
+    match format {
+        Format::Layout => from_layout(Files::Folder(Folder::open(path)?), tag),
+        Format::OciArchive => from_layout(Files::archive(store, path)?, tag),
+        Format::DockerArchive => from_docker(Files::archive(store, path)?, tag),
+    }
+}
+
+fn from_layout(files: Files, tag: Option<&str>) -> Result<Recipe> {
+    let index: ImageIndex = parse(&files.document("index.json")?, "index.json")?;
+    let name = |entry: &Descriptor| entry.annotations().as_ref()?.get(ANNOTATION_REF_NAME).cloned();
+    let tags: BTreeSet<String> = index.manifests().iter().filter_map(name).collect();
+    let mut entries = index.manifests().clone();
+    entries.retain(|entry| tag.is_none_or(|tag| name(entry).as_deref() == Some(tag)));
+    if entries.is_empty() || tag.is_none() && tags.len() > 1 {
+        return Err(no_such_tag(tag, tags));
+    }
+    let blob = Blob::of(for_this_platform(&entries)?)?;
+    let manifest = blob.read(files.open(&blob)?)?;
+    Recipe::resolve(Box::new(files), manifest)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct DockerImage {
+    config: String,
+    repo_tags: Option<Vec<String>>,
+    layers: Vec<String>,
+}
+
+fn from_docker(files: Files, tag: Option<&str>) -> Result<Recipe> {
+    let images: Vec<DockerImage> = parse(&files.document("manifest.json")?, "manifest.json")?;
+    let full = |name: &str| name.parse::<oci_spec::distribution::Reference>().ok();
+    let fits = |image: &&DockerImage| {
+        tag.is_none_or(|tag| image.repo_tags.iter().flatten().any(|name| full(name) == full(tag)))
+    };
+    let [image] = images.iter().filter(fits).collect::<Vec<_>>()[..] else {
+        return Err(no_such_tag(tag, images.into_iter().flat_map(|it| it.repo_tags).flatten()));
+    };
+    let blob = |path: &String| {
+        Ok(Blob { path: path.clone(), size: files.file(path)?.limit(), digest: None })
+    };
+    let layers = image.layers.iter().map(blob).collect::<Result<_>>()?;
+    // The configuration is named after its digest, and holds those of the layers.
+    let stem = Path::new(&image.config).file_stem().unwrap_or_default().to_string_lossy();
+    let named = format!("sha256:{}", stem.trim_start_matches("sha256:"));
+    let config = Blob { digest: (named.len() == 71).then_some(named), ..blob(&image.config)? };
+    let digest = digest(config.read(files.open(&config)?)?);
+    let config = Blob { digest: Some(digest.clone()), ..config };
+    Ok(Recipe { digest, config, layers, source: Box::new(files) })
+}
+
+fn no_such_tag(tag: Option<&str>, tags: impl IntoIterator<Item = String>) -> Error {
+    let message = match tag {
+        Some(tag) => format!("no single image has the tag `{}`", printable(tag)),
+        None => "there is not exactly one image, so a `:TAG` must follow the path".to_owned(),
+    };
+    let tags = tags.into_iter().take(20).collect::<Vec<_>>().join(", ");
+    Error::new(ErrorKind::NotFound, message).with_help(format!("the tags are [{tags}]"))
+}
+
+/// Files by name, in a folder or in a tar file.
+enum Files {
+    Folder(Folder),
+    /// With each member's offset and size.
+    Archive(File, HashMap<PathBuf, (u64, u64)>),
+}
+
+impl Files {
+    fn archive(store: &Store, path: &Path) -> Result<Self> {
+        let flags = rustix::fs::OFlags::NONBLOCK | rustix::fs::OFlags::CLOEXEC;
+        let file = rustix::fs::open(path, flags, rustix::fs::Mode::empty());
+        let mut file = File::from(file.cannot_at("open", path)?);
+        let mut start = [0; 4];
+        file.read_exact_at(&mut start, 0).cannot_at("read", path)?;
+        if tarball::is_compressed(&start) {
+            let room = Room::after(0, file.metadata().cannot_at("read", path)?.len());
+            let mut source = tarball::decompressed(file)?.take(room.0 + 1);
+            file = tempfile::tempfile_in(store.path()).cannot_at("write in", store.path())?;
+            room.admit(io::copy(&mut source, &mut file).cannot_at("decompress", path)?)?;
+            file.rewind().cannot_at("decompress", path)?;
+        }
+        let (mut members, mut links) = (HashMap::new(), Vec::new());
+        tarball::each_header(&file, |path, member| {
+            if members.len() + links.len() == MAX_MEMBERS || path.as_os_str().len() > 255 {
+                let limits = format!("{MAX_MEMBERS} members, with names of 255 bytes");
+                return Err(Error::invalid(format!(
+                    "an image's archive may have at most {limits}"
+                )));
+            }
+            if member.header().entry_type().is_symlink() {
+                links.push((path, tarball::target(member)?));
+            } else {
+                members.insert(path, (member.raw_file_position(), member.size()));
+            }
+            Ok(())
+        })?;
+        // `docker save` writes a repeated layer as a link to `../OTHER/layer.tar`.
+        for (path, target) in links {
+            let place = target.strip_prefix("..").ok().and_then(|target| members.get(target));
+            members.extend(place.copied().map(|place| (path, place)));
+        }
+        Ok(Self::Archive(file, members))
+    }
+
+    /// An archive's members share one offset, so only one may be read at a time.
+    fn file(&self, name: &str) -> Result<io::Take<File>> {
+        let path = tarball::relative(name.as_bytes())?;
+        let open = || match self {
+            Self::Folder(folder) => {
+                let file = folder.read(&path)?;
+                file.metadata().map(|status| file.take(status.len()))
+            }
+            Self::Archive(archive, members) => {
+                let missing = || io::Error::other("the archive has no such member");
+                let &(offset, size) = members.get(&path).ok_or_else(missing)?;
+                let mut file = archive.try_clone()?;
+                file.seek(SeekFrom::Start(offset)).map(|_| file.take(size))
+            }
+        };
+        open().cannot_at("read the image's", name)
+    }
+
+    fn document(&self, name: &str) -> Result<Vec<u8>> {
+        document(self.file(name)?, name)
+    }
+}
+
+impl Source for Files {
+    fn open(&self, blob: &Blob) -> Result<Box<dyn Read + '_>> {
+        Ok(Box::new(self.file(&blob.path)?))
+    }
+}
