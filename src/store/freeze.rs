@@ -9,7 +9,7 @@ use super::manifest::Manifest;
 use super::pack::{Batch, Objects, Writer};
 use super::stamps::{self, Cache, Stamp};
 use super::tree::{self, Entry, Kind};
-use super::walk::{Walk, walk};
+use super::walk::{Walk, changing, unchanged, walk};
 use super::{Candidate, Folder, Progress, Store, TempDir, work};
 use crate::error::Context;
 use crate::policy::selection::Selection;
@@ -130,15 +130,8 @@ fn store_file(
     progress: &Progress,
 ) -> Result<(Entry, Stamp)> {
     let shown = origin.join(&listed.path);
-    let changing = || {
-        Error::failed(format!("{} changed while it was being frozen", printable(&shown)))
-            .with_help("stop what writes to it, or leave it out with `--exclude`")
-    };
     for _ in 0..ATTEMPTS {
-        let file = match root.read(&listed.path) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => break,
-            file => file.cannot_at("read", &shown)?,
-        };
+        let file = unchanged(root.read(&listed.path), "read", &shown)?;
         let before = rustix::fs::fstat(&file).cannot_at("examine", &shown)?;
         if FileType::from_raw_mode(before.st_mode) != FileType::RegularFile {
             break;
@@ -153,5 +146,5 @@ fn store_file(
             return Ok((Entry { digest, ..entry }, Stamp::of(&before)));
         }
     }
-    Err(changing())
+    Err(changing(&shown))
 }

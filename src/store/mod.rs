@@ -15,6 +15,8 @@ mod manifest;
 mod pack;
 mod stamps;
 pub(crate) mod tarball;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod view;
 mod walk;

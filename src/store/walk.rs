@@ -14,9 +14,10 @@ use super::manifest::join;
 use super::stamps::Stamp;
 use super::tree::{Budget, Entry, Kind, bytes};
 use super::work;
-use crate::Result;
 use crate::error::Context;
 use crate::policy::selection::{Scope, Selection};
+use crate::text::printable;
+use crate::{Error, Result};
 
 /// A tree's entries in order. Its files have no digests yet.
 #[derive(Default)]
@@ -90,11 +91,11 @@ impl Walker<'_> {
         buffer: &mut [MaybeUninit<u8>],
     ) -> Result<Listing> {
         let shown = self.shown.join(path);
-        let folder = self.root.at(path, OFlags::DIRECTORY, 0).cannot_at("list", &shown)?;
+        let folder = unchanged(self.root.at(path, OFlags::DIRECTORY, 0), "list", &shown)?;
         let mut names = RawDir::new(&folder, buffer);
         let mut all = Vec::new();
         while let Some(name) = names.next() {
-            let name = name.cannot_at("list", &shown)?;
+            let name = unchanged(name.map_err(Into::into), "list", &shown)?;
             let (raw, name) = (name.file_name(), OsStr::from_bytes(name.file_name().to_bytes()));
             if name == "." || name == ".." {
                 continue;
@@ -114,7 +115,7 @@ impl Walker<'_> {
                 }
                 FileType::Symlink => {
                     let target = rustix::fs::readlinkat(&folder, raw, Vec::new());
-                    let target = target.cannot_at("read the link", shown.join(name))?;
+                    let target = unchanged(target.map_err(Into::into), "read", &shown.join(name))?;
                     entry.kind = Kind::Link;
                     entry.target = OsStr::from_bytes(target.to_bytes()).into();
                 }
@@ -144,4 +145,21 @@ impl Walker<'_> {
         listing.found.iter().try_for_each(|(entry, _)| budget.spend(entry))?;
         Ok(listing)
     }
+}
+
+/// Tells an entry that is no longer what it was listed as from one that cannot be read.
+pub(super) fn unchanged<T>(result: std::io::Result<T>, action: &str, path: &Path) -> Result<T> {
+    match result.as_ref().err().and_then(Errno::from_io_error) {
+        Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP | Errno::INVAL | Errno::NXIO) => {
+            Err(changing(path))
+        }
+        Some(Errno::ACCESS) => (result.cannot_at(action, path))
+            .map_err(|error| error.with_help("make it readable, or leave it out with `--exclude`")),
+        _ => result.cannot_at(action, path),
+    }
+}
+
+pub(super) fn changing(path: &Path) -> Error {
+    Error::failed(format!("{} changed while it was being frozen", printable(path)))
+        .with_help("stop what writes to it, or leave it out with `--exclude`")
 }

@@ -1,0 +1,190 @@
+//! Images: what unpacks, and what is refused or confined.
+
+mod layout;
+mod registry;
+
+use std::fs;
+
+use serde_json::{Value, json};
+use tar::EntryType;
+
+use crate::world::{CANARY, World, text};
+use layout::{HERE, Layout, digest, header, layer};
+
+/// Pulls an image, and gives what `image list` says of it.
+#[track_caller]
+fn pull(world: &World, reference: &str) -> Value {
+    let digest = world.cli(&["image", "pull", reference]).ok();
+    let listed = world.cli(&["image", "list", "--json"]).json();
+    let mut images = listed["images"].as_array().unwrap().iter();
+    images.find(|image| image["digest"] == *digest).unwrap().clone()
+}
+
+/// Runs a script in an image's root, on the host.
+#[track_caller]
+fn inspect(world: &World, image: &Value, script: &str) -> String {
+    world.host(&format!("cd {}; {script}", image["root"]))
+}
+
+fn paths(world: &World, image: &Value) -> String {
+    inspect(world, image, "echo $(find . -mindepth 1 -printf '%P\n' | LC_ALL=C sort)")
+}
+
+#[track_caller]
+fn assert_refused(world: &World, complaint: &str) {
+    world.cli(&["image", "pull", Layout::REFERENCE]).exits(125).says(complaint);
+    assert_eq!(world.host("find ../store/tmp ../store/images -mindepth 1 2>/dev/null || true"), "");
+}
+
+#[test]
+fn whiteouts_hide_only_what_lower_layers_left() {
+    let world = World::new();
+    Layout(&world).image(&[
+        &["gone/deep/f", "kept", "opaque/old", "opaque/sub/old", "to-file/f", "to-folder"],
+        &[".wh.gone", ".wh.absent", "new", ".wh.new", "to-file", "to-folder/"],
+        &["opaque/early", "opaque/sub/new", "opaque/.wh..wh..opq", "opaque/late"],
+    ]);
+    assert_eq!(
+        paths(&world, &pull(&world, Layout::REFERENCE)),
+        "kept new opaque opaque/early opaque/late opaque/sub opaque/sub/new to-file to-folder"
+    );
+}
+
+#[test]
+fn modes_times_links_and_settings_arrive_but_setuid_does_not() {
+    let world = World::new();
+    let manifest = Layout(&world).image(&[
+        &[
+            "ro/ #555",
+            "locked/ #0",
+            "locked/f",
+            "secret #0",
+            "su #6755",
+            "tmp/ #1777",
+            "a",
+            "b = a",
+        ],
+        &["usr/bin/", "bin -> /usr/bin", "bin/sh", "ro/late", "locked/late", "twin = secret", "b"],
+    ]);
+    let image = pull(&world, Layout::REFERENCE);
+    assert_eq!(
+        inspect(
+            &world,
+            &image,
+            "echo $(stat -c %a:%Y ro locked secret su tmp usr/bin/sh | sed s/:1000000//)"
+        ),
+        "555 0 0 755 1777 755"
+    );
+    assert_eq!(inspect(&world, &image, "cat ro/late a b; test twin -ef secret"), "ro/lateab");
+    assert_eq!(
+        (&image["env"], &image["working_dir"]),
+        (&json!({"GREETING": "a=b"}), &json!("/srv"))
+    );
+    assert_eq!(image["digest"], manifest["digest"]);
+
+    assert_eq!(world.cli(&["image", "rm", Layout::REFERENCE]).ok(), manifest["digest"]);
+    assert_eq!(world.host("find ../store/images ../store/tmp -type f"), "");
+    world.cli(&["image", "rm", Layout::REFERENCE]).exits(125).says("no image");
+}
+
+#[test]
+fn an_index_gives_this_platforms_layers_whether_zstd_or_plain() {
+    let world = World::new();
+    let oci = Layout(&world);
+    let (first, second) = (layer(&["zstd"]), layer(&["plain"]));
+    let zstd = oci.blob("layer.v1.tar+zstd", zstd::encode_all(&first[..], 1).unwrap());
+    let own = oci.manifest(
+        HERE,
+        &[(zstd, digest(first)), (oci.blob("layer.v1.tar", &second), digest(second))],
+    );
+    let foreign = oci.manifest("s390x", &[oci.gzipped(&layer(&["foreign"]))]);
+    let index =
+        |manifests: &[&Value]| {
+            oci.tag(oci.blob(
+                "index.v1+json",
+                json!({"schemaVersion": 2, "manifests": manifests}).to_string(),
+            ))
+        };
+    index(&[&foreign]);
+    assert_refused(&world, "it has [linux/s390x]");
+    index(&[&foreign, &own]);
+    assert_eq!(paths(&world, &pull(&world, "oci:../oci")), "plain zstd");
+    world.cli(&["image", "pull", "oci:../oci:v2"]).exits(125).says("the tags are [v1]");
+    world.host("tar -C ../oci -czf ../oci.tar.gz .");
+    assert_eq!(pull(&world, "oci-archive:../oci.tar.gz")["digest"], own["digest"]);
+}
+
+#[test]
+fn no_name_or_link_in_a_layer_reaches_outside() {
+    let world = World::new();
+    let (canary, outside) = (text(&world.canary), text(world.canary.parent().unwrap()));
+    let up = "../../../../../../outside";
+    let cases = [
+        (format!("{up}/canary"), Some("has a `..`")),
+        (format!("twin = {up}/canary"), Some("has a `..`")),
+        (format!("twin = {canary},twin"), Some("cannot unpack twin")),
+        (format!("out -> {outside},twin = out/canary"), Some("cannot unpack twin")),
+        (format!("out -> {outside},out/canary"), Some("leads to nothing")),
+        (format!("out -> {up},out/canary"), Some("leads to nothing")),
+        ("d/,d/.wh...".to_owned(), Some("names nothing")),
+        (canary.to_owned(), None),
+        (format!("{outside}/,out -> {outside},out/canary"), None),
+        (format!("outside/,out -> {up},out/canary,out/.wh..wh..opq"), None),
+        (format!("out -> {outside},out/.wh.canary,.wh.out"), None),
+        (format!("file -> {canary},twin = file,file #0,twin #0"), None),
+        (format!("out -> {outside},out/ #0"), None),
+    ];
+    let state = || world.host("stat -c '%n %a %h %z' ../outside ../outside/*");
+    let before = state();
+    for (members, complaint) in &cases {
+        // One layer for each member, so that whiteouts apply.
+        let members: Vec<&str> = members.split(',').collect();
+        Layout(&world).image(&members.chunks(1).collect::<Vec<_>>());
+        match complaint {
+            Some(complaint) => assert_refused(&world, complaint),
+            None => drop(pull(&world, Layout::REFERENCE)),
+        }
+        assert_eq!((state(), world.read(canary)), (before.clone(), CANARY.into()), "{members:?}");
+    }
+}
+
+#[test]
+fn every_digest_is_checked() {
+    let world = World::new();
+    let oci = Layout(&world);
+    let manifest = oci.image(&[&["a"]]);
+    let parts: Value = serde_json::from_str(&world.read(Layout::path(&manifest))).unwrap();
+    for part in [&manifest, &parts["config"], &parts["layers"][0]] {
+        let path = world.workspace.join(Layout::path(part));
+        let good = fs::read(&path).unwrap();
+        let mut bad = good.clone();
+        bad[good.len() / 2] ^= 1;
+        world.write(&path, bad);
+        assert_refused(&world, "has the wrong digest");
+        world.write(&path, &good[1..]);
+        assert_refused(&world, "is not the stated");
+        world.write(&path, good);
+    }
+    oci.tag(oci.manifest(HERE, &[(parts["layers"][0].clone(), digest("another"))]));
+    assert_refused(&world, "unpacks to the wrong digest");
+    oci.tag(manifest);
+    assert_eq!(paths(&world, &pull(&world, Layout::REFERENCE)), "a");
+}
+
+#[test]
+fn a_decompression_bomb_is_refused() {
+    let world = World::new();
+    let oci = Layout(&world);
+    // zstd frames may be joined, so 320 MiB take a few kilobytes.
+    let zeros = zstd::encode_all(&vec![0; 8 << 20][..], 1).unwrap().repeat(40);
+    let announced = |kind| header(kind, "bomb", 0o644, 320 << 20).as_bytes().to_vec();
+    for (start, complaint) in [
+        (announced(EntryType::Regular), "past the limit"),
+        (announced(EntryType::GNULongName), "headers pass 1 MiB"),
+        (layer(&["then-padding"]), "past the limit"),
+    ] {
+        let bomb = [zstd::encode_all(&start[..], 1).unwrap(), zeros.clone()].concat();
+        oci.tag(oci.manifest(HERE, &[(oci.blob("layer.v1.tar+zstd", bomb), digest(""))]));
+        assert_refused(&world, complaint);
+    }
+}

@@ -1,1 +1,0 @@
-//! Freezing candidates, and the store's commands.
