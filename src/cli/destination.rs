@@ -31,7 +31,10 @@ impl Destination {
             || path.starts_with("/proc");
         let place = match path.parent().filter(|_| path.file_name().is_some() && !path.is_dir()) {
             None => {
-                return Err(Error::invalid(format!("{} is a folder, not a file", printable(&path))));
+                return Err(Error::invalid(format!(
+                    "{} is a folder, not a file",
+                    printable(&path)
+                )));
             }
             Some(_) if is_stream => File::options().append(true).open(&path).map(Place::Stream),
             Some(folder) => rustix::fs::access(folder, rustix::fs::Access::WRITE_OK)

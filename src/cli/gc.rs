@@ -24,7 +24,10 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store()?;
-    let collected = store.gc(args.older_than.unwrap_or_default(), args.dry_run)?;
+    let mut collected = store.gc(args.older_than.unwrap_or_default(), args.dry_run)?;
+    if !args.dry_run {
+        collected.leftovers += crate::sandbox::cgroup::sweep();
+    }
     if args.json {
         let mut document = serde_json::json!(collected);
         document["version"] = 1.into();

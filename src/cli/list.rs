@@ -6,7 +6,7 @@ use indicatif::HumanBytes;
 use serde::Serialize;
 
 use super::{Global, print};
-use crate::store::CandidateId;
+use crate::store::{CACHES, CandidateId};
 use crate::text::printable;
 use crate::{ErrorKind, Result};
 
@@ -43,6 +43,10 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
                 continue;
             }
         };
+        // A Tester's package cache is frozen like a candidate, but is nobody's project.
+        if candidate.origin().is_some_and(|origin| origin.starts_with(store.path().join(CACHES))) {
+            continue;
+        }
         let time = candidate.frozen_at()?;
         let row = Row {
             id,

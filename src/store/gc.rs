@@ -13,7 +13,7 @@ use super::id::Digest;
 use super::pack::{Batch, FULL, Objects, Place};
 use super::stamps::Cache;
 use super::tree::bytes;
-use super::{CandidateId, PACKS, PINS, RECEIPTS, STAMPS, Store, TMP, TempDir, VIEWS};
+use super::{CACHES, CandidateId, PACKS, PINS, RECEIPTS, STAMPS, Store, TMP, TempDir, VIEWS};
 use super::{lock_if_idle, names_in, remove_tree};
 use crate::error::Context;
 use crate::{ErrorKind, Result};
@@ -26,7 +26,7 @@ pub(crate) struct Collected {
     /// The bytes of the files that no kept candidate holds.
     pub(crate) bytes: u64,
     pub(crate) views: usize,
-    /// Temporary folders whose owners were killed.
+    /// What killed runs left, and the package caches of workspaces that are gone.
     pub(crate) leftovers: usize,
 }
 
@@ -70,18 +70,15 @@ impl Store {
         let mut collected = Collected::default();
 
         // Whatever frees space without needing any comes first: the disk may be full.
-        for (folder, count) in [(TMP, &mut collected.leftovers), (VIEWS, &mut collected.views)] {
-            for name in names_in(&self.path.join(folder))? {
-                let path = self.path.join(folder).join(name);
-                if let Some(_lock) = lock_if_idle(&path)? {
-                    if folder == VIEWS && !dry_run {
-                        super::view::retire(&path)?;
-                    }
-                    remove(&path)?;
-                    *count += 1;
-                }
+        collected.leftovers = self.sweep(TMP, |path| remove(path).map(|()| true))?;
+        collected.leftovers += self
+            .sweep(CACHES, |path| Ok(is_abandoned_cache(path)? && remove(path).map(|()| true)?))?;
+        collected.views = self.sweep(VIEWS, |path| {
+            if !dry_run {
+                super::view::retire(path)?;
             }
-        }
+            remove(path).map(|()| true)
+        })?;
         let (pins, mut live) = (self.pins()?, HashSet::new());
         for id in self.ids()? {
             let path = self.record_path(id);
@@ -128,6 +125,17 @@ impl Store {
         Ok(collected)
     }
 
+    /// Offers each idle entry of a folder to `remove`, under its lock, and counts those that it took.
+    fn sweep(&self, folder: &str, remove: impl Fn(&Path) -> Result<bool>) -> Result<usize> {
+        let (folder, mut count) = (self.path.join(folder), 0);
+        for path in names_in(&folder)?.iter().map(|name| folder.join(name)) {
+            if let Some(_lock) = lock_if_idle(&path)? {
+                count += usize::from(remove(&path)?);
+            }
+        }
+        Ok(count)
+    }
+
     /// Drops dead packs, and merges what lives in partly dead and small ones.
     fn repack(&self, objects: &Objects, kept: Vec<Vec<(Digest, Place)>>) -> Result<()> {
         let (mut groups, mut room) = (Vec::<Vec<_>>::new(), 0);
@@ -167,4 +175,14 @@ impl Store {
         }
         Ok(())
     }
+}
+
+/// Whether a project's `workspace` link leads nowhere, and no sandbox has one of its caches.
+fn is_abandoned_cache(project: &Path) -> Result<bool> {
+    let link = project.join("workspace");
+    if !link.is_symlink() || link.try_exists().unwrap_or(true) {
+        return Ok(false);
+    }
+    let mut caches = names_in(project)?.into_iter().map(|name| project.join(name));
+    Ok(caches.all(|cache| cache == link || lock_if_idle(&cache).is_ok_and(|lock| lock.is_some())))
 }

@@ -43,6 +43,7 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) const VERSION: u32 = 1;
 const MARKER: &str = "coldroom-store";
 
+pub(crate) const CACHES: &str = "caches";
 const CANDIDATES: &str = "candidates";
 const PACKS: &str = "packs";
 const PINS: &str = "pins";

@@ -14,7 +14,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::id::Digest;
 use super::manifest::take;
-use super::{Entry, PACKS, Store, TempDir, corrupt, header, names_in, write_sparse};
+use super::{Entry, PACKS, Store, TempDir, corrupt, header, names_in, versioned, write_sparse};
 use crate::error::Context;
 use crate::text::printable;
 use crate::{ErrorKind, Result};
@@ -51,7 +51,7 @@ impl Objects {
         let (dir, mut objects) = (store.path.join(PACKS), Self::default());
         for name in names_in(&dir)? {
             let (path, pack) = (dir.join(name), objects.packs.len() as u32);
-            let index = read_index(&path).cannot_at("read", &path)?;
+            let index = read_index(&path)?;
             let rows = index.rchunks_exact(ROW).zip(0..).filter_map(|(mut rest, row)| {
                 let digest = take(&mut rest).filter(|digest| *digest != STRUCK)?;
                 let [offset, length] = [take(&mut rest)?, take(&mut rest)?].map(u64::from_le_bytes);
@@ -116,17 +116,23 @@ impl Objects {
 }
 
 /// The index rows. A pack that a power cut left incomplete has none.
-fn read_index(path: &Path) -> io::Result<Vec<u8>> {
-    let file = File::open(path)?;
-    let Some(end) = file.metadata()?.len().checked_sub(8) else { return Ok(Vec::new()) };
-    let mut count = [0; 8];
-    file.read_exact_at(&mut count, end)?;
-    let length = u64::from_le_bytes(count).saturating_mul(ROW as u64);
-    if length > end.min(FULL + ROW as u64) {
-        return Ok(Vec::new());
+fn read_index(path: &Path) -> Result<Vec<u8>> {
+    let file = File::open(path).cannot_at("open", path)?;
+    let read = |length: u64, offset| {
+        let mut bytes = vec![0; length as usize];
+        file.read_exact_at(&mut bytes, offset).map(|()| bytes).cannot_at("read", path)
+    };
+    let size = file.metadata().cannot_at("examine", path)?.len();
+    match versioned(&read(size.min(32), 0)?, FORMAT, path) {
+        Err(error) if error.kind() == ErrorKind::Corrupt => return Ok(Vec::new()),
+        other => other?,
+    };
+    let end = size - 8;
+    let count = take(&mut &read(8, end)?[..]).map_or(0, u64::from_le_bytes);
+    match count.saturating_mul(ROW as u64) {
+        length if length > end.min(FULL + ROW as u64) => Ok(Vec::new()),
+        length => read(length, end - length),
     }
-    let mut index = vec![0; length as usize];
-    file.read_exact_at(&mut index, end - length).map(|()| index)
 }
 
 /// Hashes `source` while feeding it to `sink`. `shown` is for messages.

@@ -37,7 +37,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let step = |line: &str, more: &[String]| {
         let words: Vec<&str> = line.split(' ').collect();
         let mut command = Command::new(words[0]);
-        crate::run(command.args(&words[1..]).args(more).current_dir(&work).stdout(std::io::stderr()))
+        crate::run(
+            command.args(&words[1..]).args(more).current_dir(&work).stdout(std::io::stderr()),
+        )
     };
 
     let listed = fs::read_to_string(cargo::checkout().join("images/base/packages.txt"))?;

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cargo;
+mod image;
 mod isolate;
 mod lint;
 mod needs;
@@ -21,6 +22,7 @@ enum Task {
     Lint,
     Bench(bench::Args),
     Vm(vm::Args),
+    Image(image::Args),
     #[command(hide = true)]
     Isolate(isolate::Args),
 }
@@ -29,6 +31,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Test(args) => test::run(&args),
         Task::Lint => lint::run(),
+        Task::Image(args) => image::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Vm(args) => vm::run(&args),
         Task::Isolate(args) => isolate::run(&args),

@@ -139,6 +139,20 @@ fn equal_files_are_stored_once_and_gc_gives_the_space_back() {
 }
 
 #[test]
+fn gc_keeps_what_a_run_refers_to_and_the_caches_of_living_workspaces() {
+    let world = World::new();
+    world.cli(&["qa", "--", "true"]).ok();
+    let tested = freeze(&world);
+    world.host("touch new; cd ../store; mkdir -p caches/live/npm caches/dead/npm");
+    world.host("cd ../store/caches; ln -s ../../../app live/workspace; ln -s gone dead/workspace");
+    let untested = freeze(&world);
+    assert_eq!(world.cli(&["gc", "--json"]).json()["removed"], json!([untested]));
+    world.cli(&["qa", "--candidate", &tested, "--", "test", "!", "-e", "new"]).ok();
+    world.host("cd ../store; test -d caches/live -a ! -e caches/dead; rm -r runs/*");
+    assert_eq!(world.cli(&["gc", "--json"]).json()["removed"], json!([tested]));
+}
+
+#[test]
 fn a_tree_past_a_limit_is_refused_before_it_is_read() {
     let world = World::new();
     world.host(&format!("mkdir -p {}", "d/".repeat(256)));
