@@ -25,7 +25,7 @@ type Tree = BTreeMap<Vec<u8>, Node>;
 fn trees() -> impl Strategy<Value = Tree> {
     let pick =
         |all: &[&[u8]]| prop::sample::select(all.iter().map(|it| it.to_vec()).collect::<Vec<_>>());
-    let names = || pick(&[b"a", b"a-", b"a0", b"..a", b"\xff\n", &[b'n'; 92], &[0xc3; 130]]);
+    let names = move || pick(&[b"a", b"a-", b"a0", b"..a", b"\xff\n", &[b'n'; 92], &[0xc3; 130]]);
     let contents = pick(&[b"", b"a", b"a/.", &[0; 9000], &[1; 512]]);
     let targets = pick(&[b"a", b"a/.", b"a//", b"../..", b"/etc", &[b'/'; 101]]);
     let leaf = prop_oneof![
