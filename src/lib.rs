@@ -13,6 +13,7 @@ mod policy;
 mod qa;
 mod report;
 mod sandbox;
+mod session;
 mod store;
 mod text;
 
@@ -21,4 +22,5 @@ pub use error::{Error, ErrorKind, Result};
 pub use policy::{Audit, Layer, Policy, Role};
 pub use qa::Qa;
 pub use sandbox::{Cancel, Input, Limit, Outcome, Output, Report, Sandbox, Verdict};
+pub use session::{Exec, Finished, Session};
 pub use store::{Candidate, CandidateId, Change, ChangeKind, Store, diff};

@@ -44,6 +44,11 @@ impl Destination {
         Ok(Self { place: place.cannot_at("write", &path)?, path })
     }
 
+    pub(crate) fn write_json(self, value: &impl serde::Serialize) -> Result<()> {
+        let json = serde_json::to_string_pretty(value).cannot_at("write", &self.path)?;
+        self.write(format!("{json}\n").as_bytes())
+    }
+
     pub(crate) fn write(self, bytes: &[u8]) -> Result<()> {
         let folder = match self.place {
             Place::Stream(mut stream) => {

@@ -1,11 +1,70 @@
 //! `coldroom exec`.
 
-use super::Global;
-use crate::{Error, Result};
+use std::ffi::OsString;
+use std::path::PathBuf;
 
+use super::destination::Destination;
+use super::{Global, print, run};
+use crate::Result;
+use crate::policy::Variables;
+use crate::policy::units::{Size, Span};
+use crate::session::Exec;
+use crate::session::named::Named;
+
+/// Run a command in a started sandbox
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Example:\n  coldroom exec my-box --cwd src --timeout 1m -- make")]
+pub(crate) struct Args {
+    /// What `coldroom start` printed
+    name: String,
+    /// The folder to start in; a relative one starts at the workspace
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<PathBuf>,
+    /// Set a variable for this command, or pass on your own
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// Kill this command and its descendants after a time, such as 30s
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<Span>,
+    /// Pass on only this much of each output stream
+    #[arg(long, value_name = "SIZE")]
+    max_output: Option<Size>,
+    /// Write the outcome as JSON, and add nothing to the command's own output
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
 
-pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
-    Err(Error::failed("`exec` is not built yet"))
+pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
+    let report = args.report.as_deref().map(Destination::choose).transpose()?;
+    let mut exec = Exec::new(args.command).cwd(args.cwd.unwrap_or_default()).foreground();
+    exec = args.timeout.into_iter().fold(exec, |exec, time| exec.timeout(time.0));
+    exec = args.max_output.into_iter().fold(exec, |exec, size| exec.max_output(size.0));
+    let mut variables = Variables::default();
+    args.env.iter().for_each(|entry| variables.add(entry));
+    for (name, value) in variables.values(|name| std::env::var_os(name))? {
+        match value {
+            Some(value) => exec = exec.env(name, value),
+            None => print::warning(Variables::unset(&name)),
+        }
+    }
+    let ended = Named::new(&global.store_dir()?, &args.name)?.exec(exec)?.0;
+    match report {
+        Some(file) => file.write_json(&serde_json::json!({
+            "version": 1,
+            "outcome": ended.outcome,
+            "duration_ms": ended.duration.as_millis() as u64,
+            "limits_hit": ended.hit,
+            "warnings": ended.not_executed.as_slice(),
+            "stdout": ended.streams[0],
+            "stderr": ended.streams[1],
+        }))?,
+        None => {
+            ended.not_executed.iter().for_each(print::warning);
+            run::print_limits(&ended.hit);
+        }
+    }
+    Ok(ended.outcome.exit_status())
 }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use super::{Global, print};
 use crate::Result;
-use crate::policy::selection::Selection;
+use crate::policy::Policy;
+use crate::session::named::Named;
 use crate::store::Store;
 use crate::text::printable;
 
@@ -15,6 +16,9 @@ pub(crate) struct Args {
     /// The workspace
     #[arg(default_value = ".")]
     dir: PathBuf,
+    /// Freeze the workspace of a started sandbox, which is paused meanwhile
+    #[arg(long, value_name = "NAME", conflicts_with = "dir")]
+    sandbox: Option<String>,
     /// Leave out what matches; without a slash, at any depth
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
@@ -38,8 +42,17 @@ impl Global {
 }
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
-    let selection = Selection::new(&args.exclude, &args.include, &args.scratch)?;
-    let frozen = global.store()?.freeze_selected(&args.dir, &selection)?;
+    let pause = |name: String| Named::new(&global.store_dir()?, &name)?.pause();
+    let paused = args.sandbox.map(pause).transpose()?;
+    let (dir, mut policy) = match &paused {
+        Some(paused) => (&paused.workspace, paused.policy.clone()),
+        None => (&args.dir, Policy::new()),
+    };
+    policy.exclude.extend(args.exclude);
+    policy.include.extend(args.include);
+    policy.scratch.extend(args.scratch);
+    let frozen = global.store()?.freeze_selected(dir, &policy.selection()?)?;
+    drop(paused);
     warn_of_skipped(&frozen.skipped);
     print::line(frozen.candidate.id())?;
     Ok(0)

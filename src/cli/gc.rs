@@ -27,6 +27,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let mut collected = store.gc(args.older_than.unwrap_or_default(), args.dry_run)?;
     if !args.dry_run {
         collected.leftovers += crate::sandbox::cgroup::sweep();
+        // Listing removes the folders of supervisors that were killed.
+        crate::session::named::list(store.path())?;
     }
     if args.json {
         let mut document = serde_json::json!(collected);

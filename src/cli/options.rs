@@ -35,6 +35,9 @@ pub(crate) struct Options {
     /// Use an image in place of the host's system folders
     #[arg(long, value_name = "REF")]
     image: Option<String>,
+    /// Show the project at this path, in place of its host path
+    #[arg(long, value_name = "PATH")]
+    workdir: Option<PathBuf>,
     /// Make the image writable and throw it away; the command is uid 0 inside
     #[arg(long)]
     writable_root: bool,
@@ -115,7 +118,7 @@ impl Options {
             };
         }
         take! {
-            ro rw device hide protect image audit scratch exclude include build publish timeout memory
+            ro rw device hide protect image workdir audit scratch exclude include build publish timeout memory
             pids cpus tmpfs_size scratch_size max_output;
             allow_hosts = self.allow_host.clone(),
             host_ports = self.host_port.clone(),

@@ -1,11 +1,33 @@
 //! `coldroom ps`.
 
-use super::Global;
-use crate::{Error, Result};
+use super::{Global, print};
+use crate::Result;
+use crate::session::named::{self, About};
+use crate::text::printable;
 
+/// List the started sandboxes
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Example:\n  coldroom ps --json")]
+pub(crate) struct Args {
+    /// Print one JSON document
+    #[arg(long)]
+    json: bool,
+}
 
-pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
-    Err(Error::failed("`ps` is not built yet"))
+pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
+    let sandboxes = named::list(&global.store_dir()?)?;
+    if args.json {
+        return print::json(&serde_json::json!({"version": 1, "sandboxes": sandboxes})).map(|()| 0);
+    }
+    let width = sandboxes.iter().map(|about| about.name.len()).max().unwrap_or_default().max(4);
+    print::line(format_args!(
+        "{:width$}  ROLE           PID  STARTED               WORKSPACE",
+        "NAME"
+    ))?;
+    for About { name, role, pid, started, workspace, .. } in sandboxes {
+        let (started, workspace) =
+            (humantime::format_rfc3339_seconds(started.0), printable(workspace));
+        print::line(format_args!("{name:width$}  {role:9}  {pid:>7}  {started}  {workspace}"))?;
+    }
+    Ok(0)
 }

@@ -60,7 +60,7 @@ pub(super) fn test(
     let report = qa.command(&common.command).foreground(warn).run()?;
     copy_receipt(&report, receipt)?;
     let status = ending.finish(&report)?;
-    print_verdict(&report);
+    verdict_in_words(&report).iter().for_each(print::note);
     Ok(status)
 }
 
@@ -91,22 +91,26 @@ pub(super) fn copy_receipt(report: &Report, to: Option<Destination>) -> Result<(
     to.write(&std::fs::read(from).cannot_at("read", from)?)
 }
 
-pub(super) fn print_verdict(report: &Report) {
-    let Some(qa) = &report.qa else { return };
+pub(super) fn verdict_in_words(report: &Report) -> Option<String> {
+    let qa = report.qa.as_ref()?;
     let failed_build = qa.build.as_ref().filter(|build| build.layer.is_none());
     let actor = if failed_build.is_some() { "the build" } else { "the command" };
     let reason = match qa.verdict {
         Verdict::Pass if qa.overlay => " (overlay mode)".into(),
         Verdict::Pass => String::new(),
+        Verdict::Fail if report.command.is_empty() && report.commands.is_empty() => {
+            ": no command was run".into()
+        }
         Verdict::Fail => format!(": {actor} {}", report.outcome),
         Verdict::Void => format!(": these changed while {actor} ran"),
     };
-    print::note(format_args!("{} for candidate {}{reason}", qa.verdict, qa.candidate.short()));
-    qa.changed
-        .iter()
-        .take(NAMED)
-        .for_each(|path| print::note(format_args!("  {}", printable(path))));
-    if qa.changed.len() > NAMED {
-        print::note(format_args!("  and {} more", qa.changed.len() - NAMED));
-    }
+    let mut lines = vec![format!("{} for candidate {}{reason}", qa.verdict, qa.candidate.short())];
+    lines.extend(qa.changed.iter().take(NAMED).map(|path| format!("  {}", printable(path))));
+    lines.extend(
+        (qa.changed.len() > NAMED).then(|| format!("  and {} more", qa.changed.len() - NAMED)),
+    );
+    Some(lines.join(
+        "
+",
+    ))
 }

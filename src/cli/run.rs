@@ -6,7 +6,6 @@ use std::path::PathBuf;
 use super::destination::Destination;
 use super::options::Options;
 use super::{Global, print, qa};
-use crate::error::Context;
 use crate::policy::{Policy, Role};
 use crate::sandbox::{Limit, Report, Sandbox};
 use crate::{Error, Result};
@@ -76,10 +75,7 @@ impl Ending {
     pub(super) fn finish(self, report: &Report) -> Result<u8> {
         print_limits(report.limits_hit());
         if let Some(file) = self.report {
-            file.write(
-                &[serde_json::to_vec_pretty(report).cannot("write the report")?, b"\n".into()]
-                    .concat(),
-            )?;
+            file.write_json(report)?;
         }
         Ok(report.exit_status())
     }

@@ -1,11 +1,135 @@
 //! `coldroom start`.
 
-use super::Global;
+use std::fs::File;
+use std::io::Read;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use rustix::process::{Pid, PidfdFlags};
+
+use super::options::Options;
+use super::{FAILURE, Global, print, qa, run};
+use crate::error::Context;
+use crate::policy::Role;
+use crate::policy::units::Span;
+use crate::sandbox::{Sandbox, Signals};
+use crate::session::supervisor::{Claim, Lifetime, Supervisor};
 use crate::{Error, Result};
 
-#[derive(clap::Args)]
-pub(crate) struct Args {}
+/// Marks the copy of this command that stays as the supervisor. Its value is the caller's pid.
+const SUPERVISING: &str = "COLDROOM_SUPERVISOR_FOR";
 
-pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
-    Err(Error::failed("`start` is not built yet"))
+/// Start a sandbox that stays up for `exec`, and print its name
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  name=$(coldroom start --role planner)\n  coldroom exec $name -- ls\n  coldroom stop $name"
+)]
+pub(crate) struct Args {
+    /// planner, developer or tester [default: the policy's, else developer]
+    #[arg(long)]
+    role: Option<Role>,
+    /// The project [default: .]
+    #[arg(short, long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// Be the Tester of a stored candidate
+    #[arg(long, value_name = "ID")]
+    candidate: Option<String>,
+    /// Show no project; with an image, commands start in its WorkingDir
+    #[arg(long, conflicts_with = "candidate")]
+    no_project: bool,
+    /// [default: the role and a random number]
+    #[arg(long)]
+    name: Option<String>,
+    /// Stop after this long with no command running
+    #[arg(long, value_name = "TIME", default_value = "1h")]
+    idle_timeout: Span,
+    /// Stop when the process that ran this command ends
+    #[arg(long)]
+    die_with_caller: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
+    match std::env::var(SUPERVISING).ok().and_then(|pid| pid.parse().ok()) {
+        Some(caller) => supervise(&args, global, Pid::from_raw(caller)).map(|()| 0),
+        None => detach(),
+    }
+}
+
+/// Runs this same command again, and waits until that has printed a name or has failed.
+fn detach() -> Result<u8> {
+    let mut command = Command::new(std::env::current_exe().cannot("find this program")?);
+    command.args(std::env::args_os().skip(1)).stdin(Stdio::null()).stdout(Stdio::piped());
+    command.env(SUPERVISING, std::os::unix::process::parent_id().to_string());
+    let mut supervisor = command.spawn().cannot("start a supervisor")?;
+    let mut name = String::new();
+    supervisor
+        .stdout
+        .take()
+        .map(|mut pipe| pipe.read_to_string(&mut name))
+        .transpose()
+        .cannot("hear from the supervisor")?;
+    if name.is_empty() {
+        return Ok(supervisor
+            .wait()
+            .cannot("wait for the supervisor")?
+            .code()
+            .map_or(FAILURE, |code| code as u8));
+    }
+    print::line(name.trim_end()).map(|()| 0)
+}
+
+fn supervise(args: &Args, global: &Global, caller: Option<Pid>) -> Result<()> {
+    let caller = match (args.die_with_caller, caller) {
+        (false, _) => None,
+        (true, Some(pid)) => {
+            Some(rustix::process::pidfd_open(pid, PidfdFlags::empty()).cannot("watch the caller")?)
+        }
+        (true, None) => {
+            return Err(Error::unsupported(
+                "the caller is in another PID namespace, so it cannot be watched",
+            ));
+        }
+    };
+    rustix::process::setsid().cannot("leave the caller's session")?;
+    let lifetime = Lifetime { idle: args.idle_timeout.0, caller, signals: Signals::hold()? };
+
+    let (policy, store) = (args.options.policy()?, global.store()?);
+    let role = args.role.or(policy.role).unwrap_or(if args.candidate.is_some() {
+        Role::Tester
+    } else {
+        Role::Developer
+    });
+    let name = args.name.clone().unwrap_or_else(|| {
+        let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
+        format!("{role}-{:08x}", random as u32)
+    });
+    let claim = Claim::new(&store, &name)?;
+    let session = match (role, &args.candidate, args.no_project) {
+        (Role::Tester, candidate, false) => {
+            qa::tester(&store, candidate.as_deref(), args.workspace.as_deref(), policy)?
+                .on_warning(run::warn)
+                .start()?
+        }
+        (Role::Tester, _, true) | (_, Some(_), _) => {
+            return Err(Error::invalid(
+                "the tester role always has a candidate, and no other role has one",
+            ));
+        }
+        _ => {
+            run::refuse_testers_settings(role, &policy)?;
+            let sandbox = Sandbox::new(role, args.workspace.as_deref().unwrap_or(".".as_ref()));
+            let sandbox = if args.no_project { sandbox.without_project() } else { sandbox };
+            sandbox.store(&store).policy(policy).on_warning(run::warn).start()?
+        }
+    };
+    let supervisor = Supervisor::new(session, claim)?;
+    print::line(&name)?;
+    // The caller may be waiting for these streams to close.
+    let null = File::options().write(true).open("/dev/null").cannot("open /dev/null")?;
+    rustix::stdio::dup2_stderr(&null)
+        .and_then(|()| rustix::stdio::dup2_stdout(&null))
+        .cannot("detach")?;
+    supervisor.serve(&lifetime, qa::verdict_in_words)
 }

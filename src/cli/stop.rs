@@ -1,11 +1,42 @@
 //! `coldroom stop`.
 
-use super::Global;
-use crate::{Error, Result};
+use std::path::PathBuf;
 
+use super::destination::Destination;
+use super::{Global, audit, print};
+use crate::Result;
+use crate::session::named::Named;
+
+/// End a started sandbox; a Tester's gives its verdict and its receipt
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Example:\n  coldroom stop my-box --receipt receipt.json")]
+pub(crate) struct Args {
+    /// What `coldroom start` printed
+    name: String,
+    /// Write the protections that were in force and the violations as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Write a Tester's signed receipt here too
+    #[arg(long, value_name = "FILE")]
+    receipt: Option<PathBuf>,
+}
 
-pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
-    Err(Error::failed("`stop` is not built yet"))
+pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
+    let [report, receipt] = [args.report, args.receipt]
+        .map(|path| path.as_deref().map(Destination::choose).transpose());
+    let (report, receipt) = (report?, receipt?);
+    let stopped = Named::new(&global.store_dir()?, &args.name)?.stop()?;
+    stopped.warnings.iter().for_each(print::warning);
+    audit::Flags::default().conclude(&stopped.denied, None, 0)?;
+    stopped.verdict.iter().for_each(print::note);
+    if let Some(file) = report {
+        file.write_json(&stopped.report)?;
+    }
+    match (receipt, stopped.receipt) {
+        (Some(file), Some(receipt)) => file.write(receipt.as_bytes())?,
+        (Some(_), None) => print::warning("only a tester's sandbox gives a receipt"),
+        (None, _) => {}
+    }
+    // The stop itself succeeded. A verdict other than a pass is a negative answer.
+    Ok((stopped.status != 0).into())
 }

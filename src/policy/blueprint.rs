@@ -18,9 +18,13 @@ pub(crate) const HOME: &str = "/coldroom/home";
 pub(crate) struct Blueprint {
     pub(crate) version: u32,
     pub(crate) role: Role,
-    /// The project's real path on the host, which is its path inside and where commands start.
+    /// The project's real path on the host.
     #[serde(serialize_with = "path")]
     pub(crate) workspace: PathBuf,
+    /// Where commands start: the project's path inside, which is `workspace` unless the policy has
+    /// a `workdir`.
+    #[serde(serialize_with = "path")]
+    pub(crate) folder: PathBuf,
     pub(crate) user: User,
     /// In the order of mounting: the first is `/`, and each comes after those above it.
     pub(crate) mounts: Vec<Mount>,

@@ -81,6 +81,23 @@ impl Draft<'_> {
         }
     }
 
+    /// Shows the project, with all that is mounted in it, at another path.
+    pub(super) fn move_project(&mut self, to: &Path) {
+        let workspace = self.workspace;
+        let moved: Vec<_> =
+            self.mounts.extract_if(.., |target, _| target.starts_with(workspace)).collect();
+        self.mounts
+            .values_mut()
+            .for_each(|mount| mount.pins.retain(|pin| !workspace.starts_with(pin)));
+        for (_, mut mount) in moved {
+            for path in mount.pins.iter_mut().chain([&mut mount.target]) {
+                *path = to.iter().chain(path.iter().skip(workspace.iter().count())).collect();
+            }
+            self.add(mount);
+        }
+        self.pin_above(to);
+    }
+
     /// The mounts in order, without the files and links that have no place to be made.
     pub(super) fn ordered_mounts(&self) -> Vec<Mount> {
         let has_place = |mount: &&Mount| match (&mount.kind, mount.target.parent()) {

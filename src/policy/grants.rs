@@ -59,6 +59,10 @@ pub(super) fn add(draft: &mut Draft, project: ProjectAccess) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn is_reserved(path: &Path) -> bool {
+    RESERVED.iter().any(|reserved| overlap(path, Path::new(reserved)))
+}
+
 /// Refuses a host path that no sandbox may be shown.
 pub(super) fn check_place(draft: &Draft, path: &Path) -> Result<()> {
     let shown = printable(path);
@@ -69,12 +73,13 @@ pub(super) fn check_place(draft: &Draft, path: &Path) -> Result<()> {
         ))
         .with_help("name a folder that does not, or move the store with COLDROOM_STORE"));
     }
-    match RESERVED.iter().find(|reserved| overlap(path, Path::new(reserved))) {
-        Some(reserved) => Err(Error::refused(format!(
-            "no role can be given {shown}: the sandbox has its own {reserved}"
-        ))),
-        None => Ok(()),
+    if is_reserved(path) {
+        let own = RESERVED.join(" and ");
+        return Err(Error::refused(format!(
+            "no role can be given {shown}: a sandbox has its own {own}"
+        )));
     }
+    Ok(())
 }
 
 /// A link in a folder that sandboxes write may have been planted to widen a later grant.

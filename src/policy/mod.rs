@@ -25,6 +25,7 @@ pub(crate) use settings::Version;
 pub use settings::{Audit, Layer, Policy};
 pub(crate) use source::Source;
 pub(crate) use system::HOSTNAME;
+pub(crate) use variables::Variables;
 pub(crate) use words::words;
 
 /// Reads one of the files in `policies/`.

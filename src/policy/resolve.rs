@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::blueprint::{Limits, User};
 use super::draft::Draft;
 use super::host::{Host, Trace};
 use super::hosts::Network;
 use super::role::ProjectAccess;
-use super::{Access, Blueprint, Kind, Mount, Policy, Role, grants, guards, system, toolchains};
+use super::{
+    Access, Blueprint, Kind, Mount, Policy, Role, Variables, grants, guards, system, toolchains,
+};
 use crate::error::Context;
 use crate::text::printable;
 use crate::{Error, Result};
@@ -44,6 +45,8 @@ pub(crate) struct Root {
     pub(crate) digest: String,
     pub(crate) mount: Mount,
     pub(crate) env: Vec<(OsString, OsString)>,
+    /// Where commands start when there is no project.
+    pub(crate) folder: Option<PathBuf>,
     /// The text of its /etc/passwd and /etc/group.
     pub(crate) users: String,
     pub(crate) groups: String,
@@ -91,15 +94,17 @@ impl Request<'_> {
             draft.file(path, text, "the caller's certificate authorities");
         }
         rules.env.iter().for_each(|(name, value)| draft.set(name, value));
-        draft.set("PWD", &workspace.real);
         self.extra.iter().for_each(|mount| draft.add(mount.clone()));
         let guards = guards::add(&mut draft, self.project, &rules.protect)?;
+        let folder = self.place_project(&mut draft)?;
+        draft.set("PWD", &folder);
         add_variables(&mut draft)?;
 
         Ok(Blueprint {
             version: 1,
             role,
             workspace: workspace.real.clone(),
+            folder,
             user,
             mounts: draft.ordered_mounts(),
             env: draft.env,
@@ -118,6 +123,28 @@ impl Request<'_> {
             stores: stores.clone(),
             guards,
         })
+    }
+
+    /// Moves the project to the policy's `workdir`, and returns where commands start.
+    fn place_project(&self, draft: &mut Draft) -> Result<PathBuf> {
+        let images_own = self.image.and_then(|image| image.folder.clone());
+        match (&self.policy.workdir, self.project, images_own) {
+            (Some(workdir), ..) => {
+                let is_plain =
+                    workdir.components().skip(1).all(|part| matches!(part, Component::Normal(_)));
+                if !workdir.is_absolute() || !is_plain || grants::is_reserved(workdir) {
+                    let message = format!("the project cannot be shown at {}", printable(workdir));
+                    return Err(
+                        Error::invalid(message).with_help("`workdir` takes a path such as /app")
+                    );
+                }
+                let workdir: PathBuf = workdir.components().collect();
+                draft.move_project(&workdir);
+                Ok(workdir)
+            }
+            (None, Project::Absent, Some(folder)) => Ok(Path::new("/").join(folder)),
+            _ => Ok(draft.workspace.to_owned()),
+        }
     }
 
     fn find_workspace(&self, host: &Host) -> Result<Trace> {
@@ -207,15 +234,11 @@ fn check_settings(role: Role, policy: &Policy) -> Result<()> {
 }
 
 fn add_variables(draft: &mut Draft) -> Result<()> {
-    for (name, value) in &draft.policy.env.0 {
-        if name.is_empty() || name.as_bytes().contains(&b'=') {
-            return Err(Error::invalid(format!("`{}` cannot name a variable", printable(name))));
-        }
-        match value.as_ref().or(draft.host.env.get(name)) {
+    let host = draft.host;
+    for (name, value) in draft.policy.env.values(|name| host.env.get(name).cloned())? {
+        match value {
             Some(value) => draft.set(name, value),
-            None => {
-                draft.warnings.push(format!("{} is not set, so it is not passed", printable(name)))
-            }
+            None => draft.warnings.push(Variables::unset(&name)),
         }
     }
     Ok(())

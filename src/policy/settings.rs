@@ -99,6 +99,8 @@ pub struct Policy {
     pub(crate) publish: Vec<Publish>,
     /// An image to use in place of the host's system folders.
     pub(crate) image: Option<String>,
+    /// The path at which the project appears, in place of its host path.
+    pub(crate) workdir: Option<PathBuf>,
     /// Whether the image is writable and thrown away, with the command as uid 0 inside.
     pub(crate) writable_root: Option<bool>,
     /// A shell command that builds in the candidate's tree before the Tester runs.
@@ -175,6 +177,12 @@ impl Policy {
                 self.origins.extend(location.map(origin));
             }
         }
+        self.image = self.image.map(|image| match image.split_once(':') {
+            Some((kind @ ("oci" | "oci-archive" | "docker-archive"), path)) => {
+                format!("{kind}:{}", source.dir().join(path).display())
+            }
+            _ => image,
+        });
         self.protect_path(source.path())
     }
 
@@ -199,7 +207,7 @@ impl Policy {
         fields! {
             lists: ro rw device hide protect scratch exclude include allow_hosts host_ports publish
                 without protected_files origins;
-            values: role image writable_root build overlay timeout memory pids cpus tmpfs_size
+            values: role image workdir writable_root build overlay timeout memory pids cpus tmpfs_size
                 scratch_size max_output audit
         }
         self

@@ -38,6 +38,7 @@ pub(super) fn add(draft: &mut Draft, user: User, image: Option<&Root>) {
     match image {
         Some(image) => {
             draft.add(image.mount.clone());
+            draft.mount("/coldroom", Kind::Tmpfs { size: None }, Access::Read, RULE);
             draft.env.extend(image.env.iter().cloned());
         }
         None => {

@@ -7,6 +7,9 @@ use std::os::unix::ffi::OsStrExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::text::printable;
+use crate::{Error, Result};
+
 /// Each name, with its value or with `None` for the caller's.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "Typed", into = "Vec<String>")]
@@ -28,6 +31,27 @@ impl Variables {
         let parts = entry.as_ref().as_bytes().splitn(2, |&byte| byte == b'=');
         let mut parts = parts.map(|part| OsStr::from_bytes(part).to_owned());
         self.0.insert(parts.next().unwrap_or_default(), parts.next());
+    }
+
+    /// Each name with its value, which is `None` where it should come from a caller that has none.
+    pub(crate) fn values(
+        &self,
+        caller: impl Fn(&OsStr) -> Option<OsString>,
+    ) -> Result<Vec<(OsString, Option<OsString>)>> {
+        let entries = self.0.iter().map(|(name, value)| {
+            match name.is_empty() || name.as_bytes().contains(&b'=') {
+                true => {
+                    Err(Error::invalid(format!("`{}` cannot name a variable", printable(name))))
+                }
+                false => Ok((name.clone(), value.clone().or_else(|| caller(name)))),
+            }
+        });
+        entries.collect()
+    }
+
+    /// The warning for a name that has no value.
+    pub(crate) fn unset(name: &OsStr) -> String {
+        format!("{} is not set, so it is not passed", printable(name))
     }
 }
 

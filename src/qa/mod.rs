@@ -4,14 +4,15 @@ mod bench;
 mod changes;
 mod view;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub(crate) use self::bench::Bench;
-use crate::Result;
+use self::view::Setup;
 use crate::audit::{Recorder, Tested};
 use crate::policy::{Blueprint, Policy};
 use crate::sandbox::{Order, Report, order_methods};
-use crate::store::Candidate;
+use crate::store::{Candidate, CandidateId, Rehash};
+use crate::{Error, Result};
 
 /// One Tester's command on a frozen candidate.
 ///
@@ -75,25 +76,79 @@ impl<'a> Qa<'a> {
 
     /// Runs the build, if the policy has one, and then the command. Both hashes read every byte.
     pub fn run(mut self) -> Result<Report> {
-        let store = self.candidate.store().path();
-        let recorder =
-            self.order.log.is_none().then(|| Recorder::new(store, "qa", &self.order.command));
-        self.order.log = self.order.log.or(recorder.as_ref().map(Recorder::log));
+        let (recorder, candidate) = (self.recorder(), self.candidate.id());
         let (blueprint, mut report) = match self.bench {
             Some(bench) => bench.test(self.order)?,
             None => Bench::build(&self.candidate, &self.place(), &self.order)?.test(self.order)?,
         };
-        if let Some(recorder) = recorder {
-            let (run, receipt) = recorder.finish_qa(Tested {
-                candidate: self.candidate.id().to_string(),
-                blueprint: &blueprint,
-                report: &report,
-                stdout: report.stdout.digest.clone(),
-                stderr: report.stderr.digest.clone(),
-                evidence: self.evidence.as_deref(),
-            })?;
-            (report.run, report.receipt) = (Some(run), Some(receipt));
-        }
+        sign(recorder, candidate, &blueprint, self.evidence.as_deref(), &mut report)?;
         Ok(report)
     }
+
+    /// Makes this a run of its own, unless it logs to another.
+    pub(crate) fn recorder(&mut self) -> Option<Recorder> {
+        self.order.record(self.candidate.store().path(), "qa")
+    }
+
+    /// Builds, and takes the first hash, for a sandbox that is to stay up.
+    pub(crate) fn trial(&self) -> Result<Trial> {
+        let bench = Bench::build(&self.candidate, &self.place(), &self.order)?;
+        if let Some(build) = bench.build_report().filter(|build| !build.success()) {
+            let words = String::from_utf8_lossy(build.stderr());
+            return Err(Error::failed(format!(
+                "the build {}, or changed the candidate
+{words}",
+                build.outcome
+            )));
+        }
+        let (setup, before) = (bench.set_up(&self.order)?, bench.hashes()?);
+        let (evidence, overlay) = (self.evidence.clone(), self.order.policy.overlay == Some(true));
+        Ok(Trial { setup, bench, before, evidence, overlay })
+    }
+}
+
+/// A test that has begun.
+pub(crate) struct Trial {
+    setup: Setup,
+    bench: Bench,
+    before: Vec<Rehash>,
+    evidence: Option<PathBuf>,
+    overlay: bool,
+}
+
+impl Trial {
+    pub(crate) fn blueprint(&self) -> &Blueprint {
+        &self.setup.blueprint
+    }
+
+    pub(crate) fn candidate(&self) -> &Candidate {
+        self.bench.candidate()
+    }
+
+    /// Adds the verdict and the receipt to the report of the sandbox, which has ended.
+    pub(crate) fn conclude(self, report: &mut Report, recorder: Option<Recorder>) -> Result<()> {
+        self.bench.conclude(&self.setup, self.before, self.overlay, report)?;
+        let candidate = self.bench.candidate().id();
+        sign(recorder, candidate, &self.setup.blueprint, self.evidence.as_deref(), report)
+    }
+}
+
+fn sign(
+    recorder: Option<Recorder>,
+    candidate: CandidateId,
+    blueprint: &Blueprint,
+    evidence: Option<&Path>,
+    report: &mut Report,
+) -> Result<()> {
+    let Some(recorder) = recorder else { return Ok(()) };
+    let (run, receipt) = recorder.finish_qa(Tested {
+        candidate: candidate.to_string(),
+        blueprint,
+        report: &*report,
+        stdout: report.stdout.digest.clone(),
+        stderr: report.stderr.digest.clone(),
+        evidence,
+    })?;
+    (report.run, report.receipt) = (Some(run), Some(receipt));
+    Ok(())
 }

@@ -64,14 +64,14 @@ impl<'a> Sandbox<'a> {
 
     /// Runs the command to its end. Nothing that it started is left.
     pub fn run(mut self) -> Result<Report> {
-        let blueprint = self.blueprint()?;
-        let store =
-            self.store.or_else(|| Store::default_dir().ok()).filter(|_| self.order.log.is_none());
-        let Some(store) = store else { return self.order.run(&blueprint) };
-        let recorder = Recorder::new(&store, "run", &self.order.command);
-        self.order.log = Some(recorder.log());
+        let (blueprint, recorder) = (self.blueprint()?, self.recorder());
         let mut report = self.order.run(&blueprint)?;
-        report.run = recorder.finish(&report)?;
+        report.run = recorder.map_or(Ok(None), |recorder| recorder.finish(&report))?;
         Ok(report)
+    }
+
+    /// A caller with no HOME may have no store, and then only the report has the violations.
+    pub(crate) fn recorder(&mut self) -> Option<Recorder> {
+        self.order.record(&self.store.clone().or_else(|| Store::default_dir().ok())?, "run")
     }
 }

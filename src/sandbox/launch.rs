@@ -11,6 +11,7 @@ use rustix::io::Errno;
 use rustix::net::AddressFamily;
 use rustix::process::{PidfdFlags, Signal};
 
+use super::caches::Caches;
 use super::cgroup::Cgroup;
 use super::guard::Guard;
 use super::ids::Ids;
@@ -22,7 +23,7 @@ use crate::audit::Violations;
 use crate::error::Context;
 use crate::policy::Blueprint;
 use crate::text::printable;
-use crate::{Error, Result};
+use crate::{Error, Result, egress};
 
 /// Init makes the network and cgroup namespaces itself.
 const NAMESPACES: i32 = libc::CLONE_NEWUSER
@@ -44,6 +45,8 @@ pub(crate) struct Live {
     pub(super) guard: Guard,
     pub(super) channel: Arc<Channel>,
     pub(super) enforced: Enforced,
+    pub(super) violations: Violations,
+    pub(super) caches: Caches,
     /// The id that must own a pipe for the command to reopen it, if that is not the caller's.
     pub(super) stranger: Option<u32>,
 }
@@ -117,6 +120,8 @@ impl Live {
             guard,
             channel,
             enforced,
+            violations: violations.clone(),
+            caches: Caches::default(),
             stranger,
         };
         let network = &blueprint.network;
@@ -125,9 +130,7 @@ impl Live {
             let (listeners, channel) =
                 (listeners.collect::<Result<_>>()?, Arc::clone(&live.channel));
             let socket_inside = move |family| Ok(socket(&channel, family)?);
-            let _: (Vec<TcpListener>, &dyn Fn(AddressFamily) -> std::io::Result<OwnedFd>) =
-                (listeners, &socket_inside);
-            return Err(Error::unsupported("network grants are not built yet"));
+            live.keep(egress::start(network, listeners, socket_inside, violations.clone())?);
         }
         Ok(live)
     }

@@ -4,6 +4,7 @@
 //! a command over the `wire`, and watches from outside.
 
 mod builder;
+mod caches;
 pub(crate) mod cgroup;
 pub(crate) mod doctor;
 mod guard;
@@ -17,6 +18,7 @@ mod relay;
 pub(crate) mod report;
 mod seccomp;
 mod signals;
+mod standing;
 mod streams;
 mod supervise;
 mod sys;
@@ -27,5 +29,8 @@ pub(crate) use order::{Order, Place, order_methods};
 pub use report::{Limit, Outcome, Report, Verdict};
 pub use signals::Cancel;
 pub(crate) use signals::Signals;
+pub(crate) use standing::{Door, Standing};
 pub(crate) use streams::Streams;
 pub use streams::{Input, Output};
+pub(crate) use supervise::{Ended, Job};
+pub(crate) use wire::{Channel, Tag};

@@ -6,15 +6,19 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::caches::Caches;
 use super::launch::Live;
 use super::report::{Limit, Usage};
 use super::streams::Streams;
 use super::supervise::{Ended, Job};
-use super::{Cancel, Outcome, Report, Signals, cgroup};
+use super::{Cancel, Door, Outcome, Report, Signals, Standing, cgroup};
 use crate::Result;
-use crate::audit::{Log, Violations};
+use crate::audit::{Log, Recorder, Violations};
+use crate::image::{self, Image};
 use crate::policy::host::Host;
-use crate::policy::{Blueprint, Mount, Policy, Project, Request, Role, Version};
+use crate::policy::{
+    Access, Blueprint, Kind, Mount, Policy, Project, Request, Role, Root, Upper, Version,
+};
 use crate::store::Store;
 
 /// Takes a listener on the sandbox's loopback, and returns what keeps it served.
@@ -55,48 +59,109 @@ impl Order<'_> {
             // A store that came into being later, in a forced HOME, could not be hidden.
             stores.iter().try_for_each(|store| Store::open(store).map(drop))?;
         }
+        let image = self
+            .policy
+            .image
+            .as_ref()
+            .map(|image| root(&stores, image, &self.policy))
+            .transpose()?;
         let request = Request {
             role: place.role,
             workspace: place.workspace,
             project: place.project,
             policy: &self.policy,
             stores: &stores,
-            image: None,
+            image: image.as_ref(),
             extra: &self.extra,
         };
         request.resolve(&Host::current())
     }
 
     /// Runs the command in a new sandbox, which has gone when this returns.
-    pub(crate) fn run(self, blueprint: &Blueprint) -> Result<Report> {
-        let warn = |warnings: &[String]| {
-            warnings.iter().for_each(|warning| _ = self.on_warning.inspect(|hear| hear(warning)));
-        };
-        warn(&blueprint.warnings);
+    pub(crate) fn run(mut self, blueprint: &Blueprint) -> Result<Report> {
         let signals = self.foreground.then(Signals::hold).transpose()?;
-        let violations = Violations::new(blueprint.role, self.log);
-        let mut live = Live::start(blueprint, &violations)?;
-        for (port, server) in self.servers {
-            let service = server(live.listen(port)?)?;
-            live.keep(service);
-        }
+        let (mut live, blueprint) = self.launch(blueprint)?;
         let job = Job {
             command: &self.command,
-            env: &blueprint.env,
-            folder: &blueprint.workspace,
-            timeout: blueprint.limits.timeout.map(|span| span.0),
+            door: &Door::new(&blueprint, live.stranger),
             idle_timeout: self.idle_timeout,
             cancel: self.cancel.as_ref(),
             signals: signals.as_ref(),
-            max_output: blueprint.limits.max_output.map(|size| size.0),
             hash_output: blueprint.role == Role::Tester,
-            stranger: live.stranger,
         };
-        let ended = job.run(&live.channel, self.streams, Some(&mut live.guard))?;
-        let report = live.conclude(blueprint, &self.command, ended, &violations)?;
-        warn(&report.warnings[blueprint.warnings.len()..]);
+        let streams = std::mem::take(&mut self.streams);
+        let ended = job.run(&live.channel, streams, Some(&mut live.guard))?;
+        let report = live.conclude(&blueprint, &self.command, ended)?;
+        self.warn(&report.warnings[blueprint.warnings.len()..]);
         Ok(report)
     }
+
+    /// Makes this a run of its own in `store`, unless it logs to another.
+    pub(crate) fn record(&mut self, store: &Path, kind: &'static str) -> Option<Recorder> {
+        let recorder = self.log.is_none().then(|| Recorder::new(store, kind, &self.command))?;
+        self.log = Some(recorder.log());
+        Some(recorder)
+    }
+
+    /// Starts a sandbox with no command.
+    pub(crate) fn stand(mut self, blueprint: &Blueprint) -> Result<Standing> {
+        let (live, blueprint) = self.launch(blueprint)?;
+        Standing::new(live, &blueprint)
+    }
+
+    /// Also returns the blueprint as it stands with the project's package caches.
+    fn launch(&mut self, blueprint: &Blueprint) -> Result<(Live, Blueprint)> {
+        let mut blueprint = blueprint.clone();
+        let store = blueprint.stores.first().cloned();
+        let attach =
+            |store: &PathBuf| Caches::attach(&mut blueprint, &self.policy, &Host::current(), store);
+        let caches = store.as_ref().map(attach).transpose()?.unwrap_or_default();
+        // This keeps `image rm` away.
+        let image = blueprint
+            .image
+            .as_ref()
+            .map(|digest| open_image(&blueprint.stores, digest))
+            .transpose()?;
+        self.warn(&blueprint.warnings);
+        let mut live = Live::start(&blueprint, &Violations::new(blueprint.role, self.log.clone()))?;
+        live.caches = caches;
+        live.keep(image);
+        for (port, server) in std::mem::take(&mut self.servers) {
+            let service = server(live.listen(port)?)?;
+            live.keep(service);
+        }
+        Ok((live, blueprint))
+    }
+
+    fn warn(&self, warnings: &[String]) {
+        warnings.iter().for_each(|warning| _ = self.on_warning.inspect(|hear| hear(warning)));
+    }
+}
+
+/// The first of `stores` is the one in use.
+fn open_image(stores: &[PathBuf], reference: &str) -> Result<Image> {
+    let store = stores.first().cloned().map_or_else(Store::default_dir, Ok)?;
+    image::open(&Store::open(store)?, reference)
+}
+
+/// Mount points are made in a layer above the image, which is then sealed unless it is to be writable.
+fn root(stores: &[PathBuf], reference: &str, policy: &Policy) -> Result<Root> {
+    let image = open_image(stores, reference)?;
+    let access = if policy.writable_root == Some(true) { Access::Write } else { Access::Read };
+    let kind = Kind::Overlay { layers: vec![image.root.clone()], upper: Some(Upper::Memory) };
+    Ok(Root {
+        mount: Mount::new("/", kind, access, "the image"),
+        users: image.read("/etc/passwd"),
+        groups: image.read("/etc/group"),
+        env: image
+            .details
+            .env
+            .into_iter()
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect(),
+        folder: image.details.working_dir.map(PathBuf::from),
+        digest: image.details.digest,
+    })
 }
 
 impl Live {
@@ -106,8 +171,8 @@ impl Live {
         blueprint: &Blueprint,
         command: &[OsString],
         ended: Ended,
-        violations: &Violations,
     ) -> Result<Report> {
+        let (violations, caches) = (self.violations.clone(), self.caches.hashes.clone());
         let mut warnings = blueprint.warnings.clone();
         warnings.extend(ended.not_executed);
         let (cgroup, enforced) = self.stop(&mut warnings)?;
@@ -125,6 +190,7 @@ impl Live {
             version: Version,
             role: blueprint.role,
             command: command.iter().map(|word| word.display().to_string()).collect(),
+            commands: Vec::new(),
             workspace: blueprint.workspace.display().to_string(),
             outcome: if ran_out { Outcome::OutOfMemory } else { ended.outcome },
             duration: ended.duration,
@@ -134,6 +200,7 @@ impl Live {
             },
             limits_hit,
             enforced,
+            caches,
             denied: violations.finish(),
             warnings,
             stdout,
@@ -241,6 +308,11 @@ macro_rules! order_methods {
         /// Sends violations to a run's log, in place of recording a run of its own.
         pub(crate) fn log(mut self, log: $crate::audit::Log) -> Self {
             self.order.log = Some(log);
+            self
+        }
+
+        pub(crate) fn on_warning(mut self, hear: fn(&str)) -> Self {
+            self.order.on_warning = Some(hear);
             self
         }
 

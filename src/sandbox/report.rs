@@ -1,5 +1,6 @@
 //! How a command ended, and what was really in force while it ran.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -174,12 +175,22 @@ pub(crate) struct Build {
     pub(crate) layer: Option<CandidateId>,
 }
 
+/// One command of a Tester's sandbox that stayed up.
+#[derive(Debug, Clone, Serialize, JsonSchema)]
+pub(crate) struct Entered {
+    pub(crate) command: Vec<String>,
+    pub(crate) outcome: Outcome,
+}
+
 /// The account of one command. Serialised, it is the document that `--report` writes.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Report {
     pub(crate) version: Version,
     pub(crate) role: Role,
     pub(crate) command: Vec<String>,
+    /// In place of `command`, for a Tester's sandbox that stayed up.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) commands: Vec<Entered>,
     pub(crate) workspace: String,
     pub(crate) outcome: Outcome,
     #[serde(rename = "duration_ms", serialize_with = "milliseconds")]
@@ -188,6 +199,9 @@ pub struct Report {
     pub(crate) usage: Usage,
     pub(crate) limits_hit: Vec<Limit>,
     pub(crate) enforced: Enforced,
+    /// For a Tester: the hash of what the Developer added to each package cache.
+    #[schemars(with = "BTreeMap<String, String>")]
+    pub(crate) caches: BTreeMap<String, CandidateId>,
     #[serde(flatten)]
     pub(crate) denied: Denied,
     pub(crate) warnings: Vec<String>,

@@ -16,6 +16,8 @@ pub enum Input {
     Inherit,
     /// These bytes.
     Bytes(Vec<u8>),
+    /// A regular file, from its position on.
+    File(std::fs::File),
 }
 
 /// What becomes of a command's standard output or error.

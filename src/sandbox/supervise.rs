@@ -1,10 +1,8 @@
 //! Sees one command through, from outside: its streams, its signals and its time.
 
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
@@ -18,7 +16,7 @@ use super::report::Limit;
 use super::streams::{Stream, Streams};
 use super::sys::CommandLine;
 use super::wire::{Channel, Tag};
-use super::{Cancel, Outcome, Signals};
+use super::{Cancel, Door, Outcome, Signals};
 use crate::error::Context;
 use crate::text::printable;
 use crate::{Error, Result};
@@ -29,18 +27,14 @@ const MOMENT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Job<'a> {
     pub(crate) command: &'a [OsString],
-    pub(crate) env: &'a BTreeMap<OsString, OsString>,
-    pub(crate) folder: &'a Path,
-    pub(crate) timeout: Option<Duration>,
+    pub(crate) door: &'a Door,
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) cancel: Option<&'a Cancel>,
     pub(crate) signals: Option<&'a Signals>,
-    pub(crate) max_output: Option<u64>,
     pub(crate) hash_output: bool,
-    /// The id that must own a pipe for the command to reopen it, if that is not the caller's.
-    pub(crate) stranger: Option<u32>,
 }
 
+#[derive(Debug)]
 pub(crate) struct Ended {
     pub(crate) outcome: Outcome,
     pub(crate) duration: Duration,
@@ -51,6 +45,33 @@ pub(crate) struct Ended {
     pub(crate) streams: [Stream; 2],
     /// Why the program could not be executed.
     pub(crate) not_executed: Option<String>,
+}
+
+impl Ended {
+    /// What holds until the sandbox says otherwise.
+    pub(super) fn killed() -> Self {
+        Self {
+            outcome: Outcome::Signaled { signal: libc::SIGKILL },
+            duration: Duration::ZERO,
+            cpu_time: Duration::ZERO,
+            peak_memory: 0,
+            hit: Vec::new(),
+            streams: Default::default(),
+            not_executed: None,
+        }
+    }
+
+    /// Reads the numbers of [`Tag::Exited`].
+    pub(super) fn take_in(&mut self, [status, cpu, peak, is_full]: [i64; 4]) {
+        let status = ExitStatus::from_raw(status as i32);
+        self.outcome = match status.code() {
+            Some(code) => Outcome::Exited { code },
+            None => Outcome::Signaled { signal: status.signal().unwrap_or(libc::SIGKILL) },
+        };
+        self.cpu_time = Duration::from_micros(cpu as u64);
+        self.peak_memory = peak as u64 * 1024;
+        self.hit.extend((is_full == 1).then_some(Limit::Space));
+    }
 }
 
 impl Job<'_> {
@@ -64,9 +85,9 @@ impl Job<'_> {
         let line = self.command_line()?;
         let settings = relay::Settings {
             interactive: self.signals.is_some(),
-            limit: self.max_output,
+            limit: self.door.max_output,
             hash: self.hash_output,
-            owner: self.stranger,
+            owner: self.door.stranger,
         };
         let (relay, ends) =
             Relay::start(streams, &settings, channel).cannot("relay the command's streams")?;
@@ -74,15 +95,7 @@ impl Job<'_> {
         // If nobody is there to hear it, the channel says why.
         _ = channel.send(Tag::Run, &[relay.terminal.is_some().into()], &fds);
         drop(ends);
-        let ended = Ended {
-            outcome: Outcome::Signaled { signal: libc::SIGKILL },
-            duration: Duration::ZERO,
-            cpu_time: Duration::ZERO,
-            peak_memory: 0,
-            hit: Vec::new(),
-            streams: Default::default(),
-            not_executed: None,
-        };
+        let ended = Ended::killed();
         Watch { job: self, channel, guard, relay, started: Instant::now(), killed: None, ended }
             .run()
     }
@@ -91,14 +104,16 @@ impl Job<'_> {
         if self.command.is_empty() {
             return Err(Error::invalid("no command was given"));
         }
-        let env = self
-            .env
-            .iter()
+        // A later value replaces an earlier one.
+        let env: std::collections::BTreeMap<_, _> =
+            self.door.env.iter().map(|(k, v)| (k, v)).collect();
+        let env = env
+            .into_iter()
             .map(|(name, value)| [name, OsStr::new("="), value].into_iter().collect());
         let env: Vec<OsString> = env.collect();
         let [args, env] = [self.command, &env]
             .map(|list| list.iter().map(OsString::as_os_str).collect::<Vec<_>>());
-        CommandLine::new(self.folder.as_os_str(), &args, &env).cannot("pass on the command")
+        CommandLine::new(&self.door.folder, &args, &env).cannot("pass on the command")
     }
 }
 
@@ -120,7 +135,7 @@ impl Watch<'_> {
         let Self { job, relay, mut ended, killed, started, .. } = self;
         let give_up = || {
             killed.is_some_and(|at| at.elapsed() > MOMENT)
-                || job.timeout.is_some_and(|timeout| started.elapsed() > timeout + MOMENT)
+                || job.door.timeout.is_some_and(|timeout| started.elapsed() > timeout + MOMENT)
                 || job.cancel.is_some_and(Cancel::is_cancelled)
                 || job
                     .signals
@@ -140,7 +155,7 @@ impl Watch<'_> {
     /// Waits for one event, and returns whether the command is still there.
     fn step(&mut self) -> Result<bool> {
         let deadlines = [
-            (Limit::Timeout, self.job.timeout.and_then(|time| self.started.checked_add(time))),
+            (Limit::Timeout, self.job.door.timeout.and_then(|time| self.started.checked_add(time))),
             (
                 Limit::Idle,
                 self.job.idle_timeout.and_then(|time| self.relay.last_output().checked_add(time)),
@@ -204,7 +219,7 @@ impl Watch<'_> {
         let Some(message) = self.channel.receive(&mut room).cannot("hear from the sandbox")? else {
             return Ok(false);
         };
-        let [number, cpu, peak, is_full] = message.numbers;
+        let [number, ..] = message.numbers;
         match message.tag {
             // A command that could stop Coldroom at will would stop its clock and its guard too.
             Tag::Stopped if self.relay.terminal.is_some() => {
@@ -223,16 +238,7 @@ impl Watch<'_> {
                 self.ended.not_executed =
                     Some(format!("cannot execute {}: {cause}", printable(program)));
             }
-            Tag::Exited => {
-                let status = ExitStatus::from_raw(number as i32);
-                self.ended.outcome = match status.code() {
-                    Some(code) => Outcome::Exited { code },
-                    None => Outcome::Signaled { signal: status.signal().unwrap_or(libc::SIGKILL) },
-                };
-                self.ended.cpu_time = Duration::from_micros(cpu as u64);
-                self.ended.peak_memory = peak as u64 * 1024;
-                self.ended.hit.extend((is_full == 1).then_some(Limit::Space));
-            }
+            Tag::Exited => self.ended.take_in(message.numbers),
             _ => return Err(failure(&message)),
         }
         Ok(false)

@@ -30,6 +30,8 @@ pub(crate) enum Tag {
     Terminal,
     /// Asks for a process that runs one command for whoever holds the channel that it carries.
     Keeper,
+    /// Asks init to send the numbered signal to every other process, and to answer when it has.
+    Everyone,
     /// Carries what was asked for.
     Answer,
     /// The command was suspended.
@@ -43,7 +45,7 @@ pub(crate) enum Tag {
 }
 
 impl Tag {
-    const ALL: [Self; 13] = [
+    const ALL: [Self; 14] = [
         Self::Go,
         Self::Ready,
         Self::Run,
@@ -52,6 +54,7 @@ impl Tag {
         Self::Socket,
         Self::Terminal,
         Self::Keeper,
+        Self::Everyone,
         Self::Answer,
         Self::Stopped,
         Self::Exited,

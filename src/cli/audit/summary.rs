@@ -19,7 +19,7 @@ const SHOWN: usize = 8;
 /// the names of the hosts that the command wants.
 const NO_HOST: &str = "learn.invalid";
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[group(id = "auditing")]
 #[command(next_help_heading = "Auditing")]
 pub(crate) struct Flags {

@@ -84,9 +84,13 @@ impl View<'_> {
                         rustix::fs::mkdirat(&stage, name, FOLDER)?;
                         attach(&take(tree, *attributes)?, open(stage.as_fd(), name)?)?;
                     }
-                    folders
-                        .iter()
-                        .try_for_each(|name| rustix::fs::mkdirat(&stage, name, FOLDER))?;
+                    for name in folders {
+                        match rustix::fs::mkdirat(&stage, name, FOLDER) {
+                            // A package cache keeps its changes from run to run.
+                            Ok(()) | Err(Errno::EXIST) => {}
+                            Err(errno) => return Err(errno),
+                        }
+                    }
                     // The options name the layers from here, so no host path needs quoting.
                     rustix::process::fchdir(&stage)?;
                     let overlay = create(overlay, *attributes)?;

@@ -62,8 +62,7 @@ impl Tender<'_> {
             };
         }
         if self.is_init {
-            while nix::sys::signal::kill(nix::unistd::Pid::from_raw(-1), NixSignal::SIGKILL).is_ok()
-            {
+            while signal_everyone(NixSignal::SIGKILL).is_ok() {
                 self.reap(WaitOptions::empty());
             }
         } else if killed {
@@ -94,6 +93,11 @@ impl Tender<'_> {
             (Tag::Terminal, [Some(asker), ..]) => {
                 let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
                 answer(asker, rustix::fs::open(c"/dev/pts/ptmx", flags, Mode::empty()));
+            }
+            (Tag::Everyone, [Some(asker), ..]) => {
+                _ = NixSignal::try_from(number as i32).and_then(signal_everyone);
+                let done = rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC);
+                answer(asker, done);
             }
             (Tag::Keeper, [Some(holder), ..]) if self.is_init => self.fork_keeper(&Channel(holder)),
             _ => return Ok(false),
@@ -214,4 +218,9 @@ fn answer(asker: OwnedFd, made: Result<OwnedFd>) {
         Ok(fd) => _ = asker.send(Tag::Answer, &[], &[fd.as_fd()]),
         Err(errno) => Failure { action: "answer", path: c"", errno }.send(&asker),
     }
+}
+
+/// Every process of the sandbox but init and the caller.
+fn signal_everyone(signal: NixSignal) -> nix::Result<()> {
+    nix::sys::signal::kill(nix::unistd::Pid::from_raw(-1), signal)
 }

@@ -27,6 +27,7 @@ pub(super) fn feed(
     let source = match input {
         Input::Null => return Ok(None),
         Input::Bytes(bytes) => Source::Bytes(bytes),
+        Input::File(file) => Source::File(file),
         Input::Inherit => {
             let own = own_input()?;
             let found = own.metadata()?;

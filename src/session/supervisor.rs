@@ -1,0 +1,236 @@
+//! The small process that keeps one named sandbox up. No stream of any command passes through it.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::net::SocketFlags;
+
+use super::Session;
+use super::named::{self, ABOUT, About, SANDBOXES, Stopped};
+use super::protocol::{self, Answer, Request};
+use crate::audit::Time;
+use crate::error::Context;
+use crate::policy::Version;
+use crate::sandbox::{Channel, Report, Signals};
+use crate::store::{Store, remove_tree};
+use crate::{Error, Result};
+
+/// A name that is taken for as long as this lives.
+pub(crate) struct Claim {
+    name: String,
+    path: PathBuf,
+    folder: File,
+}
+
+impl Claim {
+    pub(crate) fn new(store: &Store, name: &str) -> Result<Self> {
+        let (path, all) = (named::folder_of(store.path(), name)?, store.path().join(SANDBOXES));
+        fs::create_dir_all(&all).cannot_at("make", &all)?;
+        if path.exists() {
+            named::list(store.path())?;
+        }
+        let claimed = File::open(&all).and_then(|turn| {
+            turn.lock_shared()?;
+            fs::create_dir(&path)?;
+            let folder = File::open(&path)?;
+            folder.lock().map(|()| folder)
+        });
+        match claimed {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+                Err(Error::refused(format!("a sandbox named {name} is running"))
+                    .with_help(format!("choose another name, or run `coldroom stop {name}`")))
+            }
+            claimed => {
+                Ok(Self { folder: claimed.cannot_at("make", &path)?, name: name.into(), path })
+            }
+        }
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        // What is left here is swept up by the next `ps` or `gc`.
+        _ = remove_tree(&self.path);
+    }
+}
+
+pub(crate) struct Supervisor {
+    session: Session,
+    claim: Claim,
+    listener: OwnedFd,
+    clients: Vec<Client>,
+}
+
+struct Client {
+    channel: Channel,
+    ticket: Option<usize>,
+    has_paused: bool,
+}
+
+/// What ends a sandbox besides `stop`.
+pub(crate) struct Lifetime {
+    pub(crate) idle: Duration,
+    /// A pidfd.
+    pub(crate) caller: Option<OwnedFd>,
+    pub(crate) signals: Signals,
+}
+
+impl Supervisor {
+    /// When this returns, the sandbox can be reached by its name.
+    pub(crate) fn new(session: Session, claim: Claim) -> Result<Self> {
+        let about = About {
+            version: Version,
+            name: claim.name.clone(),
+            role: session.blueprint.role,
+            workspace: session.blueprint.workspace.display().to_string(),
+            candidate: session.trial.as_ref().map(|trial| trial.candidate().id()),
+            pid: std::process::id(),
+            started: Time::now(),
+        };
+        let listener = protocol::socket().and_then(|socket| {
+            fs::write(claim.path.join(ABOUT), serde_json::to_vec(&about)?)?;
+            rustix::net::bind(&socket, &protocol::address(&claim.folder)?)?;
+            rustix::net::listen(&socket, 1024)?;
+            Ok(socket)
+        });
+        Ok(Self {
+            session,
+            listener: listener.cannot_at("listen in", &claim.path)?,
+            claim,
+            clients: Vec::new(),
+        })
+    }
+
+    /// Serves until the sandbox is stopped. `summary` puts a Tester's verdict into words.
+    pub(crate) fn serve(
+        mut self,
+        lifetime: &Lifetime,
+        summary: fn(&Report) -> Option<String>,
+    ) -> Result<()> {
+        let stopper = self.wait_for_stop(lifetime)?;
+        let stopped = self.session.stop().and_then(|report| {
+            Ok(Stopped {
+                report: serde_json::to_value(&report).cannot("write the report")?,
+                status: report.exit_status(),
+                verdict: summary(&report),
+                receipt: report
+                    .receipt()
+                    .map(fs::read_to_string)
+                    .transpose()
+                    .cannot("read the receipt")?,
+                denied: report.denied,
+                warnings: report.warnings,
+            })
+        });
+        drop(self.claim);
+        stopper.map_or(Ok(()), |stopper| answer(&stopper, stopped).cannot("answer"))
+    }
+
+    /// Returns the client that asked for the stop, if one did.
+    fn wait_for_stop(&mut self, lifetime: &Lifetime) -> Result<Option<Channel>> {
+        let mut busy_at = Instant::now();
+        loop {
+            let left = lifetime.idle.saturating_sub(busy_at.elapsed());
+            let left = Timespec::try_from(left).ok().filter(|_| self.clients.is_empty());
+            let gone = self.session.standing.gone()?;
+            let own = [
+                self.listener.as_fd(),
+                lifetime.signals.descriptor(),
+                gone,
+                lifetime.caller.as_ref().map_or(gone, AsFd::as_fd),
+            ];
+            let all =
+                own.into_iter().chain(self.clients.iter().map(|client| client.channel.as_fd()));
+            let mut fds: Vec<PollFd> =
+                all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+            let count = rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, left.as_ref()));
+            let ready: Vec<bool> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+            let (&[called, signalled, gone, orphaned], spoken) =
+                ready.split_first_chunk().expect("listed above");
+            let is_told = signalled
+                && matches!(
+                    lifetime.signals.next(),
+                    Some(Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP)
+                );
+            if count.cannot("wait for commands")? == 0 || is_told || gone || orphaned {
+                return Ok(None);
+            }
+            busy_at = Instant::now();
+            let mut stopper = None;
+            for (mut client, &spoken) in std::mem::take(&mut self.clients).into_iter().zip(spoken) {
+                match spoken.then(|| self.hear(&mut client)) {
+                    None | Some(Ok(false)) => self.clients.push(client),
+                    Some(Ok(true)) => stopper = Some(client.channel),
+                    Some(Err(_)) if client.has_paused => self.session.pause(false)?,
+                    Some(Err(_)) => {}
+                }
+            }
+            if stopper.is_some() {
+                return Ok(stopper);
+            }
+            if called
+                && let Ok(socket) = rustix::net::accept_with(&self.listener, SocketFlags::CLOEXEC)
+                && is_own(&socket)
+            {
+                self.clients.push(Client {
+                    channel: Channel(socket),
+                    ticket: None,
+                    has_paused: false,
+                });
+            }
+        }
+    }
+
+    /// Returns whether the client asked for the stop. An error ends its connection.
+    fn hear(&self, client: &mut Client) -> io::Result<bool> {
+        let session = &self.session;
+        match protocol::receive(&client.channel)? {
+            (Request::Exec { command }, Some(keeper)) => {
+                let ticket = session.admit(command, keeper);
+                client.ticket = ticket.as_ref().ok().copied();
+                answer(&client.channel, ticket.map(|_| &session.standing.door))?;
+            }
+            (Request::Done { outcome }, _) => {
+                client.ticket.into_iter().for_each(|t| session.note(t, outcome))
+            }
+            (Request::Pause, _) if session.trial.is_some() => {
+                answer::<()>(
+                    &client.channel,
+                    Err(Error::invalid("a tester's sandbox is on a frozen candidate already")),
+                )?;
+            }
+            (Request::Pause, _) if !client.has_paused => {
+                client.has_paused = true;
+                let workspace = session.blueprint.workspace.as_os_str();
+                answer(
+                    &client.channel,
+                    session.pause(true).map(|()| (workspace, &session.policy)),
+                )?;
+            }
+            (Request::Stop, _) => return Ok(true),
+            _ => return Err(io::ErrorKind::InvalidData.into()),
+        }
+        Ok(false)
+    }
+}
+
+fn answer<T: serde::Serialize>(to: &Channel, result: Result<T>) -> io::Result<()> {
+    let answer: Answer<T> = result.map_err(|error| error.to_string());
+    protocol::send(to, &answer, None)
+}
+
+/// The store is private, and no sandbox of this store can see it. This also turns away a sandbox of
+/// another store that was granted the folder: it has the caller's uid, but not its user namespace.
+fn is_own(socket: &OwnedFd) -> bool {
+    let namespace =
+        |process: &dyn std::fmt::Display| fs::read_link(format!("/proc/{process}/ns/user")).ok();
+    rustix::net::sockopt::socket_peercred(socket).is_ok_and(|peer| {
+        peer.uid == rustix::process::geteuid()
+            && namespace(&peer.pid).is_some_and(|ns| Some(ns) == namespace(&"self"))
+    })
+}
