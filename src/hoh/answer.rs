@@ -1,0 +1,291 @@
+//! What each role must answer, and how its final message is read.
+
+use std::collections::BTreeSet;
+use std::path::{Component, Path};
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+
+// An answer past a limit is sent back, so that nothing an agent wrote has to be cut later.
+const MAX_ID: usize = 80;
+const MAX_LINE: usize = 500;
+const MAX_TEXT: usize = 4000;
+const MAX_ITEMS: usize = 50;
+const MAX_CLAIMS: usize = 200;
+const MAX_RECORDS: usize = 10;
+const MAX_ERRORS: usize = 20;
+
+/// Why an answer was refused, in words that its author can act on.
+pub(crate) type Errors = Vec<String>;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Plan {
+    pub objective: String,
+    pub priorities: Vec<Priority>,
+    pub preserve: Vec<String>,
+    pub acceptance: Vec<String>,
+    pub retire: Vec<Retirement>,
+    pub done: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Priority {
+    pub title: String,
+    pub instructions: String,
+    pub done_when: String,
+}
+
+/// A claim that an intended change makes obsolete.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Retirement {
+    pub claim_id: String,
+    pub reason: String,
+}
+
+/// The Tester's answer, before Coldroom has judged it.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Assessment {
+    pub verified_records: Vec<Claim>,
+    pub gap_records: Vec<Claim>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Claim {
+    pub claim_id: String,
+    pub claim: String,
+    pub severity: Option<Severity>,
+    #[serde(default)]
+    pub execution_records: Vec<ExecutionRecord>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct ExecutionRecord {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub run: Option<String>,
+    /// Starts at the evidence folder.
+    pub path: Option<String>,
+    pub observation: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Severity {
+    Note,
+    Minor,
+    #[default]
+    Major,
+    Blocker,
+}
+
+impl Severity {
+    pub(crate) fn blocks(self) -> bool {
+        self >= Self::Major
+    }
+}
+
+impl Claim {
+    pub(crate) fn commands(&self) -> impl Iterator<Item = &str> {
+        self.execution_records.iter().filter_map(|record| record.run.as_deref())
+    }
+
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &str> {
+        self.execution_records.iter().filter_map(|record| record.path.as_deref())
+    }
+}
+
+impl Plan {
+    /// `may_end` says whether `done` would end the run, and `known` which claims can be retired.
+    pub(crate) fn read(
+        message: &str,
+        may_end: bool,
+        known: impl Fn(&str) -> bool,
+    ) -> Result<Self, Errors> {
+        let plan: Self = object(message, &["objective", "priorities", "done"])?;
+        let mut review = Review::default();
+        if !(plan.done && may_end) {
+            review.required("objective", &plan.objective, MAX_TEXT);
+            if plan.done && plan.priorities.is_empty() {
+                review.refuse(
+                    "`done` needs an accepted candidate and no open major or blocker issue: \
+                     give one to three priorities",
+                );
+            } else if !(1..=3).contains(&plan.priorities.len()) {
+                let count = plan.priorities.len();
+                review.refuse(format!("`priorities` has {count} entries: give one to three"));
+            }
+        }
+        for (at, priority) in plan.priorities.iter().enumerate() {
+            let field = |name| format!("priorities[{at}].{name}");
+            review.required(&field("title"), &priority.title, MAX_LINE);
+            review.required(&field("instructions"), &priority.instructions, MAX_TEXT);
+            review.required(&field("done_when"), &priority.done_when, MAX_TEXT);
+        }
+        for (field, items) in [("preserve", &plan.preserve), ("acceptance", &plan.acceptance)] {
+            review.count(field, items.len(), MAX_ITEMS);
+            for (at, item) in items.iter().enumerate() {
+                review.length(&format!("{field}[{at}]"), item, MAX_LINE);
+            }
+        }
+        review.count("retire", plan.retire.len(), MAX_ITEMS);
+        for (at, Retirement { claim_id, reason }) in plan.retire.iter().enumerate() {
+            review.required(&format!("retire[{at}].reason"), reason, MAX_LINE);
+            if !known(claim_id) {
+                review.refuse(format!("`retire[{at}].claim_id` names no standing claim or gap"));
+            }
+        }
+        review.finish(plan)
+    }
+}
+
+/// The Developer's summary.
+pub(crate) fn summary(message: &str) -> Result<String, Errors> {
+    #[derive(Deserialize)]
+    struct Development {
+        summary: String,
+    }
+    let Development { summary } = object(message, &["summary"])?;
+    let mut review = Review::default();
+    review.required("summary", &summary, MAX_TEXT);
+    review.finish(summary)
+}
+
+impl Assessment {
+    pub(crate) fn read(message: &str) -> Result<Self, Errors> {
+        let answer: Self = object(message, &["verified_records", "gap_records"])?;
+        let mut review = Review::default();
+        if answer.verified_records.is_empty() && answer.gap_records.is_empty() {
+            review.refuse("there is no claim in `verified_records` or `gap_records`");
+        }
+        let mut seen = BTreeSet::new();
+        for (list, claims) in
+            [("verified_records", &answer.verified_records), ("gap_records", &answer.gap_records)]
+        {
+            review.count(list, claims.len(), MAX_CLAIMS);
+            for (at, claim) in claims.iter().enumerate() {
+                let field = format!("{list}[{at}]");
+                review.claim(&field, claim);
+                if !seen.insert(&claim.claim_id) {
+                    review.refuse(format!("`{field}.claim_id` is used twice"));
+                }
+            }
+        }
+        review.finish(answer)
+    }
+}
+
+/// Whether `id` can name a claim or a check. It has no `:`, which the ledger keeps for checks.
+pub(crate) fn is_id(id: &str) -> bool {
+    (1..=MAX_ID).contains(&id.chars().count())
+        && id.chars().all(|c| c.is_alphanumeric() || "-_./".contains(c))
+}
+
+pub(crate) const ID_RULE: &str = "1 to 80 letters, digits, `-`, `_`, `.` or `/`";
+
+/// The last JSON object in `message` that has one of `keys`. Prose and code fences may surround it.
+fn object<T: DeserializeOwned>(message: &str, keys: &[&str]) -> Result<T, Errors> {
+    type Keys = std::collections::BTreeMap<String, IgnoredAny>;
+    // Each false start may read to the end of the message.
+    const MAX_FALSE_STARTS: usize = 200;
+
+    let (mut found, mut broken, mut false_starts) = (None, None, 0);
+    let mut rest = message;
+    while let Some(start) = rest.find('{').filter(|_| false_starts < MAX_FALSE_STARTS) {
+        rest = &rest[start..];
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Keys>();
+        match values.next() {
+            Some(Ok(fields)) => {
+                let (text, after) = rest.split_at(values.byte_offset());
+                if keys.iter().any(|key| fields.contains_key(*key)) {
+                    (found, broken) = (Some(text), None);
+                }
+                rest = after;
+            }
+            failure => {
+                rest = &rest[1..];
+                false_starts += 1;
+                // A broken answer after a whole one: the earlier was a draft or a quoted example.
+                let first_key = rest.trim_start().strip_prefix('"');
+                if first_key.is_some_and(|text| keys.iter().any(|key| text.starts_with(key))) {
+                    broken = failure.and_then(Result::err);
+                }
+            }
+        }
+    }
+    let error = match (broken, found) {
+        (Some(error), _) => format!("the answer is not valid JSON: {error}"),
+        (None, None) => format!("the message has no JSON object with the key `{}`", keys[0]),
+        (None, Some(text)) => match serde_json::from_str(text) {
+            Ok(answer) => return Ok(answer),
+            Err(error) => format!("the answer has the wrong shape: {error}"),
+        },
+    };
+    Err(vec![super::excerpt::head(&error, MAX_LINE)])
+}
+
+#[derive(Default)]
+struct Review(Errors);
+
+impl Review {
+    fn refuse(&mut self, error: impl Into<String>) {
+        self.0.push(error.into());
+    }
+
+    fn required(&mut self, field: &str, text: &str, limit: usize) {
+        if text.trim().is_empty() {
+            self.refuse(format!("`{field}` is missing or empty"));
+        }
+        self.length(field, text, limit);
+    }
+
+    fn length(&mut self, field: &str, text: &str, limit: usize) {
+        let length = text.chars().count();
+        if length > limit {
+            self.refuse(format!("`{field}` has {length} characters: the limit is {limit}"));
+        }
+    }
+
+    fn count(&mut self, field: &str, count: usize, limit: usize) {
+        if count > limit {
+            self.refuse(format!("`{field}` has {count} entries: the limit is {limit}"));
+        }
+    }
+
+    fn claim(&mut self, field: &str, claim: &Claim) {
+        if !is_id(&claim.claim_id) {
+            self.refuse(format!("`{field}.claim_id` must be {ID_RULE}"));
+        }
+        self.required(&format!("{field}.claim"), &claim.claim, MAX_LINE);
+        let records = format!("{field}.execution_records");
+        self.count(&records, claim.execution_records.len(), MAX_RECORDS);
+        for (at, record) in claim.execution_records.iter().enumerate() {
+            let field = |name| format!("{records}[{at}].{name}");
+            self.length(&field("type"), &record.kind, MAX_ID);
+            self.length(&field("observation"), &record.observation, MAX_TEXT);
+            if record.run.is_some() || record.kind == "command" {
+                let run = record.run.as_deref().unwrap_or_default();
+                self.required(&field("run"), run, MAX_TEXT);
+                if run.contains('\0') {
+                    self.refuse(format!("`{}` has a NUL character", field("run")));
+                }
+            }
+            if let Some(path) = &record.path {
+                self.required(&field("path"), path, MAX_LINE);
+                if Path::new(path).components().any(|part| part == Component::ParentDir) {
+                    self.refuse(format!("`{}` must stay in the evidence folder", field("path")));
+                }
+            }
+        }
+    }
+
+    fn finish<T>(mut self, answer: T) -> Result<T, Errors> {
+        if self.0.len() > MAX_ERRORS {
+            let more = self.0.split_off(MAX_ERRORS).len();
+            self.refuse(format!("and {more} more errors"));
+        }
+        if self.0.is_empty() { Ok(answer) } else { Err(self.0) }
+    }
+}

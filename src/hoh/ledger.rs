@@ -1,0 +1,300 @@
+//! The issues of a run, and the claims that stand.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::answer::{Retirement, Severity};
+use super::excerpt;
+use super::record::{CheckResult, Gap, Judgement, Proof, Replay, Trial, Verified};
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub(crate) struct Ledger {
+    /// In the order of their numbers.
+    pub issues: Vec<Issue>,
+    /// The verified claims that have not been retired, by id.
+    pub claims: BTreeMap<String, Standing>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub(crate) struct Issue {
+    /// From 1. It never changes, also when the issue is reopened.
+    pub number: usize,
+    /// `check:ID` for a check.
+    pub claim_id: String,
+    pub claim: String,
+    pub severity: Severity,
+    pub status: Status,
+    pub cause: Cause,
+    /// What was seen last.
+    pub detail: String,
+    pub first_seen: u32,
+    pub last_seen: u32,
+    pub reopened: u32,
+    pub history: Vec<Transition>,
+    /// A Tester saw the gap while the replayed commands passed, so they cannot close it.
+    #[serde(skip)]
+    beyond_replay: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Status {
+    Open,
+    Closed,
+    Retired,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Cause {
+    /// The Tester reported it.
+    Gap,
+    /// The Tester gave the claim as verified, and its records did not stand.
+    Unproven,
+    Regression,
+    Check,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub(crate) struct Transition {
+    #[serde(rename = "loop")]
+    pub index: u32,
+    pub change: Change,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Change {
+    Opened,
+    Closed,
+    Reopened,
+    Retired,
+}
+
+/// A claim that was verified once.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub(crate) struct Standing {
+    pub claim: String,
+    pub proof: Proof,
+    /// The loop that verified it first.
+    pub since: u32,
+    /// The first witness and the latest. The first stays, so a weaker one cannot displace it.
+    pub witnesses: Vec<Witness>,
+    /// The loop since which its replay fails.
+    pub regressed: Option<u32>,
+}
+
+/// Commands that passed, and the evidence folder that they had.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub(crate) struct Witness {
+    pub commands: Vec<String>,
+    pub evidence: String,
+    #[serde(rename = "loop")]
+    pub index: u32,
+}
+
+impl Issue {
+    pub(crate) fn is_open(&self) -> bool {
+        self.status == Status::Open
+    }
+
+    fn turn(&mut self, index: u32, change: Change) {
+        self.status = match change {
+            Change::Opened | Change::Reopened => Status::Open,
+            Change::Closed => Status::Closed,
+            Change::Retired => Status::Retired,
+        };
+        self.reopened += u32::from(change == Change::Reopened);
+        self.beyond_replay = false;
+        self.history.push(Transition { index, change });
+    }
+}
+
+/// One observation of a fault.
+struct Sighting<'a> {
+    claim_id: &'a str,
+    claim: &'a str,
+    severity: Severity,
+    cause: Cause,
+    detail: String,
+}
+
+impl Ledger {
+    pub(crate) fn open_issues(&self) -> impl Iterator<Item = &Issue> {
+        self.issues.iter().filter(|issue| issue.is_open())
+    }
+
+    /// Whether the Planner can retire this claim. A check is the user's.
+    pub(crate) fn can_retire(&self, claim_id: &str) -> bool {
+        self.claims.contains_key(claim_id)
+            || self.open_issues().any(|i| i.claim_id == claim_id && i.cause != Cause::Check)
+    }
+
+    pub(super) fn retire(&mut self, index: u32, Retirement { claim_id, reason }: &Retirement) {
+        self.claims.remove(claim_id);
+        if let Some(issue) = self.open_issue(claim_id) {
+            issue.turn(index, Change::Retired);
+            issue.detail.clone_from(reason);
+        }
+    }
+
+    /// Forgets what was verified after loop `kept`, whose candidate loop `index` goes on from.
+    /// What only an abandoned candidate did has not regressed, and is not mended either.
+    pub(super) fn roll_back(&mut self, index: u32, kept: u32) {
+        self.claims.retain(|_, standing| {
+            standing.witnesses.retain(|witness| witness.index <= kept);
+            if standing.witnesses.is_empty() {
+                (standing.proof, standing.regressed) = (Proof::Attested, None);
+            }
+            standing.since <= kept
+        });
+        for issue in &mut self.issues {
+            let then = issue.history.iter().rfind(|turn| turn.index <= kept);
+            let was_open = then.is_some_and(|t| matches!(t.change, Change::Opened | Change::Reopened));
+            if was_open && issue.status == Status::Closed {
+                issue.turn(index, Change::Reopened);
+            }
+        }
+    }
+
+    /// Retires the issues of checks that the user has since removed.
+    pub(super) fn drop_checks(&mut self, index: u32, kept: impl Fn(&str) -> bool) {
+        for issue in self.issues.iter_mut().filter(|issue| issue.is_open()) {
+            if issue.claim_id.strip_prefix("check:").is_some_and(|id| !kept(id)) {
+                issue.turn(index, Change::Retired);
+                issue.detail = "the check was removed from the configuration".into();
+            }
+        }
+    }
+
+    /// Takes in everything that is known about one candidate.
+    pub(super) fn enter(
+        &mut self,
+        index: u32,
+        checks: &[CheckResult],
+        replay: &Replay,
+        judgement: &Judgement,
+    ) {
+        for CheckResult { id, trial } in checks {
+            let (claim_id, claim) = (&format!("check:{id}"), &format!("the check {id} passes"));
+            if trial.passed() {
+                self.close(index, claim_id);
+            } else {
+                let (severity, cause, detail) = (Severity::Blocker, Cause::Check, failure(trial));
+                self.sight(index, Sighting { claim_id, claim, severity, cause, detail });
+            }
+        }
+        for claim_id in &replay.held {
+            let mended = self.claims.get_mut(claim_id).and_then(|claim| claim.regressed.take());
+            let disputed = judgement.gaps.iter().any(|gap| gap.finding.claim_id == *claim_id)
+                || self.open_issue(claim_id).is_some_and(|issue| issue.beyond_replay);
+            if mended.is_some() && !disputed {
+                self.close(index, claim_id);
+            }
+        }
+        for gap in &judgement.gaps {
+            self.enter_gap(index, gap, replay.held.contains(&gap.finding.claim_id));
+        }
+        // After the gaps, so that a Tester's `note` cannot play a regression down.
+        for regression in &replay.regressions {
+            let (claim_id, claim) = (&regression.claim_id, &regression.claim);
+            if let Some(standing) = self.claims.get_mut(claim_id) {
+                standing.regressed = Some(regression.since);
+            }
+            let reported = judgement.gaps.iter().find(|gap| gap.finding.claim_id == *claim_id);
+            let severity = reported.map_or(Severity::Major, |g| g.severity.max(Severity::Major));
+            let (cause, detail) = (Cause::Regression, failure(&regression.trial));
+            self.sight(index, Sighting { claim_id, claim, severity, cause, detail });
+        }
+        for verified in &judgement.verified {
+            self.enter_verified(index, verified);
+        }
+    }
+
+    fn enter_gap(&mut self, index: u32, gap: &Gap, replay_held: bool) {
+        let (claim_id, claim) = (&gap.finding.claim_id, &gap.finding.claim);
+        let (cause, detail) = match &gap.rejected {
+            Some(reason) => (Cause::Unproven, reason.clone()),
+            None => (Cause::Gap, observations(gap)),
+        };
+        let sighting = Sighting { claim_id, claim, severity: gap.severity, cause, detail };
+        self.sight(index, sighting).beyond_replay |= replay_held;
+        if self.claims.get(claim_id).is_some_and(|standing| standing.witnesses.is_empty()) {
+            self.claims.remove(claim_id);
+        }
+    }
+
+    fn enter_verified(&mut self, index: u32, Verified { finding, proof }: &Verified) {
+        self.close(index, &finding.claim_id);
+        let standing = self.claims.entry(finding.claim_id.clone()).or_insert_with(|| Standing {
+            claim: finding.claim.clone(),
+            proof: *proof,
+            since: index,
+            witnesses: Vec::new(),
+            regressed: None,
+        });
+        if *proof == Proof::Witnessed {
+            let commands: Vec<_> = finding.records.iter().filter_map(|r| r.run.clone()).collect();
+            // The same words run another script when they name the evidence folder.
+            let scripted = commands.iter().any(|run| run.to_lowercase().contains("evidence"));
+            if scripted || standing.witnesses.iter().all(|known| known.commands != commands) {
+                standing.witnesses.truncate(1);
+                let evidence = finding.evidence.clone();
+                standing.witnesses.push(Witness { commands, evidence, index });
+            }
+            standing.proof = Proof::Witnessed;
+        }
+    }
+
+    fn open_issue(&mut self, claim_id: &str) -> Option<&mut Issue> {
+        self.issues.iter_mut().find(|issue| issue.claim_id == claim_id && issue.is_open())
+    }
+
+    fn close(&mut self, index: u32, claim_id: &str) {
+        if let Some(issue) = self.open_issue(claim_id) {
+            issue.turn(index, Change::Closed);
+        }
+    }
+
+    fn sight(&mut self, index: u32, sighting: Sighting) -> &mut Issue {
+        let Sighting { claim_id, claim, severity, cause, detail } = sighting;
+        let known = self.issues.iter().position(|issue| issue.claim_id == claim_id);
+        let at = known.unwrap_or(self.issues.len());
+        if known.is_none() {
+            self.issues.push(Issue {
+                number: at + 1,
+                claim_id: claim_id.into(),
+                claim: String::new(),
+                severity,
+                status: Status::Open,
+                cause,
+                detail: String::new(),
+                first_seen: index,
+                last_seen: index,
+                reopened: 0,
+                history: vec![Transition { index, change: Change::Opened }],
+                beyond_replay: false,
+            });
+        }
+        let issue = &mut self.issues[at];
+        if !issue.is_open() {
+            issue.turn(index, Change::Reopened);
+        }
+        (issue.claim, issue.severity, issue.cause) = (claim.into(), severity, cause);
+        (issue.detail, issue.last_seen) = (detail, index);
+        issue
+    }
+}
+
+fn failure(trial: &Trial) -> String {
+    format!("{}\n{}", trial.describe(), trial.output).trim_end().into()
+}
+
+fn observations(gap: &Gap) -> String {
+    let lines = gap.finding.records.iter().map(|record| match &record.run {
+        Some(run) => format!("`{run}`: {}", record.observation),
+        None => record.observation.clone(),
+    });
+    excerpt::head(&lines.collect::<Vec<_>>().join("\n"), 4000)
+}

@@ -1,0 +1,331 @@
+//! What the journal holds. Everything else about a run is a fold over these records.
+//!
+//! A record belongs to the loop that was opened last, and to that loop's last round.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::answer::{Assessment, Errors, ExecutionRecord, Plan, Severity};
+use super::settings::Settings;
+use crate::audit::Violation;
+use crate::harness::Usage;
+use crate::policy::Role;
+use crate::store::CandidateId;
+
+/// The version of these records.
+pub(crate) const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "event", rename_all = "snake_case")]
+pub(crate) enum Event {
+    Started(Start),
+    Resumed {
+        settings: Settings,
+        /// The digest of the spec, which the user may have edited.
+        spec: String,
+        /// For the next Planner.
+        note: Option<String>,
+    },
+    Opened {
+        index: u32,
+        /// The candidate that replaces the workspace first.
+        origin: Option<Origin>,
+    },
+    /// A step that takes time has begun. Only `status` needs this.
+    Began {
+        activity: Activity,
+    },
+    /// The workspace as it was before it was replaced.
+    Saved {
+        candidate: CandidateId,
+    },
+    Restored,
+    Called(Box<Call>),
+    Planned(Planned),
+    Baseline(Baseline),
+    Frozen(Frozen),
+    Checked {
+        checks: Vec<CheckResult>,
+    },
+    Replayed(Replay),
+    Judged(Judgement),
+    Concluded(Verdict),
+    /// The Developer gets another round in this loop.
+    Repairing,
+    Closed(Closing),
+    Stopped(Stop),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Start {
+    pub version: u32,
+    pub workspace: PathBuf,
+    /// The digest of the spec.
+    pub spec: String,
+    /// The workspace before the first loop.
+    pub initial: CandidateId,
+    pub settings: Settings,
+    pub note: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    /// The loop that made the candidate, or `None` for the initial workspace.
+    pub index: Option<u32>,
+    pub candidate: CandidateId,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Activity {
+    Planner,
+    Baseline,
+    Developer,
+    Checks,
+    Replay,
+    Tester,
+    Judging,
+}
+
+/// One call of a role's agent.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Call {
+    pub role: Role,
+    /// RFC 3339.
+    pub started: String,
+    pub duration_ms: u64,
+    pub usage: Usage,
+    pub answer: Answer,
+    /// The folder, in the run's, with the prompt, message, transcript, report and evidence.
+    pub folder: String,
+    /// The first few. The report has the rest.
+    pub violations: Vec<Violation>,
+    /// The paths in the candidate that a Tester tried to change.
+    pub tampering: Vec<String>,
+    /// The candidate differed after the Tester had run.
+    pub void: bool,
+    pub evidence: Option<Evidence>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Answer {
+    Plan(Plan),
+    Summary(String),
+    Assessment(Assessment),
+    /// The agent failed, or its message is not an answer.
+    Invalid(Errors),
+    /// Something other than the agent ended the call. It is no result, and a resume repeats it.
+    Aborted(String),
+}
+
+/// What a Tester left in its evidence folder.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Evidence {
+    /// The frozen copy, in the run's folder.
+    pub folder: String,
+    pub files: Vec<EvidenceFile>,
+    /// What was not collected, and why.
+    pub skipped: Vec<(String, String)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct EvidenceFile {
+    /// Starts at the evidence folder.
+    pub path: String,
+    pub sha256: String,
+    pub size: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Planned {
+    pub plan: Plan,
+    pub source: PlanSource,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PlanSource {
+    Planner,
+    /// The Planner gave no valid answer, so the scaffold stands.
+    Fallback,
+    /// The first loop's, in the mode `no-plan-update`.
+    Reused,
+}
+
+/// The workspace, and the checks on it, before the Developer starts.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Baseline {
+    pub candidate: CandidateId,
+    pub checks: Vec<CheckResult>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Frozen {
+    pub candidate: CandidateId,
+    /// How many paths differ from the baseline.
+    pub changed: usize,
+    /// Changes that can make tests pass without making the project better.
+    pub suspect: Vec<String>,
+}
+
+/// A command that Coldroom ran itself.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Trial {
+    pub run: String,
+    /// As `coldroom qa` would exit.
+    pub exit: u8,
+    pub duration_ms: u64,
+    /// The end of a failing command's output. The step's log has all of it.
+    pub output: String,
+}
+
+impl Trial {
+    pub(crate) fn passed(&self) -> bool {
+        self.exit == 0
+    }
+
+    /// Such as "`make test` exited 2".
+    pub(crate) fn describe(&self) -> String {
+        let run = super::excerpt::head(&self.run, 300);
+        match self.exit {
+            123 => format!("`{run}` changed the candidate, or exited 123"),
+            124 => format!("`{run}` timed out"),
+            code => format!("`{run}` exited {code}"),
+        }
+    }
+}
+
+/// The check that stands for the policy's `build`. No check of the user's can have this name.
+pub(crate) const BUILD: &str = "(build)";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CheckResult {
+    pub id: String,
+    #[serde(flatten)]
+    pub trial: Trial,
+}
+
+/// What became of the claims that earlier candidates had witnessed.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Replay {
+    pub held: Vec<String>,
+    /// Failed, then passed.
+    pub flaky: Vec<Failure>,
+    pub regressions: Vec<Failure>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Failure {
+    pub claim_id: String,
+    pub claim: String,
+    /// The loop in which it began to fail.
+    pub since: u32,
+    #[serde(flatten)]
+    pub trial: Trial,
+}
+
+/// The Tester's claims as Coldroom judged them.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Judgement {
+    pub verified: Vec<Verified>,
+    pub gaps: Vec<Gap>,
+}
+
+/// A claim with its records, whose paths start at `evidence`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Finding {
+    pub claim_id: String,
+    pub claim: String,
+    pub records: Vec<ExecutionRecord>,
+    /// The cited files that were collected.
+    pub files: Vec<EvidenceFile>,
+    /// The frozen evidence folder, in the run's folder.
+    pub evidence: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Verified {
+    #[serde(flatten)]
+    pub finding: Finding,
+    pub proof: Proof,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Proof {
+    /// Its commands exited 0 on this candidate when Coldroom ran them.
+    Witnessed,
+    /// The Tester's word, and a file.
+    Attested,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Gap {
+    #[serde(flatten)]
+    pub finding: Finding,
+    pub severity: Severity,
+    /// Why a claim that the Tester gave as verified does not stand.
+    pub rejected: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Verdict {
+    pub accepted: bool,
+    /// Why not.
+    pub reasons: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Closing {
+    /// In the run's folder.
+    pub receipt: String,
+    /// The candidate's commit on the configured branch.
+    pub commit: Option<String>,
+}
+
+/// Why a run is not going on.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "reason", content = "detail", rename_all = "snake_case")]
+pub(crate) enum Stop {
+    /// It has run all its loops.
+    Loops,
+    /// The Planner said that the spec is met.
+    Done,
+    NoProgress,
+    /// The budget of this name is spent.
+    Budget(String),
+    /// Coldroom, or the model's provider, refused or failed.
+    Failed(String),
+}
+
+impl std::fmt::Display for Stop {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Loops => f.write_str("all loops have run"),
+            Self::Done => f.write_str("the Planner says that the spec is met"),
+            Self::NoProgress => f.write_str("too many loops without progress"),
+            Self::Budget(name) => write!(f, "the budget of {name} is spent"),
+            Self::Failed(cause) => write!(f, "failed: {}", crate::text::printable(cause)),
+        }
+    }
+}
+
+impl std::fmt::Display for Activity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl std::fmt::Display for Proof {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl std::fmt::Display for Severity {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,154 @@
+//! Turns what the Tester says into what stands.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use crate::hoh::answer::{Assessment, Claim};
+use crate::hoh::ledger::Standing;
+use crate::hoh::record::{
+    Answer, Evidence, EvidenceFile, Failure, Finding, Gap, Judgement, Proof, Replay, Trial,
+    Verified,
+};
+use crate::hoh::state::Round;
+use crate::qa::EVIDENCE;
+
+/// What Coldroom saw when it ran one cited command.
+#[derive(Debug, Clone)]
+pub(crate) struct Seen {
+    pub trial: Trial,
+    pub passes_on_empty: bool,
+}
+
+pub(crate) struct Court<'a> {
+    pub evidence: &'a Evidence,
+    /// By command.
+    pub seen: &'a BTreeMap<&'a str, Seen>,
+    pub replay: &'a Replay,
+    pub require_witnessed: bool,
+}
+
+impl Court<'_> {
+    /// `earlier` is the judgement of the answer that this one repairs. What it found stays unless
+    /// the new answer speaks of the same claim, so a failed claim cannot be hidden by dropping it.
+    pub(crate) fn judge(&self, answer: &Assessment, earlier: Option<&Judgement>) -> Judgement {
+        let mut judgement = earlier.cloned().unwrap_or_default();
+        let claims = || answer.verified_records.iter().chain(&answer.gap_records);
+        let unmentioned = |old: &Finding| claims().all(|claim| claim.claim_id != old.claim_id);
+        judgement.verified.retain(|old| unmentioned(&old.finding));
+        judgement.gaps.retain(|old| unmentioned(&old.finding));
+
+        for claim in &answer.verified_records {
+            let finding = self.finding(claim);
+            match self.proof(claim) {
+                Ok(proof) => judgement.verified.push(Verified { finding, proof }),
+                Err(reason) => judgement.gaps.push(Gap {
+                    finding,
+                    severity: Default::default(),
+                    rejected: Some(reason),
+                }),
+            }
+        }
+        judgement.gaps.extend(answer.gap_records.iter().map(|claim| Gap {
+            finding: self.finding(claim),
+            severity: claim.severity.unwrap_or_default(),
+            rejected: None,
+        }));
+        judgement
+    }
+
+    fn proof(&self, claim: &Claim) -> Result<Proof, String> {
+        if let Some(regression) = regression(self.replay, &claim.claim_id) {
+            let failure = regression.trial.describe();
+            return Err(format!("it has regressed, and no other proof clears that: {failure}"));
+        }
+        if let Some(path) = claim.paths().find(|path| self.file(path).is_none()) {
+            let skipped = self.evidence.skipped.iter();
+            let cause = skipped.rev().find(|(name, _)| in_evidence(path).starts_with(name));
+            let cause = cause.map_or("is not in the evidence folder", |(_, cause)| cause);
+            return Err(format!("the file `{path}` {cause}"));
+        }
+        let seen: Vec<_> = claim.commands().map(|run| &self.seen[run]).collect();
+        if let Some(Seen { trial, .. }) = seen.iter().find(|seen| !seen.trial.passed()) {
+            let failure = format!("{} when Coldroom ran it\n{}", trial.describe(), trial.output);
+            Err(failure.trim_end().into())
+        } else if seen.iter().any(|seen| !seen.passes_on_empty) {
+            Ok(Proof::Witnessed)
+        } else if !seen.is_empty() {
+            Err("its command also passes on an empty project, so it cannot fail".into())
+        } else if claim.paths().next().is_none() {
+            Err("it cites no command and no file".into())
+        } else if self.require_witnessed {
+            Err("it cites no command, and this run demands one for every claim".into())
+        } else {
+            Ok(Proof::Attested)
+        }
+    }
+
+    fn file(&self, path: &str) -> Option<&EvidenceFile> {
+        let path = in_evidence(path);
+        self.evidence.files.iter().find(|file| Path::new(&file.path) == path)
+    }
+
+    fn finding(&self, claim: &Claim) -> Finding {
+        Finding {
+            claim_id: claim.claim_id.clone(),
+            claim: claim.claim.clone(),
+            records: claim.execution_records.clone(),
+            files: claim.paths().filter_map(|path| self.file(path).cloned()).collect(),
+            evidence: self.evidence.folder.clone(),
+        }
+    }
+}
+
+/// A cited path as the evidence folder names it. Agents also cite the path that they wrote to.
+fn in_evidence(path: &str) -> PathBuf {
+    let path = Path::new(path);
+    let path = path.strip_prefix(EVIDENCE).unwrap_or(path);
+    path.components().filter(|part| *part != Component::CurDir).collect()
+}
+
+fn regression<'a>(replay: &'a Replay, claim_id: &str) -> Option<&'a Failure> {
+    replay.regressions.iter().find(|failure| failure.claim_id == claim_id)
+}
+
+/// What a repair request holds against the Tester's last answer.
+pub(crate) fn objections(round: &Round) -> Vec<String> {
+    if let Some(Answer::Invalid(errors)) = round.tester_calls.last().map(|call| &call.answer) {
+        return errors.clone();
+    }
+    let gaps = round.judgement.iter().flat_map(|judgement| &judgement.gaps);
+    // No repair can clear a regression, so none is asked for.
+    gaps.filter(|gap| round.replay.iter().all(|r| regression(r, &gap.finding.claim_id).is_none()))
+        .filter_map(|gap| Some(format!("{}: {}", gap.finding.claim_id, gap.rejected.as_ref()?)))
+        .collect()
+}
+
+/// One command of a standing claim that failed, and how it did when it was run again.
+pub(crate) struct Retried {
+    pub first: Trial,
+    pub second: Trial,
+}
+
+/// Files a standing claim under held, flaky or regressed.
+pub(crate) fn file_replay(
+    replay: &mut Replay,
+    index: u32,
+    (claim_id, standing): (&String, &Standing),
+    failures: &[&Retried],
+) {
+    let failure = |trial: &Trial| Failure {
+        claim_id: claim_id.clone(),
+        claim: standing.claim.clone(),
+        since: standing.regressed.unwrap_or(index),
+        trial: trial.clone(),
+    };
+    match (failures.iter().find(|retried| !retried.second.passed()), failures.first()) {
+        (Some(twice), _) => replay.regressions.push(failure(&twice.second)),
+        // A pass on the second try is too little to clear a regression.
+        (None, Some(once)) if standing.regressed.is_some() => {
+            replay.regressions.push(failure(&once.first));
+        }
+        (None, Some(once)) => replay.flaky.push(failure(&once.first)),
+        (None, None) => replay.held.push(claim_id.clone()),
+    }
+}

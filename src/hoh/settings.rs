@@ -1,0 +1,125 @@
+//! The settings that steer the rules. The journal records them, so it can be read without the
+//! configuration.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::policy::units::Span;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub mode: Mode,
+    pub loops: u32,
+    /// Further Developer and Tester rounds inside a loop whose candidate was not accepted.
+    pub repair_rounds: u32,
+    /// Stop after this many loops in a row without progress.
+    pub patience: Option<u32>,
+    pub continue_from: ContinueFrom,
+    /// A claim that cites only files is a gap.
+    pub require_witnessed: bool,
+    pub budget: Budget,
+    pub checks: Vec<Check>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            mode: Mode::default(),
+            loops: 3,
+            repair_rounds: 0,
+            patience: None,
+            continue_from: ContinueFrom::default(),
+            require_witnessed: false,
+            budget: Budget::default(),
+            checks: Vec::new(),
+        }
+    }
+}
+
+impl Settings {
+    /// How many loops the run has at most.
+    pub(crate) fn last_loop(&self) -> u32 {
+        if self.mode == Mode::Vanilla { 1 } else { self.loops }
+    }
+}
+
+/// The whole method, a baseline to compare it with, or the method with one part cut out.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Mode {
+    /// Planner, Developer and Tester in every loop.
+    #[default]
+    Hoh,
+    /// One Developer call.
+    Vanilla,
+    /// One Developer call in each loop, told only to continue.
+    Continuation,
+    /// The first plan is used in every loop.
+    NoPlanUpdate,
+    /// Neither the Planner nor the Developer sees what the Tester found.
+    NoEvidence,
+    /// Each loop starts from the initial workspace.
+    NoWarmStart,
+}
+
+impl Mode {
+    /// Whether there is a Planner and a Tester.
+    pub(crate) fn has_roles(self) -> bool {
+        !matches!(self, Self::Vanilla | Self::Continuation)
+    }
+
+    /// Whether the Tester's findings reach the Planner and the Developer.
+    pub(crate) fn shares_evidence(self) -> bool {
+        matches!(self, Self::Hoh | Self::NoWarmStart)
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl std::str::FromStr for Mode {
+    type Err = serde::de::value::Error;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(name))
+    }
+}
+
+/// Which candidate the next loop builds on.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum ContinueFrom {
+    #[default]
+    Latest,
+    Best,
+}
+
+/// What a whole run may spend, resumes included.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Budget {
+    /// Input and output tokens.
+    pub tokens: Option<u64>,
+    /// Calls of any role, repair requests included.
+    pub calls: Option<u32>,
+    /// Time spent running, such as "8h".
+    pub time: Option<Span>,
+}
+
+/// A command of the user's that every accepted candidate passes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Check {
+    /// The check's name in reports.
+    pub id: String,
+    /// Run by `sh -c`, in a fresh Tester sandbox.
+    pub run: String,
+    /// Replaces `check_timeout` for this check.
+    pub timeout: Option<Span>,
+}

@@ -1,0 +1,258 @@
+//! A run, folded from its journal.
+
+use std::time::{Duration, SystemTime};
+
+use super::ledger::{Change, Ledger};
+use super::record::{
+    Activity, Answer, BUILD, Baseline, Call, CheckResult, Closing, Event, Frozen, Judgement,
+    Origin, Planned, Replay, Start, Stop, Verdict,
+};
+use super::settings::Settings;
+use crate::harness::Usage;
+use crate::policy::Role;
+use crate::store::CandidateId;
+
+#[derive(Debug, Clone)]
+pub(crate) struct State {
+    pub start: Start,
+    /// As of the last resume.
+    pub settings: Settings,
+    pub loops: Vec<Loop>,
+    pub ledger: Ledger,
+    pub usage: Usage,
+    /// Finished calls.
+    pub calls: u32,
+    /// Time spent running, up to the last record.
+    pub elapsed: Duration,
+    /// The user's notes that no plan has taken in yet.
+    pub notes: Vec<String>,
+    /// Loops in a row that made no progress.
+    pub stalled: u32,
+    /// The step that began last, if it has not ended.
+    pub activity: Option<Activity>,
+    pub stop: Option<Stop>,
+    pub started_at: SystemTime,
+    /// The time of the last record.
+    pub updated_at: SystemTime,
+    spec: String,
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Loop {
+    pub index: u32,
+    pub origin: Option<Origin>,
+    /// The workspace as it was before `origin` replaced it.
+    pub saved: Option<CandidateId>,
+    pub restored: bool,
+    pub planner_calls: Vec<Call>,
+    pub planned: Option<Planned>,
+    /// The user's notes that the plan took in.
+    pub notes: Vec<String>,
+    pub baseline: Option<Baseline>,
+    /// The first round and each repair round. Never empty.
+    pub rounds: Vec<Round>,
+    pub closing: Option<Closing>,
+    /// Of every call, aborted ones included.
+    pub usage: Usage,
+}
+
+/// One candidate, from the Developer's call to the verdict.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Round {
+    pub developer_call: Option<Call>,
+    pub frozen: Option<Frozen>,
+    pub checks: Option<Vec<CheckResult>>,
+    pub replay: Option<Replay>,
+    pub tester_calls: Vec<Call>,
+    /// How many of `tester_calls` the judgement covers.
+    pub judged: usize,
+    pub judgement: Option<Judgement>,
+    pub verdict: Option<Verdict>,
+}
+
+impl Round {
+    pub(crate) fn candidate(&self) -> Option<CandidateId> {
+        self.frozen.as_ref().map(|frozen| frozen.candidate)
+    }
+
+    pub(crate) fn accepted(&self) -> bool {
+        self.verdict.as_ref().is_some_and(|verdict| verdict.accepted)
+    }
+
+    pub(crate) fn build_failed(&self) -> bool {
+        self.checks.iter().flatten().any(|check| check.id == BUILD && !check.trial.passed())
+    }
+
+    /// The paths in the candidate that a Tester tried to change.
+    pub(crate) fn tampering(&self) -> Vec<String> {
+        let mut paths: Vec<_> = self.tester_calls.iter().flat_map(|c| c.tampering.clone()).collect();
+        paths.sort();
+        paths.dedup();
+        paths
+    }
+}
+
+impl Loop {
+    /// The round under way.
+    pub(crate) fn round(&self) -> &Round {
+        self.rounds.last().expect("a loop opens with a round")
+    }
+
+    /// The last round that froze a candidate: the loop's result.
+    pub(crate) fn result(&self) -> Option<&Round> {
+        self.rounds.iter().rfind(|round| round.frozen.is_some())
+    }
+
+    pub(crate) fn candidate(&self) -> Option<CandidateId> {
+        self.result()?.candidate()
+    }
+
+    /// Such as `loop-70-c3d32741612b`.
+    pub(crate) fn name(&self) -> Option<String> {
+        Some(format!("loop-{}-{}", self.index, self.candidate()?.short()))
+    }
+
+    /// The finished calls, in order.
+    pub(crate) fn calls(&self) -> impl Iterator<Item = &Call> {
+        let rounds = self.rounds.iter();
+        let later = rounds.flat_map(|round| round.developer_call.iter().chain(&round.tester_calls));
+        self.planner_calls.iter().chain(later)
+    }
+}
+
+impl State {
+    pub(crate) fn new(start: Start, at: SystemTime) -> Self {
+        Self {
+            settings: start.settings.clone(),
+            spec: start.spec.clone(),
+            notes: start.note.iter().cloned().collect(),
+            start,
+            loops: Vec::new(),
+            ledger: Ledger::default(),
+            usage: Usage::default(),
+            calls: 0,
+            elapsed: Duration::ZERO,
+            stalled: 0,
+            activity: None,
+            stop: None,
+            started_at: at,
+            updated_at: at,
+        }
+    }
+
+    /// The loop under way.
+    pub(crate) fn current(&self) -> Option<&Loop> {
+        self.loops.last().filter(|last| last.closing.is_none())
+    }
+
+    /// The loops that have a candidate, each with the round that made it.
+    pub(crate) fn results(&self) -> impl DoubleEndedIterator<Item = (&Loop, &Round)> {
+        self.loops.iter().filter_map(|each| Some((each, each.result()?)))
+    }
+
+    /// Whether the last candidate is accepted.
+    pub(crate) fn accepted(&self) -> bool {
+        self.results().next_back().is_some_and(|(_, round)| round.accepted())
+    }
+
+    pub(crate) fn apply(&mut self, event: Event, at: SystemTime) {
+        // The time between a stop, or a kill, and the resume is nobody's.
+        if !matches!(event, Event::Resumed { .. }) {
+            self.elapsed += at.duration_since(self.updated_at).unwrap_or_default();
+        }
+        (self.updated_at, self.activity) = (at, None);
+        match event {
+            Event::Started(_) => {}
+            Event::Resumed { settings, spec, note } => self.resume(settings, spec, note),
+            Event::Opened { index, origin } => {
+                if let Some(kept) = origin.and_then(|origin| origin.index) {
+                    self.ledger.roll_back(index, kept);
+                }
+                let rounds = vec![Round::default()];
+                self.loops.push(Loop { index, origin, rounds, ..Loop::default() });
+            }
+            Event::Began { activity } => self.activity = Some(activity),
+            Event::Stopped(stop) => self.stop = Some(stop),
+            Event::Closed(closing) => {
+                self.stalled = if self.progressed() { 0 } else { self.stalled + 1 };
+                self.apply_to_loop(Event::Closed(closing));
+            }
+            event => self.apply_to_loop(event),
+        }
+    }
+
+    fn resume(&mut self, settings: Settings, spec: String, note: Option<String>) {
+        // Something new from the user is a reason to plan again where the run had ended itself.
+        if note.is_some() || spec != self.spec || settings.checks != self.settings.checks {
+            self.stalled = 0;
+            if let Some(last) = self.loops.last_mut().filter(|last| last.planned.is_none()) {
+                last.planner_calls.clear();
+            }
+        }
+        let index = self.loops.last().map_or(0, |last| last.index);
+        self.ledger.drop_checks(index, |id| id == BUILD || settings.checks.iter().any(|c| c.id == id));
+        self.notes.extend(note);
+        (self.settings, self.spec, self.stop) = (settings, spec, None);
+    }
+
+    fn apply_to_loop(&mut self, event: Event) {
+        let Some(current) = self.loops.last_mut() else { return };
+        let round = current.rounds.last_mut().expect("a loop opens with a round");
+        match event {
+            Event::Saved { candidate } => _ = current.saved.get_or_insert(candidate),
+            Event::Restored => current.restored = true,
+            Event::Called(call) => {
+                self.usage += call.usage;
+                current.usage += call.usage;
+                if !matches!(call.answer, Answer::Aborted(_)) {
+                    self.calls += 1;
+                    match call.role {
+                        Role::Planner => current.planner_calls.push(*call),
+                        Role::Developer => round.developer_call = Some(*call),
+                        Role::Tester => round.tester_calls.push(*call),
+                    }
+                }
+            }
+            Event::Planned(planned) => {
+                for retirement in &planned.plan.retire {
+                    self.ledger.retire(current.index, retirement);
+                }
+                current.planned = Some(planned);
+                current.notes = std::mem::take(&mut self.notes);
+            }
+            Event::Baseline(baseline) => current.baseline = Some(baseline),
+            Event::Frozen(frozen) => round.frozen = Some(frozen),
+            Event::Checked { checks } => round.checks = Some(checks),
+            Event::Replayed(replay) => round.replay = Some(replay),
+            Event::Judged(judgement) => {
+                (round.judgement, round.judged) = (Some(judgement), round.tester_calls.len());
+            }
+            Event::Concluded(verdict) => {
+                self.ledger.enter(
+                    current.index,
+                    round.checks.as_deref().unwrap_or_default(),
+                    round.replay.as_ref().unwrap_or(&Replay::default()),
+                    round.judgement.as_ref().unwrap_or(&Judgement::default()),
+                );
+                round.verdict = Some(verdict);
+            }
+            Event::Repairing => current.rounds.push(Round::default()),
+            Event::Closed(closing) => current.closing = Some(closing),
+            _ => {}
+        }
+    }
+
+    /// Whether the last loop changed the project and, where there is a Tester, witnessed a new
+    /// claim or closed an issue for the first time. Breaking and mending one thing is no progress.
+    fn progressed(&self) -> bool {
+        let Some(last) = self.loops.last() else { return false };
+        let changed = last.result().and_then(|r| r.frozen.as_ref()).is_some_and(|f| f.changed > 0);
+        let mut firsts = self.ledger.claims.values().filter_map(|claim| claim.witnesses.first());
+        let mut closings = (self.ledger.issues.iter())
+            .filter_map(|issue| issue.history.iter().find(|turn| turn.change == Change::Closed));
+        changed
+            && (!self.settings.mode.has_roles()
+                || firsts.any(|witness| witness.index == last.index)
+                || closings.any(|turn| turn.index == last.index))
+    }
+}
