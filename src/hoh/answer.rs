@@ -6,6 +6,8 @@ use std::path::{Component, Path};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 
+use crate::policy::words;
+
 // An answer past a limit is sent back, so that nothing an agent wrote has to be cut later.
 const MAX_ID: usize = 80;
 const MAX_LINE: usize = 500;
@@ -71,14 +73,15 @@ pub(crate) struct ExecutionRecord {
     pub observation: String,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Severity {
-    Note,
-    Minor,
-    #[default]
-    Major,
-    Blocker,
+words! {
+    #[derive(Default)]
+    pub(crate) enum Severity {
+        Note = "note",
+        Minor = "minor",
+        #[default]
+        Major = "major",
+        Blocker = "blocker",
+    }
 }
 
 impl Severity {

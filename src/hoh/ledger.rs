@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::answer::{Retirement, Severity};
 use super::excerpt;
 use super::record::{CheckResult, Gap, Judgement, Proof, Replay, Trial, Verified};
+use crate::policy::words;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub(crate) struct Ledger {
@@ -37,23 +38,23 @@ pub(crate) struct Issue {
     beyond_replay: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Status {
-    Open,
-    Closed,
-    Retired,
+words! {
+    pub(crate) enum Status {
+        Open = "open",
+        Closed = "closed",
+        Retired = "retired",
+    }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Cause {
-    /// The Tester reported it.
-    Gap,
-    /// The Tester gave the claim as verified, and its records did not stand.
-    Unproven,
-    Regression,
-    Check,
+words! {
+    pub(crate) enum Cause {
+        /// The Tester reported it.
+        Gap = "gap",
+        /// The Tester gave the claim as verified, and its records did not stand.
+        Unproven = "unproven",
+        Regression = "regression",
+        Check = "check",
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
@@ -63,13 +64,13 @@ pub(crate) struct Transition {
     pub change: Change,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Change {
-    Opened,
-    Closed,
-    Reopened,
-    Retired,
+words! {
+    pub(crate) enum Change {
+        Opened = "opened",
+        Closed = "closed",
+        Reopened = "reopened",
+        Retired = "retired",
+    }
 }
 
 /// A claim that was verified once.

@@ -10,7 +10,7 @@ use super::answer::{Assessment, Errors, ExecutionRecord, Plan, Severity};
 use super::settings::Settings;
 use crate::audit::Violation;
 use crate::harness::Usage;
-use crate::policy::Role;
+use crate::policy::{Role, words};
 use crate::store::CandidateId;
 
 /// The version of these records.
@@ -76,16 +76,16 @@ pub(crate) struct Origin {
     pub candidate: CandidateId,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Activity {
-    Planner,
-    Baseline,
-    Developer,
-    Checks,
-    Replay,
-    Tester,
-    Judging,
+words! {
+    pub(crate) enum Activity {
+        Planner = "planner",
+        Baseline = "baseline",
+        Developer = "developer",
+        Checks = "checks",
+        Replay = "replay",
+        Tester = "tester",
+        Judging = "judging",
+    }
 }
 
 /// One call of a role's agent.
@@ -144,14 +144,14 @@ pub(crate) struct Planned {
     pub source: PlanSource,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum PlanSource {
-    Planner,
-    /// The Planner gave no valid answer, so the scaffold stands.
-    Fallback,
-    /// The first loop's, in the mode `no-plan-update`.
-    Reused,
+words! {
+    pub(crate) enum PlanSource {
+        Planner = "planner",
+        /// The Planner gave no valid answer, so the scaffold stands.
+        Fallback = "fallback",
+        /// The first loop's, in the mode `no-plan-update`.
+        Reused = "reused",
+    }
 }
 
 /// The workspace, and the checks on it, before the Developer starts.
@@ -252,13 +252,13 @@ pub(crate) struct Verified {
     pub proof: Proof,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Proof {
-    /// Its commands exited 0 on this candidate when Coldroom ran them.
-    Witnessed,
-    /// The Tester's word, and a file.
-    Attested,
+words! {
+    pub(crate) enum Proof {
+        /// Its commands exited 0 on this candidate when Coldroom ran them.
+        Witnessed = "witnessed",
+        /// The Tester's word, and a file.
+        Attested = "attested",
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -309,23 +309,5 @@ impl std::fmt::Display for Stop {
             Self::Budget(name) => write!(f, "the budget of {name} is spent"),
             Self::Failed(cause) => write!(f, "failed: {}", crate::text::printable(cause)),
         }
-    }
-}
-
-impl std::fmt::Display for Activity {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
-
-impl std::fmt::Display for Proof {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
-
-impl std::fmt::Display for Severity {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
     }
 }

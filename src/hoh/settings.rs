@@ -1,12 +1,11 @@
 //! The settings that steer the rules. The journal records them, so it can be read without the
 //! configuration.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::policy::units::Span;
+use crate::policy::words;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Settings {
@@ -23,21 +22,6 @@ pub(crate) struct Settings {
     pub checks: Vec<Check>,
 }
 
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            mode: Mode::default(),
-            loops: 3,
-            repair_rounds: 0,
-            patience: None,
-            continue_from: ContinueFrom::default(),
-            require_witnessed: false,
-            budget: Budget::default(),
-            checks: Vec::new(),
-        }
-    }
-}
-
 impl Settings {
     /// How many loops the run has at most.
     pub(crate) fn last_loop(&self) -> u32 {
@@ -45,24 +29,24 @@ impl Settings {
     }
 }
 
-/// The whole method, a baseline to compare it with, or the method with one part cut out.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Mode {
-    /// Planner, Developer and Tester in every loop.
-    #[default]
-    Hoh,
-    /// One Developer call.
-    Vanilla,
-    /// One Developer call in each loop, told only to continue.
-    Continuation,
-    /// The first plan is used in every loop.
-    NoPlanUpdate,
-    /// Neither the Planner nor the Developer sees what the Tester found.
-    NoEvidence,
-    /// Each loop starts from the initial workspace.
-    NoWarmStart,
+words! {
+    /// The whole method, a baseline to compare it with, or the method with one part cut out.
+    #[derive(Default)]
+    pub(crate) enum Mode {
+        /// Planner, Developer and Tester in every loop.
+        #[default]
+        Hoh = "hoh",
+        /// One Developer call.
+        Vanilla = "vanilla",
+        /// One Developer call in each loop, told only to continue.
+        Continuation = "continuation",
+        /// The first plan is used in every loop.
+        NoPlanUpdate = "no-plan-update",
+        /// Neither the Planner nor the Developer sees what the Tester found.
+        NoEvidence = "no-evidence",
+        /// Each loop starts from the initial workspace.
+        NoWarmStart = "no-warm-start",
+    }
 }
 
 impl Mode {
@@ -77,27 +61,16 @@ impl Mode {
     }
 }
 
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
+words! {
+    /// Which candidate the next loop builds on.
+    #[derive(Default)]
+    pub(crate) enum ContinueFrom {
+        /// The one that the last loop made.
+        #[default]
+        Latest = "latest",
+        /// The best so far.
+        Best = "best",
     }
-}
-
-impl std::str::FromStr for Mode {
-    type Err = serde::de::value::Error;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        Self::deserialize(serde::de::value::StrDeserializer::new(name))
-    }
-}
-
-/// Which candidate the next loop builds on.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum ContinueFrom {
-    #[default]
-    Latest,
-    Best,
 }
 
 /// What a whole run may spend, resumes included.

@@ -1,0 +1,275 @@
+//! `coldroom.toml`, and the same thing built in code.
+
+use std::collections::BTreeSet;
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::answer::{ID_RULE, is_id};
+use super::settings::{Budget, Check, ContinueFrom, Mode, Settings};
+use crate::error::Context;
+use crate::harness::{Agent, trust};
+use crate::policy::units::Span;
+use crate::policy::{Policy, Role, Source, Version};
+use crate::store::Store;
+use crate::text::printable;
+use crate::{Error, Result};
+
+const MINUTE: Duration = Duration::from_secs(60);
+pub(super) const ROLES: [Role; 3] = [Role::Planner, Role::Developer, Role::Tester];
+
+/// The configuration of `coldroom loop`. Paths start at the file's folder.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct File {
+    #[expect(dead_code, reason = "reading it refuses a newer version")]
+    version: Version,
+    /// The file that says what to build. Default: SPEC.md.
+    spec: Option<PathBuf>,
+    /// The project. Default: this file's folder.
+    workspace: PathBuf,
+    /// How many loops to run. Default: 3.
+    loops: Option<NonZeroU32>,
+    mode: Mode,
+    /// Further Developer and Tester rounds inside a loop whose candidate is not accepted.
+    repair_rounds: u32,
+    /// Stop after this many loops in a row without progress.
+    patience: Option<NonZeroU32>,
+    continue_from: ContinueFrom,
+    /// Makes a claim that cites only files a gap.
+    require_witnessed: bool,
+    /// Gives the Planner no view of the code.
+    blind_planner: bool,
+    /// How long a check or a cited command may run. Default: 10m.
+    check_timeout: Option<Span>,
+    /// How many checks or cited commands run at one time. Default: the number of cores.
+    jobs: Option<NonZeroUsize>,
+    /// A git branch of the workspace that gets one commit for each loop.
+    branch: Option<String>,
+    /// The agent of all three roles.
+    agent: Agent,
+    /// The policy of all three roles.
+    sandbox: Policy,
+    #[expect(dead_code, reason = "reading it refuses an unknown role; its tables are read apart")]
+    roles: RoleTables,
+    prompts: Prompts,
+    checks: Vec<Check>,
+    budget: Budget,
+}
+
+/// For one role, keys that override those of `agent` and `sandbox`.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct RoleTables {
+    #[schemars(with = "RoleTable")]
+    planner: IgnoredAny,
+    #[schemars(with = "RoleTable")]
+    developer: IgnoredAny,
+    #[schemars(with = "RoleTable")]
+    tester: IgnoredAny,
+}
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "only its schema is used")]
+struct RoleTable {
+    #[serde(flatten)]
+    agent: Agent,
+    #[serde(flatten)]
+    policy: Policy,
+}
+
+/// Templates that replace the built-in prompts.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Prompts {
+    planner: Option<PathBuf>,
+    developer: Option<PathBuf>,
+    tester: Option<PathBuf>,
+}
+
+/// Everything that a run needs.
+#[derive(Debug, Clone)]
+pub(crate) struct Config {
+    /// The file that this was read from.
+    pub file: Option<PathBuf>,
+    pub spec: Spec,
+    pub workspace: PathBuf,
+    pub settings: Settings,
+    pub planner: Cast,
+    pub developer: Cast,
+    /// Its policy is also that of checks and replays, and decides what a candidate holds.
+    pub tester: Cast,
+    pub blind_planner: bool,
+    pub check_timeout: Duration,
+    pub jobs: usize,
+    pub branch: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Spec {
+    File(PathBuf),
+    Text(String),
+}
+
+/// Who plays a role, and under which policy.
+#[derive(Debug, Clone)]
+pub(crate) struct Cast {
+    pub agent: Agent,
+    pub policy: Policy,
+    /// The user's template.
+    pub prompt: Option<PathBuf>,
+}
+
+impl Config {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        if !path.exists() {
+            return Err(Error::invalid(format!("there is no {}", printable(path)))
+                .with_help("`coldroom init` writes one, and `-c FILE` names another"));
+        }
+        Self::parse(&Source::read(path)?)
+    }
+
+    pub(crate) fn parse(source: &Source) -> Result<Self> {
+        let file: File = source.parse()?;
+        check_checks(&file.checks, source)?;
+        let dir = source.dir();
+        let cast = |role: Role, minutes: u32, prompt: &Option<PathBuf>| -> Result<Cast> {
+            let table = ["roles", &role.to_string()];
+            let (agent, policy): (Agent, Policy) = source.parse_split(&table, Agent::KEYS)?;
+            let policy = file.sandbox.clone().merge(policy).anchor(source);
+            Ok(Cast {
+                agent: file.agent.clone().merge(agent).anchor(dir),
+                policy: Policy::new().timeout(minutes * MINUTE).merge(policy),
+                prompt: prompt.as_ref().map(|path| dir.join(path)),
+            })
+        };
+        Ok(Self {
+            file: Some(source.path().into()),
+            planner: cast(Role::Planner, 30, &file.prompts.planner)?,
+            developer: cast(Role::Developer, 240, &file.prompts.developer)?,
+            tester: cast(Role::Tester, 120, &file.prompts.tester)?,
+            spec: Spec::File(dir.join(file.spec.as_deref().unwrap_or("SPEC.md".as_ref()))),
+            workspace: dir.join(file.workspace),
+            settings: Settings {
+                mode: file.mode,
+                loops: file.loops.map_or(3, NonZeroU32::get),
+                repair_rounds: file.repair_rounds,
+                patience: file.patience.map(NonZeroU32::get),
+                continue_from: file.continue_from,
+                require_witnessed: file.require_witnessed,
+                budget: file.budget,
+                checks: file.checks,
+            },
+            blind_planner: file.blind_planner,
+            check_timeout: file.check_timeout.map_or(10 * MINUTE, |span| span.0),
+            jobs: file.jobs.or(std::thread::available_parallelism().ok()).map_or(1, usize::from),
+            branch: file.branch,
+        })
+    }
+
+    pub(crate) fn cast(&self, role: Role) -> &Cast {
+        match role {
+            Role::Planner => &self.planner,
+            Role::Developer => &self.developer,
+            Role::Tester => &self.tester,
+        }
+    }
+
+    /// The roles that this mode calls.
+    pub(crate) fn roles(&self) -> &'static [Role] {
+        if self.settings.mode.has_roles() { &ROLES } else { &[Role::Developer] }
+    }
+
+    /// Adds to the policy of every role.
+    pub(crate) fn with_policy(mut self, policy: &Policy) -> Self {
+        for cast in [&mut self.planner, &mut self.developer, &mut self.tester] {
+            cast.policy = std::mem::take(&mut cast.policy).merge(policy.clone());
+        }
+        self
+    }
+
+    /// A role's policy, with everything that steers the run out of its reach.
+    pub(crate) fn policy(&self, role: Role) -> Policy {
+        let mut policy = self.cast(role).policy.clone();
+        if role != Role::Tester {
+            // In `[sandbox]` these are meant for the Tester alone.
+            (policy.build, policy.overlay) = (None, None);
+        }
+        self.steering_files().fold(policy, Policy::protect_path)
+    }
+
+    /// The configuration, the spec, the templates and the skills.
+    pub(super) fn steering_files(&self) -> impl Iterator<Item = PathBuf> {
+        let skills = ROLES.iter().flat_map(|role| self.cast(*role).agent.skills());
+        self.file.clone().into_iter().chain(self.prompt_files()).chain(skills.map(PathBuf::from))
+    }
+
+    /// The files whose text goes into prompts.
+    fn prompt_files(&self) -> impl Iterator<Item = PathBuf> {
+        let spec = if let Spec::File(path) = &self.spec { Some(path.clone()) } else { None };
+        spec.into_iter().chain(ROLES.iter().filter_map(|role| self.cast(*role).prompt.clone()))
+    }
+
+    /// Has the user approve what a configuration from a cloned repository could misuse.
+    pub(crate) fn require_trust(&self, store: &Store, consent: trust::Consent) -> Result<()> {
+        let Some(file) = &self.file else { return Ok(()) };
+        // A file that goes into a prompt is as good as granted.
+        let policies = ROLES.map(|role| self.prompt_files().fold(self.policy(role), Policy::ro));
+        let agents = ROLES.iter().map(|role| &self.cast(*role).agent);
+        let roles: Vec<_> = agents.zip(&policies).collect();
+        trust::require(store, file, &roles, &self.real_workspace()?, consent)
+    }
+
+    pub(super) fn real_workspace(&self) -> Result<PathBuf> {
+        self.workspace.canonicalize().cannot_at("find the workspace", &self.workspace)
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let agents = || self.roles().iter().map(|role| &self.cast(*role).agent);
+        let mut warnings: BTreeSet<_> = agents().flat_map(Agent::warnings).collect();
+        if self.settings.checks.is_empty() && self.settings.mode.has_roles() {
+            let warning = "there are no [[checks]], so only commands of the Tester's choosing \
+                           decide whether a candidate is accepted";
+            warnings.insert(warning.into());
+        }
+        if self.settings.budget.tokens.is_some() && !agents().all(Agent::is_metered) {
+            let warning = "the budget of tokens misses an agent that uses no model gateway";
+            warnings.insert(warning.into());
+        }
+        warnings.into_iter().collect()
+    }
+}
+
+impl Spec {
+    pub(super) fn text(&self) -> Result<String> {
+        let text = match self {
+            Self::Text(text) => text.clone(),
+            Self::File(path) => Source::read(path)?.text().to_owned(),
+        };
+        if text.trim().is_empty() {
+            return Err(Error::invalid("the spec is empty").with_help("say in it what to build"));
+        }
+        Ok(text)
+    }
+}
+
+fn check_checks(checks: &[Check], source: &Source) -> Result<()> {
+    let mut seen = BTreeSet::new();
+    for Check { id, run, .. } in checks {
+        let fault = if !is_id(id) {
+            format!("needs an id of {ID_RULE}")
+        } else if !seen.insert(id) {
+            "is there twice".into()
+        } else if run.trim().is_empty() {
+            "has nothing to run".into()
+        } else {
+            continue;
+        };
+        return Err(Error::invalid(format!("the check `{id}` {fault}")).at(source.locate("id", id)));
+    }
+    Ok(())
+}

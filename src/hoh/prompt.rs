@@ -1,0 +1,163 @@
+//! The prompts. The spec and the plan arrive whole. What grows with a run is limited, the prompt
+//! says so, and the rest is in a file in the sandbox.
+
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value};
+use serde_json::json;
+
+use super::config::{Config, ROLES};
+use super::record::{Answer, Call};
+use super::rules::{judge, order};
+use super::state::{Loop, State};
+use super::{evidence, excerpt, scaffold};
+use crate::policy::{Role, Source};
+use crate::{Error, Result};
+
+const CONTEXT: &str = "/coldroom/context";
+/// How many entries of a growing list a prompt shows.
+const LISTED: usize = 40;
+
+const TEMPLATES: [(&str, &str); 8] = [
+    ("planner", include_str!("prompts/planner.md")),
+    ("developer", include_str!("prompts/developer.md")),
+    ("tester", include_str!("prompts/tester.md")),
+    ("alone", include_str!("prompts/alone.md")),
+    ("parts", include_str!("prompts/parts.md")),
+    ("ledger", include_str!("prompts/ledger.md")),
+    ("plan", include_str!("prompts/plan.md")),
+    ("repair", include_str!("prompts/repair.md")),
+];
+
+pub(super) struct Prompts {
+    templates: Environment<'static>,
+    pub spec: String,
+    blind_planner: bool,
+}
+
+pub(crate) struct Prompt {
+    pub text: String,
+    /// Read-only files in the sandbox that the text refers to.
+    pub files: Vec<(PathBuf, Vec<u8>)>,
+}
+
+impl Prompts {
+    pub(super) fn load(config: &Config) -> Result<Self> {
+        let mut templates = Environment::new();
+        let syntax = SyntaxConfig::builder().trim_blocks(true).keep_trailing_newline(true).build();
+        templates.set_syntax(syntax.map_err(explain)?);
+        templates.set_undefined_behavior(UndefinedBehavior::Strict);
+        templates.set_auto_escape_callback(|_| AutoEscape::None);
+        templates.add_filter("excerpt", |text: &str, limit: usize| excerpt::head(text, limit));
+        for (name, text) in TEMPLATES {
+            templates.add_template(name, text).map_err(explain)?;
+            // So that a user's template can include the one that it replaces.
+            templates.add_template_owned(format!("default/{name}"), text).map_err(explain)?;
+        }
+        for role in ROLES {
+            if let Some(path) = &config.cast(role).prompt {
+                let text = Source::read(path)?.text().to_owned();
+                templates.add_template_owned(role.to_string(), text).map_err(explain)?;
+            }
+        }
+        Ok(Self { templates, spec: config.spec.text()?, blind_planner: config.blind_planner })
+    }
+
+    /// `previous` is the message that a repair request is about.
+    pub(super) fn render(
+        &self,
+        role: Role,
+        state: &State,
+        current: &Loop,
+        previous: Option<&str>,
+    ) -> Result<Prompt> {
+        let mode = state.settings.mode;
+        let mut context = self.context(role, state, current, previous);
+        let render = |name: &str, context: &serde_json::Value| {
+            let template = self.templates.get_template(name).map_err(explain)?;
+            template.render(Value::from(Serde(context))).map_err(explain)
+        };
+        let text = render(&if mode.has_roles() { role.to_string() } else { "alone".into() }, &context)?;
+
+        let file = |name, text: String| (Path::new(CONTEXT).join(name), text.into_bytes());
+        context["listed"] = u32::MAX.into();
+        let mut files = vec![file("ledger.md", render("ledger", &context)?)];
+        files.extend(previous.map(|message| file("previous.txt", message.into())));
+        Ok(Prompt { text, files })
+    }
+
+    fn context(
+        &self,
+        role: Role,
+        state: &State,
+        current: &Loop,
+        previous: Option<&str>,
+    ) -> serde_json::Value {
+        let (settings, round) = (&state.settings, current.round());
+        let informed = role == Role::Tester || settings.mode.shares_evidence();
+        let standing = state.ledger.claims.iter().filter(|(_, c)| informed && c.regressed.is_none());
+        let mut claims: Vec<_> = standing.collect();
+        claims.sort_by_key(|(_, standing)| Reverse(standing.since));
+        let claims = claims.into_iter().map(|(id, standing)| {
+            let commands = standing.witnesses.first().map(|witness| &witness.commands);
+            json!({"claim_id": id, "claim": standing.claim, "proof": standing.proof,
+                   "commands": commands.unwrap_or(&Vec::new())})
+        });
+        let mut concluded = state.results().filter(|(_, round)| informed && round.verdict.is_some());
+        let last = concluded.next_back().map(|(each, round)| {
+            json!({"loop": each.index, "verdict": round.verdict, "tampering": round.tampering(),
+                   "summary": summary(round.developer_call.as_ref()),
+                   "flaky": round.replay.as_ref().map(|replay| &replay.flaky)})
+        });
+        let errors = match (role, current.planner_calls.last().map(|call| &call.answer)) {
+            (Role::Planner, Some(Answer::Invalid(errors))) => errors.clone(),
+            (Role::Tester, _) => judge::objections(round),
+            _ => Vec::new(),
+        };
+        let scaffold = scaffold::plan(state);
+        let baseline = current.baseline.as_ref().map(|baseline| &baseline.checks);
+        json!({
+            "spec": self.spec.trim_end(),
+            "index": current.index,
+            "loops": settings.last_loop(),
+            "round": current.rounds.len(),
+            "context": CONTEXT,
+            "listed": LISTED,
+            "blind": self.blind_planner,
+            "may_end": informed && order::may_end(state),
+            "require_witnessed": settings.require_witnessed,
+            "evidence_limits": evidence::LIMITS,
+            "origin": current.origin,
+            "notes": if current.planned.is_some() { &current.notes } else { &state.notes },
+            "issues": if informed { scaffold::agenda(state) } else { Vec::new() },
+            "claims": claims.collect::<Vec<_>>(),
+            "last": last,
+            "plan": current.planned.as_ref().map_or(&scaffold, |planned| &planned.plan),
+            "checks": settings.checks,
+            "results": round.checks.as_ref().or(baseline).unwrap_or(&Vec::new()),
+            "summary": summary(round.developer_call.as_ref()),
+            "suspect": round.frozen.as_ref().map_or(&Vec::new(), |frozen| &frozen.suspect),
+            "replay": round.replay.clone().unwrap_or_default(),
+            "errors": errors,
+            "previous": previous,
+        })
+    }
+}
+
+fn summary(call: Option<&Call>) -> Option<String> {
+    Some(match &call?.answer {
+        Answer::Summary(summary) => summary.clone(),
+        Answer::Invalid(errors) => format!("(None: {})", errors.join("; ")),
+        _ => return None,
+    })
+}
+
+fn explain(error: minijinja::Error) -> Error {
+    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
+    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+    Error::invalid(format!("cannot use a prompt template: {cause}"))
+        .with_help("docs/loop.md lists the names that a template can use")
+}

@@ -1,0 +1,112 @@
+//! The JSON document of `loop --json` and `status --json`.
+
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::ledger::Issue;
+use super::record::{
+    Activity, CheckResult, Failure, Gap, PlanSource, Stop, VERSION, Verified,
+};
+use super::rules::verdict;
+use super::run::Run;
+use super::settings::Mode;
+use super::state::{Loop, Round};
+use crate::harness::Usage;
+use crate::store::CandidateId;
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Summary<'a> {
+    pub version: u32,
+    pub run: &'a str,
+    pub dir: &'a Path,
+    pub workspace: &'a Path,
+    pub mode: Mode,
+    /// Whether the last candidate is.
+    pub accepted: bool,
+    /// The index of the loop with the best candidate.
+    pub best: Option<u32>,
+    /// `None` while it runs, and after a kill.
+    pub stop: Option<&'a Stop>,
+    pub activity: Option<Activity>,
+    /// The loops that have a candidate.
+    pub loops: Vec<LoopSummary<'a>>,
+    pub issues: &'a [Issue],
+    pub usage: Usage,
+    pub calls: u32,
+    pub seconds: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct LoopSummary<'a> {
+    pub index: u32,
+    pub name: String,
+    pub candidate: CandidateId,
+    pub accepted: bool,
+    /// Why it is not accepted.
+    pub reasons: Vec<&'a str>,
+    pub plan: Option<PlanSource>,
+    pub rounds: usize,
+    pub checks: &'a [CheckResult],
+    pub verified: &'a [Verified],
+    pub gaps: &'a [Gap],
+    /// The earlier claims whose replay passed.
+    pub held: &'a [String],
+    pub flaky: &'a [Failure],
+    pub regressions: &'a [Failure],
+    /// The paths in the candidate that the Tester tried to change.
+    pub tampering: Vec<String>,
+    pub receipt: Option<&'a str>,
+    pub commit: Option<&'a str>,
+    pub usage: Usage,
+}
+
+impl Run {
+    pub(crate) fn summary(&self) -> Summary<'_> {
+        let state = &self.state;
+        Summary {
+            version: VERSION,
+            run: &self.name,
+            dir: &self.dir,
+            workspace: &state.start.workspace,
+            mode: state.settings.mode,
+            accepted: state.accepted(),
+            best: verdict::best(state).map(|best| best.index),
+            stop: state.stop.as_ref(),
+            activity: state.activity,
+            loops: state.results().filter_map(|(each, round)| LoopSummary::of(each, round)).collect(),
+            issues: &state.ledger.issues,
+            usage: state.usage,
+            calls: state.calls,
+            seconds: state.elapsed.as_secs_f64(),
+        }
+    }
+}
+
+impl<'a> LoopSummary<'a> {
+    pub(crate) fn of(each: &'a Loop, round: &'a Round) -> Option<Self> {
+        let (judgement, replay) = (round.judgement.as_ref(), round.replay.as_ref());
+        Some(Self {
+            index: each.index,
+            name: each.name()?,
+            candidate: round.candidate()?,
+            accepted: round.accepted(),
+            reasons: match &round.verdict {
+                Some(verdict) => verdict.reasons.iter().map(String::as_str).collect(),
+                None => vec!["it has not been judged yet"],
+            },
+            plan: each.planned.as_ref().map(|planned| planned.source),
+            rounds: each.rounds.len(),
+            checks: round.checks.as_deref().unwrap_or_default(),
+            verified: judgement.map_or(&[], |judgement| &judgement.verified),
+            gaps: judgement.map_or(&[], |judgement| &judgement.gaps),
+            held: replay.map_or(&[], |replay| &replay.held),
+            flaky: replay.map_or(&[], |replay| &replay.flaky),
+            regressions: replay.map_or(&[], |replay| &replay.regressions),
+            tampering: round.tampering(),
+            receipt: each.closing.as_ref().map(|closing| &*closing.receipt),
+            commit: each.closing.as_ref().and_then(|closing| closing.commit.as_deref()),
+            usage: each.usage,
+        })
+    }
+}
