@@ -1,1 +1,27 @@
 //! The Harness-of-Harness loop.
+//!
+//! The journal is the truth: [`record`] says what it holds, [`state`] and [`ledger`] fold it, and
+//! [`rules`] decide from the fold what comes next. Only the [`Driver`] acts.
+
+pub(crate) mod answer;
+pub(crate) mod config;
+pub(crate) mod demo;
+mod driver;
+mod evidence;
+mod excerpt;
+pub(crate) mod ledger;
+pub(crate) mod live;
+pub(crate) mod preview;
+mod prompt;
+pub(crate) mod record;
+mod rules;
+mod run;
+mod scaffold;
+pub(crate) mod settings;
+pub(crate) mod state;
+pub(crate) mod summary;
+mod workspace;
+
+pub(crate) use config::Config;
+pub(crate) use driver::{Driver, Notice};
+pub(crate) use run::Run;

@@ -2,19 +2,17 @@
 //!
 //! A record belongs to the loop that was opened last, and to that loop's last round.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::answer::{Assessment, Errors, ExecutionRecord, Plan, Severity};
 use super::settings::Settings;
-use crate::audit::Violation;
+use crate::audit::{Time, Violation};
 use crate::harness::Usage;
-use crate::policy::{Role, words};
+use crate::policy::{Role, Version, words};
 use crate::store::CandidateId;
-
-/// The version of these records.
-pub(crate) const VERSION: u32 = 1;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -22,7 +20,7 @@ pub(crate) enum Event {
     Started(Start),
     Resumed {
         settings: Settings,
-        /// The digest of the spec, which the user may have edited.
+        /// The run's copy of the spec, which the user may have edited.
         spec: String,
         /// For the next Planner.
         note: Option<String>,
@@ -31,10 +29,6 @@ pub(crate) enum Event {
         index: u32,
         /// The candidate that replaces the workspace first.
         origin: Option<Origin>,
-    },
-    /// A step that takes time has begun. Only `status` needs this.
-    Began {
-        activity: Activity,
     },
     /// The workspace as it was before it was replaced.
     Saved {
@@ -59,9 +53,11 @@ pub(crate) enum Event {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Start {
-    pub version: u32,
+    pub version: Version,
     pub workspace: PathBuf,
-    /// The digest of the spec.
+    /// Who plays each role, such as "codex (gpt-5.5)".
+    pub agents: BTreeMap<Role, String>,
+    /// The run's copy of the spec. Its name holds its digest.
     pub spec: String,
     /// The workspace before the first loop.
     pub initial: CandidateId,
@@ -76,24 +72,11 @@ pub(crate) struct Origin {
     pub candidate: CandidateId,
 }
 
-words! {
-    pub(crate) enum Activity {
-        Planner = "planner",
-        Baseline = "baseline",
-        Developer = "developer",
-        Checks = "checks",
-        Replay = "replay",
-        Tester = "tester",
-        Judging = "judging",
-    }
-}
-
 /// One call of a role's agent.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Call {
     pub role: Role,
-    /// RFC 3339.
-    pub started: String,
+    pub started: Time,
     pub duration_ms: u64,
     pub usage: Usage,
     pub answer: Answer,

@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use super::ledger::{Change, Ledger};
 use super::record::{
-    Activity, Answer, BUILD, Baseline, Call, CheckResult, Closing, Event, Frozen, Judgement,
+    Answer, BUILD, Baseline, Call, CheckResult, Closing, Event, Frozen, Judgement,
     Origin, Planned, Replay, Start, Stop, Verdict,
 };
 use super::settings::Settings;
@@ -28,8 +28,6 @@ pub(crate) struct State {
     pub notes: Vec<String>,
     /// Loops in a row that made no progress.
     pub stalled: u32,
-    /// The step that began last, if it has not ended.
-    pub activity: Option<Activity>,
     pub stop: Option<Stop>,
     pub started_at: SystemTime,
     /// The time of the last record.
@@ -133,7 +131,6 @@ impl State {
             calls: 0,
             elapsed: Duration::ZERO,
             stalled: 0,
-            activity: None,
             stop: None,
             started_at: at,
             updated_at: at,
@@ -160,7 +157,7 @@ impl State {
         if !matches!(event, Event::Resumed { .. }) {
             self.elapsed += at.duration_since(self.updated_at).unwrap_or_default();
         }
-        (self.updated_at, self.activity) = (at, None);
+        self.updated_at = at;
         match event {
             Event::Started(_) => {}
             Event::Resumed { settings, spec, note } => self.resume(settings, spec, note),
@@ -171,7 +168,6 @@ impl State {
                 let rounds = vec![Round::default()];
                 self.loops.push(Loop { index, origin, rounds, ..Loop::default() });
             }
-            Event::Began { activity } => self.activity = Some(activity),
             Event::Stopped(stop) => self.stop = Some(stop),
             Event::Closed(closing) => {
                 self.stalled = if self.progressed() { 0 } else { self.stalled + 1 };

@@ -6,18 +6,19 @@ use serde::Serialize;
 
 use super::ledger::Issue;
 use super::record::{
-    Activity, CheckResult, Failure, Gap, PlanSource, Stop, VERSION, Verified,
+    CheckResult, Failure, Gap, PlanSource, Stop, Verified,
 };
 use super::rules::verdict;
 use super::run::Run;
 use super::settings::Mode;
 use super::state::{Loop, Round};
 use crate::harness::Usage;
+use crate::policy::Version;
 use crate::store::CandidateId;
 
 #[derive(Debug, Serialize)]
 pub(crate) struct Summary<'a> {
-    pub version: u32,
+    pub version: Version,
     pub run: &'a str,
     pub dir: &'a Path,
     pub workspace: &'a Path,
@@ -28,7 +29,6 @@ pub(crate) struct Summary<'a> {
     pub best: Option<u32>,
     /// `None` while it runs, and after a kill.
     pub stop: Option<&'a Stop>,
-    pub activity: Option<Activity>,
     /// The loops that have a candidate.
     pub loops: Vec<LoopSummary<'a>>,
     pub issues: &'a [Issue],
@@ -65,7 +65,7 @@ impl Run {
     pub(crate) fn summary(&self) -> Summary<'_> {
         let state = &self.state;
         Summary {
-            version: VERSION,
+            version: Version,
             run: &self.name,
             dir: &self.dir,
             workspace: &state.start.workspace,
@@ -73,7 +73,6 @@ impl Run {
             accepted: state.accepted(),
             best: verdict::best(state).map(|best| best.index),
             stop: state.stop.as_ref(),
-            activity: state.activity,
             loops: state.results().filter_map(|(each, round)| LoopSummary::of(each, round)).collect(),
             issues: &state.ledger.issues,
             usage: state.usage,

@@ -1,0 +1,230 @@
+//! Takes the step that the rules name, records it, and asks again.
+
+mod branch;
+mod calls;
+mod steps;
+mod trials;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use super::config::Config;
+use super::live::{Activity, Live};
+use super::prompt::Prompts;
+use super::record::{Event, Start, Stop};
+use super::rules::order::{self, Step};
+use super::rules::verdict::verdict;
+use super::run::{self, Run};
+use super::state::{Loop, State};
+use super::workspace::Lock;
+use crate::audit::{Journal, Time, digest, runs};
+use crate::error::Context;
+use crate::policy::Version;
+use crate::qa::Bench;
+use crate::store::Store;
+use crate::text::printable;
+use crate::{Error, ErrorKind, Result};
+
+/// What a run tells whoever watches it.
+pub(crate) enum Notice<'a> {
+    /// A step began, or the call under way used tokens.
+    Live(Live),
+    /// The state already includes the event.
+    Recorded(&'a Event, &'a State),
+    /// One printable line.
+    Warning(&'a str),
+}
+
+pub(crate) struct Driver<'a> {
+    store: &'a Store,
+    config: &'a Config,
+    prompts: Prompts,
+    journal: Journal<Event>,
+    run: Run,
+    /// The latest candidate, built once for its checks, its replays and its Tester.
+    bench: Option<Bench>,
+    watch: &'a dyn Fn(Notice),
+    _lock: Lock,
+}
+
+impl<'a> Driver<'a> {
+    /// Makes a new run. The caller has seen to [`Config::require_trust`].
+    pub(crate) fn start(store: &'a Store, config: &'a Config, note: Option<String>) -> Result<Self> {
+        let (workspace, prompts, lock) = prepare(store, config)?;
+        let initial = store.freeze_selected(&workspace, &config.tester.policy.selection()?)?;
+        let mut journal = Journal::create(store.path(), run::KIND)?;
+        let (name, dir) = (journal.name().to_owned(), journal.dir().to_owned());
+        store.pin(&dir, initial.candidate.id())?;
+        let agents = config.roles().iter().map(|role| (*role, config.cast(*role).agent.to_string()));
+        let start = Start {
+            version: Version,
+            workspace,
+            agents: agents.collect(),
+            spec: keep_spec(&dir, &prompts.spec)?,
+            initial: initial.candidate.id(),
+            settings: config.settings.clone(),
+            note,
+        };
+        journal.append_with(&Event::Started(start.clone()), [&start.spec])?;
+        let run = Run { name, dir, state: State::new(start, SystemTime::now()) };
+        Ok(Self { store, config, prompts, journal, run, bench: None, watch: &|_| (), _lock: lock })
+    }
+
+    /// Takes up the run with this name, or the workspace's latest, under the settings of `config`.
+    pub(crate) fn resume(
+        store: &'a Store,
+        config: &'a Config,
+        name: Option<&str>,
+        note: Option<String>,
+    ) -> Result<Self> {
+        let (workspace, prompts, lock) = prepare(store, config)?;
+        let dir = Self::resumable(store.path(), config, name)?;
+        let (journal, entries) = Journal::open(store.path(), &dir)?;
+        let run = Run::fold(&dir, entries)?;
+        let spec = keep_spec(&dir, &prompts.spec)?;
+        let mut driver =
+            Self { store, config, prompts, journal, run, bench: None, watch: &|_| (), _lock: lock };
+        debug_assert_eq!(driver.workspace(), workspace);
+        driver.account_for_lost_call()?;
+        let settings = config.settings.clone();
+        driver.record_with(Event::Resumed { settings, spec: spec.clone(), note }, &[spec])?;
+        Ok(driver)
+    }
+
+    /// The folder of the run that `resume` would take up.
+    pub(super) fn resumable(store: &Path, config: &Config, name: Option<&str>) -> Result<PathBuf> {
+        let workspace = config.real_workspace()?;
+        let dir = match name {
+            Some(name) => runs::find(store, name)?,
+            None => run::latest(store, |other| other == workspace)?.ok_or_else(|| {
+                let message = format!("{} has no run to resume", printable(&workspace));
+                Error::new(ErrorKind::NotFound, message).with_help("leave out `--resume` to start one")
+            })?,
+        };
+        let Run { name, state: State { start, .. }, .. } = Run::load(&dir)?;
+        let differs = if start.workspace != workspace {
+            format!("workspace {}", printable(&start.workspace))
+        } else if start.settings.mode != config.settings.mode {
+            format!("mode {}", start.settings.mode)
+        } else {
+            return Ok(dir);
+        };
+        Err(Error::refused(format!("the run {name} has the {differs}, which cannot change"))
+            .with_help("set it back, or leave out `--resume` to start a new run"))
+    }
+
+    /// The run as it stands.
+    pub(crate) fn run(&self) -> &Run {
+        &self.run
+    }
+
+    /// Goes on until a rule stops the run. After an error, the run can be resumed.
+    pub(crate) fn drive(mut self, watch: &'a dyn Fn(Notice)) -> Result<Run> {
+        self.watch = watch;
+        while self.run.state.stop.is_none() {
+            if let Err(error) = self.take(order::next(&self.run.state)) {
+                // If the journal fails too, the first error is still the one to report.
+                _ = self.record(Event::Stopped(Stop::Failed(error.to_string())));
+                return Err(error);
+            }
+        }
+        self.journal.finish()?;
+        Ok(self.run)
+    }
+
+    fn take(&mut self, step: Step) -> Result<()> {
+        tracing::debug!(?step);
+        match step {
+            Step::Open { index, origin } => self.record(Event::Opened { index, origin }),
+            Step::Restore(origin) => self.restore(origin),
+            Step::Call(role) => self.call(role),
+            Step::Adopt(planned) => self.record(Event::Planned(planned)),
+            Step::Baseline => self.baseline(),
+            Step::Freeze => self.freeze(),
+            Step::Check => self.check(),
+            Step::Replay => self.replay(),
+            Step::Judge => self.judge(),
+            Step::Conclude => {
+                let verdict = verdict(self.config.settings.mode, self.current().round());
+                self.record(Event::Concluded(verdict))
+            }
+            Step::Repair => self.record(Event::Repairing),
+            Step::Close => self.close(),
+            Step::Stop(stop) => self.record(Event::Stopped(stop)),
+        }
+    }
+
+    fn record(&mut self, event: Event) -> Result<()> {
+        self.record_with(event, &[])
+    }
+
+    /// `paths`, in the run's folder, are bound to the record.
+    fn record_with(&mut self, event: Event, paths: &[String]) -> Result<()> {
+        self.journal.append_with(&event, paths)?;
+        Live::clear(&self.run.dir);
+        self.run.state.apply(event.clone(), SystemTime::now());
+        (self.watch)(Notice::Recorded(&event, &self.run.state));
+        Ok(())
+    }
+
+    fn begin(&self, activity: Activity) -> Live {
+        let (index, usage) = (self.current().index, self.run.state.usage);
+        let live = Live { version: Version, index, activity, since: Time::now(), usage };
+        self.show(live);
+        live
+    }
+
+    fn show(&self, live: Live) {
+        live.write(&self.run.dir);
+        (self.watch)(Notice::Live(live));
+    }
+
+    fn warn(&self, line: &str) {
+        (self.watch)(Notice::Warning(line));
+    }
+
+    fn current(&self) -> &Loop {
+        self.run.state.current().expect("the rules open a loop before its steps")
+    }
+
+    fn workspace(&self) -> &Path {
+        &self.run.state.start.workspace
+    }
+
+    /// A new path such as `loop-3/tester-2`. What a killed step left is never written over.
+    fn fresh(&self, name: impl std::fmt::Display, extension: &str) -> Result<String> {
+        let folder = format!("loop-{}", self.current().index);
+        fs::create_dir_all(self.run.dir.join(&folder)).cannot_at("write in", &self.run.dir)?;
+        let mut paths = (1..).map(|number| format!("{folder}/{name}-{number}{extension}"));
+        Ok(paths.find(|path| !self.run.dir.join(path).exists()).expect("numbers do not run out"))
+    }
+}
+
+/// Finds what is wrong with a configuration before a run exists, and before a token is spent.
+fn prepare(store: &Store, config: &Config) -> Result<(PathBuf, Prompts, Lock)> {
+    let workspace = config.real_workspace()?;
+    if workspace.to_str().is_none() {
+        return Err(Error::invalid(format!("the path {} is not UTF-8", printable(&workspace)))
+            .with_help("prompts and records name the workspace, so rename it"));
+    }
+    let prompts = Prompts::load(config)?;
+    super::preview::of(store, config, &prompts, None)?;
+    for role in config.roles() {
+        config.cast(*role).agent.check()?;
+    }
+    let lock = Lock::take(&workspace)?;
+    if let Some(branch) = &config.branch {
+        branch::check(store, config, branch)?;
+    }
+    Ok((workspace, prompts, lock))
+}
+
+fn keep_spec(run: &Path, spec: &str) -> Result<String> {
+    let name = format!("spec-{}.md", &digest(spec)["sha256:".len()..][..12]);
+    let path = run.join(&name);
+    if fs::read(&path).map_or(true, |kept| kept != spec.as_bytes()) {
+        fs::write(&path, spec).cannot_at("write", &path)?;
+    }
+    Ok(name)
+}

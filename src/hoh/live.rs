@@ -1,0 +1,62 @@
+//! What a run is doing at this moment. The journal has only what has finished.
+
+use std::fs;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::audit::Time;
+use crate::harness::Usage;
+use crate::policy::{Role, Version, words};
+
+const FILE: &str = "live.json";
+
+words! {
+    pub(crate) enum Activity {
+        Planner = "planner",
+        Baseline = "baseline",
+        Developer = "developer",
+        Checks = "checks",
+        Replay = "replay",
+        Tester = "tester",
+        Judging = "judging",
+    }
+}
+
+impl From<Role> for Activity {
+    fn from(role: Role) -> Self {
+        match role {
+            Role::Planner => Self::Planner,
+            Role::Developer => Self::Developer,
+            Role::Tester => Self::Tester,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Live {
+    pub version: Version,
+    #[serde(rename = "loop")]
+    pub index: u32,
+    pub activity: Activity,
+    pub since: Time,
+    /// Of the whole run, with the call under way.
+    pub usage: Usage,
+}
+
+impl Live {
+    pub(crate) fn read(run: &Path) -> Option<Self> {
+        serde_json::from_slice(&fs::read(run.join(FILE)).ok()?).ok()
+    }
+
+    /// A failure only leaves `status` behind, and the next record reports its cause.
+    pub(super) fn write(&self, run: &Path) {
+        let draft = run.join(FILE).with_extension("new");
+        let json = serde_json::to_vec(self).expect("plain data");
+        _ = fs::write(&draft, json).and_then(|()| fs::rename(&draft, run.join(FILE)));
+    }
+
+    pub(super) fn clear(run: &Path) {
+        _ = fs::remove_file(run.join(FILE));
+    }
+}
