@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 use std::path::{Component, Path};
 
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::excerpt;
+use crate::harness::parse_answer;
 use crate::policy::words;
 
 // An answer past a limit is sent back, so that nothing an agent wrote has to be cut later.
@@ -107,7 +109,7 @@ impl Plan {
         may_end: bool,
         known: impl Fn(&str) -> bool,
     ) -> Result<Self, Errors> {
-        let plan: Self = object(message, &["objective", "priorities", "done"])?;
+        let plan: Self = object(message)?;
         let mut review = Review::default();
         if !(plan.done && may_end) {
             review.required("objective", &plan.objective, MAX_TEXT);
@@ -150,7 +152,7 @@ pub(crate) fn summary(message: &str) -> Result<String, Errors> {
     struct Development {
         summary: String,
     }
-    let Development { summary } = object(message, &["summary"])?;
+    let Development { summary } = object(message)?;
     let mut review = Review::default();
     review.required("summary", &summary, MAX_TEXT);
     review.finish(summary)
@@ -158,7 +160,7 @@ pub(crate) fn summary(message: &str) -> Result<String, Errors> {
 
 impl Assessment {
     pub(crate) fn read(message: &str) -> Result<Self, Errors> {
-        let answer: Self = object(message, &["verified_records", "gap_records"])?;
+        let answer: Self = object(message)?;
         let mut review = Review::default();
         if answer.verified_records.is_empty() && answer.gap_records.is_empty() {
             review.refuse("there is no claim in `verified_records` or `gap_records`");
@@ -188,45 +190,8 @@ pub(crate) fn is_id(id: &str) -> bool {
 
 pub(crate) const ID_RULE: &str = "1 to 80 letters, digits, `-`, `_`, `.` or `/`";
 
-/// The last JSON object in `message` that has one of `keys`. Prose and code fences may surround it.
-fn object<T: DeserializeOwned>(message: &str, keys: &[&str]) -> Result<T, Errors> {
-    type Keys = std::collections::BTreeMap<String, IgnoredAny>;
-    // Each false start may read to the end of the message.
-    const MAX_FALSE_STARTS: usize = 200;
-
-    let (mut found, mut broken, mut false_starts) = (None, None, 0);
-    let mut rest = message;
-    while let Some(start) = rest.find('{').filter(|_| false_starts < MAX_FALSE_STARTS) {
-        rest = &rest[start..];
-        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Keys>();
-        match values.next() {
-            Some(Ok(fields)) => {
-                let (text, after) = rest.split_at(values.byte_offset());
-                if keys.iter().any(|key| fields.contains_key(*key)) {
-                    (found, broken) = (Some(text), None);
-                }
-                rest = after;
-            }
-            failure => {
-                rest = &rest[1..];
-                false_starts += 1;
-                // A broken answer after a whole one: the earlier was a draft or a quoted example.
-                let first_key = rest.trim_start().strip_prefix('"');
-                if first_key.is_some_and(|text| keys.iter().any(|key| text.starts_with(key))) {
-                    broken = failure.and_then(Result::err);
-                }
-            }
-        }
-    }
-    let error = match (broken, found) {
-        (Some(error), _) => format!("the answer is not valid JSON: {error}"),
-        (None, None) => format!("the message has no JSON object with the key `{}`", keys[0]),
-        (None, Some(text)) => match serde_json::from_str(text) {
-            Ok(answer) => return Ok(answer),
-            Err(error) => format!("the answer has the wrong shape: {error}"),
-        },
-    };
-    Err(vec![super::excerpt::head(&error, MAX_LINE)])
+fn object<T: DeserializeOwned>(message: &str) -> Result<T, Errors> {
+    parse_answer(message).map_err(|error| vec![excerpt::head(&error, MAX_LINE)])
 }
 
 #[derive(Default)]

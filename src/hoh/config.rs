@@ -157,6 +157,7 @@ impl Config {
             settings: Settings {
                 mode: file.mode,
                 loops: file.loops.map_or(3, NonZeroU32::get),
+                loops_in_file: None,
                 repair_rounds: file.repair_rounds,
                 patience: file.patience.map(NonZeroU32::get),
                 continue_from: file.continue_from,
@@ -203,22 +204,17 @@ impl Config {
     }
 
     /// The configuration, the spec, the templates and the skills.
-    pub(super) fn steering_files(&self) -> impl Iterator<Item = PathBuf> {
-        let skills = ROLES.iter().flat_map(|role| self.cast(*role).agent.skills());
-        self.file.clone().into_iter().chain(self.prompt_files()).chain(skills.map(PathBuf::from))
-    }
-
-    /// The files whose text goes into prompts.
-    fn prompt_files(&self) -> impl Iterator<Item = PathBuf> {
-        let spec = if let Spec::File(path) = &self.spec { Some(path.clone()) } else { None };
-        spec.into_iter().chain(ROLES.iter().filter_map(|role| self.cast(*role).prompt.clone()))
+    pub(super) fn steering_files(&self) -> impl Iterator<Item = &PathBuf> {
+        let spec = if let Spec::File(path) = &self.spec { Some(path) } else { None };
+        let casts = ROLES.iter().map(|role| self.cast(*role));
+        let of_roles = casts.flat_map(|cast| cast.prompt.iter().chain(cast.agent.skills()));
+        self.file.iter().chain(spec).chain(of_roles)
     }
 
     /// Has the user approve what a configuration from a cloned repository could misuse.
     pub(crate) fn require_trust(&self, store: &Store, consent: trust::Consent) -> Result<()> {
         let Some(file) = &self.file else { return Ok(()) };
-        // A file that goes into a prompt is as good as granted.
-        let policies = ROLES.map(|role| self.prompt_files().fold(self.policy(role), Policy::ro));
+        let policies = ROLES.map(|role| self.policy(role));
         let agents = ROLES.iter().map(|role| &self.cast(*role).agent);
         let roles: Vec<_> = agents.zip(&policies).collect();
         trust::require(store, file, &roles, &self.real_workspace()?, consent)

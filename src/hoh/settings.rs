@@ -11,6 +11,8 @@ use crate::policy::words;
 pub(crate) struct Settings {
     pub mode: Mode,
     pub loops: u32,
+    /// The file's `loops`, where a flag replaced it.
+    pub loops_in_file: Option<u32>,
     /// Further Developer and Tester rounds inside a loop whose candidate was not accepted.
     pub repair_rounds: u32,
     /// Stop after this many loops in a row without progress.
@@ -23,6 +25,15 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    /// Applies `--loops`. Without the flag, a resumed run keeps the one that it was given, unless
+    /// the file's `loops` has changed since.
+    pub(crate) fn override_loops(&mut self, flag: Option<u32>, resumed: Option<&Self>) {
+        let earlier = resumed.filter(|earlier| earlier.loops_in_file == Some(self.loops));
+        if let Some(loops) = flag.or(earlier.map(|earlier| earlier.loops)) {
+            self.loops_in_file = Some(std::mem::replace(&mut self.loops, loops));
+        }
+    }
+
     /// How many loops the run has at most.
     pub(crate) fn last_loop(&self) -> u32 {
         if self.mode == Mode::Vanilla { 1 } else { self.loops }

@@ -7,6 +7,9 @@ use super::Config;
 use crate::Result;
 use crate::error::Context;
 
+/// What the viewer is told first.
+pub(crate) const OPENING: &str = include_str!("opening.txt");
+
 const FILES: [(&str, &str); 3] = [
     ("agent.sh", include_str!("agent.sh")),
     ("calc/SPEC.md", include_str!("SPEC.md")),

@@ -78,22 +78,21 @@ impl<'a> Driver<'a> {
         name: Option<&str>,
         note: Option<String>,
     ) -> Result<Self> {
-        let (workspace, prompts, lock) = prepare(store, config)?;
-        let dir = Self::resumable(store.path(), config, name)?;
+        let (_, prompts, lock) = prepare(store, config)?;
+        let dir = Self::resumable(store.path(), config, name)?.dir;
         let (journal, entries) = Journal::open(store.path(), &dir)?;
-        let run = Run::fold(&dir, entries)?;
+        let (run, lost) = (Run::fold(&dir, entries)?, Live::read(&dir));
         let spec = keep_spec(&dir, &prompts.spec)?;
         let mut driver =
             Self { store, config, prompts, journal, run, bench: None, watch: &|_| (), _lock: lock };
-        debug_assert_eq!(driver.workspace(), workspace);
-        driver.account_for_lost_call()?;
         let settings = config.settings.clone();
         driver.record_with(Event::Resumed { settings, spec: spec.clone(), note }, &[spec])?;
+        lost.map_or(Ok(()), |live| driver.account_for_lost_call(live))?;
         Ok(driver)
     }
 
-    /// The folder of the run that `resume` would take up.
-    pub(super) fn resumable(store: &Path, config: &Config, name: Option<&str>) -> Result<PathBuf> {
+    /// The run that `resume` would take up.
+    pub(crate) fn resumable(store: &Path, config: &Config, name: Option<&str>) -> Result<Run> {
         let workspace = config.real_workspace()?;
         let dir = match name {
             Some(name) => runs::find(store, name)?,
@@ -102,13 +101,14 @@ impl<'a> Driver<'a> {
                 Error::new(ErrorKind::NotFound, message).with_help("leave out `--resume` to start one")
             })?,
         };
-        let Run { name, state: State { start, .. }, .. } = Run::load(&dir)?;
+        let run = Run::load(&dir)?;
+        let (name, start) = (&run.name, &run.state.start);
         let differs = if start.workspace != workspace {
             format!("workspace {}", printable(&start.workspace))
         } else if start.settings.mode != config.settings.mode {
             format!("mode {}", start.settings.mode)
         } else {
-            return Ok(dir);
+            return Ok(run);
         };
         Err(Error::refused(format!("the run {name} has the {differs}, which cannot change"))
             .with_help("set it back, or leave out `--resume` to start a new run"))
@@ -211,7 +211,7 @@ fn prepare(store: &Store, config: &Config) -> Result<(PathBuf, Prompts, Lock)> {
     let prompts = Prompts::load(config)?;
     super::preview::of(store, config, &prompts, None)?;
     for role in config.roles() {
-        config.cast(*role).agent.check()?;
+        config.cast(*role).agent.check(&workspace, &config.policy(*role))?;
     }
     let lock = Lock::take(&workspace)?;
     if let Some(branch) = &config.branch {

@@ -134,7 +134,7 @@ pub(crate) fn file_replay(
     replay: &mut Replay,
     index: u32,
     (claim_id, standing): (&String, &Standing),
-    failures: &[&Retried],
+    failures: &[Retried],
 ) {
     let failure = |trial: &Trial| Failure {
         claim_id: claim_id.clone(),

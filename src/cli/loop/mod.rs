@@ -1,0 +1,91 @@
+//! `coldroom loop`.
+
+mod narrator;
+
+use std::path::PathBuf;
+
+pub(super) use narrator::{Narrator, outcome, progress};
+
+use super::options::HostOptions;
+use super::{Global, print};
+use crate::Result;
+use crate::harness::trust::Consent;
+use crate::hoh::preview::{self, Preview};
+use crate::hoh::settings::ContinueFrom;
+use crate::hoh::{Config, Driver};
+use crate::text::{printable, printable_lines};
+
+/// Run Planner, Developer and Tester in loops, as coldroom.toml says
+///
+/// Exits 0 if the last candidate is accepted, and 1 if it is not.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  coldroom loop --dry-run
+  coldroom loop --loops 10
+  coldroom loop --resume --loops 20 --note 'Leave the parser alone.'")]
+pub(crate) struct Args {
+    /// The configuration
+    #[arg(short, long, value_name = "FILE", default_value = "coldroom.toml")]
+    config: PathBuf,
+    /// How many loops the run has in all, in place of the file's `loops`
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    loops: Option<u32>,
+    /// Go on with a run [default: the workspace's latest]
+    #[arg(long, value_name = "RUN")]
+    resume: Option<Option<String>>,
+    /// Tell the next Planner something
+    #[arg(long, value_name = "TEXT")]
+    note: Option<String>,
+    /// Start each loop from the best candidate so far, not from the latest
+    #[arg(long)]
+    from_best: bool,
+    /// Show each role's policy and prompt, and call no agent
+    #[arg(long)]
+    dry_run: bool,
+    /// Approve what the file asks for beyond its project
+    #[arg(long)]
+    trust: bool,
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    host: HostOptions,
+}
+
+pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
+    let mut config = Config::read(&args.config)?.with_policy(&args.host.policy());
+    let store = global.store()?;
+    let resume = args.resume.as_ref().map(Option::as_deref);
+    let resumed = resume.map(|name| Driver::resumable(store.path(), &config, name)).transpose()?;
+    config.settings.override_loops(args.loops, resumed.as_ref().map(|run| &run.state.settings));
+    if args.from_best {
+        config.settings.continue_from = ContinueFrom::Best;
+    }
+    config.warnings().iter().for_each(print::warning);
+    if args.dry_run {
+        let preview = preview::dry_run(&store, &config, resumed.map(|run| run.state), args.note)?;
+        return if args.json { print::json(&preview) } else { show(&preview) }.map(|()| 0);
+    }
+
+    config.require_trust(&store, if args.trust { Consent::Given } else { Consent::Ask })?;
+    let driver = match &resumed {
+        Some(run) => Driver::resume(&store, &config, run.dir.to_str(), args.note)?,
+        None => Driver::start(&store, &config, args.note)?,
+    };
+    print::note(format!("run {}: if it is interrupted, `--resume` goes on with it", driver.run().name));
+    let narrator = Narrator::new(config.settings.last_loop());
+    let run = driver.drive(&|notice| narrator.tell(notice))?;
+    drop(narrator);
+    if args.json { print::json(&run.summary()) } else { print::line(outcome(&run)) }?;
+    Ok(u8::from(!run.state.accepted()))
+}
+
+fn show(preview: &Preview) -> Result<()> {
+    for role in &preview.roles {
+        role.problem.iter().for_each(|problem| print::warning(printable_lines(problem)));
+        print::line(format!("===== {}: {} =====\n", role.role, printable(&role.agent)))?;
+        super::explain::print_blueprint(&role.policy)?;
+        print::line(format!("\n----- prompt -----\n\n{}\n", printable_lines(&role.prompt)))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,221 @@
+//! Tells a person what a run is doing, and how it stands.
+
+use std::cell::Cell;
+use std::fmt::Write;
+use std::time::Duration;
+
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+
+use crate::cli::print;
+use crate::hoh::ledger::Change;
+use crate::hoh::live::Live;
+use crate::hoh::record::{
+    Answer, Call, CheckResult, Event, Judgement, PlanSource, Planned, Replay, Stop, Verdict,
+};
+use crate::hoh::state::State;
+use crate::hoh::summary::LoopSummary;
+use crate::hoh::{Notice, Run};
+use crate::policy::Role;
+use crate::text::printable;
+
+/// How much of an agent's text a line shows. The run's records have all of it.
+const WIDTH: usize = 160;
+
+/// One line on stderr for each thing that happens, and on a terminal a live line beneath them.
+pub(crate) struct Narrator {
+    bar: ProgressBar,
+    loops: u32,
+    live: Cell<Option<Live>>,
+}
+
+impl Narrator {
+    pub(crate) fn new(loops: u32) -> Self {
+        let style = ProgressStyle::with_template("{spinner} {prefix} {elapsed_precise}, {wide_msg}");
+        let bar = ProgressBar::new_spinner().with_style(style.expect("a fixed template"));
+        Self { bar, loops, live: Cell::new(None) }
+    }
+
+    pub(crate) fn tell(&self, notice: Notice) {
+        match notice {
+            Notice::Live(live) => {
+                if self.live.replace(Some(live)).is_none_or(|last| last.since != live.since) {
+                    self.bar.reset_elapsed();
+                }
+                self.bar.set_prefix(format!("loop {} of {}: {}", live.index, self.loops, live.activity));
+                self.bar.set_message(format!("{} tokens in all", HumanCount(live.usage.total())));
+                if !self.bar.is_hidden() {
+                    self.bar.enable_steady_tick(Duration::from_millis(200));
+                }
+            }
+            Notice::Warning(line) => self.bar.suspend(|| print::warning(line)),
+            Notice::Recorded(event, state) => {
+                let lines = story(event, state);
+                self.bar.suspend(|| lines.0.iter().for_each(print::note));
+            }
+        }
+    }
+}
+
+impl Drop for Narrator {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}
+
+#[derive(Default)]
+struct Lines(Vec<String>);
+
+impl Lines {
+    fn say(&mut self, who: impl std::fmt::Display, what: impl AsRef<str>) {
+        let first = what.as_ref().lines().next().unwrap_or_default();
+        let shown: String = first.chars().take(WIDTH).collect();
+        let more = if shown.len() < first.len() { "..." } else { "" };
+        self.0.push(format!("  {who:<10} {}{more}", printable(shown)));
+    }
+
+    fn call(&mut self, call: &Call) {
+        let role = call.role;
+        match &call.answer {
+            Answer::Plan(_) => {}
+            Answer::Summary(summary) => self.say(role, summary),
+            Answer::Assessment(answer) => {
+                let (verified, gaps) = (answer.verified_records.len(), answer.gap_records.len());
+                self.say(role, format!("reports {verified} verified, {}", count(gaps, "gap")));
+            }
+            Answer::Invalid(errors) => self.say(role, format!("no valid answer: {}", errors.join("; "))),
+            Answer::Aborted(cause) => self.say(role, format!("cut short: {cause}")),
+        }
+        if !call.tampering.is_empty() {
+            let paths = call.tampering.join(", ");
+            self.say("TAMPERING", format!("the Tester tried to change {paths}, and the kernel refused"));
+        } else if let Some(first) = call.violations.first() {
+            let more = if call.violations.len() > 1 { ", and more: see `coldroom audit`" } else { "" };
+            self.say("denied", format!("{} {}{more}", first.op, first.target));
+        }
+    }
+
+    fn plan(&mut self, Planned { plan, source }: &Planned) {
+        let prefix = match source {
+            PlanSource::Planner => "",
+            PlanSource::Fallback => "the scaffold stands: ",
+            PlanSource::Reused => "the first plan again: ",
+        };
+        self.say(Role::Planner, format!("{prefix}{}", plan.objective));
+        for retired in &plan.retire {
+            self.say("retired", format!("{}: {}", retired.claim_id, retired.reason));
+        }
+    }
+
+    fn checks(&mut self, checks: &[CheckResult]) {
+        let failed: Vec<_> = checks.iter().filter(|check| !check.trial.passed()).collect();
+        self.say("checks", format!("{} of {} pass", checks.len() - failed.len(), checks.len()));
+        failed.iter().for_each(|c| self.say("failed", format!("{}: {}", c.id, c.trial.describe())));
+    }
+
+    fn replay(&mut self, Replay { held, flaky, regressions }: &Replay) {
+        let all = held.len() + flaky.len() + regressions.len();
+        if all > 0 {
+            self.say("replay", format!("{} of {} hold", held.len(), count(all, "earlier claim")));
+        }
+        for (who, failures) in [("flaky", flaky), ("REGRESSION", regressions)] {
+            failures.iter().for_each(|f| self.say(who, format!("{}: {}", f.claim_id, f.trial.describe())));
+        }
+    }
+
+    fn conclusion(&mut self, verdict: &Verdict, state: &State) {
+        let Some(current) = state.current() else { return };
+        let Judgement { verified, gaps } = current.round().judgement.clone().unwrap_or_default();
+        for claim in verified {
+            let records = claim.finding.records.iter();
+            let cited: Vec<_> = records.filter_map(|r| r.run.as_deref().or(r.path.as_deref())).collect();
+            self.say(claim.proof, format!("{}: {}", claim.finding.claim_id, cited.join("; ")));
+        }
+        for gap in gaps {
+            let (id, claim) = (gap.finding.claim_id, gap.finding.claim);
+            match gap.rejected {
+                Some(reason) => self.say("UNPROVEN", format!("{id}: {reason}")),
+                None => self.say("gap", format!("{id} ({}): {claim}", gap.severity)),
+            }
+        }
+        for issue in &state.ledger.issues {
+            let turn = issue.history.last().filter(|turn| turn.index == current.index);
+            if let Some(turn) = turn.filter(|turn| turn.change != Change::Retired) {
+                self.say(format!("issue {}", issue.number), format!("{}: {}", turn.change, issue.claim_id));
+            }
+        }
+        self.say("verdict", judged(verdict.accepted, &verdict.reasons.join("; ")));
+    }
+}
+
+fn story(event: &Event, state: &State) -> Lines {
+    let mut lines = Lines::default();
+    match event {
+        Event::Opened { index, .. } => lines.0.push(format!("\nloop {index} of {}", state.settings.last_loop())),
+        Event::Saved { candidate } => {
+            lines.say("workspace", format!("saved as {}, and replaced", candidate.short()));
+        }
+        Event::Called(call) => lines.call(call),
+        Event::Planned(planned) => lines.plan(planned),
+        Event::Frozen(frozen) => {
+            let name = state.current().and_then(|current| current.name()).unwrap_or_default();
+            lines.say("frozen", format!("{name}, {} changed", count(frozen.changed, "path")));
+            frozen.suspect.iter().for_each(|change| lines.say("suspect", change));
+        }
+        Event::Checked { checks } if !checks.is_empty() => lines.checks(checks),
+        Event::Replayed(replay) => lines.replay(replay),
+        Event::Judged(_) if state.current().is_some_and(|c| c.round().tester_calls.len() == 1) => {
+            let gaps = state.current().and_then(|c| c.round().judgement.as_ref()).into_iter();
+            let rejected = gaps.flat_map(|j| &j.gaps).filter(|gap| gap.rejected.is_some()).count();
+            if rejected > 0 {
+                lines.say("judging", format!("{} did not stand", count(rejected, "verified claim")));
+            }
+        }
+        Event::Concluded(verdict) => lines.conclusion(verdict, state),
+        Event::Repairing => lines.say("repair", "the Developer gets another round"),
+        Event::Stopped(_) => lines.0.push(String::new()),
+        _ => {}
+    }
+    lines
+}
+
+fn judged(accepted: bool, reasons: &str) -> String {
+    if accepted { "accepted".into() } else { format!("not accepted ({reasons})") }
+}
+
+fn count(number: usize, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(number as u64), if number == 1 { "" } else { "s" })
+}
+
+fn seconds(time: Duration) -> humantime::FormattedDuration {
+    humantime::format_duration(Duration::from_secs(time.as_secs()))
+}
+
+/// Such as "loop 3 of 10: developer for 4m 2s, 1,204 tokens in all".
+pub(crate) fn progress(live: &Live, loops: u32) -> String {
+    let time = seconds(live.since.0.elapsed().unwrap_or_default());
+    let tokens = count(live.usage.total() as usize, "token");
+    format!("loop {} of {loops}: {} for {time}, {tokens} in all", live.index, live.activity)
+}
+
+/// Each loop's verdict, and the run's totals.
+pub(crate) fn outcome(run: &Run) -> String {
+    let (summary, state, mut text) = (run.summary(), &run.state, String::new());
+    for LoopSummary { name, accepted, reasons, .. } in &summary.loops {
+        _ = writeln!(text, "{name}  {}", printable(judged(*accepted, &reasons.join("; "))));
+    }
+    let issues = count(state.ledger.open_issues().count(), "open issue");
+    let (calls, tokens) = (count(state.calls as usize, "call"), count(state.usage.total() as usize, "token"));
+    _ = write!(text, "{issues}, {calls}, {tokens}, {}", seconds(state.elapsed));
+    if let Some(stop) = &state.stop {
+        _ = write!(text, "\nrun {} stopped: {stop}", run.name);
+        if matches!(stop, Stop::Budget(_)) {
+            text += "; raise it, then `coldroom loop --resume`";
+        }
+    }
+    let last = summary.loops.last().map(|last| last.index);
+    if let Some(name) = run.best().filter(|best| Some(best.index) != last).and_then(|b| b.name()) {
+        let loops = state.loops.len() + 1;
+        _ = write!(text, "\nthe best candidate is {name}: `coldroom loop --resume --from-best --loops {loops}` goes on from it");
+    }
+    text
+}

@@ -1,0 +1,228 @@
+//! The steps that call no agent.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::calls::REPORT;
+use super::trials::Job;
+use super::{Driver, branch};
+use crate::Result;
+use crate::audit::files::{self, Digests};
+use crate::audit::{Time, receipt};
+use crate::error::Context;
+use crate::hoh::live::Activity;
+use crate::hoh::record::{
+    Answer, BUILD, Baseline, CheckResult, Closing, Event, Frozen, Origin, Replay,
+};
+use crate::hoh::rules::judge::{self, Court, Retried, Seen};
+use crate::hoh::rules::suspect;
+use crate::hoh::summary::LoopSummary;
+use crate::hoh::{preview, workspace};
+use crate::policy::host::Trace;
+use crate::policy::selection::Patterns;
+use crate::policy::{Blueprint, Role, Version};
+use crate::store::{Candidate, CandidateId, diff};
+use crate::text::printable;
+
+/// What a loop's receipt says of its candidate.
+#[derive(Serialize)]
+struct Predicate<'a> {
+    version: Version,
+    coldroom: &'a str,
+    run: &'a str,
+    time: Time,
+    #[serde(rename = "loop")]
+    summary: LoopSummary<'a>,
+    /// The Tester's, which is also that of checks and replays.
+    policy: Blueprint,
+    /// Of each Tester call: its outcome, protections, violations, and hashes before and after.
+    reports: Vec<serde_json::Value>,
+    /// The loop's prompts, transcripts, logs and evidence.
+    digests: Digests,
+}
+
+impl Driver<'_> {
+    /// Freezes the workspace, and keeps the candidate for as long as the run exists.
+    fn snapshot(&self) -> Result<Candidate> {
+        let selection = self.config.tester.policy.selection()?;
+        let frozen = self.store.freeze_selected(self.workspace(), &selection)?;
+        if let Some(first) = frozen.skipped.first() {
+            let (count, first) = (frozen.skipped.len(), printable(first));
+            self.warn(&format!("{count} sockets, FIFOs or devices were not frozen, such as {first}"));
+        }
+        self.store.pin(&self.run.dir, frozen.candidate.id())?;
+        Ok(frozen.candidate)
+    }
+
+    pub(super) fn load(&self, id: CandidateId) -> Result<Candidate> {
+        self.store.candidate(id.to_string())
+    }
+
+    pub(super) fn restore(&mut self, origin: Origin) -> Result<()> {
+        let now = self.snapshot()?;
+        self.record(Event::Saved { candidate: now.id() })?;
+        // Only the user changes these, and such a change is meant for the loops to come.
+        let steering = self.config.steering_files().flat_map(|path| Trace::of(path));
+        let steering: Vec<_> = steering.map(|trace| trace.real).collect();
+        let protected = self.config.developer.policy.protect.iter();
+        let protected = protected.map(|path| path.strip_prefix(self.workspace()).unwrap_or(path));
+        let protected: Vec<_> = protected.flat_map(|p| Patterns::new(&[format!("./{}", p.display())])).collect();
+        let keep = |path: &Path| {
+            steering.iter().any(|kept| self.workspace().join(path).starts_with(kept))
+                || path.ancestors().any(|up| protected.iter().any(|kept| kept.matches(up)))
+        };
+        workspace::replace(self.workspace(), &now, &self.load(origin.candidate)?, keep)?;
+        self.record(Event::Restored)
+    }
+
+    pub(super) fn baseline(&mut self) -> Result<()> {
+        self.begin(Activity::Baseline);
+        let (candidate, settings) = (self.snapshot()?, &self.config.settings);
+        let wanted = || settings.checks.iter().map(|check| (&check.id, &check.run));
+        let mut same = self.run.state.results().filter(|(_, r)| r.candidate() == Some(candidate.id()));
+        let known = same.next_back().and_then(|(_, round)| round.checks.clone()).filter(|checks| {
+            checks.iter().filter(|c| c.id != BUILD).map(|c| (&c.id, &c.trial.run)).eq(wanted())
+        });
+        let (checks, logs) = match known {
+            Some(checks) => (checks, Vec::new()),
+            // Only a Developer with a plan is shown the baseline.
+            None if !settings.mode.has_roles() => Default::default(),
+            None => self.run_checks(&candidate, "baseline")?,
+        };
+        self.record_with(Event::Baseline(Baseline { candidate: candidate.id(), checks }), &logs)
+    }
+
+    pub(super) fn freeze(&mut self) -> Result<()> {
+        let new = self.snapshot()?;
+        let old = self.load(self.current().baseline.as_ref().expect("it comes first").candidate)?;
+        let changes = diff(&old, &new);
+        let changed: BTreeSet<&Path> = changes.iter().map(|change| &*change.path).collect();
+        let mut sizes = BTreeMap::<&Path, [Option<u64>; 2]>::new();
+        for (side, tree) in [&old, &new].into_iter().enumerate() {
+            for file in tree.walk().filter(|e| e.kind.is_file() && changed.contains(&*e.path)) {
+                sizes.entry(&file.path).or_default()[side] = Some(file.size);
+            }
+        }
+        let suspect = suspect::point_out(sizes.into_iter().map(|(path, [a, b])| (path, a, b)));
+        self.record(Event::Frozen(Frozen { candidate: new.id(), changed: changes.len(), suspect }))
+    }
+
+    pub(super) fn check(&mut self) -> Result<()> {
+        self.begin(Activity::Checks);
+        let (checks, logs) = self.run_checks(&self.load(self.candidate())?, "checks")?;
+        self.record_with(Event::Checked { checks }, &logs)
+    }
+
+    /// Builds the candidate and runs the user's checks. Also gives the logs that it wrote.
+    fn run_checks(&mut self, of: &Candidate, name: &str) -> Result<(Vec<CheckResult>, Vec<String>)> {
+        let (config, log) = (self.config, self.trial_log(name)?);
+        let built = self.build(of, &log)?;
+        let mut results = Vec::from_iter(built.map(|trial| CheckResult { id: BUILD.into(), trial }));
+        if self.bench.is_some() {
+            let checks = &config.settings.checks;
+            let jobs = checks.iter().map(|check| Job {
+                label: &check.id,
+                run: &check.run,
+                evidence: None,
+                timeout: check.timeout.map_or(config.check_timeout, |span| span.0),
+            });
+            let trials = self.trials(self.bench(), config.jobs, jobs, &log)?;
+            let named = checks.iter().zip(trials);
+            results.extend(named.map(|(check, trial)| CheckResult { id: check.id.clone(), trial }));
+        }
+        Ok((results, log.written()))
+    }
+
+    pub(super) fn replay(&mut self) -> Result<()> {
+        self.begin(Activity::Replay);
+        self.need_bench()?;
+        let (claims, log) = (&self.run.state.ledger.claims, self.trial_log("replay")?);
+        let mut jobs = Vec::new();
+        for (label, standing) in claims {
+            for witness in &standing.witnesses {
+                jobs.extend(witness.commands.iter().map(|run| self.job(label, run, &witness.evidence)));
+            }
+        }
+        let first = self.trials(self.bench(), self.config.jobs, jobs.iter().copied(), &log)?;
+        let failed: Vec<_> = jobs.into_iter().zip(first).filter(|(_, trial)| !trial.passed()).collect();
+        // One at a time, so that the load of the others is not taken for a regression.
+        let second = self.trials(self.bench(), 1, failed.iter().map(|(job, _)| *job), &log)?;
+        let mut failures = BTreeMap::<&str, Vec<Retried>>::new();
+        for ((job, first), second) in failed.into_iter().zip(second) {
+            failures.entry(job.label).or_default().push(Retried { first, second });
+        }
+        let mut replay = Replay::default();
+        for claim in claims.iter().filter(|(_, standing)| !standing.witnesses.is_empty()) {
+            let failures = failures.get(claim.0.as_str()).map_or(&[][..], Vec::as_slice);
+            judge::file_replay(&mut replay, self.current().index, claim, failures);
+        }
+        self.record_with(Event::Replayed(replay), &log.written())
+    }
+
+    pub(super) fn judge(&mut self) -> Result<()> {
+        self.begin(Activity::Judging);
+        self.need_bench()?;
+        let (round, log) = (self.current().round(), self.trial_log("claims")?);
+        let call = round.tester_calls.last().expect("a judgement follows a call");
+        let (Answer::Assessment(answer), Some(evidence), Some(replay)) =
+            (&call.answer, &call.evidence, &round.replay)
+        else {
+            unreachable!("only a Tester's valid answer is judged, and replay comes before it");
+        };
+        let cited = answer.verified_records.iter().flat_map(|claim| {
+            claim.commands().map(|run| (run, self.job(&claim.claim_id, run, &evidence.folder)))
+        });
+        let jobs: BTreeMap<&str, Job> = cited.collect();
+        let trials = self.trials(self.bench(), self.config.jobs, jobs.values().copied(), &log)?;
+        let unproven = trials.into_iter().map(|trial| Seen { trial, passes_on_empty: false });
+        let mut seen: BTreeMap<_, _> = jobs.keys().copied().zip(unproven).collect();
+
+        let passed: Vec<_> = jobs.values().filter(|job| seen[job.run].trial.passed()).collect();
+        log.note("Those that passed, again on an empty project:")?;
+        let empty = self.empty_bench()?;
+        let controls = self.trials(&empty, self.config.jobs, passed.iter().map(|job| **job), &log)?;
+        for (job, control) in passed.iter().zip(controls) {
+            seen.entry(job.run).and_modify(|seen| seen.passes_on_empty = control.passed());
+        }
+        let require_witnessed = self.config.settings.require_witnessed;
+        let court = Court { evidence, seen: &seen, replay, require_witnessed };
+        let judgement = court.judge(answer, round.judgement.as_ref());
+        self.record_with(Event::Judged(judgement), &log.written())
+    }
+
+    pub(super) fn close(&mut self) -> Result<()> {
+        let (current, candidate) = (self.current(), self.load(self.candidate())?);
+        let summary = LoopSummary::of(current, current.round()).expect("the loop has a candidate");
+        let mut commit = None;
+        if let Some(name) = &self.config.branch {
+            // The candidate is safe in the store, so days of work do not stop for a copy of it.
+            commit = branch::commit(self.store, self.config, name, &candidate, &self.run.name, &summary)
+                .inspect_err(|error| self.warn(&printable(error.to_string())))
+                .ok();
+        }
+        let reports = current.round().tester_calls.iter().map(|call| {
+            let path = self.file_of(call, REPORT);
+            let bytes = std::fs::read(&path).cannot_at("read", &path)?;
+            serde_json::from_slice(&bytes).cannot_at("read", &path)
+        });
+        let predicate = Predicate {
+            version: Version,
+            coldroom: env!("CARGO_PKG_VERSION"),
+            run: &self.run.name,
+            time: Time::now(),
+            summary: LoopSummary { commit: commit.as_deref(), ..summary },
+            policy: preview::blueprint(self.store, self.config, Role::Tester, &candidate)?,
+            reports: reports.collect::<Result<_>>()?,
+            digests: files::digests(&self.run.dir, format!("loop-{}", current.index).as_ref())?,
+        };
+        let path = self.journal.receipt(receipt::Kind::Loop, candidate.id(), &predicate)?;
+        let receipt = path.strip_prefix(&self.run.dir).unwrap_or(&path).display().to_string();
+        self.record_with(Event::Closed(Closing { receipt: receipt.clone(), commit }), &[receipt])
+    }
+
+    pub(super) fn candidate(&self) -> CandidateId {
+        self.current().round().candidate().expect("the freeze comes first")
+    }
+}
