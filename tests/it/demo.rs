@@ -1,1 +1,33 @@
 //! `coldroom demo`.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::hoh::script::each;
+use crate::world::World;
+
+#[test]
+fn the_demo_catches_a_false_pass_and_a_regression_and_leaves_nothing() {
+    let mut world = World::new();
+    let temp = world.root.join("tmp");
+    fs::create_dir(&temp).unwrap();
+    world.set_env("TMPDIR", &temp);
+    let done = world.cli(&["demo", "--json"]);
+    done.exits(0).says("scripted").says("tried to change calc.sh").says("reopened: subtracts");
+
+    let loops = &done.json()["loops"];
+    assert_eq!(each(loops, "accepted"), json!([false, true, false, true]));
+    assert_eq!(each(&loops[0]["gaps"], "claim_id"), json!(["subtracts"]));
+    assert_eq!(each(&loops[2]["regressions"], "claim_id"), json!(["subtracts"]));
+    assert!(!world.store.exists() && fs::read_dir(temp).unwrap().next().is_none());
+}
+
+#[test]
+fn a_kept_demo_is_an_ordinary_project_and_overwrites_nothing() {
+    let world = World::new();
+    world.cli(&["demo", "--keep", "."]).exits(125).says("not empty");
+    world.cli(&["demo", "--keep", "try"]).ok();
+    assert_eq!(world.host("sh try/calc/calc.sh 7 - 2"), "5");
+    assert_eq!(world.cli(&["status", "--json"]).json()["state"], "finished");
+}

@@ -1,1 +1,0 @@
-//! Claims, regressions, the ledger and resume.

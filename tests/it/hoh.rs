@@ -1,1 +1,0 @@
-//! `coldroom loop`, driven by scripted agents.
