@@ -14,8 +14,9 @@ use super::settings::{Budget, Check, ContinueFrom, Mode, Settings};
 use crate::error::Context;
 use crate::harness::{Agent, trust};
 use crate::policy::units::Span;
-use crate::policy::{Policy, Role, Source, Version};
-use crate::store::Store;
+use crate::policy::host::Host;
+use crate::policy::{Policy, Role, Source, Version, check_breadth};
+use crate::store::{Frozen, Store};
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -218,6 +219,13 @@ impl Config {
         let agents = ROLES.iter().map(|role| &self.cast(*role).agent);
         let roles: Vec<_> = agents.zip(&policies).collect();
         trust::require(store, file, &roles, &self.real_workspace()?, consent)
+    }
+
+    /// The workspace as a candidate.
+    pub(super) fn freeze(&self, store: &Store) -> Result<Frozen> {
+        let (workspace, policy) = (self.real_workspace()?, &self.tester.policy);
+        check_breadth(&Host::current(), &workspace, policy)?;
+        store.freeze_selected(workspace, &policy.selection()?)
     }
 
     pub(super) fn real_workspace(&self) -> Result<PathBuf> {

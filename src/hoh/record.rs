@@ -7,6 +7,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::Config;
 use super::answer::{Assessment, Errors, ExecutionRecord, Plan, Severity};
 use super::settings::Settings;
 use crate::audit::{Time, Violation};
@@ -63,6 +64,19 @@ pub(crate) struct Start {
     pub initial: CandidateId,
     pub settings: Settings,
     pub note: Option<String>,
+}
+
+impl Start {
+    pub(super) fn new(
+        config: &Config,
+        initial: CandidateId,
+        spec: String,
+        note: Option<String>,
+    ) -> crate::Result<Self> {
+        let agents = config.roles().iter().map(|role| (*role, config.cast(*role).agent.to_string()));
+        let (workspace, settings) = (config.real_workspace()?, config.settings.clone());
+        Ok(Self { version: Version, workspace, agents: agents.collect(), spec, initial, settings, note })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

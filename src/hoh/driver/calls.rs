@@ -16,7 +16,8 @@ use crate::hoh::rules::order;
 use crate::hoh::settings::Mode;
 use crate::policy::Role;
 use crate::policy::units::Span;
-use crate::sandbox::Cancel;
+use crate::sandbox::{Cancel, Verdict};
+use crate::text::printable;
 use crate::{Error, Result};
 
 const MESSAGE: &str = "message.txt";
@@ -81,6 +82,7 @@ impl Driver<'_> {
         })?;
         let duration = live.since.0.elapsed().unwrap_or_default();
 
+        reply.report.warnings().iter().for_each(|warning| self.warn(&printable(warning)));
         keep(REPORT, &serde_json::to_vec_pretty(&reply.report).cannot("write the report")?)?;
         let mut stop: Option<Result<Stop>> = None;
         let answer = match reply.message {
@@ -105,7 +107,7 @@ impl Driver<'_> {
             answer,
             violations: violations.iter().take(KEPT).cloned().collect(),
             tampering: if is_tester { tampering(violations, workspace) } else { Vec::new() },
-            void: super::trials::is_void(&reply.report),
+            void: reply.report.verdict() == Some(Verdict::Void),
             evidence: (evidence.transpose()?)
                 .map(|evidence| Evidence { folder: format!("{folder}/evidence"), ..evidence }),
             folder: folder.clone(),

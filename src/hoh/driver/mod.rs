@@ -6,7 +6,7 @@ mod steps;
 mod trials;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::SystemTime;
 
 use super::config::Config;
@@ -51,21 +51,12 @@ pub(crate) struct Driver<'a> {
 impl<'a> Driver<'a> {
     /// Makes a new run. The caller has seen to [`Config::require_trust`].
     pub(crate) fn start(store: &'a Store, config: &'a Config, note: Option<String>) -> Result<Self> {
-        let (workspace, prompts, lock) = prepare(store, config)?;
-        let initial = store.freeze_selected(&workspace, &config.tester.policy.selection()?)?;
+        let (prompts, lock) = prepare(store, config)?;
+        let initial = config.freeze(store)?.candidate;
         let mut journal = Journal::create(store.path(), run::KIND)?;
         let (name, dir) = (journal.name().to_owned(), journal.dir().to_owned());
-        store.pin(&dir, initial.candidate.id())?;
-        let agents = config.roles().iter().map(|role| (*role, config.cast(*role).agent.to_string()));
-        let start = Start {
-            version: Version,
-            workspace,
-            agents: agents.collect(),
-            spec: keep_spec(&dir, &prompts.spec)?,
-            initial: initial.candidate.id(),
-            settings: config.settings.clone(),
-            note,
-        };
+        store.pin(&dir, initial.id())?;
+        let start = Start::new(config, initial.id(), keep_spec(&dir, &prompts.spec)?, note)?;
         journal.append_with(&Event::Started(start.clone()), [&start.spec])?;
         let run = Run { name, dir, state: State::new(start, SystemTime::now()) };
         Ok(Self { store, config, prompts, journal, run, bench: None, watch: &|_| (), _lock: lock })
@@ -78,7 +69,7 @@ impl<'a> Driver<'a> {
         name: Option<&str>,
         note: Option<String>,
     ) -> Result<Self> {
-        let (_, prompts, lock) = prepare(store, config)?;
+        let (prompts, lock) = prepare(store, config)?;
         let dir = Self::resumable(store.path(), config, name)?.dir;
         let (journal, entries) = Journal::open(store.path(), &dir)?;
         let (run, lost) = (Run::fold(&dir, entries)?, Live::read(&dir));
@@ -202,22 +193,21 @@ impl<'a> Driver<'a> {
 }
 
 /// Finds what is wrong with a configuration before a run exists, and before a token is spent.
-fn prepare(store: &Store, config: &Config) -> Result<(PathBuf, Prompts, Lock)> {
+fn prepare(store: &Store, config: &Config) -> Result<(Prompts, Lock)> {
     let workspace = config.real_workspace()?;
     if workspace.to_str().is_none() {
         return Err(Error::invalid(format!("the path {} is not UTF-8", printable(&workspace)))
             .with_help("prompts and records name the workspace, so rename it"));
     }
-    let prompts = Prompts::load(config)?;
-    super::preview::of(store, config, &prompts, None)?;
     for role in config.roles() {
         config.cast(*role).agent.check(&workspace, &config.policy(*role))?;
     }
     let lock = Lock::take(&workspace)?;
+    super::preview::dry_run(store, config, None, None)?;
     if let Some(branch) = &config.branch {
         branch::check(store, config, branch)?;
     }
-    Ok((workspace, prompts, lock))
+    Ok((Prompts::load(config)?, lock))
 }
 
 fn keep_spec(run: &Path, spec: &str) -> Result<String> {

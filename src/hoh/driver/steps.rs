@@ -46,8 +46,7 @@ struct Predicate<'a> {
 impl Driver<'_> {
     /// Freezes the workspace, and keeps the candidate for as long as the run exists.
     fn snapshot(&self) -> Result<Candidate> {
-        let selection = self.config.tester.policy.selection()?;
-        let frozen = self.store.freeze_selected(self.workspace(), &selection)?;
+        let frozen = self.config.freeze(self.store)?;
         if let Some(first) = frozen.skipped.first() {
             let (count, first) = (frozen.skipped.len(), printable(first));
             self.warn(&format!("{count} sockets, FIFOs or devices were not frozen, such as {first}"));
@@ -180,7 +179,9 @@ impl Driver<'_> {
         let mut seen: BTreeMap<_, _> = jobs.keys().copied().zip(unproven).collect();
 
         let passed: Vec<_> = jobs.values().filter(|job| seen[job.run].trial.passed()).collect();
-        log.note("Those that passed, again on an empty project:")?;
+        if !passed.is_empty() {
+            log.note("Those that passed, again on an empty project:")?;
+        }
         let empty = self.empty_bench()?;
         let controls = self.trials(&empty, self.config.jobs, passed.iter().map(|job| **job), &log)?;
         for (job, control) in passed.iter().zip(controls) {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
+use crate::harness::EVIDENCE;
 use crate::hoh::answer::{Assessment, Claim};
 use crate::hoh::ledger::Standing;
 use crate::hoh::record::{
@@ -10,7 +11,6 @@ use crate::hoh::record::{
     Verified,
 };
 use crate::hoh::state::Round;
-use crate::qa::EVIDENCE;
 
 /// What Coldroom saw when it ran one cited command.
 #[derive(Debug, Clone)]

@@ -1,0 +1,169 @@
+//! The commands that Coldroom runs itself, each in a fresh Tester sandbox.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use super::Driver;
+use crate::error::Context;
+use crate::harness::EVIDENCE;
+use crate::hoh::excerpt;
+use crate::hoh::record::Trial;
+use crate::policy::{Access, Policy, Role};
+use crate::qa::{Bench, Qa};
+use crate::sandbox::{Order, Report};
+use crate::store::Candidate;
+use crate::text::printable_lines;
+use crate::{Error, Result};
+
+/// How much of the end of each stream goes into the log, and into a failure's record.
+const LOGGED: usize = 64 << 10;
+const RECORDED: usize = 1000;
+
+#[derive(Clone, Copy)]
+pub(super) struct Job<'a> {
+    /// The check or claim that it is for.
+    pub label: &'a str,
+    pub run: &'a str,
+    /// A frozen evidence folder, in the run's.
+    pub evidence: Option<&'a str>,
+    pub timeout: Duration,
+}
+
+/// The output of one step's commands. The file is made when there is some.
+pub(super) struct TrialLog {
+    name: String,
+    path: PathBuf,
+    file: Mutex<Option<File>>,
+}
+
+impl TrialLog {
+    pub(super) fn note(&self, text: &str) -> Result<()> {
+        let mut file = self.file.lock().expect("writing does not panic");
+        let file = match &mut *file {
+            Some(file) => file,
+            none => none.insert(File::create(&self.path).cannot_at("create", &self.path)?),
+        };
+        // People read this with `cat`.
+        write!(file, "{}\n\n", printable_lines(text.trim_end())).cannot_at("write", &self.path)
+    }
+
+    fn keep(&self, label: &str, run: &str, report: &Report) -> Result<Trial> {
+        let ends = |limit| {
+            let streams = [&report.stdout, &report.stderr].map(|stream| {
+                let text = String::from_utf8_lossy(&stream.captured);
+                let cut = if stream.cut { "\n[the rest was past the limit on output]" } else { "" };
+                excerpt::tail(text.trim_end(), limit) + cut
+            });
+            streams.join("\n").trim().to_owned()
+        };
+        let (exit, duration_ms) = (report.exit_status(), report.duration().as_millis() as u64);
+        self.note(&format!("== {label}: exit {exit} after {duration_ms} ms\n$ {run}\n{}", ends(LOGGED)))?;
+        let output = if exit == 0 { String::new() } else { ends(RECORDED) };
+        Ok(Trial { run: run.into(), exit, duration_ms, output })
+    }
+
+    /// What a record should bind.
+    pub(super) fn written(self) -> Vec<String> {
+        Vec::from_iter(self.path.exists().then_some(self.name))
+    }
+}
+
+impl Driver<'_> {
+    pub(super) fn trial_log(&self, step: &str) -> Result<TrialLog> {
+        let name = self.fresh(step, ".log")?;
+        Ok(TrialLog { path: self.run.dir.join(&name), name, file: Mutex::new(None) })
+    }
+
+    /// A command that a claim cites.
+    pub(super) fn job<'j>(&self, label: &'j str, run: &'j str, evidence: &'j str) -> Job<'j> {
+        Job { label, run, evidence: Some(evidence), timeout: self.config.check_timeout }
+    }
+
+    /// Lays a candidate out and runs the policy's `build`, if it has one. There is a bench
+    /// afterwards unless that failed.
+    pub(super) fn build(&mut self, candidate: &Candidate, log: &TrialLog) -> Result<Option<Trial>> {
+        self.bench = None;
+        let policy = self.config.policy(Role::Tester);
+        let order = Order { policy, log: Some(self.journal.log()), ..Order::default() };
+        let bench = Bench::build(candidate, self.workspace(), &order)?;
+        let built = order.policy.build.as_ref().zip(bench.build_report());
+        let trial = built.map(|(run, report)| log.keep("build", run, report)).transpose()?;
+        self.bench = trial.as_ref().is_none_or(Trial::passed).then_some(bench);
+        Ok(trial)
+    }
+
+    /// After a resume, builds the round's candidate again.
+    pub(super) fn need_bench(&mut self) -> Result<()> {
+        let id = self.candidate();
+        if self.bench.as_ref().is_some_and(|bench| bench.candidate().id() == id) {
+            return Ok(());
+        }
+        match self.build(&self.load(id)?, &self.trial_log("rebuild")?)? {
+            Some(trial) if !trial.passed() => Err(Error::failed(format!(
+                "the candidate built before the resume, and now {}\n{}",
+                trial.describe(),
+                trial.output
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn bench(&self) -> &Bench {
+        self.bench.as_ref().expect("the step has built it")
+    }
+
+    /// A project with nothing in it, on which a command that can fail does.
+    pub(super) fn empty_bench(&self) -> Result<Bench> {
+        let nothing = self.store.freeze(self.store.temp_dir()?.path())?;
+        let mut policy = self.config.policy(Role::Tester);
+        policy.build = None;
+        Bench::prepare(&nothing, self.workspace(), &policy)
+    }
+
+    /// Runs the jobs, `width` at a time, and gives their results in order.
+    pub(super) fn trials<'j>(
+        &self,
+        bench: &Bench,
+        width: usize,
+        jobs: impl Iterator<Item = Job<'j>>,
+        log: &TrialLog,
+    ) -> Result<Vec<Trial>> {
+        let (policy, violations) = (self.config.policy(Role::Tester), self.journal.log());
+        let run_dir = &self.run.dir;
+        in_parallel(jobs.collect(), width, |job: Job| {
+            let mut qa = Qa::on(bench).policy(policy.clone().timeout(job.timeout));
+            if let Some(folder) = job.evidence {
+                qa = qa.policy(Policy::new().env("COLDROOM_EVIDENCE", EVIDENCE));
+                qa = qa.mount(run_dir.join(folder), EVIDENCE, Access::Read);
+            }
+            let report = qa.log(violations.clone()).command(["sh", "-c", job.run]).run()?;
+            log.keep(job.label, job.run, &report)
+        })
+    }
+}
+
+/// Starts no more work after the first error.
+fn in_parallel<T: Send, R: Send>(
+    items: Vec<T>,
+    width: usize,
+    work: impl Fn(T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let mut results: Vec<Option<Result<R>>> = items.iter().map(|_| None).collect();
+    let width = width.min(items.len());
+    let (queue, failed) = (Mutex::new(items.into_iter().zip(&mut results)), AtomicBool::new(false));
+    let next = || queue.lock().ok()?.next().filter(|_| !failed.load(Relaxed));
+    std::thread::scope(|scope| {
+        for _ in 0..width {
+            scope.spawn(|| {
+                while let Some((item, slot)) = next() {
+                    failed.fetch_or(slot.insert(work(item)).is_err(), Relaxed);
+                }
+            });
+        }
+    });
+    results.into_iter().flatten().collect()
+}

@@ -1,0 +1,81 @@
+//! What each role would be given, without calling any.
+
+use std::time::SystemTime;
+
+use serde::Serialize;
+
+use super::Config;
+use super::prompt::Prompts;
+use super::record::{Event, Start};
+use super::state::State;
+use crate::Result;
+use crate::policy::{Blueprint, Role, Version};
+use crate::qa::Qa;
+use crate::sandbox::Sandbox;
+use crate::store::{Candidate, Store};
+
+#[derive(Serialize)]
+pub(crate) struct Preview {
+    version: Version,
+    pub roles: Vec<RolePreview>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct RolePreview {
+    pub role: Role,
+    pub agent: String,
+    /// What would stop this agent from being called.
+    pub problem: Option<String>,
+    /// Without what the harness adds for its CLI.
+    pub policy: Blueprint,
+    /// The scaffold stands in for a plan that is not made yet.
+    pub prompt: String,
+}
+
+/// The next loop of the `resumed` run, or the first of a new one.
+pub(crate) fn dry_run(
+    store: &Store,
+    config: &Config,
+    resumed: Option<State>,
+    note: Option<String>,
+) -> Result<Preview> {
+    let (prompts, workspace) = (Prompts::load(config)?, config.real_workspace()?);
+    let candidate = config.freeze(store)?.candidate;
+    let now = SystemTime::now();
+    let mut state = match resumed {
+        Some(state) => state,
+        None => State::new(Start::new(config, candidate.id(), String::new(), None)?, now),
+    };
+    let (settings, spec) = (config.settings.clone(), state.start.spec.clone());
+    state.apply(Event::Resumed { settings, spec, note }, now);
+    if state.current().is_none() {
+        state.apply(Event::Opened { index: state.loops.len() as u32 + 1, origin: None }, now);
+    }
+    let current = state.current().expect("it was just opened");
+    let roles = config.roles().iter().map(|&role| {
+        let agent = &config.cast(role).agent;
+        Ok(RolePreview {
+            role,
+            agent: agent.to_string(),
+            problem: agent.check(&workspace, &config.policy(role)).err().map(|e| e.to_string()),
+            policy: blueprint(store, config, role, &candidate)?,
+            prompt: prompts.render(role, &state, current, None)?.text,
+        })
+    });
+    Ok(Preview { version: Version, roles: roles.collect::<Result<_>>()? })
+}
+
+pub(super) fn blueprint(
+    store: &Store,
+    config: &Config,
+    role: Role,
+    candidate: &Candidate,
+) -> Result<Blueprint> {
+    let (workspace, policy) = (config.real_workspace()?, config.policy(role));
+    let live = || Sandbox::new(role, &workspace).store(store).policy(policy.clone());
+    match role {
+        Role::Tester => Qa::new(candidate).workspace(&workspace).policy(policy).blueprint(),
+        Role::Planner if config.blind_planner => live().without_project().blueprint(),
+        Role::Planner | Role::Developer => live().blueprint(),
+    }
+}
