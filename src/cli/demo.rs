@@ -32,7 +32,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         }
         return play(&args, dir, &global.store()?);
     }
-    let temp = tempfile::TempDir::with_prefix("coldroom-demo-").cannot("make a temporary folder")?;
+    let temp =
+        tempfile::TempDir::with_prefix("coldroom-demo-").cannot("make a temporary folder")?;
     let status = Store::open(temp.path().join("store")).and_then(|s| play(&args, temp.path(), &s));
     remove_tree(temp.path())?;
     status
@@ -47,7 +48,9 @@ fn play(args: &Args, dir: &std::path::Path, store: &Store) -> Result<u8> {
     if args.json { print::json(&run.summary()) } else { print::line(outcome(&run)) }?;
     print::note(match args.keep {
         Some(_) => format!("\nSee it as a page: coldroom report {} --html demo.html", run.name),
-        None => "\nNothing was kept; `--keep DIR` keeps it. For your own project: coldroom init".into(),
+        None => {
+            "\nNothing was kept; `--keep DIR` keeps it. For your own project: coldroom init".into()
+        }
     });
     Ok(u8::from(!run.state.accepted()))
 }

@@ -13,8 +13,8 @@ use super::answer::{ID_RULE, is_id};
 use super::settings::{Budget, Check, ContinueFrom, Mode, Settings};
 use crate::error::Context;
 use crate::harness::{Agent, trust};
-use crate::policy::units::Span;
 use crate::policy::host::Host;
+use crate::policy::units::Span;
 use crate::policy::{Policy, Role, Source, Version, check_breadth};
 use crate::store::{Frozen, Store};
 use crate::text::printable;
@@ -26,8 +26,8 @@ pub(super) const ROLES: [Role; 3] = [Role::Planner, Role::Developer, Role::Teste
 /// The configuration of `coldroom loop`. Paths start at the file's folder.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[allow(dead_code, reason = "`version` and `roles` are read only to refuse what is unknown")]
 pub(crate) struct File {
-    #[expect(dead_code, reason = "reading it refuses a newer version")]
     version: Version,
     /// The file that says what to build. Default: SPEC.md.
     spec: Option<PathBuf>,
@@ -55,7 +55,6 @@ pub(crate) struct File {
     agent: Agent,
     /// The policy of all three roles.
     sandbox: Policy,
-    #[expect(dead_code, reason = "reading it refuses an unknown role; its tables are read apart")]
     roles: RoleTables,
     prompts: Prompts,
     checks: Vec<Check>,
@@ -75,7 +74,7 @@ struct RoleTables {
 }
 
 #[derive(JsonSchema)]
-#[expect(dead_code, reason = "only its schema is used")]
+#[allow(dead_code, reason = "only its schema is used")]
 struct RoleTable {
     #[serde(flatten)]
     agent: Agent,

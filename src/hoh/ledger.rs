@@ -152,7 +152,8 @@ impl Ledger {
         });
         for issue in &mut self.issues {
             let then = issue.history.iter().rfind(|turn| turn.index <= kept);
-            let was_open = then.is_some_and(|t| matches!(t.change, Change::Opened | Change::Reopened));
+            let was_open =
+                then.is_some_and(|t| matches!(t.change, Change::Opened | Change::Reopened));
             if was_open && issue.status == Status::Closed {
                 issue.turn(index, Change::Reopened);
             }

@@ -80,7 +80,8 @@ impl Prompts {
             let template = self.templates.get_template(name).map_err(explain)?;
             template.render(Value::from(Serde(context))).map_err(explain)
         };
-        let text = render(&if mode.has_roles() { role.to_string() } else { "alone".into() }, &context)?;
+        let text =
+            render(&if mode.has_roles() { role.to_string() } else { "alone".into() }, &context)?;
 
         let file = |name, text: String| (Path::new(CONTEXT).join(name), text.into_bytes());
         context["listed"] = u32::MAX.into();
@@ -98,7 +99,8 @@ impl Prompts {
     ) -> serde_json::Value {
         let (settings, round) = (&state.settings, current.round());
         let informed = role == Role::Tester || settings.mode.shares_evidence();
-        let standing = state.ledger.claims.iter().filter(|(_, c)| informed && c.regressed.is_none());
+        let standing =
+            state.ledger.claims.iter().filter(|(_, c)| informed && c.regressed.is_none());
         let mut claims: Vec<_> = standing.collect();
         claims.sort_by_key(|(_, standing)| Reverse(standing.since));
         let claims = claims.into_iter().map(|(id, standing)| {
@@ -106,7 +108,8 @@ impl Prompts {
             json!({"claim_id": id, "claim": standing.claim, "proof": standing.proof,
                    "commands": commands.unwrap_or(&Vec::new())})
         });
-        let mut concluded = state.results().filter(|(_, round)| informed && round.verdict.is_some());
+        let mut concluded =
+            state.results().filter(|(_, round)| informed && round.verdict.is_some());
         let last = concluded.next_back().map(|(each, round)| {
             json!({"loop": each.index, "verdict": round.verdict, "tampering": round.tampering(),
                    "summary": summary(round.developer_call.as_ref()),

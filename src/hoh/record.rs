@@ -73,9 +73,18 @@ impl Start {
         spec: String,
         note: Option<String>,
     ) -> crate::Result<Self> {
-        let agents = config.roles().iter().map(|role| (*role, config.cast(*role).agent.to_string()));
+        let agents =
+            config.roles().iter().map(|role| (*role, config.cast(*role).agent.to_string()));
         let (workspace, settings) = (config.real_workspace()?, config.settings.clone());
-        Ok(Self { version: Version, workspace, agents: agents.collect(), spec, initial, settings, note })
+        Ok(Self {
+            version: Version,
+            workspace,
+            agents: agents.collect(),
+            spec,
+            initial,
+            settings,
+            note,
+        })
     }
 }
 

@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use super::ledger::{Change, Ledger};
 use super::record::{
-    Answer, BUILD, Baseline, Call, CheckResult, Closing, Event, Frozen, Judgement,
-    Origin, Planned, Replay, Start, Stop, Verdict,
+    Answer, BUILD, Baseline, Call, CheckResult, Closing, Event, Frozen, Judgement, Origin, Planned,
+    Replay, Start, Stop, Verdict,
 };
 use super::settings::Settings;
 use crate::harness::Usage;
@@ -83,7 +83,8 @@ impl Round {
 
     /// The paths in the candidate that a Tester tried to change.
     pub(crate) fn tampering(&self) -> Vec<String> {
-        let mut paths: Vec<_> = self.tester_calls.iter().flat_map(|c| c.tampering.clone()).collect();
+        let mut paths: Vec<_> =
+            self.tester_calls.iter().flat_map(|c| c.tampering.clone()).collect();
         paths.sort();
         paths.dedup();
         paths
@@ -186,7 +187,8 @@ impl State {
             }
         }
         let index = self.loops.last().map_or(0, |last| last.index);
-        self.ledger.drop_checks(index, |id| id == BUILD || settings.checks.iter().any(|c| c.id == id));
+        self.ledger
+            .drop_checks(index, |id| id == BUILD || settings.checks.iter().any(|c| c.id == id));
         self.notes.extend(note);
         (self.settings, self.spec, self.stop) = (settings, spec, None);
     }

@@ -5,9 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::ledger::Issue;
-use super::record::{
-    CheckResult, Failure, Gap, PlanSource, Stop, Verified,
-};
+use super::record::{CheckResult, Failure, Gap, PlanSource, Stop, Verified};
 use super::rules::verdict;
 use super::run::Run;
 use super::settings::Mode;
@@ -73,7 +71,10 @@ impl Run {
             accepted: state.accepted(),
             best: verdict::best(state).map(|best| best.index),
             stop: state.stop.as_ref(),
-            loops: state.results().filter_map(|(each, round)| LoopSummary::of(each, round)).collect(),
+            loops: state
+                .results()
+                .filter_map(|(each, round)| LoopSummary::of(each, round))
+                .collect(),
             issues: &state.ledger.issues,
             usage: state.usage,
             calls: state.calls,

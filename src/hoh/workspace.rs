@@ -50,8 +50,11 @@ pub(super) fn replace(
 ) -> Result<()> {
     let (root, view) = (Folder::open(workspace)?, wanted.checked_view()?.0);
     let owner = fs::metadata(workspace).cannot_at("read", workspace)?;
-    let changed: std::collections::BTreeSet<_> =
-        diff(now, wanted).into_iter().map(|change| change.path).filter(|path| !keep(path)).collect();
+    let changed: std::collections::BTreeSet<_> = diff(now, wanted)
+        .into_iter()
+        .map(|change| change.path)
+        .filter(|path| !keep(path))
+        .collect();
     // Backwards, so that a folder is empty by the time it goes.
     for entry in now.walk().rev().filter(|entry| changed.contains(&entry.path)) {
         remove(&root, entry).cannot_at("remove", workspace.join(&entry.path))?;
@@ -87,7 +90,8 @@ fn create(root: &Folder, entry: &Entry, view: &Path, owner: &fs::Metadata) -> io
         Kind::Link => rustix::fs::symlinkat(&entry.target, &parent, name)?,
         Kind::File | Kind::Executable => {
             let mode = if entry.kind == Kind::File { 0o666 } else { 0o777 };
-            let file = root.at(&entry.path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, mode)?;
+            let file =
+                root.at(&entry.path, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, mode)?;
             io::copy(&mut File::open(view.join(&entry.path))?, &mut File::from(file))?;
         }
     }

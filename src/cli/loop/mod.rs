@@ -72,7 +72,10 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         Some(run) => Driver::resume(&store, &config, run.dir.to_str(), args.note)?,
         None => Driver::start(&store, &config, args.note)?,
     };
-    print::note(format!("run {}: if it is interrupted, `--resume` goes on with it", driver.run().name));
+    print::note(format!(
+        "run {}: if it is interrupted, `--resume` goes on with it",
+        driver.run().name
+    ));
     let narrator = Narrator::new(config.settings.last_loop());
     let run = driver.drive(&|notice| narrator.tell(notice))?;
     drop(narrator);
@@ -84,7 +87,7 @@ fn show(preview: &Preview) -> Result<()> {
     for role in &preview.roles {
         role.problem.iter().for_each(|problem| print::warning(printable_lines(problem)));
         print::line(format!("===== {}: {} =====\n", role.role, printable(&role.agent)))?;
-        super::explain::print_blueprint(&role.policy)?;
+        print::json(&role.policy)?;
         print::line(format!("\n----- prompt -----\n\n{}\n", printable_lines(&role.prompt)))?;
     }
     Ok(())

@@ -30,7 +30,8 @@ pub(crate) struct Narrator {
 
 impl Narrator {
     pub(crate) fn new(loops: u32) -> Self {
-        let style = ProgressStyle::with_template("{spinner} {prefix} {elapsed_precise}, {wide_msg}");
+        let style =
+            ProgressStyle::with_template("{spinner} {prefix} {elapsed_precise}, {wide_msg}");
         let bar = ProgressBar::new_spinner().with_style(style.expect("a fixed template"));
         Self { bar, loops, live: Cell::new(None) }
     }
@@ -41,7 +42,10 @@ impl Narrator {
                 if self.live.replace(Some(live)).is_none_or(|last| last.since != live.since) {
                     self.bar.reset_elapsed();
                 }
-                self.bar.set_prefix(format!("loop {} of {}: {}", live.index, self.loops, live.activity));
+                self.bar.set_prefix(format!(
+                    "loop {} of {}: {}",
+                    live.index, self.loops, live.activity
+                ));
                 self.bar.set_message(format!("{} tokens in all", HumanCount(live.usage.total())));
                 if !self.bar.is_hidden() {
                     self.bar.enable_steady_tick(Duration::from_millis(200));
@@ -82,14 +86,20 @@ impl Lines {
                 let (verified, gaps) = (answer.verified_records.len(), answer.gap_records.len());
                 self.say(role, format!("reports {verified} verified, {}", count(gaps, "gap")));
             }
-            Answer::Invalid(errors) => self.say(role, format!("no valid answer: {}", errors.join("; "))),
+            Answer::Invalid(errors) => {
+                self.say(role, format!("no valid answer: {}", errors.join("; ")))
+            }
             Answer::Aborted(cause) => self.say(role, format!("cut short: {cause}")),
         }
         if !call.tampering.is_empty() {
             let paths = call.tampering.join(", ");
-            self.say("TAMPERING", format!("the Tester tried to change {paths}, and the kernel refused"));
+            self.say(
+                "TAMPERING",
+                format!("the Tester tried to change {paths}, and the kernel refused"),
+            );
         } else if let Some(first) = call.violations.first() {
-            let more = if call.violations.len() > 1 { ", and more: see `coldroom audit`" } else { "" };
+            let more =
+                if call.violations.len() > 1 { ", and more: see `coldroom audit`" } else { "" };
             self.say("denied", format!("{} {}{more}", first.op, first.target));
         }
     }
@@ -115,10 +125,12 @@ impl Lines {
     fn replay(&mut self, Replay { held, flaky, regressions }: &Replay) {
         let all = held.len() + flaky.len() + regressions.len();
         if all > 0 {
-            self.say("replay", format!("{} of {} hold", held.len(), count(all, "earlier claim")));
+            self.say("replay", format!("earlier claims that hold: {} of {all}", held.len()));
         }
         for (who, failures) in [("flaky", flaky), ("REGRESSION", regressions)] {
-            failures.iter().for_each(|f| self.say(who, format!("{}: {}", f.claim_id, f.trial.describe())));
+            failures
+                .iter()
+                .for_each(|f| self.say(who, format!("{}: {}", f.claim_id, f.trial.describe())));
         }
     }
 
@@ -127,7 +139,8 @@ impl Lines {
         let Judgement { verified, gaps } = current.round().judgement.clone().unwrap_or_default();
         for claim in verified {
             let records = claim.finding.records.iter();
-            let cited: Vec<_> = records.filter_map(|r| r.run.as_deref().or(r.path.as_deref())).collect();
+            let cited: Vec<_> =
+                records.filter_map(|r| r.run.as_deref().or(r.path.as_deref())).collect();
             self.say(claim.proof, format!("{}: {}", claim.finding.claim_id, cited.join("; ")));
         }
         for gap in gaps {
@@ -140,7 +153,10 @@ impl Lines {
         for issue in &state.ledger.issues {
             let turn = issue.history.last().filter(|turn| turn.index == current.index);
             if let Some(turn) = turn.filter(|turn| turn.change != Change::Retired) {
-                self.say(format!("issue {}", issue.number), format!("{}: {}", turn.change, issue.claim_id));
+                self.say(
+                    format!("issue {}", issue.number),
+                    format!("{}: {}", turn.change, issue.claim_id),
+                );
             }
         }
         self.say("verdict", judged(verdict.accepted, &verdict.reasons.join("; ")));
@@ -150,7 +166,9 @@ impl Lines {
 fn story(event: &Event, state: &State) -> Lines {
     let mut lines = Lines::default();
     match event {
-        Event::Opened { index, .. } => lines.0.push(format!("\nloop {index} of {}", state.settings.last_loop())),
+        Event::Opened { index, .. } => {
+            lines.0.push(format!("\nloop {index} of {}", state.settings.last_loop()))
+        }
         Event::Saved { candidate } => {
             lines.say("workspace", format!("saved as {}, and replaced", candidate.short()));
         }
@@ -167,7 +185,8 @@ fn story(event: &Event, state: &State) -> Lines {
             let gaps = state.current().and_then(|c| c.round().judgement.as_ref()).into_iter();
             let rejected = gaps.flat_map(|j| &j.gaps).filter(|gap| gap.rejected.is_some()).count();
             if rejected > 0 {
-                lines.say("judging", format!("{} did not stand", count(rejected, "verified claim")));
+                lines
+                    .say("judging", format!("{} did not stand", count(rejected, "verified claim")));
             }
         }
         Event::Concluded(verdict) => lines.conclusion(verdict, state),
@@ -204,7 +223,8 @@ pub(crate) fn outcome(run: &Run) -> String {
         _ = writeln!(text, "{name}  {}", printable(judged(*accepted, &reasons.join("; "))));
     }
     let issues = count(state.ledger.open_issues().count(), "open issue");
-    let (calls, tokens) = (count(state.calls as usize, "call"), count(state.usage.total() as usize, "token"));
+    let (calls, tokens) =
+        (count(state.calls as usize, "call"), count(state.usage.total() as usize, "token"));
     _ = write!(text, "{issues}, {calls}, {tokens}, {}", seconds(state.elapsed));
     if let Some(stop) = &state.stop {
         _ = write!(text, "\nrun {} stopped: {stop}", run.name);
@@ -215,7 +235,10 @@ pub(crate) fn outcome(run: &Run) -> String {
     let last = summary.loops.last().map(|last| last.index);
     if let Some(name) = run.best().filter(|best| Some(best.index) != last).and_then(|b| b.name()) {
         let loops = state.loops.len() + 1;
-        _ = write!(text, "\nthe best candidate is {name}: `coldroom loop --resume --from-best --loops {loops}` goes on from it");
+        _ = write!(
+            text,
+            "\nthe best candidate is {name}: `coldroom loop --resume --from-best --loops {loops}` goes on from it"
+        );
     }
     text
 }

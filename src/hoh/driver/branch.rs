@@ -23,7 +23,8 @@ pub(super) fn commit(
     summary: &LoopSummary,
 ) -> Result<String> {
     let verdict = if summary.accepted { "accepted" } else { "not accepted" };
-    let message = format!("{}: {verdict}\n\nRun: {run}\nCandidate: {}", summary.name, candidate.id());
+    let message =
+        format!("{}: {verdict}\n\nRun: {run}\nCandidate: {}", summary.name, candidate.id());
     let (view, _) = candidate.checked_view()?;
     git(sandbox(store, config).mount(view.path(), TREE, Access::Read), branch, &[TREE, &message])
 }

@@ -41,7 +41,8 @@ impl Driver<'_> {
         let prompt = self.prompts.render(role, state, current, said.as_deref())?;
         let folder = self.fresh(role, "")?;
         let dir = self.run.dir.join(&folder);
-        let keep = |name, bytes: &[u8]| fs::write(dir.join(name), bytes).cannot_at("write in", &dir);
+        let keep =
+            |name, bytes: &[u8]| fs::write(dir.join(name), bytes).cannot_at("write in", &dir);
         fs::create_dir(&dir).cannot_at("create", &dir)?;
         keep("prompt.md", prompt.text.as_bytes())?;
 
@@ -61,7 +62,9 @@ impl Driver<'_> {
             store: self.store,
             policy,
             stage: match role {
-                Role::Planner => Stage::Planner { workspace, sees_project: !self.config.blind_planner },
+                Role::Planner => {
+                    Stage::Planner { workspace, sees_project: !self.config.blind_planner }
+                }
                 Role::Developer => Stage::Developer { workspace },
                 Role::Tester => Stage::Tester { bench: self.bench(), evidence: outbox.path() },
             },
@@ -135,7 +138,8 @@ impl Driver<'_> {
     /// Records the tokens of a call that a kill cut short, so that the budget counts them.
     pub(super) fn account_for_lost_call(&mut self, live: Live) -> Result<()> {
         let (known, seen) = (self.run.state.usage, live.usage);
-        let role = crate::hoh::config::ROLES.into_iter().find(|role| live.activity == (*role).into());
+        let role =
+            crate::hoh::config::ROLES.into_iter().find(|role| live.activity == (*role).into());
         let Some(role) = role.filter(|_| seen.total() > known.total()) else { return Ok(()) };
         self.record(Event::Called(Box::new(Call {
             role,

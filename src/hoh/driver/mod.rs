@@ -50,7 +50,11 @@ pub(crate) struct Driver<'a> {
 
 impl<'a> Driver<'a> {
     /// Makes a new run. The caller has seen to [`Config::require_trust`].
-    pub(crate) fn start(store: &'a Store, config: &'a Config, note: Option<String>) -> Result<Self> {
+    pub(crate) fn start(
+        store: &'a Store,
+        config: &'a Config,
+        note: Option<String>,
+    ) -> Result<Self> {
         let (prompts, lock) = prepare(store, config)?;
         let initial = config.freeze(store)?.candidate;
         let mut journal = Journal::create(store.path(), run::KIND)?;
@@ -89,7 +93,8 @@ impl<'a> Driver<'a> {
             Some(name) => runs::find(store, name)?,
             None => run::latest(store, |other| other == workspace)?.ok_or_else(|| {
                 let message = format!("{} has no run to resume", printable(&workspace));
-                Error::new(ErrorKind::NotFound, message).with_help("leave out `--resume` to start one")
+                Error::new(ErrorKind::NotFound, message)
+                    .with_help("leave out `--resume` to start one")
             })?,
         };
         let run = Run::load(&dir)?;

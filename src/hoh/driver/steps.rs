@@ -49,7 +49,9 @@ impl Driver<'_> {
         let frozen = self.config.freeze(self.store)?;
         if let Some(first) = frozen.skipped.first() {
             let (count, first) = (frozen.skipped.len(), printable(first));
-            self.warn(&format!("{count} sockets, FIFOs or devices were not frozen, such as {first}"));
+            self.warn(&format!(
+                "{count} sockets, FIFOs or devices were not frozen, such as {first}"
+            ));
         }
         self.store.pin(&self.run.dir, frozen.candidate.id())?;
         Ok(frozen.candidate)
@@ -67,7 +69,8 @@ impl Driver<'_> {
         let steering: Vec<_> = steering.map(|trace| trace.real).collect();
         let protected = self.config.developer.policy.protect.iter();
         let protected = protected.map(|path| path.strip_prefix(self.workspace()).unwrap_or(path));
-        let protected: Vec<_> = protected.flat_map(|p| Patterns::new(&[format!("./{}", p.display())])).collect();
+        let protected: Vec<_> =
+            protected.flat_map(|p| Patterns::new(&[format!("./{}", p.display())])).collect();
         let keep = |path: &Path| {
             steering.iter().any(|kept| self.workspace().join(path).starts_with(kept))
                 || path.ancestors().any(|up| protected.iter().any(|kept| kept.matches(up)))
@@ -79,10 +82,11 @@ impl Driver<'_> {
     pub(super) fn baseline(&mut self) -> Result<()> {
         self.begin(Activity::Baseline);
         let (candidate, settings) = (self.snapshot()?, &self.config.settings);
-        let wanted = || settings.checks.iter().map(|check| (&check.id, &check.run));
-        let mut same = self.run.state.results().filter(|(_, r)| r.candidate() == Some(candidate.id()));
-        let known = same.next_back().and_then(|(_, round)| round.checks.clone()).filter(|checks| {
-            checks.iter().filter(|c| c.id != BUILD).map(|c| (&c.id, &c.trial.run)).eq(wanted())
+        let same = self.run.state.results().rfind(|(_, r)| r.candidate() == Some(candidate.id()));
+        let known = same.and_then(|(_, round)| round.checks.clone()).filter(|checks| {
+            let ran = checks.iter().filter(|check| check.id != BUILD);
+            let ran: Vec<_> = ran.map(|check| (&check.id, &check.trial.run)).collect();
+            ran == Vec::from_iter(settings.checks.iter().map(|check| (&check.id, &check.run)))
         });
         let (checks, logs) = match known {
             Some(checks) => (checks, Vec::new()),
@@ -115,10 +119,15 @@ impl Driver<'_> {
     }
 
     /// Builds the candidate and runs the user's checks. Also gives the logs that it wrote.
-    fn run_checks(&mut self, of: &Candidate, name: &str) -> Result<(Vec<CheckResult>, Vec<String>)> {
+    fn run_checks(
+        &mut self,
+        of: &Candidate,
+        name: &str,
+    ) -> Result<(Vec<CheckResult>, Vec<String>)> {
         let (config, log) = (self.config, self.trial_log(name)?);
         let built = self.build(of, &log)?;
-        let mut results = Vec::from_iter(built.map(|trial| CheckResult { id: BUILD.into(), trial }));
+        let mut results =
+            Vec::from_iter(built.map(|trial| CheckResult { id: BUILD.into(), trial }));
         if self.bench.is_some() {
             let checks = &config.settings.checks;
             let jobs = checks.iter().map(|check| Job {
@@ -141,11 +150,14 @@ impl Driver<'_> {
         let mut jobs = Vec::new();
         for (label, standing) in claims {
             for witness in &standing.witnesses {
-                jobs.extend(witness.commands.iter().map(|run| self.job(label, run, &witness.evidence)));
+                jobs.extend(
+                    witness.commands.iter().map(|run| self.job(label, run, &witness.evidence)),
+                );
             }
         }
         let first = self.trials(self.bench(), self.config.jobs, jobs.iter().copied(), &log)?;
-        let failed: Vec<_> = jobs.into_iter().zip(first).filter(|(_, trial)| !trial.passed()).collect();
+        let failed: Vec<_> =
+            jobs.into_iter().zip(first).filter(|(_, trial)| !trial.passed()).collect();
         // One at a time, so that the load of the others is not taken for a regression.
         let second = self.trials(self.bench(), 1, failed.iter().map(|(job, _)| *job), &log)?;
         let mut failures = BTreeMap::<&str, Vec<Retried>>::new();
@@ -183,7 +195,8 @@ impl Driver<'_> {
             log.note("Those that passed, again on an empty project:")?;
         }
         let empty = self.empty_bench()?;
-        let controls = self.trials(&empty, self.config.jobs, passed.iter().map(|job| **job), &log)?;
+        let controls =
+            self.trials(&empty, self.config.jobs, passed.iter().map(|job| **job), &log)?;
         for (job, control) in passed.iter().zip(controls) {
             seen.entry(job.run).and_modify(|seen| seen.passes_on_empty = control.passed());
         }
@@ -199,9 +212,10 @@ impl Driver<'_> {
         let mut commit = None;
         if let Some(name) = &self.config.branch {
             // The candidate is safe in the store, so days of work do not stop for a copy of it.
-            commit = branch::commit(self.store, self.config, name, &candidate, &self.run.name, &summary)
-                .inspect_err(|error| self.warn(&printable(error.to_string())))
-                .ok();
+            commit =
+                branch::commit(self.store, self.config, name, &candidate, &self.run.name, &summary)
+                    .inspect_err(|error| self.warn(&printable(error.to_string())))
+                    .ok();
         }
         let reports = current.round().tester_calls.iter().map(|call| {
             let path = self.file_of(call, REPORT);

@@ -61,7 +61,10 @@ impl TrialLog {
             streams.join("\n").trim().to_owned()
         };
         let (exit, duration_ms) = (report.exit_status(), report.duration().as_millis() as u64);
-        self.note(&format!("== {label}: exit {exit} after {duration_ms} ms\n$ {run}\n{}", ends(LOGGED)))?;
+        self.note(&format!(
+            "== {label}: exit {exit} after {duration_ms} ms\n$ {run}\n{}",
+            ends(LOGGED)
+        ))?;
         let output = if exit == 0 { String::new() } else { ends(RECORDED) };
         Ok(Trial { run: run.into(), exit, duration_ms, output })
     }

@@ -31,7 +31,9 @@ pub(crate) enum Step {
 pub(crate) fn next(state: &State) -> Step {
     let step = state.current().map_or_else(|| open(state), |current| within(state, current));
     match (&step, spent(state)) {
-        (Step::Open { .. } | Step::Call(_), Some(budget)) => Step::Stop(Stop::Budget(budget.into())),
+        (Step::Open { .. } | Step::Call(_), Some(budget)) => {
+            Step::Stop(Stop::Budget(budget.into()))
+        }
         (Step::Repair, Some(_)) => Step::Close,
         _ => step,
     }
@@ -66,9 +68,9 @@ fn open(state: &State) -> Step {
     let origin = if settings.mode == Mode::NoWarmStart {
         (index > 1).then_some(Origin { index: None, candidate: state.start.initial })
     } else if settings.continue_from == ContinueFrom::Best {
-        verdict::best(state).filter(|best| best.index + 1 < index).and_then(|best| {
-            Some(Origin { index: Some(best.index), candidate: best.candidate()? })
-        })
+        verdict::best(state)
+            .filter(|best| best.index + 1 < index)
+            .and_then(|best| Some(Origin { index: Some(best.index), candidate: best.candidate()? }))
     } else {
         None
     };

@@ -146,7 +146,12 @@ fn prompts_stay_bounded_and_say_where_the_rest_is() {
         for n in 1000..1000 + issues {
             let (open, mended) = (format!("open-{n}"), format!("mended-{n}"));
             state.ledger.enter(1, &[], &Replay::default(), &gap(&open, Severity::Major));
-            state.ledger.enter(1, &[], &Replay::default(), &verified(&mended, "x", Proof::Witnessed));
+            state.ledger.enter(
+                1,
+                &[],
+                &Replay::default(),
+                &verified(&mended, "x", Proof::Witnessed),
+            );
         }
         state.apply(Event::Opened { index: 2, origin: None }, SystemTime::UNIX_EPOCH);
         let prompts = Prompts::load(&config).unwrap();
@@ -163,7 +168,8 @@ fn prompts_stay_bounded_and_say_where_the_rest_is() {
 
 #[test]
 fn an_invalid_answer_is_told_what_is_wrong() {
-    let claim = |id: &str, record| json!({"claim_id": id, "claim": "c", "execution_records": [record]});
+    let claim =
+        |id: &str, record| json!({"claim_id": id, "claim": "c", "execution_records": [record]});
     for (claims, words) in [
         (json!([]), "there is no claim"),
         (json!([claim("check:a", json!({}))]), "claim_id` must be"),
@@ -193,7 +199,10 @@ fn growing_a_test_or_changing_a_dependency_is_not_suspect() {
         ("web/vitest.config.ts", Some(1), Some(1)),
     ];
     let found = suspect::point_out(edits.into_iter().map(|(path, a, b)| (Path::new(path), a, b)));
-    assert_eq!(found, ["test shortened: tests/b.py", "test configuration changed: web/vitest.config.ts"]);
+    assert_eq!(
+        found,
+        ["test shortened: tests/b.py", "test configuration changed: web/vitest.config.ts"]
+    );
 }
 
 proptest! {

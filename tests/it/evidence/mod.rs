@@ -10,9 +10,12 @@ use crate::world::{TESTER, text};
 #[test]
 fn a_pass_on_a_repaired_copy_is_a_gap() {
     let project = Project::new(1);
-    let copy = format!(r#"cp -r . "$COLDROOM_EVIDENCE/c"; cd "$COLDROOM_EVIDENCE/c"; chmod -R u+w .; {MEND}"#);
+    let copy = format!(
+        r#"cp -r . "$COLDROOM_EVIDENCE/c"; cd "$COLDROOM_EVIDENCE/c"; chmod -R u+w .; {MEND}"#
+    );
     let on_copy = by_command("on-copy", &format!(r#"cd "$COLDROOM_EVIDENCE/c" && {ADDS}"#));
-    let summary = project.develops(1, BREAK).tests(1, &copy, qa([adds(), on_copy], [])).run_loops(&[]);
+    let summary =
+        project.develops(1, BREAK).tests(1, &copy, qa([adds(), on_copy], [])).run_loops(&[]);
     let first = &summary["loops"][0];
     assert_eq!((&first["accepted"], &first["verified"]), (&json!(false), &json!([])));
     assert_has(&each(&first["gaps"], "rejected").to_string(), &["exited 1", "empty project"]);

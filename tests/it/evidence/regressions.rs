@@ -31,8 +31,15 @@ fn a_replay_has_the_evidence_folder_as_it_was() {
     let project = Project::new(2);
     let claim = || qa([by_command("adds", r#"sh "$COLDROOM_EVIDENCE/t.sh""#)], []);
     project.tests(1, &format!(r#"echo "{ADDS}" > "$COLDROOM_EVIDENCE/t.sh""#), claim());
-    project.develops(2, BREAK).tests(2, r#"echo "test -d src" > "$COLDROOM_EVIDENCE/t.sh""#, claim());
-    assert_eq!(each(&project.run_loops(&[])["loops"][1]["regressions"], "claim_id"), json!(["adds"]));
+    project.develops(2, BREAK).tests(
+        2,
+        r#"echo "test -d src" > "$COLDROOM_EVIDENCE/t.sh""#,
+        claim(),
+    );
+    assert_eq!(
+        each(&project.run_loops(&[])["loops"][1]["regressions"], "claim_id"),
+        json!(["adds"])
+    );
 }
 
 #[test]
@@ -41,7 +48,8 @@ fn only_the_planner_retires_a_claim_and_its_reason_is_on_record() {
     let retire = json!([{"claim_id": "adds", "reason": "the spec now asks for subtraction"}]);
     let other = qa([by_command("other", "test -d src")], []);
     project.develops(2, BREAK).tests(2, "true", with(other.clone(), "retire", retire.clone()));
-    let summary = project.plans(3, with(plan("x"), "retire", retire)).tests(3, "true", other).run_loops(&[]);
+    let summary =
+        project.plans(3, with(plan("x"), "retire", retire)).tests(3, "true", other).run_loops(&[]);
 
     assert_eq!(each(&summary["loops"], "accepted"), json!([true, false, true]));
     let issue = &summary["issues"][0];
@@ -61,7 +69,8 @@ fn a_failure_that_does_not_repeat_is_flaky_and_no_regression() {
     let project = Project::new(2);
     project.configure("loops = 2", &format!("host_ports = [{port}]"));
     let ask = format!("test -d src && bash -c 'grep -q pass < /dev/tcp/127.0.0.1/{port}'");
-    let summary = project.tests(1, "true", qa([by_command("moody", &ask)], [])).run_loops(&["--trust"]);
+    let summary =
+        project.tests(1, "true", qa([by_command("moody", &ask)], [])).run_loops(&["--trust"]);
     assert_eq!(each(&summary["loops"][1]["flaky"], "claim_id"), json!(["moody"]));
     assert_eq!((&summary["accepted"], &summary["issues"]), (&json!(true), &json!([])));
 }

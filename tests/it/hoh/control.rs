@@ -41,7 +41,8 @@ fn going_on_from_the_best_saves_the_workspace_and_leaves_excluded_files_alone() 
     let project = Project::new(2);
     project.configure("loops = 2", "exclude = ['*.o']");
     project.develops(1, "mkdir kept; echo 1 > kept/run; chmod +x kept/run; ln -s run kept/link");
-    let wreck = format!("{BREAK}; rm -r kept; ln -s ../outside kept; mkdir new; touch new/a new/a.o");
+    let wreck =
+        format!("{BREAK}; rm -r kept; ln -s ../outside kept; mkdir new; touch new/a new/a.o");
     project.develops(2, &wreck).tests(2, "true", qa([by_command("later", "test -f new/a")], []));
     assert_has(&project.cli(&["loop"]).exits(1).stdout, &["the best candidate is loop-1-"]);
 
@@ -49,7 +50,10 @@ fn going_on_from_the_best_saves_the_workspace_and_leaves_excluded_files_alone() 
     project.write("SPEC.md", "A newer spec.\n");
     let summary = project.run_loops(&["--resume", "--from-best", "--loops", "3"]);
     assert_eq!(project.read("src/calc.py"), SOURCE);
-    assert_eq!(project.host("test -x kept/run; cat kept/link SPEC.md; ls new"), "1\nA newer spec.\na.o");
+    assert_eq!(
+        project.host("test -x kept/run; cat kept/link SPEC.md; ls new"),
+        "1\nA newer spec.\na.o"
+    );
     assert_eq!(project.host("ls ../outside; ls by-hand || true"), "canary");
     // What only the abandoned candidate could do has not regressed.
     assert_eq!((&summary["accepted"], &summary["best"]), (&json!(true), &json!(3)));
@@ -64,7 +68,8 @@ fn going_on_from_the_best_saves_the_workspace_and_leaves_excluded_files_alone() 
 fn a_repair_round_mends_a_candidate_inside_its_loop() {
     let project = Project::new(1);
     project.configure("loops = 1\nrepair_rounds = 3", HAS_README);
-    project.develops(1, "if grep -q 'checks failed: has-readme' /tmp/prompt; then touch README; fi");
+    project
+        .develops(1, "if grep -q 'checks failed: has-readme' /tmp/prompt; then touch README; fi");
     let summary = project.run_loops(&[]);
     assert_eq!((&summary["accepted"], &summary["loops"][0]["rounds"]), (&json!(true), &json!(2)));
 }
@@ -120,10 +125,15 @@ fn the_budget_of_time_ends_a_call_and_that_is_no_result() {
 fn each_candidate_is_committed_to_the_branch_and_nothing_else_of_git_is_touched() {
     let project = Project::new(2);
     project.configure("loops = 2\nbranch = 'loops'", "").develops(0, "echo $COLDROOM_LOOP > n");
-    project.host("git init -qb main; git add src; git -c user.name=a -c user.email=a@b commit -qm first");
+    project.host(
+        "git init -qb main; git add src; git -c user.name=a -c user.email=a@b commit -qm first",
+    );
     let summary = project.run_loops(&[]);
 
-    assert_eq!(project.host("git show loops:n loops~:n; git log -1 --format=%s loops~2"), "2\n1\nfirst");
+    assert_eq!(
+        project.host("git show loops:n loops~:n; git log -1 --format=%s loops~2"),
+        "2\n1\nfirst"
+    );
     assert_eq!(summary["loops"][1]["commit"], project.host("git rev-parse loops"));
     assert_eq!(project.host("git branch --show-current; git ls-files"), "main\nsrc/calc.py");
     project.configure("branch = 'main'", "").cli(&["loop"]).exits(125).says("checked out");

@@ -19,7 +19,11 @@ fn project(loops: u32, issues: u32, planted: &[u32]) -> Project {
         let newest = format!("f{}", (index - 1).min(issues));
         let verified = [by_command(&newest, &format!("test -f {newest}"))];
         let gap = with(bare(&format!("f{index}")), "severity", json!("minor"));
-        project.tests(index, "true", if index <= issues { qa(verified, [gap]) } else { qa(verified, []) });
+        project.tests(
+            index,
+            "true",
+            if index <= issues { qa(verified, [gap]) } else { qa(verified, []) },
+        );
     }
     project
 }
@@ -41,7 +45,8 @@ fn every_planted_regression_is_found_in_its_loop_and_kills_change_nothing() {
     let found: Value = (1..=loops as usize)
         .map(|index| each(&summary["loops"][index - 1]["regressions"], "claim_id"))
         .collect();
-    let expected = (1..=loops).map(|index| Vec::from_iter(planted.contains(&index).then(|| victim(index))));
+    let expected =
+        (1..=loops).map(|index| Vec::from_iter(planted.contains(&index).then(|| victim(index))));
     assert_eq!(found, json!(expected.collect::<Vec<_>>()));
     assert_eq!(each(&summary["issues"], "status"), json!(vec!["closed"; issues as usize]));
     let reopened = each(&summary["issues"], "reopened");

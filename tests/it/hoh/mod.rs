@@ -136,7 +136,10 @@ fn a_dry_run_shows_policies_and_whole_prompts_and_calls_nobody() {
         assert_has(prompt, &["la dernière ligne"]);
         assert_eq!(role["policy"].to_string().contains("ONLY_QA"), role["role"] == TESTER);
     }
-    assert_has(&project.cli(&["loop", "--dry-run"]).ok(), &["You are the Tester", "Loop 1, my way."]);
+    assert_has(
+        &project.cli(&["loop", "--dry-run"]).ok(),
+        &["You are the Tester", "Loop 1, my way."],
+    );
     assert!(!project.workspace.join("built").exists());
     project.cli(&["status"]).exits(125).says("no run");
 }

@@ -48,7 +48,11 @@ fn a_resume_refuses_what_it_cannot_go_on_with() {
     project.cli(&["loop", "--resume"]).exits(125).says("no run to resume");
     project.tests(1, r#"echo true > "$COLDROOM_EVIDENCE/t.sh""#, qa([adds()], []));
     let summary = project.run_loops(&[]);
-    project.configure("mode = 'vanilla'", "").cli(&["loop", "--resume"]).exits(125).says("mode hoh");
+    project
+        .configure("mode = 'vanilla'", "")
+        .cli(&["loop", "--resume"])
+        .exits(125)
+        .says("mode hoh");
     project.write(run_dir(&summary).join("loop-1/tester-1/evidence/t.sh"), "swapped");
     project.configure("", "").cli(&["loop", "--resume"]).exits(125).says("evidence/t.sh");
 }
