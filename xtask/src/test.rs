@@ -15,6 +15,9 @@ use crate::needs::{Need, tools_dir};
 pub(crate) struct Args {
     /// Run only the tests whose names contain one of these
     filters: Vec<String>,
+    /// Build and run only the black-box tests of tests/it
+    #[arg(long)]
+    it: bool,
     /// Show what the tests print
     #[arg(long)]
     nocapture: bool,
@@ -31,7 +34,8 @@ struct Suite {
 type Unrun = BTreeMap<String, Vec<String>>;
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let built = cargo::build(&["test", "--no-run"])?;
+    let only: &[&str] = if args.it { &["--test", "it"] } else { &[] };
+    let built = cargo::build(&[&["test", "--no-run"], only].concat())?;
     let suites: Vec<Suite> = (built.tests.iter())
         .map(|program| Suite::list(program, &args.filters))
         .collect::<Result<_>>()?;
@@ -51,15 +55,19 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             }
         }
     }
-    println!("\n== Documentation tests");
-    let mut doc_tests = User::Caller.command(cargo::program())?;
-    doc_tests.args(["test", "--doc", "--offline", "--quiet", "--"]).args(&args.filters);
-    if !doc_tests.env("COLDROOM_BIN", &built.coldroom).status()?.success() {
+    if !args.it && !run_doc_tests(args)? {
         failed.push("the documentation".into());
     }
     print_unrun(&unrun, users.len());
     ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
     Ok(())
+}
+
+fn run_doc_tests(args: &Args) -> Result<bool> {
+    println!("\n== Documentation tests");
+    let mut command = User::Caller.command(cargo::program())?;
+    command.args(["test", "--doc", "--offline", "--quiet", "--"]).args(&args.filters);
+    Ok(command.status()?.success())
 }
 
 impl Suite {
