@@ -1,1 +1,0 @@
-//! Limits on memory, processes, time and output.
