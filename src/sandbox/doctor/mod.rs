@@ -1,5 +1,158 @@
-//! Tries each layer of the sandbox on this host.
+//! Tries each layer on this host, by running a command in a sandbox that has just that layer.
 
 mod advice;
 
-pub(crate) use advice::advice;
+use std::fs;
+use std::path::Path;
+
+use serde::Serialize;
+
+pub(crate) use self::advice::advice;
+use super::cgroup::Cgroup;
+use super::{Limit, Order, Place, Report};
+use crate::error::Context;
+use crate::policy::units::Size;
+use crate::policy::{Access, Kind, Layer, Limits, Mount, Policy, Project, Role, Upper, Version, words};
+use crate::store::Store;
+use crate::{Error, Result};
+
+/// Stands in for a project. It need not exist on the host.
+const WORKSPACE: &str = "/doctor";
+const OPTIONAL: [Layer; 3] = [Layer::Proc, Layer::Landlock, Layer::Seccomp];
+
+#[derive(Serialize)]
+pub(crate) struct Findings {
+    version: Version,
+    pub(crate) kernel: String,
+    pub(crate) uid: u32,
+    /// Whether every role runs with every layer.
+    pub(crate) ready: bool,
+    pub(crate) checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Check {
+    pub(crate) name: &'static str,
+    pub(crate) status: Status,
+    /// What was seen, or the cause of the failure.
+    pub(crate) detail: String,
+    pub(crate) help: Option<String>,
+}
+
+words! {
+    /// How a trial went.
+    pub enum Status {
+        /// It works.
+        Ok = "ok",
+        /// Runs that need it are refused, and by default they all do.
+        Failed = "failed",
+        /// Only runs that ask for this limit are refused.
+        Unavailable = "unavailable",
+        /// No sandbox starts, so there was none to try it in.
+        Untried = "untried",
+    }
+}
+
+type Trial = fn(&Path) -> Result<String>;
+
+/// Each trial, with the status that its failure gives. All need the first.
+const TRIALS: [(&str, Status, Trial); 8] = [
+    ("namespaces", Status::Failed, namespaces),
+    ("proc", Status::Failed, proc),
+    ("landlock", Status::Failed, landlock),
+    ("seccomp", Status::Failed, seccomp),
+    ("overlay", Status::Failed, overlay),
+    ("memory", Status::Unavailable, |_| limit(Limit::Memory)),
+    ("cpus", Status::Unavailable, |_| limit(Limit::Cpus)),
+    ("pids", Status::Unavailable, |_| limit(Limit::Pids)),
+];
+
+pub(crate) fn examine(store: &Path) -> Findings {
+    let mut checks: Vec<Check> = Vec::new();
+    for (name, on_failure, trial) in TRIALS {
+        let can_start = checks.first().is_none_or(|first| first.status == Status::Ok);
+        let (status, detail, help) = match can_start.then(|| trial(store)) {
+            Some(Ok(detail)) => (Status::Ok, detail, None),
+            Some(Err(error)) => (on_failure, error.message().into(), error.help().map(Into::into)),
+            None => (Status::Untried, "needs namespaces".into(), None),
+        };
+        checks.push(Check { name, status, detail, help });
+    }
+    Findings {
+        version: Version,
+        kernel: rustix::system::uname().release().to_string_lossy().into(),
+        uid: rustix::process::geteuid().as_raw(),
+        ready: checks.iter().all(|check| check.status != Status::Failed),
+        checks,
+    }
+}
+
+fn namespaces(_: &Path) -> Result<String> {
+    let enforced = run(only(None), &Project::Absent, "test $$ -lt 10")?.enforced;
+    Ok(format!("{}; the command is host uid {}", enforced.namespaces.join(", "), enforced.host_uid))
+}
+
+fn proc(_: &Path) -> Result<String> {
+    run(only(Some(Layer::Proc)), &Project::Absent, "test -d /proc/$$")?;
+    Ok("a /proc of the sandbox's own".into())
+}
+
+fn landlock(_: &Path) -> Result<String> {
+    let enforced = run(only(Some(Layer::Landlock)), &Project::Absent, ": >/tmp/file")?.enforced;
+    let caveat = match enforced.host_sockets_blocked {
+        true => "",
+        false => "; a host's socket inside a granted folder can be reached",
+    };
+    Ok(format!("ABI {}{caveat}", enforced.landlock_abi))
+}
+
+fn seccomp(_: &Path) -> Result<String> {
+    run(only(Some(Layer::Seccomp)), &Project::Absent, ": >/tmp/file")?;
+    Ok("a filter, with notification for auditing".into())
+}
+
+/// What `qa` asks of the store's file system: to hold an overlay's layers, the upper one too.
+fn overlay(store: &Path) -> Result<String> {
+    let folder = Store::open(store)?.temp_dir()?;
+    let [lower, upper] = ["lower", "upper"].map(|name| folder.path().join(name));
+    for path in [&lower.join("folder"), &upper] {
+        fs::create_dir_all(path).cannot_at("make", path)?;
+    }
+    let kind = Kind::Overlay { layers: vec![lower], upper: Some(Upper::Disk(upper)) };
+    let project = Project::Frozen(vec![Mount::new(WORKSPACE, kind, Access::Write, "a trial")]);
+    run(only(None), &project, ": >folder/file")?;
+    Ok(format!("in the store {}", crate::text::printable(store)))
+}
+
+fn limit(limit: Limit) -> Result<String> {
+    let mut policy = only(None);
+    match limit {
+        Limit::Memory => policy.memory = Some(Size(256 << 20)),
+        Limit::Cpus => policy.cpus = Some(1.0),
+        _ => policy.pids = Some(16),
+    }
+    let Policy { memory, cpus, pids, .. } = policy;
+    let version = Cgroup::create(&Limits { memory, cpus, pids, ..Limits::default() })?.version(limit);
+    run(policy, &Project::Absent, ":")?;
+    Ok(version.map_or("by RLIMIT_NPROC".into(), |version| format!("by cgroup v{version}")))
+}
+
+/// A policy that does without every optional layer but one.
+fn only(layer: Option<Layer>) -> Policy {
+    let mut policy = Policy::new();
+    policy.without = OPTIONAL.into_iter().filter(|other| Some(*other) != layer).collect();
+    policy
+}
+
+fn run(policy: Policy, project: &Project, script: &str) -> Result<Report> {
+    let command = ["/bin/sh", "-c", script].map(Into::into).into();
+    let order = Order { policy, command, ..Order::default() };
+    let place = Place { role: Role::Planner, workspace: WORKSPACE.as_ref(), project, store: None };
+    let blueprint = order.blueprint(&place)?;
+    let report = order.run(&blueprint)?;
+    if report.success() {
+        return Ok(report);
+    }
+    let said = report.warnings.join("; ") + String::from_utf8_lossy(report.stderr()).trim();
+    Err(Error::failed(format!("`{script}` {} in the sandbox: {said}", report.outcome)))
+}
