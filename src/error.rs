@@ -70,6 +70,11 @@ impl Error {
         self.kind
     }
 
+    /// The cause alone, which may hold text that is not yet printable.
+    pub(crate) fn message(&self) -> &str {
+        &self.message
+    }
+
     /// The way out, where Coldroom knows one.
     pub fn help(&self) -> Option<&str> {
         self.help.as_deref()

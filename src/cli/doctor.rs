@@ -7,8 +7,10 @@ use crate::text::printable;
 
 /// Try each layer of the sandbox on this host, and name the fix for any that fails
 #[derive(clap::Args)]
-#[command(after_help = "Exits with 1 if a layer fails. A limit that is unavailable is no failure.\n\n\
-                        Example:\n  coldroom doctor")]
+#[command(
+    after_help = "Exits with 1 if a layer fails. A limit that is unavailable is no failure.\n\n\
+                        Example:\n  coldroom doctor"
+)]
 pub(crate) struct Args {
     /// Print the findings as JSON
     #[arg(long)]
@@ -27,7 +29,11 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
                 print::line(format!("{:25}help: {help}", ""))?;
             }
         }
-        print::line(if findings.ready { "\nThis host is ready." } else { "\nThis host is not ready." })?;
+        print::line(if findings.ready {
+            "\nThis host is ready."
+        } else {
+            "\nThis host is not ready."
+        })?;
     }
     Ok((!findings.ready).into())
 }

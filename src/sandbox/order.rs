@@ -11,7 +11,7 @@ use super::launch::Live;
 use super::report::{Limit, Usage};
 use super::streams::Streams;
 use super::supervise::{Ended, Job};
-use super::{Cancel, Door, Outcome, Report, Signals, Standing, cgroup};
+use super::{Cancel, Door, Outcome, Report, Signals, Standing};
 use crate::Result;
 use crate::audit::{Log, Recorder, Violations};
 use crate::image::{self, Image};
@@ -177,11 +177,7 @@ impl Live {
         warnings.extend(ended.not_executed);
         let (cgroup, enforced) = self.stop(&mut warnings)?;
         let (used, mut limits_hit) = (cgroup.usage(), ended.hit);
-        limits_hit.extend(used.hit.iter().map(|limit| match limit {
-            cgroup::Limit::Memory => Limit::Memory,
-            cgroup::Limit::Pids => Limit::Pids,
-            cgroup::Limit::Cpus => Limit::Cpus,
-        }));
+        limits_hit.extend(used.hit);
         // The kernel may pick the command, init, or a child whose status a shell passes on.
         let ran_out = limits_hit.contains(&Limit::Memory)
             && ended.outcome.exit_status() == Outcome::OutOfMemory.exit_status();

@@ -102,11 +102,11 @@ pub(crate) struct Enforced {
     /// The kernel's Landlock ABI, or 0 without Landlock.
     pub(crate) landlock_abi: u32,
     pub(crate) seccomp: bool,
-    namespaces: Vec<String>,
+    pub(super) namespaces: Vec<String>,
     /// The command's uid on the host.
-    host_uid: u32,
+    pub(super) host_uid: u32,
     /// Whether a host's socket in a granted folder was out of reach. That takes Landlock ABI 9.
-    host_sockets_blocked: bool,
+    pub(super) host_sockets_blocked: bool,
     /// Read-only paths beneath a writable one. Landlock cannot tell them from it.
     mounts_alone: Vec<String>,
     audit: Audit,

@@ -16,6 +16,7 @@ mod needs_projects {
         let mut world = World::new();
         world.patience *= 3;
         world.set_env("FETCHED", tool("projects"));
+        world.set_env("TMPDIR", world.canary.with_file_name(""));
         world.set_env("NO_COLOR", "1");
         world.host(&format!("rm -r src; cp -R \"$FETCHED/{name}/.\" ."));
         world

@@ -6,10 +6,9 @@ mod place;
 
 use std::time::Duration;
 
-use serde::Serialize;
-
 use self::group::Group;
 use self::hierarchy::{Hierarchy, Version};
+use super::Limit;
 use crate::error::Context;
 use crate::policy::Limits;
 use crate::{Error, Result};
@@ -24,21 +23,23 @@ const DELEGATE: &str = "give Coldroom a cgroup of its own: \
 const BE_ROOT: &str = "cgroup v1 is for root only: run as root with /sys/fs/cgroup writable, \
     or boot with systemd.unified_cgroup_hierarchy=1";
 
-/// A limit that a cgroup enforces.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Limit {
-    /// A process was killed for want of memory.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Controller {
     Memory,
-    /// A new process or thread was refused.
     Pids,
-    /// The sandbox was made to wait for CPU time.
     Cpus,
 }
 
-impl Limit {
-    fn controller(self) -> &'static str {
+impl Controller {
+    fn limit(self) -> Limit {
+        match self {
+            Self::Memory => Limit::Memory,
+            Self::Pids => Limit::Pids,
+            Self::Cpus => Limit::Cpus,
+        }
+    }
+
+    fn name(self) -> &'static str {
         match self {
             Self::Memory => "memory",
             Self::Pids => "pids",
@@ -61,7 +62,7 @@ pub(crate) struct Usage {
 pub(crate) struct Cgroup {
     groups: Vec<Group>,
     /// Each limit in force, with the index of its group.
-    enforced: Vec<(Limit, usize)>,
+    enforced: Vec<(Controller, usize)>,
 }
 
 impl Cgroup {
@@ -69,18 +70,18 @@ impl Cgroup {
     /// since a resource limit can stand in for it: see [`Self::limits_pids`].
     pub(crate) fn create(limits: &Limits) -> Result<Self> {
         let mut cgroup = Self::default();
-        let memory = limits.memory.map(|_| Limit::Memory);
-        let required: Vec<Limit> =
-            memory.into_iter().chain(limits.cpus.map(|_| Limit::Cpus)).collect();
-        let optional = limits.pids.map(|_| Limit::Pids);
+        let memory = limits.memory.map(|_| Controller::Memory);
+        let required: Vec<Controller> =
+            memory.into_iter().chain(limits.cpus.map(|_| Controller::Cpus)).collect();
+        let optional = limits.pids.map(|_| Controller::Pids);
         if required.is_empty() && optional.is_none() {
             return Ok(cgroup);
         }
         let hierarchies = Hierarchy::all();
         for hierarchy in &hierarchies {
-            let is_here = |limit: &Limit| hierarchy.has(limit.controller());
-            let required: Vec<Limit> = required.iter().copied().filter(is_here).collect();
-            let all: Vec<Limit> =
+            let is_here = |limit: &Controller| hierarchy.has(limit.name());
+            let required: Vec<Controller> = required.iter().copied().filter(is_here).collect();
+            let all: Vec<Controller> =
                 required.iter().copied().chain(optional.filter(is_here)).collect();
             if all.is_empty() {
                 continue;
@@ -94,10 +95,12 @@ impl Cgroup {
                 }
             }
         }
-        if let Some(&limit) = required.iter().find(|&&limit| cgroup.group_of(limit).is_none()) {
-            let name = limit.controller();
+        if let Some(&missing) =
+            required.iter().find(|asked| cgroup.group_of(asked.limit()).is_none())
+        {
+            let name = missing.name();
             return Err(refusal(
-                &[limit],
+                &[missing],
                 format!("no mounted cgroup has the {name} controller"),
                 Version::Two,
             )
@@ -113,18 +116,21 @@ impl Cgroup {
         Ok(cgroup)
     }
 
-    fn add(&mut self, hierarchy: &Hierarchy, wanted: &[Limit], limits: &Limits) -> Result<()> {
+    fn add(&mut self, hierarchy: &Hierarchy, wanted: &[Controller], limits: &Limits) -> Result<()> {
         let place = place::find(hierarchy, wanted)?;
         let group = Group::create(&place.parent, hierarchy.version)?;
         for limit in wanted {
             match (limit, limits) {
-                (Limit::Memory, Limits { memory: Some(size), .. }) => limit_memory(&group, size.0)?,
-                (Limit::Cpus, Limits { cpus: Some(cpus), .. }) => limit_cpus(&group, *cpus)?,
+                (Controller::Memory, Limits { memory: Some(size), .. }) => {
+                    limit_memory(&group, size.0)?
+                }
+                (Controller::Cpus, Limits { cpus: Some(cpus), .. }) => limit_cpus(&group, *cpus)?,
                 _ => {}
             }
         }
         // The sandbox's init is a process too.
-        let asked = limits.pids.filter(|_| wanted.contains(&Limit::Pids)).map(|n| u64::from(n) + 1);
+        let asked =
+            limits.pids.filter(|_| wanted.contains(&Controller::Pids)).map(|n| u64::from(n) + 1);
         if let Some(most) = asked.into_iter().chain(place.most_pids).min() {
             group.write("pids.max", most.min(MOST_PIDS))?;
         }
@@ -134,7 +140,7 @@ impl Cgroup {
     }
 
     fn group_of(&self, limit: Limit) -> Option<&Group> {
-        let (_, index) = self.enforced.iter().find(|(enforced, _)| *enforced == limit)?;
+        let (_, index) = self.enforced.iter().find(|(enforced, _)| enforced.limit() == limit)?;
         self.groups.get(*index)
     }
 
@@ -154,13 +160,13 @@ impl Cgroup {
     }
 
     pub(crate) fn usage(&self) -> Usage {
-        let was_hit = |&&(limit, index): &&(Limit, usize)| {
+        let was_hit = |&&(limit, index): &&(Controller, usize)| {
             let group = &self.groups[index];
             let count = match (limit, group.version) {
-                (Limit::Memory, Version::One) => group.field("memory.oom_control", "oom_kill"),
-                (Limit::Memory, Version::Two) => group.field("memory.events", "oom_kill"),
-                (Limit::Pids, _) => group.field("pids.events", "max"),
-                (Limit::Cpus, _) => group.field("cpu.stat", "nr_throttled"),
+                (Controller::Memory, Version::One) => group.field("memory.oom_control", "oom_kill"),
+                (Controller::Memory, Version::Two) => group.field("memory.events", "oom_kill"),
+                (Controller::Pids, _) => group.field("pids.events", "max"),
+                (Controller::Cpus, _) => group.field("cpu.stat", "nr_throttled"),
             };
             count > Some(0)
         };
@@ -173,7 +179,12 @@ impl Cgroup {
                 Version::One => group.number("cpuacct.usage").map(Duration::from_nanos),
                 Version::Two => group.field("cpu.stat", "usage_usec").map(Duration::from_micros),
             }),
-            hit: self.enforced.iter().filter(was_hit).map(|(limit, _)| *limit).collect(),
+            hit: self
+                .enforced
+                .iter()
+                .filter(was_hit)
+                .map(|(controller, _)| controller.limit())
+                .collect(),
         }
     }
 }
@@ -214,8 +225,8 @@ fn limit_cpus(group: &Group, cpus: f64) -> Result<()> {
     }
 }
 
-fn refusal(limits: &[Limit], cause: impl std::fmt::Display, version: Version) -> Error {
-    let names: Vec<_> = limits.iter().map(|limit| limit.controller()).collect();
+fn refusal(limits: &[Controller], cause: impl std::fmt::Display, version: Version) -> Error {
+    let names: Vec<_> = limits.iter().map(|limit| limit.name()).collect();
     Error::unsupported(format!("the {} limit cannot be enforced: {cause}", names.join(" and ")))
         .with_help(if version == Version::One { BE_ROOT } else { DELEGATE })
 }

@@ -10,7 +10,7 @@ use std::sync::{Mutex, PoisonError};
 
 use rustix::fs::{Access, access};
 
-use super::Limit;
+use super::Controller;
 use super::group::read;
 use super::hierarchy::{Hierarchy, Version};
 use crate::error::Context;
@@ -38,7 +38,7 @@ pub(super) struct Place {
     pub(super) most_pids: Option<u64>,
 }
 
-pub(super) fn find(hierarchy: &Hierarchy, wanted: &[Limit]) -> Result<Place> {
+pub(super) fn find(hierarchy: &Hierarchy, wanted: &[Controller]) -> Result<Place> {
     let own = hierarchy.own.as_path();
     if hierarchy.version == Version::One {
         return Ok(Place { parent: own.into(), most_pids: None });
@@ -59,7 +59,7 @@ pub(super) fn find(hierarchy: &Hierarchy, wanted: &[Limit]) -> Result<Place> {
         }
         most_pids = most_pids.into_iter().chain(read(passed, "pids.max").trim().parse()).min();
         // An enclosing group has another manager, so its controllers are taken as they are.
-        let needed = wanted.iter().copied().chain(most_pids.map(|_| Limit::Pids));
+        let needed = wanted.iter().copied().chain(most_pids.map(|_| Controller::Pids));
         if is_writable(parent) && lacking(parent, "cgroup.subtree_control", needed).is_empty() {
             return Ok(Place { parent: parent.into(), most_pids });
         }
@@ -68,7 +68,7 @@ pub(super) fn find(hierarchy: &Hierarchy, wanted: &[Limit]) -> Result<Place> {
 }
 
 /// Makes the caller's own group give the wanted controllers to its children.
-fn claim(own: &Path, wanted: &[Limit]) -> Result<()> {
+fn claim(own: &Path, wanted: &[Controller]) -> Result<()> {
     static ONE_THREAD: Mutex<()> = Mutex::new(());
     let _turn = ONE_THREAD.lock().unwrap_or_else(PoisonError::into_inner);
     let unfit = |why: &str| Err(Error::unsupported(format!("the cgroup {} {why}", printable(own))));
@@ -102,9 +102,13 @@ fn is_writable(group: &Path) -> bool {
 }
 
 /// The controllers of `limits` that a group's list leaves out.
-fn lacking(group: &Path, list: &str, limits: impl Iterator<Item = Limit>) -> Vec<&'static str> {
+fn lacking(
+    group: &Path,
+    list: &str,
+    limits: impl Iterator<Item = Controller>,
+) -> Vec<&'static str> {
     let listed = read(group, list);
-    let names = limits.map(Limit::controller);
+    let names = limits.map(Controller::name);
     names.filter(|name| !listed.split_whitespace().any(|listed| listed == *name)).collect()
 }
 

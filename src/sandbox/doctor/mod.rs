@@ -12,7 +12,9 @@ use super::cgroup::Cgroup;
 use super::{Limit, Order, Place, Report};
 use crate::error::Context;
 use crate::policy::units::Size;
-use crate::policy::{Access, Kind, Layer, Limits, Mount, Policy, Project, Role, Upper, Version, words};
+use crate::policy::{
+    Access, Kind, Layer, Limits, Mount, Policy, Project, Role, Upper, Version, words,
+};
 use crate::store::Store;
 use crate::{Error, Result};
 
@@ -132,7 +134,8 @@ fn limit(limit: Limit) -> Result<String> {
         _ => policy.pids = Some(16),
     }
     let Policy { memory, cpus, pids, .. } = policy;
-    let version = Cgroup::create(&Limits { memory, cpus, pids, ..Limits::default() })?.version(limit);
+    let version =
+        Cgroup::create(&Limits { memory, cpus, pids, ..Limits::default() })?.version(limit);
     run(policy, &Project::Absent, ":")?;
     Ok(version.map_or("by RLIMIT_NPROC".into(), |version| format!("by cgroup v{version}")))
 }

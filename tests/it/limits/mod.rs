@@ -80,7 +80,8 @@ fn output_past_the_limit_is_cut_and_flagged() {
 
 #[test]
 fn cpu_time_and_peak_memory_are_reported_with_no_limit_asked() {
-    let script = "python3 -c 'import time\nx = b\"x\" * 50_000_000\nwhile time.process_time() < .3: pass'";
+    let script =
+        "python3 -c 'import time\nx = b\"x\" * 50_000_000\nwhile time.process_time() < .3: pass'";
     let (done, report) = World::new().report(DEVELOPER, &[], script);
     done.ok();
     assert!(report["usage"]["cpu_ms"].as_u64().unwrap() >= 290, "{report:#}");

@@ -23,7 +23,10 @@ fn a_command_past_the_memory_limit_is_killed_and_the_report_says_why() {
     let world = World::new();
     let (done, report) = world.report(DEVELOPER, &["--memory", "64M"], TAKE_100M);
     done.exits(137);
-    assert_eq!((&report["outcome"]["kind"], hit(&report)), (&json!("out_of_memory"), &json!(["memory"])));
+    assert_eq!(
+        (&report["outcome"]["kind"], hit(&report)),
+        (&json!("out_of_memory"), &json!(["memory"]))
+    );
 
     let (done, report) = world.report(DEVELOPER, &["--memory", "256M"], TAKE_100M);
     assert_eq!((done.code, hit(&report)), (0, &json!([])));
