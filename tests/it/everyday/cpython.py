@@ -39,7 +39,9 @@ def results(sandbox, modules):
         report = pathlib.Path(folder, "out.xml")
         if not report.exists():
             sys.exit(f"no results under {sandbox.__name__}:\n{done.stdout}{done.stderr}")
-        return {case.get("name"): outcome(case) for case in xml.parse(report).iter("testcase")}
+        # A class that is skipped whole leaves a case with no name.
+        cases = xml.parse(report).iterfind(".//testcase[@name]")
+        return {case.get("name"): outcome(case) for case in cases}
 
 
 def outcome(case):
