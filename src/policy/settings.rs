@@ -215,7 +215,8 @@ impl Policy {
 
     /// What a freeze under this policy takes. What is hidden is left out too.
     pub(crate) fn selection(&self) -> Result<Selection> {
-        Selection::new(&self.exclude, &self.include, &self.scratch)
+        let left_out = [self.exclude.clone(), super::guards::hidden_globs(&self.hide)].concat();
+        Selection::new(&left_out, &self.include, &self.scratch)
     }
 
     /// Allows a host through the proxy: `HOST`, `HOST:PORT` or `*.DOMAIN`.

@@ -1,0 +1,102 @@
+//! What no mount can prevent is looked for afterwards: above all, a new repository.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use super::git;
+use super::gitconfig::read_small;
+use super::walk::{Found, Walk};
+use crate::Result;
+
+const NEW_REPOSITORY: &str = "is a new git repository: its config and hooks run when you use git there";
+const REDIRECTS: &str = "is new or changed, and tells git which repository to use there";
+const CHANGED: &str = "changed during the run, and can make git run commands: read it first";
+const UNKNOWN: &str = "was not searched, and may hold a new git repository";
+const APPEARED: &str = "appeared during the run, so it was not protected: read it before it is used";
+
+/// A file's inode and change time, which a command cannot set back.
+type Stamp = (u64, i64, i64);
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Survey {
+    roots: Vec<PathBuf>,
+    start: i64,
+    before: BTreeMap<PathBuf, (&'static str, Stamp)>,
+    absent: BTreeSet<PathBuf>,
+}
+
+impl Survey {
+    /// Notes a path that would be protected if it existed.
+    pub(super) fn expect_none(&mut self, path: PathBuf) {
+        self.absent.insert(path);
+    }
+
+    pub(super) fn begin(&mut self, roots: Vec<PathBuf>, found: Found) {
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+        // A file's clock is coarser than this one.
+        self.start = now.as_secs().cast_signed() - 2;
+        self.roots = roots;
+        self.before = findings(found);
+    }
+
+    /// Each path that the user should look at, with the rest of a sentence about it.
+    pub(crate) fn changes(&self) -> Result<BTreeMap<PathBuf, &'static str>> {
+        let mut changes: BTreeMap<PathBuf, &str> = BTreeMap::new();
+        for (path, finding) in findings(Walk::after(&self.roots, self.start).run()?) {
+            let is_in_new = finding.0 == CHANGED
+                && path.ancestors().any(|folder| changes.get(folder) == Some(&NEW_REPOSITORY));
+            if self.before.get(&path) != Some(&finding) && !is_in_new {
+                changes.insert(path, finding.0);
+            }
+        }
+        let appeared = self.absent.iter().filter(|path| path.exists());
+        changes.extend(appeared.map(|path| (path.clone(), APPEARED)));
+        Ok(changes)
+    }
+}
+
+fn findings(found: Found) -> BTreeMap<PathBuf, (&'static str, Stamp)> {
+    let mut all = BTreeMap::new();
+    let mut stamp = |path: PathBuf, words| {
+        if let Ok(file) = path.symlink_metadata() {
+            all.insert(path, (words, (file.ino(), file.ctime(), file.ctime_nsec())));
+        }
+    };
+    for entry in found.entries.into_iter().filter(|entry| entry.is_symlink() || !entry.is_dir()) {
+        stamp(entry, REDIRECTS);
+    }
+    for folder in &found.git_folders {
+        for name in git::FILES.iter().filter(|name| !is_as_if_missing(folder, name)) {
+            stamp(folder.join(name), CHANGED);
+        }
+        let hooks = fs::read_dir(folder.join("hooks")).into_iter().flatten().flatten();
+        for hook in hooks.map(|hook| hook.path()) {
+            if hook.extension().is_none_or(|extension| extension != "sample") {
+                stamp(hook, CHANGED);
+            }
+        }
+        let todo = folder.join("rebase-merge/git-rebase-todo");
+        if runs_commands(&todo) {
+            stamp(todo, CHANGED);
+        }
+    }
+    all.extend(found.unknown.into_iter().map(|path| (path, (UNKNOWN, Stamp::default()))));
+    all.extend(found.git_folders.into_iter().map(|path| (path, (NEW_REPOSITORY, Stamp::default()))));
+    all
+}
+
+fn is_as_if_missing(folder: &Path, name: &str) -> bool {
+    let path = folder.join(name);
+    !path.is_symlink() && read_small(&path).ok().flatten().as_deref() == git::placeholder(name)
+}
+
+/// Whether `git rebase --continue` would run a command.
+fn runs_commands(todo: &Path) -> bool {
+    let Ok(text) = read_small(todo) else { return true };
+    let text = text.unwrap_or_default();
+    let mut lines = text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_start);
+    lines.any(|line| line.starts_with(b"x") || line.starts_with(b"exec"))
+}

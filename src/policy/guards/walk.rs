@@ -1,0 +1,219 @@
+//! One pass over a tree, for globs, repositories and hard links. It follows no link.
+
+use std::fs::{self, DirEntry};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use rustix::fs::{Access, access};
+
+use super::git;
+use super::globs::Glob;
+use crate::text::printable;
+use crate::{Error, Result};
+
+/// Fewer entries than this are read sooner than threads start.
+const SMALL_TREE: usize = 2000;
+
+#[derive(Debug, Clone, Default)]
+pub(super) struct Found {
+    /// Each `.git`, of whatever type.
+    pub(super) entries: Vec<PathBuf>,
+    /// Each folder that git would take for a repository.
+    pub(super) git_folders: Vec<PathBuf>,
+    /// Folders that cannot be listed, and links that git would follow inside its own folder.
+    pub(super) unknown: Vec<PathBuf>,
+    /// Files with more than one name.
+    pub(super) linked: Vec<Linked>,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Linked {
+    pub(super) path: PathBuf,
+    pub(super) inode: (u64, u64),
+    pub(super) names: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Before,
+    /// The command started at this second.
+    After(i64),
+    Links,
+}
+
+#[derive(Clone)]
+struct Folder<'a> {
+    path: PathBuf,
+    /// Whether more than globs are looked for.
+    is_surveyed: bool,
+    is_git_internal: bool,
+    /// Each glob that may match here, with this folder's path as that glob sees it.
+    globs: Vec<(&'a Glob, PathBuf)>,
+}
+
+pub(super) struct Walk<'a> {
+    purpose: Purpose,
+    roots: Vec<Folder<'a>>,
+}
+
+impl<'a> Walk<'a> {
+    fn new(purpose: Purpose, roots: &[PathBuf]) -> Self {
+        Self { purpose, roots: roots.iter().map(|root| Folder::root(root, true)).collect() }
+    }
+
+    pub(super) fn before(roots: &[PathBuf], globs: Vec<&'a Glob>) -> Self {
+        let mut walk = Self::new(Purpose::Before, roots);
+        for glob in globs {
+            for place in &glob.places {
+                let known = walk.roots.iter().position(|root| root.path == *place);
+                let index = known.unwrap_or_else(|| {
+                    walk.roots.push(Folder::root(place, false));
+                    walk.roots.len() - 1
+                });
+                walk.roots[index].globs.push((glob, PathBuf::new()));
+            }
+        }
+        walk
+    }
+
+    pub(super) fn after(roots: &[PathBuf], start: i64) -> Self {
+        Self::new(Purpose::After(start), roots)
+    }
+
+    /// Looks at every file, and a root may be one.
+    pub(super) fn links(roots: &[PathBuf]) -> Result<Vec<Linked>> {
+        let (mut folders, mut linked) = (Vec::new(), Vec::new());
+        for root in roots {
+            match root.symlink_metadata() {
+                Ok(found) if found.is_dir() => folders.push(root.clone()),
+                found => linked.extend(Linked::of(found, || root.clone())),
+            }
+        }
+        linked.extend(Self::new(Purpose::Links, &folders).run()?.linked);
+        Ok(linked)
+    }
+
+    pub(super) fn run(self) -> Result<Found> {
+        let (mut found, mut level, mut entries) = (Found::default(), self.roots, 0);
+        while !level.is_empty() {
+            let visit = |folder: &Folder<'a>| folder.visit(self.purpose);
+            // A folder is seldom empty, so the width of a level foretells its work.
+            let visits: Result<Vec<Visit>> = if entries + 8 * level.len() < SMALL_TREE {
+                level.iter().map(visit).collect()
+            } else {
+                level.par_iter().map(visit).collect()
+            };
+            level.clear();
+            for visit in visits? {
+                entries += visit.entries;
+                level.extend(visit.below);
+                found.entries.extend(visit.found.entries);
+                found.git_folders.extend(visit.found.git_folders);
+                found.unknown.extend(visit.found.unknown);
+                found.linked.extend(visit.found.linked);
+            }
+        }
+        Ok(found)
+    }
+}
+
+#[derive(Default)]
+struct Visit<'a> {
+    found: Found,
+    below: Vec<Folder<'a>>,
+    entries: usize,
+}
+
+impl<'a> Folder<'a> {
+    fn root(path: &Path, is_surveyed: bool) -> Self {
+        let is_git_internal = git::is_repository(path) && !path.join(".git").exists();
+        Self { path: path.to_owned(), is_surveyed, is_git_internal, globs: Vec::new() }
+    }
+
+    fn visit(&self, purpose: Purpose) -> Result<Visit<'a>> {
+        let mut visit = Visit::default();
+        let listed = fs::read_dir(&self.path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        match (listed, self.globs.first()) {
+            (Ok(entries), _) => {
+                visit.entries = entries.len();
+                for entry in entries {
+                    self.look_at(&entry, purpose, &mut visit)?;
+                }
+            }
+            (Err(error), _) if error.kind() == io::ErrorKind::NotFound => {}
+            (Err(error), _) if is_closed(&self.path, &error) => {}
+            (Err(error), Some((glob, _))) => {
+                let (name, path) = (&glob.name, printable(&self.path));
+                return Err(Error::refused(format!("cannot {name}: cannot list {path}: {error}"))
+                    .with_help("make that folder readable, or use a glob that does not reach it"));
+            }
+            (Err(_), None) => visit.found.unknown.push(self.path.clone()),
+        }
+        Ok(visit)
+    }
+
+    fn look_at(&self, entry: &DirEntry, purpose: Purpose, visit: &mut Visit<'a>) -> Result<()> {
+        let Ok(kind) = entry.file_type() else { return Ok(()) };
+        let name = entry.file_name();
+        // Some file systems ignore case.
+        let is_git = name.eq_ignore_ascii_case(".git");
+        let mut globs = Vec::new();
+        for (glob, folder) in &self.globs {
+            let path = folder.join(&name);
+            if !glob.offer(&path)? && kind.is_dir() && !is_git && path.iter().count() < glob.depth {
+                globs.push((*glob, path));
+            }
+        }
+        if self.is_surveyed {
+            let found = &mut visit.found;
+            if is_git {
+                found.entries.push(entry.path());
+            } else if name.eq_ignore_ascii_case("HEAD") && git::is_repository(&self.path) {
+                found.git_folders.push(self.path.clone());
+            } else if self.is_git_internal && kind.is_symlink() && entry.path().is_dir() {
+                found.unknown.push(entry.path());
+            }
+            let wanted = purpose == Purpose::Links || purpose == Purpose::Before && !self.is_git_internal;
+            if wanted && !kind.is_dir() {
+                found.linked.extend(Linked::of(entry.metadata(), || entry.path()));
+            }
+        }
+        if kind.is_dir() {
+            let is_surveyed = self.is_surveyed && !self.skips_objects(entry, purpose);
+            if is_surveyed || !globs.is_empty() {
+                let is_git_internal = self.is_git_internal || is_git;
+                visit.below.push(Self { path: entry.path(), is_surveyed, is_git_internal, globs });
+            }
+        }
+        Ok(())
+    }
+
+    /// Loose objects can outnumber a project's files. Their folders matter only if they changed.
+    fn skips_objects(&self, entry: &DirEntry, purpose: Purpose) -> bool {
+        let is_loose = self.is_git_internal && self.path.ends_with("objects");
+        is_loose
+            && entry.file_name().len() == 2
+            && match purpose {
+                Purpose::Before => true,
+                Purpose::After(start) => entry.metadata().is_ok_and(|found| found.ctime() < start),
+                Purpose::Links => false,
+            }
+    }
+}
+
+impl Linked {
+    fn of(found: io::Result<fs::Metadata>, path: impl FnOnce() -> PathBuf) -> Option<Self> {
+        let found = found.ok().filter(|found| found.nlink() > 1)?;
+        Some(Self { path: path(), inode: (found.dev(), found.ino()), names: found.nlink() })
+    }
+}
+
+/// Whether a folder is another user's and shut, so that no sandbox can enter it either.
+fn is_closed(folder: &Path, error: &io::Error) -> bool {
+    let me = rustix::process::geteuid().as_raw();
+    error.kind() == io::ErrorKind::PermissionDenied
+        && folder.symlink_metadata().is_ok_and(|found| found.uid() != me)
+        && access(folder, Access::EXEC_OK).is_err()
+}
