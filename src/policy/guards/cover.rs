@@ -89,12 +89,17 @@ impl Covers<'_, '_> {
     /// Links there are not followed: the Developer could aim one at the tests, to hide those.
     fn hide_in_layers(&mut self, path: &Path, rule: &str) -> Result<bool> {
         let path: PathBuf = path.components().collect();
-        let is_plain = !path.iter().any(|part| part == "..") && !self.draft.workspace.starts_with(&path);
+        let is_plain =
+            !path.iter().any(|part| part == "..") && !self.draft.workspace.starts_with(&path);
         let places = if is_plain { layers(self.draft, &path) } else { Vec::new() };
         let depth = path.iter().count() - self.draft.mount_of(&path).target.iter().count();
-        let is_linked = |place: &Path, from| place.ancestors().take(depth).skip(from).any(Path::is_symlink);
+        let is_linked =
+            |place: &Path, from| place.ancestors().take(depth).skip(from).any(Path::is_symlink);
         let in_project = path.starts_with(self.draft.workspace);
-        if !places.is_empty() && in_project && places.iter().chain([&path]).any(|place| is_linked(place, 0)) {
+        if !places.is_empty()
+            && in_project
+            && places.iter().chain([&path]).any(|place| is_linked(place, 0))
+        {
             self.draft.warnings.push(format!(
                 "{} is reached through a link, and what that leads to is hidden from the {} only if it is named too",
                 printable(&path),
@@ -106,7 +111,8 @@ impl Covers<'_, '_> {
             self.draft.mount(&path, Kind::Hidden, Access::Read, rule);
             self.draft.pin_above(&path);
         } else if !in_project && places.iter().any(|place| is_linked(place, 1)) {
-            let message = format!("cannot hide {}: the image has a link on the way", printable(&path));
+            let message =
+                format!("cannot hide {}: the image has a link on the way", printable(&path));
             return Err(Error::refused(message).with_help("give the path that the link leads to"));
         }
         Ok(!places.is_empty() && in_project)

@@ -21,7 +21,8 @@ use crate::text::printable;
 const RULE: &str = "it decides what your own git runs";
 
 /// The files of a git folder that name commands, or another place to find those.
-pub(super) const FILES: [&str; 4] = ["commondir", "config.worktree", "config", "objects/info/alternates"];
+pub(super) const FILES: [&str; 4] =
+    ["commondir", "config.worktree", "config", "objects/info/alternates"];
 
 /// What a file must hold for git to act as if it were missing. `None` stands for a folder.
 pub(crate) fn placeholder(name: &str) -> Option<&'static [u8]> {
@@ -44,10 +45,13 @@ pub(super) fn introduce(draft: &mut Draft) -> Result<Settings> {
     let host = draft.host;
     let in_home = |path| host.home.as_ref().map(|home| home.join(path));
     let folder = host.var("XDG_CONFIG_HOME").map(PathBuf::from).or_else(|| in_home(".config"));
-    let mut files = vec![Some(host.var("GIT_CONFIG_SYSTEM").unwrap_or("/etc/gitconfig".as_ref()).into())];
+    let mut files =
+        vec![Some(host.var("GIT_CONFIG_SYSTEM").unwrap_or("/etc/gitconfig".as_ref()).into())];
     match host.var("GIT_CONFIG_GLOBAL") {
         Some(file) => files.push(Some(file.into())),
-        None => files.extend([folder.map(|folder| folder.join("git/config")), in_home(".gitconfig")]),
+        None => {
+            files.extend([folder.map(|folder| folder.join("git/config")), in_home(".gitconfig")])
+        }
     }
     let entry = draft.workspace.join(".git");
     let git_folder = pointed_at(&entry, "gitdir: ")?.map_or(entry, |to| to.real);
@@ -88,7 +92,9 @@ pub(super) fn grant_folder(draft: &mut Draft) -> Result<Option<PathBuf>> {
         None => {
             let mut settings = Settings::default();
             settings.read(draft.host, &own.real.join("config"), &own.real)?;
-            settings.worktree.is_some_and(|back| back.canonicalize().is_ok_and(|back| back == workspace))
+            settings
+                .worktree
+                .is_some_and(|back| back.canonicalize().is_ok_and(|back| back == workspace))
         }
     };
     let common = common.as_ref().unwrap_or(&own);
@@ -112,7 +118,12 @@ pub(super) fn grant_folder(draft: &mut Draft) -> Result<Option<PathBuf>> {
 }
 
 /// Protects each repository that the command could write.
-pub(super) fn protect(covers: &mut Covers, found: &Found, user: &Settings, shared: Option<&Path>) -> Result<()> {
+pub(super) fn protect(
+    covers: &mut Covers,
+    found: &Found,
+    user: &Settings,
+    shared: Option<&Path>,
+) -> Result<()> {
     let workspace = covers.draft.workspace;
     let mut git = Repositories { covers, user, done: BTreeSet::new() };
     // The hooks of a repository that holds the workspace may lie in the workspace.
@@ -133,7 +144,8 @@ pub(super) fn protect(covers: &mut Covers, found: &Found, user: &Settings, share
     }
     // A bare repository in the working tree may be a test's data, and is only surveyed.
     let is_internal = |folder: &&PathBuf| {
-        folder.iter().any(|part| part == ".git") || shared.is_some_and(|top| folder.starts_with(top))
+        folder.iter().any(|part| part == ".git")
+            || shared.is_some_and(|top| folder.starts_with(top))
     };
     for folder in found.git_folders.iter().filter(is_internal) {
         if !folder.parent().is_some_and(|parent| parent.ends_with("worktrees")) {
@@ -201,7 +213,10 @@ impl Repositories<'_, '_, '_> {
         for hooks in chosen.chain([common.join("hooks")]) {
             if hooks.canonicalize().is_ok_and(|hooks| workspace.starts_with(hooks)) {
                 let warning = format!("git's hooks in {} are not protected", printable(&hooks));
-                self.covers.draft.warnings.extend(self.covers.can_write(workspace).then_some(warning));
+                self.covers
+                    .draft
+                    .warnings
+                    .extend(self.covers.can_write(workspace).then_some(warning));
                 continue;
             }
             self.covers.path(&hooks, cover, RULE)?;
@@ -235,7 +250,9 @@ fn is_open(folder: &Path) -> bool {
     match rustix::fs::access(folder, rustix::fs::Access::WRITE_OK) {
         Ok(()) => true,
         Err(rustix::io::Errno::ROFS) => false,
-        Err(_) => folder.metadata().is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw()),
+        Err(_) => {
+            folder.metadata().is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw())
+        }
     }
 }
 

@@ -38,23 +38,35 @@ impl Settings {
     }
 
     /// With no `git_folder`, the file's condition does not hold.
-    fn include(&mut self, host: &Host, file: &Path, git_folder: Option<&Path>, depth: usize) -> Result<()> {
+    fn include(
+        &mut self,
+        host: &Host,
+        file: &Path,
+        git_folder: Option<&Path>,
+        depth: usize,
+    ) -> Result<()> {
         self.files.push(file.to_owned());
         if self.files.len() > MOST_FILES {
             let file = printable(file);
-            return Err(Error::invalid(format!("git's config includes over {MOST_FILES} files, such as {file}")));
+            return Err(Error::invalid(format!(
+                "git's config includes over {MOST_FILES} files, such as {file}"
+            )));
         }
         let folder = file.parent().unwrap_or(file);
         for (key, value) in parse(&read_small(file)?.unwrap_or_default()) {
             let path = || expand(host, OsStr::from_bytes(&value).as_ref());
-            let condition = key.strip_prefix("includeif.").and_then(|key| key.strip_suffix(".path"));
+            let condition =
+                key.strip_prefix("includeif.").and_then(|key| key.strip_suffix(".path"));
             match key.as_str() {
                 "user.name" if git_folder.is_some() => self.name = Some(value),
                 "user.email" if git_folder.is_some() => self.email = Some(value),
                 "core.hookspath" => self.hooks.push(path()),
                 "core.worktree" if depth == 0 => self.worktree = Some(folder.join(path())),
-                key if depth < DEEPEST_INCLUDE && (key == "include.path" || condition.is_some()) => {
-                    let holds = |git: &&Path| condition.is_none_or(|text| holds(host, text, folder, git));
+                key if depth < DEEPEST_INCLUDE
+                    && (key == "include.path" || condition.is_some()) =>
+                {
+                    let holds =
+                        |git: &&Path| condition.is_none_or(|text| holds(host, text, folder, git));
                     self.include(host, &folder.join(path()), git_folder.filter(holds), depth + 1)?;
                 }
                 _ => {}
@@ -82,20 +94,25 @@ fn holds(host: &Host, condition: &str, folder: &Path, git_folder: &Path) -> bool
         glob.push("**");
     }
     let glob = glob.to_string_lossy();
-    let glob = GlobBuilder::new(&glob).literal_separator(true).case_insensitive(kind != "gitdir").build();
+    let glob =
+        GlobBuilder::new(&glob).literal_separator(true).case_insensitive(kind != "gitdir").build();
     glob.is_ok_and(|glob| glob.compile_matcher().is_match(git_folder))
 }
 
 /// The bytes of a regular file, or `None` where git would get none either.
 pub(super) fn read_small(path: &Path) -> Result<Option<Vec<u8>>> {
-    let open = || File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
+    let open =
+        || File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path);
     // Only to open a device can have an effect, and files in /proc claim to be empty.
     let size = match path.metadata() {
         Ok(found) if found.is_file() => found.len(),
         _ => return Ok(None),
     };
     if size > LARGEST {
-        return Err(Error::invalid(format!("{} is larger than the limit of 8 MiB", printable(path))));
+        return Err(Error::invalid(format!(
+            "{} is larger than the limit of 8 MiB",
+            printable(path)
+        )));
     }
     let Ok(file) = open() else { return Ok(None) };
     let mut bytes = Vec::new();
@@ -127,7 +144,8 @@ fn parse(text: &[u8]) -> Vec<(String, Vec<u8>)> {
 }
 
 fn word(rest: &mut &[u8]) -> String {
-    let length = rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(byte)).count();
+    let length =
+        rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(byte)).count();
     let word = rest.split_off(..length).unwrap_or_default();
     String::from_utf8_lossy(word).to_ascii_lowercase()
 }
@@ -191,10 +209,15 @@ mod tests {
             [a.B]\nempty =\n";
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, text).unwrap();
-        let git = Command::new("git").current_dir("/").args(["config", "-lz", "-f"]).arg(file.path()).output();
+        let git = Command::new("git")
+            .current_dir("/")
+            .args(["config", "-lz", "-f"])
+            .arg(file.path())
+            .output();
         let listed = String::from_utf8(git.unwrap().stdout).unwrap();
         let expected = listed.split('\0').filter_map(|entry| entry.split_once('\n'));
-        let expected: Vec<_> = expected.map(|(key, value)| (key.to_owned(), value.into())).collect();
+        let expected: Vec<_> =
+            expected.map(|(key, value)| (key.to_owned(), value.into())).collect();
         assert_eq!(expected.len(), 4);
         assert_eq!(parse(text.as_bytes()), expected);
     }

@@ -12,12 +12,17 @@ use crate::text::printable;
 use crate::{Error, Result};
 
 /// Refuses a guarded file that the project, or a path that the user granted, has under another name.
-pub(super) fn refuse_second_names(draft: &Draft, guards: &Guards, shared: Option<&Path>) -> Result<()> {
+pub(super) fn refuse_second_names(
+    draft: &Draft,
+    guards: &Guards,
+    shared: Option<&Path>,
+) -> Result<()> {
     let mut reachable = None;
     for hidden in [true, false] {
         let paths = guards.watched.iter().filter(|(_, how)| (how.cover == Cover::Hide) == hidden);
         let guarded = Walk::links(&paths.map(|(path, _)| path.clone()).collect::<Vec<_>>())?;
-        let guarded: HashMap<_, _> = guarded.into_iter().map(|file| (file.inode, file.path)).collect();
+        let guarded: HashMap<_, _> =
+            guarded.into_iter().map(|file| (file.inode, file.path)).collect();
         if guarded.is_empty() {
             continue;
         }
@@ -25,7 +30,8 @@ pub(super) fn refuse_second_names(draft: &Draft, guards: &Guards, shared: Option
             Some(names) => names,
             None => {
                 let grants = draft.policy.rw.iter().chain(&draft.policy.ro);
-                let mut roots: Vec<PathBuf> = grants.flat_map(|path| Trace::of(path)).map(|to| to.real).collect();
+                let mut roots: Vec<PathBuf> =
+                    grants.flat_map(|path| Trace::of(path)).map(|to| to.real).collect();
                 roots.extend([draft.workspace].into_iter().chain(shared).map(Path::to_owned));
                 roots.retain(|root| shown_through(draft, root).is_some());
                 reachable.insert(Walk::links(&roots)?)
@@ -35,11 +41,15 @@ pub(super) fn refuse_second_names(draft: &Draft, guards: &Guards, shared: Option
             true => shown_through(draft, path).is_some(),
             false => is_writable(draft.mount_of(path)),
         };
-        if let Some(other) = names.iter().find(|name| guarded.contains_key(&name.inode) && is_open(&name.path)) {
+        if let Some(other) =
+            names.iter().find(|name| guarded.contains_key(&name.inode) && is_open(&name.path))
+        {
             let verb = if hidden { Cover::Hide } else { Cover::Protect }.verb();
             let (path, other) = (printable(&guarded[&other.inode]), printable(&other.path));
-            return Err(Error::refused(format!("cannot {verb} {path}: {other} is a hard link to it"))
-                .with_help(format!("{verb} that name too, or replace it with a copy")));
+            return Err(Error::refused(format!(
+                "cannot {verb} {path}: {other} is a hard link to it"
+            ))
+            .with_help(format!("{verb} that name too, or replace it with a copy")));
         }
     }
     Ok(())
@@ -58,5 +68,7 @@ pub(super) fn warning(draft: &Draft, found: &Found) -> Option<String> {
         1 => format!("{first} is"),
         count => format!("{count} files, such as {first}, are"),
     };
-    Some(format!("{which} hard-linked outside the workspace: a write here changes the file there too"))
+    Some(format!(
+        "{which} hard-linked outside the workspace: a write here changes the file there too"
+    ))
 }

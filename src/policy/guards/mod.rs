@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 
 use self::cover::Covers;
 pub(crate) use self::git::placeholder;
-pub(crate) use self::globs::hidden_globs;
 use self::globs::Glob;
+pub(crate) use self::globs::hidden_globs;
 pub(crate) use self::survey::Survey;
 use self::walk::Walk;
 use super::draft::Draft;

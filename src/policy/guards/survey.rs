@@ -11,11 +11,13 @@ use super::gitconfig::read_small;
 use super::walk::{Found, Walk};
 use crate::Result;
 
-const NEW_REPOSITORY: &str = "is a new git repository: its config and hooks run when you use git there";
+const NEW_REPOSITORY: &str =
+    "is a new git repository: its config and hooks run when you use git there";
 const REDIRECTS: &str = "is new or changed, and tells git which repository to use there";
 const CHANGED: &str = "changed during the run, and can make git run commands: read it first";
 const UNKNOWN: &str = "was not searched, and may hold a new git repository";
-const APPEARED: &str = "appeared during the run, so it was not protected: read it before it is used";
+const APPEARED: &str =
+    "appeared during the run, so it was not protected: read it before it is used";
 
 /// A file's inode and change time, which a command cannot set back.
 type Stamp = (u64, i64, i64);
@@ -84,7 +86,9 @@ fn findings(found: Found) -> BTreeMap<PathBuf, (&'static str, Stamp)> {
         }
     }
     all.extend(found.unknown.into_iter().map(|path| (path, (UNKNOWN, Stamp::default()))));
-    all.extend(found.git_folders.into_iter().map(|path| (path, (NEW_REPOSITORY, Stamp::default()))));
+    all.extend(
+        found.git_folders.into_iter().map(|path| (path, (NEW_REPOSITORY, Stamp::default()))),
+    );
     all
 }
 

@@ -175,7 +175,8 @@ impl<'a> Folder<'a> {
             } else if self.is_git_internal && kind.is_symlink() && entry.path().is_dir() {
                 found.unknown.push(entry.path());
             }
-            let wanted = purpose == Purpose::Links || purpose == Purpose::Before && !self.is_git_internal;
+            let wanted =
+                purpose == Purpose::Links || purpose == Purpose::Before && !self.is_git_internal;
             if wanted && !kind.is_dir() {
                 found.linked.extend(Linked::of(entry.metadata(), || entry.path()));
             }

@@ -1,0 +1,81 @@
+//! Keeps hidden and protected paths so while the command runs, and looks for what it planted.
+
+mod placeholders;
+mod restore;
+mod watch;
+
+use std::os::fd::BorrowedFd;
+use std::time::Instant;
+
+use rustix::process::Pid;
+
+use self::placeholders::Placeholders;
+use self::restore::Namespaces;
+use self::watch::Watch;
+use crate::Result;
+use crate::policy::Blueprint;
+use crate::policy::guards::Survey;
+use crate::text::printable;
+
+const MOST_WARNINGS: usize = 50;
+
+pub(crate) struct Guard {
+    watch: Watch,
+    namespaces: Option<Namespaces>,
+    survey: Survey,
+    _placeholders: Vec<Placeholders>,
+}
+
+impl Guard {
+    /// Runs before anything is mounted.
+    pub(super) fn before(blueprint: &Blueprint) -> Result<Self> {
+        let guards = &blueprint.guards;
+        let placeholders = guards.placeholders.iter();
+        let placeholders = placeholders.map(|(folder, names)| Placeholders::make(folder, names));
+        Ok(Self {
+            _placeholders: placeholders.collect::<Result<_>>()?,
+            watch: Watch::new(&guards.watched),
+            namespaces: None,
+            survey: guards.survey.clone(),
+        })
+    }
+
+    /// Runs while init's namespaces can still be opened through /proc.
+    pub(super) fn attach(&mut self, init: Pid) -> Result<()> {
+        if !self.watch.is_idle() {
+            self.namespaces = Some(Namespaces::of(init)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.watch.descriptor()
+    }
+
+    pub(super) fn wake_at(&self) -> Option<Instant> {
+        self.watch.wake_at()
+    }
+
+    /// Runs when the descriptor is readable or the time has come. An error stops the run.
+    pub(super) fn check(&mut self) -> Result<()> {
+        match &self.namespaces {
+            Some(namespaces) => self.watch.check(namespaces),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs once nothing is left inside, however the run ended.
+    pub(super) fn after(mut self, warnings: &mut Vec<String>) -> Result<()> {
+        let held = self.watch.finish();
+        let mut changes = self.survey.changes()?;
+        changes.extend(self.watch.notes());
+        let shown = changes.iter().take(MOST_WARNINGS);
+        warnings.extend(shown.map(|(path, what)| format!("{} {what}", printable(path))));
+        if changes.len() > MOST_WARNINGS {
+            let more = changes.len() - MOST_WARNINGS;
+            warnings.push(format!("{more} more paths changed, and may be repositories: do not run git before you have looked"));
+        }
+        warnings.extend(self.watch.shortfall());
+        held
+    }
+}

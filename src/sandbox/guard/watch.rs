@@ -1,0 +1,308 @@
+//! When the host replaces a file, the kernel drops every mount on it. This puts the cover back, and
+//! stops the run if the command may have used the moment between.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::mem::{MaybeUninit, take};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use rustix::io::Errno;
+
+use super::restore::Namespaces;
+use crate::error::Context;
+use crate::policy::guards::{Cover, Watched};
+use crate::text::printable;
+use crate::{Error, Result};
+
+/// To close an inotify descriptor takes longer than a short run. So unless there is a file to
+/// hide, the watch starts this late. Without inotify, it looks this often.
+const PAUSE: Duration = Duration::from_millis(20);
+/// Editors remove a file, or move it aside, before they write it anew.
+const LONGEST_ABSENCE: Duration = Duration::from_secs(1);
+/// The kernel's default queue. A busy command cannot keep the supervisor here for longer.
+const MOST_EVENTS: usize = 16_384;
+
+pub(super) struct Watch {
+    files: BTreeMap<PathBuf, Guarded>,
+    inotify: Option<OwnedFd>,
+    folders: HashMap<i32, PathBuf>,
+    /// Why the host gave no inotify.
+    refusal: Option<Errno>,
+    /// When to look at every path, because events are not coming or were lost.
+    look_at: Option<Instant>,
+    /// The paths that events say have changed.
+    changed: BTreeSet<PathBuf>,
+    /// When each protected path that is now missing went.
+    missing: BTreeMap<PathBuf, Instant>,
+}
+
+struct Guarded {
+    how: Watched,
+    /// What the cover lies on.
+    covered: Option<Identity>,
+    /// The folder that held it at the start, if it existed then.
+    folder: Option<Identity>,
+    /// Whether inotify has reported a new file that is not yet covered.
+    is_bare: bool,
+    /// How often the file was opened while it was bare, apart from by its creator.
+    opens: i32,
+    note: Option<&'static str>,
+}
+
+/// Inode numbers are used again at once, so the time of birth is part of it.
+#[derive(Clone, Copy, PartialEq)]
+struct Identity {
+    inode: u64,
+    born: Option<SystemTime>,
+    is_file: bool,
+}
+
+impl Identity {
+    fn of(path: &Path) -> Option<Self> {
+        let found = path.symlink_metadata().ok()?;
+        Some(Self { inode: found.ino(), born: found.created().ok(), is_file: found.is_file() })
+    }
+}
+
+impl Watch {
+    pub(super) fn new(watched: &BTreeMap<PathBuf, Watched>) -> Self {
+        let files = watched.iter().map(|(path, how)| {
+            let covered = Identity::of(path);
+            let folder = covered.and(path.parent()).and_then(Identity::of);
+            let file =
+                Guarded { how: how.clone(), covered, folder, is_bare: false, opens: 0, note: None };
+            (path.clone(), file)
+        });
+        let mut watch = Self {
+            files: files.collect(),
+            inotify: None,
+            folders: HashMap::new(),
+            refusal: None,
+            look_at: (!watched.is_empty()).then(|| Instant::now() + PAUSE),
+            changed: BTreeSet::new(),
+            missing: BTreeMap::new(),
+        };
+        if watch.files.values().any(Guarded::is_secret) {
+            watch.listen(&watched.keys().cloned().collect());
+        }
+        watch
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    pub(super) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.inotify.as_ref().map(OwnedFd::as_fd)
+    }
+
+    pub(super) fn wake_at(&self) -> Option<Instant> {
+        let overdue = self.missing.values().map(|since| *since + LONGEST_ABSENCE);
+        overdue.chain(self.look_at).chain(self.changed.first().map(|_| Instant::now())).min()
+    }
+
+    pub(super) fn check(&mut self, namespaces: &Namespaces) -> Result<()> {
+        self.read_events()?;
+        let mut paths = take(&mut self.changed);
+        if self.look_at.take_if(|time| *time <= Instant::now()).is_some() {
+            paths.extend(self.files.keys().cloned());
+        }
+        self.listen(&paths);
+        let bare = self.review(&paths)?;
+        if let [(first, _), ..] = bare[..] {
+            namespaces.cover(&bare).cannot_at("guard the replaced", first)?;
+            self.judge(&bare)?;
+        }
+        for path in paths.difference(&self.changed) {
+            self.files.entry(path.clone()).and_modify(|file| file.is_bare = false);
+        }
+        match self.missing.iter().find(|(_, since)| since.elapsed() >= LONGEST_ABSENCE) {
+            Some((path, _)) => {
+                Err(stop(path, "was removed from outside, so the command could make its own"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Judges what happened since the last check.
+    pub(super) fn finish(&mut self) -> Result<()> {
+        self.read_events()?;
+        let paths = self.files.keys().cloned().collect();
+        let bare = self.review(&paths)?;
+        self.judge(&bare)
+    }
+
+    /// All that is queued by now may have happened while these paths were bare.
+    fn judge(&mut self, bare: &[(&Path, Cover)]) -> Result<()> {
+        self.read_events()?;
+        let is_unheard = |file: &Guarded| file.is_secret() && !file.is_bare;
+        match bare.iter().find(|(path, _)| is_unheard(&self.files[*path])) {
+            Some((path, _)) => Err(stop(path, "was replaced from outside, and may have been read")),
+            None => Ok(()),
+        }
+    }
+
+    /// Each path that the user should know of, with the rest of a sentence about it.
+    pub(super) fn notes(&self) -> impl Iterator<Item = (PathBuf, &'static str)> {
+        let noted = self.files.iter().filter_map(|(path, file)| Some((path.clone(), file.note?)));
+        noted.chain(self.missing.keys().map(|path| (path.clone(), "was removed during the run")))
+    }
+
+    pub(super) fn shortfall(&self) -> Option<String> {
+        self.refusal.map(|errno| {
+            format!("inotify failed ({errno}), so guarded files were checked only every {PAUSE:?}: raise the fs.inotify limits")
+        })
+    }
+
+    /// Asks for the events of the folders above `paths`.
+    fn listen(&mut self, paths: &BTreeSet<PathBuf>) {
+        if !paths.is_empty() && self.refusal.is_none() {
+            self.refusal = self.add_watches(paths).err();
+        }
+        if self.refusal.is_some() {
+            self.inotify = None;
+            self.look_at.get_or_insert(Instant::now() + PAUSE);
+        }
+    }
+
+    fn add_watches(&mut self, paths: &BTreeSet<PathBuf>) -> Result<(), Errno> {
+        let inotify = match &self.inotify {
+            Some(inotify) => inotify,
+            None => {
+                self.inotify.insert(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?)
+            }
+        };
+        let names = WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
+        let uses = WatchFlags::OPEN | WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE;
+        let mut wanted: BTreeMap<&Path, WatchFlags> = BTreeMap::new();
+        for path in paths {
+            let top = &self.files[path].how.top;
+            let above = path.ancestors().skip(1).take_while(|folder| folder.starts_with(top));
+            for (height, folder) in above.enumerate() {
+                *wanted.entry(folder).or_insert(names) |= if height == 0 { uses } else { names };
+            }
+        }
+        let always = WatchFlags::MASK_ADD
+            | WatchFlags::ONLYDIR
+            | WatchFlags::DONT_FOLLOW
+            | WatchFlags::EXCL_UNLINK;
+        for (folder, events) in wanted {
+            match inotify::add_watch(inotify, folder, events | always) {
+                Ok(id) => _ = self.folders.insert(id, folder.to_owned()),
+                Err(Errno::NOENT | Errno::NOTDIR) => {}
+                Err(errno) => return Err(errno),
+            }
+        }
+        Ok(())
+    }
+
+    fn read_events(&mut self) -> Result<()> {
+        let Some(inotify) = &self.inotify else { return Ok(()) };
+        let mut buffer = [MaybeUninit::uninit(); 8192];
+        let mut events = inotify::Reader::new(inotify, &mut buffer);
+        for count in 0.. {
+            if count > MOST_EVENTS && events.is_buffer_empty() {
+                break;
+            }
+            let event = match events.next() {
+                Err(Errno::AGAIN) => break,
+                event => event.cannot("watch the guarded files")?,
+            };
+            let what = event.events();
+            if what.contains(ReadFlags::QUEUE_OVERFLOW) {
+                self.files.values_mut().for_each(|file| file.is_bare = false);
+                self.look_at = Some(Instant::now());
+            }
+            let (Some(folder), Some(name)) = (self.folders.get(&event.wd()), event.file_name())
+            else {
+                continue;
+            };
+            let path = folder.join(OsStr::from_bytes(name.to_bytes()));
+            if let Some(file) = self.files.get_mut(&path) {
+                file.hear(&path, what)?;
+            }
+            if what.intersects(
+                ReadFlags::CREATE | ReadFlags::DELETE | ReadFlags::MOVED_FROM | ReadFlags::MOVED_TO,
+            ) {
+                let onwards = self.files.range(path.clone()..).map(|(path, _)| path);
+                self.changed.extend(onwards.take_while(|other| other.starts_with(&path)).cloned());
+            }
+        }
+        Ok(())
+    }
+
+    /// Compares paths with what was covered, and returns those that need a new cover.
+    fn review<'p>(&mut self, paths: &'p BTreeSet<PathBuf>) -> Result<Vec<(&'p Path, Cover)>> {
+        let mut bare = Vec::new();
+        for path in paths {
+            let file = self.files.get_mut(path).expect("only guarded paths are reviewed");
+            let (cover, now) = (file.how.cover, Identity::of(path));
+            let before = std::mem::replace(&mut file.covered, now);
+            let Some(now) = now else {
+                if cover == Cover::Protect {
+                    self.missing.entry(path.clone()).or_insert_with(Instant::now);
+                }
+                continue;
+            };
+            self.missing.remove(path);
+            if before == Some(now) && !file.is_bare {
+                continue;
+            }
+            // What happens in a new folder is not heard, and nothing holds the folder in place.
+            let is_simple = now.is_file && path.parent().and_then(Identity::of) == file.folder;
+            file.note = match cover {
+                Cover::Hide if file.folder.is_none() => {
+                    Some("appeared during the run, and could be read until it was hidden")
+                }
+                Cover::ProtectWhileThere if !is_simple => continue,
+                Cover::ProtectWhileThere => None,
+                _ if !is_simple => {
+                    return Err(stop(path, "or a folder above it was replaced from outside"));
+                }
+                Cover::Hide => Some("was replaced during the run, and hidden again"),
+                Cover::Protect => Some(
+                    "was replaced during the run, and was writable for a moment: check that the change is yours",
+                ),
+            };
+            bare.push((path.as_path(), cover));
+        }
+        Ok(bare)
+    }
+}
+
+impl Guarded {
+    fn is_secret(&self) -> bool {
+        self.how.cover == Cover::Hide && self.folder.is_some()
+    }
+
+    /// An event does not say who caused it, so what the host does here counts against the command.
+    fn hear(&mut self, path: &Path, what: ReadFlags) -> Result<()> {
+        if what.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
+            (self.is_bare, self.opens) = (true, -i32::from(what.contains(ReadFlags::CREATE)));
+        } else if self.is_bare && what.contains(ReadFlags::OPEN) {
+            self.opens += 1;
+        }
+        // A descriptor from that moment stays good, so a write counts however late it comes.
+        let is_written = what.intersects(ReadFlags::MODIFY | ReadFlags::CLOSE_WRITE);
+        if self.opens > 0 && self.is_secret() {
+            Err(stop(path, "was replaced from outside, and opened before it could be hidden again"))
+        } else if self.opens > 0 && is_written && self.how.cover != Cover::Hide {
+            Err(stop(
+                path,
+                "was replaced from outside, opened before it could be protected again, and written",
+            ))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn stop(path: &Path, what: &str) -> Error {
+    Error::failed(format!("the run was stopped: {} {what}", printable(path)))
+        .with_help("check the file, and run again; to change such files during a run, guard the folder that holds them")
+}
