@@ -59,6 +59,12 @@ impl Error {
         self
     }
 
+    /// Carries the warnings of a run that ended with no report to hold them.
+    pub(crate) fn with_warnings(mut self, warnings: &[String]) -> Self {
+        self.message.extend(warnings.iter().map(|warning| format!("\nwarning: {warning}")));
+        self
+    }
+
     /// Points at the `file:line:column` where the user wrote the cause, if it was in a file.
     pub(crate) fn at(mut self, location: Option<String>) -> Self {
         self.location = self.location.or(location);

@@ -153,7 +153,8 @@ impl Live {
     pub(super) fn stop(self, warnings: &mut Vec<String>) -> Result<(Cgroup, Enforced)> {
         drop((self.init, self.services));
         warnings.extend(self.observer.and_then(|mut observer| observer.stop()));
-        self.guard.after(warnings)?;
+        let earlier = warnings.len();
+        self.guard.after(warnings).map_err(|error| error.with_warnings(&warnings[earlier..]))?;
         Ok((self.cgroup, self.enforced))
     }
 }

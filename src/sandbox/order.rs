@@ -90,7 +90,15 @@ impl Order<'_> {
             hash_output: blueprint.role == Role::Tester,
         };
         let streams = std::mem::take(&mut self.streams);
-        let ended = job.run(&live.channel, streams, Some(&mut live.guard))?;
+        let ended = match job.run(&live.channel, streams, Some(&mut live.guard)) {
+            Ok(ended) => ended,
+            Err(error) => {
+                // What the command planted is there all the same.
+                let mut warnings = Vec::new();
+                _ = live.stop(&mut warnings);
+                return Err(error.with_warnings(&warnings));
+            }
+        };
         let report = live.conclude(&blueprint, &self.command, ended)?;
         self.warn(&report.warnings[blueprint.warnings.len()..]);
         Ok(report)

@@ -32,6 +32,12 @@ pub(super) fn enter(plan: &Plan) -> Step<'_> {
             root = mounted;
         }
     }
+    // The guard may need these later, when the root is read-only.
+    for (route, is_folder) in [(&plan.empty_file, false), (&plan.empty_folder, true)] {
+        View { root: root.as_fd(), plan }
+            .make(route, is_folder)
+            .doing_at("make", &route.absolute)?;
+    }
     for Operation { route, .. } in plan.operations.iter().filter(|operation| operation.seal) {
         let read_only = MountAttrFlags::MOUNT_ATTR_RDONLY;
         open(root.as_fd(), route.relative())
