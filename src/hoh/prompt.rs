@@ -21,7 +21,7 @@ const CONTEXT: &str = "/coldroom/context";
 /// How many entries of a growing list a prompt shows.
 const LISTED: usize = 40;
 
-const TEMPLATES: [(&str, &str); 8] = [
+const TEMPLATES: [(&str, &str); 9] = [
     ("planner", include_str!("prompts/planner.md")),
     ("developer", include_str!("prompts/developer.md")),
     ("tester", include_str!("prompts/tester.md")),
@@ -29,6 +29,7 @@ const TEMPLATES: [(&str, &str); 8] = [
     ("parts", include_str!("prompts/parts.md")),
     ("ledger", include_str!("prompts/ledger.md")),
     ("plan", include_str!("prompts/plan.md")),
+    ("unfrozen", include_str!("prompts/unfrozen.md")),
     ("repair", include_str!("prompts/repair.md")),
 ];
 
@@ -99,9 +100,11 @@ impl Prompts {
     ) -> serde_json::Value {
         let (settings, round) = (&state.settings, current.round());
         let informed = role == Role::Tester || settings.mode.shares_evidence();
-        let standing =
-            state.ledger.claims.iter().filter(|(_, c)| informed && c.regressed.is_none());
-        let mut claims: Vec<_> = standing.collect();
+        let replay = round.replay.clone().unwrap_or_default();
+        let fails_now = |id: &String| replay.regressions.iter().any(|it| it.claim_id == *id);
+        let mut claims: Vec<_> = (state.ledger.claims.iter())
+            .filter(|(id, claim)| informed && claim.regressed.is_none() && !fails_now(id))
+            .collect();
         claims.sort_by_key(|(_, standing)| Reverse(standing.since));
         let claims = claims.into_iter().map(|(id, standing)| {
             let commands = standing.witnesses.first().map(|witness| &witness.commands);
@@ -143,7 +146,8 @@ impl Prompts {
             "results": round.checks.as_ref().or(baseline).unwrap_or(&Vec::new()),
             "summary": summary(round.developer_call.as_ref()),
             "suspect": round.frozen.as_ref().map_or(&Vec::new(), |frozen| &frozen.suspect),
-            "replay": round.replay.clone().unwrap_or_default(),
+            "replay": replay,
+            "unfrozen": round.unfrozen.as_ref().map(|unfrozen| &unfrozen.cause),
             "errors": errors,
             "previous": previous,
         })

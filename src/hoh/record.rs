@@ -39,6 +39,10 @@ pub(crate) enum Event {
     Called(Box<Call>),
     Planned(Planned),
     Baseline(Baseline),
+    /// The Developer left something that no candidate can hold, and is asked once to remove it.
+    Unfrozen {
+        cause: String,
+    },
     Frozen(Frozen),
     Checked {
         checks: Vec<CheckResult>,

@@ -58,6 +58,7 @@ pub(crate) struct Loop {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Round {
     pub developer_call: Option<Call>,
+    pub unfrozen: Option<Unfrozen>,
     pub frozen: Option<Frozen>,
     pub checks: Option<Vec<CheckResult>>,
     pub replay: Option<Replay>,
@@ -66,6 +67,13 @@ pub(crate) struct Round {
     pub judged: usize,
     pub judgement: Option<Judgement>,
     pub verdict: Option<Verdict>,
+}
+
+/// A Developer's call whose work could not be frozen.
+#[derive(Debug, Clone)]
+pub(crate) struct Unfrozen {
+    pub call: Call,
+    pub cause: String,
 }
 
 impl Round {
@@ -114,7 +122,10 @@ impl Loop {
     /// The finished calls, in order.
     pub(crate) fn calls(&self) -> impl Iterator<Item = &Call> {
         let rounds = self.rounds.iter();
-        let later = rounds.flat_map(|round| round.developer_call.iter().chain(&round.tester_calls));
+        let later = rounds.flat_map(|round| {
+            let first = round.unfrozen.iter().map(|unfrozen| &unfrozen.call);
+            first.chain(&round.developer_call).chain(&round.tester_calls)
+        });
         self.planner_calls.iter().chain(later)
     }
 }
@@ -219,6 +230,9 @@ impl State {
                 current.notes = std::mem::take(&mut self.notes);
             }
             Event::Baseline(baseline) => current.baseline = Some(baseline),
+            Event::Unfrozen { cause } => {
+                round.unfrozen = round.developer_call.take().map(|call| Unfrozen { call, cause });
+            }
             Event::Frozen(frozen) => round.frozen = Some(frozen),
             Event::Checked { checks } => round.checks = Some(checks),
             Event::Replayed(replay) => round.replay = Some(replay),

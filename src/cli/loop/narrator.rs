@@ -174,6 +174,7 @@ fn story(event: &Event, state: &State) -> Lines {
         }
         Event::Called(call) => lines.call(call),
         Event::Planned(planned) => lines.plan(planned),
+        Event::Unfrozen { cause } => lines.say("not frozen", cause),
         Event::Frozen(frozen) => {
             let name = state.current().and_then(|current| current.name()).unwrap_or_default();
             lines.say("frozen", format!("{name}, {} changed", count(frozen.changed, "path")));

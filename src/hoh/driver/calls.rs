@@ -109,7 +109,11 @@ impl Driver<'_> {
             usage: reply.usage,
             answer,
             violations: violations.iter().take(KEPT).cloned().collect(),
-            tampering: if is_tester { tampering(violations, workspace) } else { Vec::new() },
+            tampering: if is_tester {
+                tampering(violations, reply.report.workspace.as_ref())
+            } else {
+                Vec::new()
+            },
             void: reply.report.verdict() == Some(Verdict::Void),
             evidence: (evidence.transpose()?)
                 .map(|evidence| Evidence { folder: format!("{folder}/evidence"), ..evidence }),

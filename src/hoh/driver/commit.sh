@@ -4,6 +4,8 @@ ref=refs/heads/$1
 git check-ref-format "$ref" || { echo "that cannot name a branch" >&2; exit 1; }
 GIT_DIR=$(git rev-parse --absolute-git-dir)
 export GIT_DIR GIT_INDEX_FILE=/tmp/index
+export GIT_AUTHOR_NAME=Coldroom GIT_AUTHOR_EMAIL=coldroom@localhost
+export GIT_COMMITTER_NAME=Coldroom GIT_COMMITTER_EMAIL=coldroom@localhost
 if git worktree list --porcelain | grep -Fxq "branch $ref"; then
     echo "it is checked out" >&2
     exit 1

@@ -67,7 +67,8 @@ impl Driver<'_> {
         // Only the user changes these, and such a change is meant for the loops to come.
         let steering = self.config.steering_files().flat_map(|path| Trace::of(path));
         let steering: Vec<_> = steering.map(|trace| trace.real).collect();
-        let protected = self.config.developer.policy.protect.iter();
+        let policy = &self.config.developer.policy;
+        let protected = policy.protect.iter().chain(&policy.hide);
         let protected = protected.map(|path| path.strip_prefix(self.workspace()).unwrap_or(path));
         let protected: Vec<_> =
             protected.flat_map(|p| Patterns::new(&[format!("./{}", p.display())])).collect();
@@ -98,7 +99,15 @@ impl Driver<'_> {
     }
 
     pub(super) fn freeze(&mut self) -> Result<()> {
-        let new = self.snapshot()?;
+        let selection = self.config.tester.policy.selection()?;
+        let new = match self.snapshot().and_then(|new| new.scratch_folders(&selection).map(|_| new))
+        {
+            // The errors that name a way out are those whose cause is in the tree.
+            Err(error) if error.help().is_some() && self.current().round().unfrozen.is_none() => {
+                return self.record(Event::Unfrozen { cause: error.to_string() });
+            }
+            frozen => frozen?,
+        };
         let old = self.load(self.current().baseline.as_ref().expect("it comes first").candidate)?;
         let changes = diff(&old, &new);
         let changed: BTreeSet<&Path> = changes.iter().map(|change| &*change.path).collect();

@@ -135,7 +135,9 @@ impl Driver<'_> {
         jobs: impl Iterator<Item = Job<'j>>,
         log: &TrialLog,
     ) -> Result<Vec<Trial>> {
-        let (policy, violations) = (self.config.policy(Role::Tester), self.journal.log());
+        let (mut policy, violations) = (self.config.policy(Role::Tester), self.journal.log());
+        // Commands that run side by side cannot share a port of the host.
+        policy.publish.clear();
         let run_dir = &self.run.dir;
         in_parallel(jobs.collect(), width, |job: Job| {
             let mut qa = Qa::on(bench).policy(policy.clone().timeout(job.timeout));

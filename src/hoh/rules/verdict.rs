@@ -22,7 +22,9 @@ pub(crate) fn verdict(mode: Mode, round: &Round) -> Verdict {
         reasons.push("the candidate changed while the Tester ran, so its answer is void".into());
     } else if !mode.has_roles() {
         reasons.push(format!("the mode {mode} has no Tester"));
-    } else if round.judgement.is_none() && !round.build_failed() {
+    } else if round.build_failed() {
+        reasons.push("no Tester was called".into());
+    } else if round.judgement.is_none() {
         reasons.push("the Tester gave no valid answer".into());
     } else if witnessed(round).next().is_none() {
         reasons.push("no claim of the Tester's was witnessed".into());

@@ -4,6 +4,7 @@ mod control;
 mod long;
 mod resume;
 pub mod script;
+mod tokens;
 
 use serde_json::json;
 
@@ -72,7 +73,8 @@ fn checks_replays_and_the_tester_start_from_one_build() {
     assert_eq!(stamps, [stamps[0]; 3]);
     assert!(!project.workspace.join("stamp").exists());
     // A candidate that does not build is a result, and no reason to stop or to call a Tester.
-    assert_eq!(each(&summary["loops"], "reasons"), json!([[], ["checks failed: (build)"]]));
+    let reasons = json!([[], ["checks failed: (build)", "no Tester was called"]]);
+    assert_eq!(each(&summary["loops"], "reasons"), reasons);
     assert_eq!(summary["calls"], 5);
 }
 
@@ -178,4 +180,20 @@ fn a_file_that_reaches_into_home_needs_approval_once() {
     project.cli(&["loop"]).exits(125).says("private.md").says("--trust");
     project.cli(&["loop", "--trust"]).ok();
     project.cli(&["loop"]).exits(0).says("there are no [[checks]]");
+}
+
+#[test]
+fn a_developer_is_asked_once_to_remove_what_cannot_be_frozen() {
+    let project = Project::new(2);
+    project.configure("loops = 2", "scratch = ['out']").develops(0, "ln -s src out");
+    project.develops(
+        1,
+        "if grep -q 'cross the link out' /tmp/prompt; then rm out; else ln -s src out; fi",
+    );
+    project.cli(&["loop"]).exits(125).says("cross the link out");
+    let status = project.cli(&["status", "--json"]).json();
+    assert_eq!((each(&status["loops"], "accepted"), &status["calls"]), (json!([true]), &json!(7)));
+
+    project.host("rm out");
+    assert_eq!(project.run_loops(&["--resume"])["accepted"], true);
 }
