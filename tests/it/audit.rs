@@ -1,1 +1,0 @@
-//! Violations, `explain` and `--learn`.
