@@ -13,6 +13,8 @@ mod policy;
 mod qa;
 mod report;
 mod sandbox;
+#[cfg(test)]
+mod schemas;
 mod session;
 mod store;
 mod text;

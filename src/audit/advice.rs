@@ -8,6 +8,7 @@ use crate::policy::draft::overlap;
 use crate::policy::{Access, Blueprint, Kind, Mount, Role};
 
 pub(crate) const UNGRANTED: &str = "nothing grants it";
+pub(crate) const LOOPBACK: &str = "the host's loopback is not the sandbox's";
 
 /// The rule by which a mount keeps the host's own files at that place out of sight, if it does.
 pub(crate) fn why_unseen<'a>(blueprint: &Blueprint, mount: &'a Mount) -> Option<&'a str> {

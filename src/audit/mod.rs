@@ -6,6 +6,7 @@ pub(crate) mod files;
 pub(crate) mod journal;
 mod key;
 pub(crate) mod log;
+pub(crate) mod question;
 pub(crate) mod receipt;
 mod recorder;
 pub(crate) mod runs;
@@ -23,6 +24,8 @@ pub(crate) use time::Time;
 pub(crate) use violation::Grant;
 pub use violation::{Op, Source, Violation};
 pub(crate) use violations::{Denied, Violations};
+#[cfg(test)]
+pub(crate) use {envelope::Envelope, recorder::QaPredicate};
 
 use crate::{Error, ErrorKind};
 

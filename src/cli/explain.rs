@@ -1,11 +1,130 @@
 //! `coldroom explain`.
 
-use super::Global;
-use crate::{Error, Result};
+use std::path::PathBuf;
 
+use serde_json::json;
+
+use super::options::Options;
+use super::{Global, print, qa};
+use crate::Result;
+use crate::audit::Op;
+use crate::audit::question::{self, Answer};
+use crate::policy::{Access, Blueprint, Kind, Mount, Role};
+use crate::sandbox::Sandbox;
+use crate::text::printable;
+
+/// Print what a sandbox would be, or whether it could use a path or a host
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "A question exits 0 for yes, and 1 for no.\n\n\
+    Examples:\n  coldroom explain --role tester\n  coldroom explain --protect tests --write tests/a.py")]
+pub(crate) struct Args {
+    /// planner, developer or tester [default: the policy's, else developer]
+    #[arg(long)]
+    role: Option<Role>,
+    /// The project
+    #[arg(short, long, value_name = "DIR", default_value = ".")]
+    workspace: PathBuf,
+    /// Can it write this path? A relative one starts at the workspace
+    #[arg(long, value_name = "PATH", group = "question")]
+    write: Option<PathBuf>,
+    /// Can it read this path?
+    #[arg(long, value_name = "PATH", group = "question")]
+    read: Option<PathBuf>,
+    /// Can it reach this host? The port is 443 unless it is named
+    #[arg(long, value_name = "HOST[:PORT]", group = "question")]
+    connect: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    options: Options,
+}
 
-pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
-    Err(Error::failed("`explain` is not built yet"))
+pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
+    let policy = args.options.policy()?;
+    let blueprint = match args.role.or(policy.role).unwrap_or(Role::Developer) {
+        Role::Tester => {
+            qa::tester(&global.store()?, None, Some(&args.workspace), policy)?.blueprint()?
+        }
+        role => {
+            super::run::refuse_testers_settings(role, &policy)?;
+            let sandbox = Sandbox::new(role, &args.workspace).store_dir(&global.store_dir()?);
+            sandbox.policy(policy).blueprint()?
+        }
+    };
+    blueprint.warnings.iter().for_each(|warning| print::warning(printable(warning)));
+    let answer = match (&args.write, &args.read, &args.connect) {
+        (Some(path), _, _) => question::about_path(&blueprint, Op::Write, path)?,
+        (_, Some(path), _) => question::about_path(&blueprint, Op::Read, path)?,
+        (_, _, Some(host)) => question::about_host(&blueprint, host)?,
+        _ if args.json => return print::json(&blueprint).map(|()| 0),
+        _ => return print_blueprint(&blueprint).map(|()| 0),
+    };
+    if args.json {
+        let mut document = json!(answer);
+        (document["version"], document["role"]) = (1.into(), json!(blueprint.role));
+        print::json(&document)?;
+    } else {
+        print_answer(blueprint.role, &answer)?;
+    }
+    Ok(u8::from(!answer.allowed))
+}
+
+fn print_answer(role: Role, Answer { op, target, allowed, rule, allow }: &Answer) -> Result<()> {
+    let (word, can) = if *allowed { ("yes", "can") } else { ("no", "cannot") };
+    let verb = if *op == Op::Connect { "reach".into() } else { op.to_string() };
+    print::line(format!("{word}: the {role} {can} {verb} {}", printable(target)))?;
+    print::line(format!("  rule: {}", printable(rule)))?;
+    allow.iter().try_for_each(|grant| print::line(format!("  to allow it: {grant}")))
+}
+
+pub(super) fn print_blueprint(blueprint: &Blueprint) -> Result<()> {
+    let Blueprint { role, workspace, user, network, audit, .. } = blueprint;
+    let hosts = network.allow_hosts.iter().map(|rule| format!("--allow-host {rule}"));
+    let ports = network.host_ports.iter().map(|port| format!("--host-port {port}"));
+    let published = network.publish.iter().map(|p| format!("--publish {}:{}", p.host, p.inside));
+    let limits = json!(blueprint.limits);
+    let limits = limits.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    for (label, value) in [
+        ("role", role.to_string()),
+        ("workspace", workspace.display().to_string()),
+        ("user", format!("uid {}, gid {}", user.uid, user.gid)),
+        ("image", list(&blueprint.image)),
+        ("network", list(hosts.chain(ports).chain(published))),
+        ("limits", list(limits.map(|(name, value)| format!("{name} = {value}")))),
+        ("audit", audit.to_string()),
+        ("without", list(&blueprint.without)),
+        ("variables", list(blueprint.env.keys().map(|name| name.display()))),
+    ] {
+        print::line(format!("{label:10} {}", printable(value)))?;
+    }
+    print::line("mounts, each over those above it")?;
+    for mount in &blueprint.mounts {
+        let (target, rule) = (printable(&mount.target), printable(&mount.rule));
+        let (access, what) = describe(mount);
+        print::line(format!("  {access:6} {:44} {rule}", target + &printable(what)))?;
+    }
+    Ok(())
+}
+
+fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items: Vec<String> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.is_empty() { "none".into() } else { items.join(", ") }
+}
+
+/// A mount's access in a word, and what to say after its path.
+fn describe(mount: &Mount) -> (&'static str, String) {
+    let access = if mount.access == Access::Write { "rw" } else { "ro" };
+    match &mount.kind {
+        Kind::Hidden => ("hidden", String::new()),
+        Kind::Link { to } => ("link", format!(" -> {}", to.display())),
+        Kind::Bind { source } if *source != mount.target => {
+            (access, format!(" (from {})", source.display()))
+        }
+        Kind::Tmpfs { .. } => (access, " (empty)".into()),
+        Kind::Overlay { upper: None, .. } => (access, " (frozen)".into()),
+        Kind::Overlay { .. } => (access, " (changes are thrown away)".into()),
+        Kind::File { .. } => (access, " (generated)".into()),
+        _ => (access, String::new()),
+    }
 }

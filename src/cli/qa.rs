@@ -41,7 +41,7 @@ pub(crate) struct Extras {
 }
 
 pub(crate) fn run(Args { extras, common }: Args, global: &Global) -> Result<u8> {
-    test(&extras, &common, common.options.policy()?, global)
+    test(&extras, &common, common.policy()?, global)
 }
 
 pub(super) fn test(

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::destination::Destination;
 use super::options::Options;
-use super::{Global, print, qa};
+use super::{Global, audit, print, qa};
 use crate::policy::{Policy, Role};
 use crate::sandbox::{Limit, Report, Sandbox};
 use crate::{Error, Result};
@@ -34,11 +34,19 @@ pub(crate) struct Common {
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     pub(super) command: Vec<OsString>,
     #[command(flatten)]
-    pub(super) options: Options,
+    options: Options,
+    #[command(flatten)]
+    auditing: audit::Flags,
+}
+
+impl Common {
+    pub(super) fn policy(&self) -> Result<Policy> {
+        self.auditing.policy(self.options.policy()?)
+    }
 }
 
 pub(crate) fn run(Args { role, common }: Args, global: &Global) -> Result<u8> {
-    let policy = common.options.policy()?;
+    let policy = common.policy()?;
     let role = role.or(policy.role).unwrap_or(Role::Developer);
     if role == Role::Tester {
         return qa::test(&qa::Extras::default(), &common, policy, global);
@@ -65,11 +73,13 @@ pub(super) fn warn(warning: &str) {
 /// What is done with the report.
 pub(super) struct Ending {
     report: Option<Destination>,
+    auditing: audit::Conclusion,
 }
 
 impl Ending {
     pub(super) fn prepare(common: &Common) -> Result<Self> {
-        Ok(Self { report: common.report.as_deref().map(Destination::choose).transpose()? })
+        let report = common.report.as_deref().map(Destination::choose).transpose()?;
+        Ok(Self { report, auditing: common.auditing.prepare()? })
     }
 
     pub(super) fn finish(self, report: &Report) -> Result<u8> {
@@ -77,7 +87,7 @@ impl Ending {
         if let Some(file) = self.report {
             file.write_json(report)?;
         }
-        Ok(report.exit_status())
+        self.auditing.draw(report)
     }
 }
 

@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use std::{env, fs, io};
 
 /// As many as the kernel follows.
-const MOST_LINKS: usize = 40;
+pub(crate) const MOST_LINKS: usize = 40;
 
 pub(crate) struct Host {
     pub(crate) env: BTreeMap<OsString, OsString>,

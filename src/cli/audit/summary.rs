@@ -1,13 +1,12 @@
 //! What `run` and `qa` say of violations when they end.
 
-use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use crate::audit::{Denied, Violation, advice, runs};
+use crate::cli::destination::Destination;
 use crate::cli::print;
-use crate::error::Context;
 use crate::policy::{Audit, Layer, Policy};
+use crate::sandbox::Report;
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -49,15 +48,28 @@ impl Flags {
         }
     }
 
-    /// Says what was denied in the run kept in `dir`. Gives the exit status.
-    pub(crate) fn conclude(&self, denied: &Denied, dir: Option<&Path>, status: u8) -> Result<u8> {
+    pub(crate) fn prepare(&self) -> Result<Conclusion> {
+        let choose = |file: &Option<PathBuf>| file.as_deref().map(Destination::choose).transpose();
+        let learn = self.learn.as_ref().map(choose).transpose()?;
+        Ok(Conclusion { fail_on_violation: self.fail_on_violation, learn })
+    }
+}
+
+/// What is done with the violations when a command ends.
+pub(crate) struct Conclusion {
+    fail_on_violation: bool,
+    learn: Option<Option<Destination>>,
+}
+
+impl Conclusion {
+    /// Says what was denied. Gives the exit status.
+    pub(crate) fn draw(self, report: &Report) -> Result<u8> {
+        let (denied, status) = (&report.denied, report.exit_status());
         if denied.attempts() > 0 {
-            print::note(summary(denied, dir));
+            print::note(summary(denied, report.run.as_deref()));
         }
-        match &self.learn {
-            Some(Some(path)) => File::create_new(path)
-                .and_then(|mut file| writeln!(file, "{}", learned(denied)))
-                .cannot_at("write", path)?,
+        match self.learn {
+            Some(Some(file)) => file.write((learned(denied) + "\n").as_bytes())?,
             Some(None) => print::line(learned(denied))?,
             None => {}
         }

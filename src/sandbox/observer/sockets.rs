@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::calls::Intent;
 use super::files::{Denial, Judge};
 use super::view::Place;
-use crate::audit::{Grant, Op};
+use crate::audit::{Grant, Op, advice};
 
 const DNS_PORT: u16 = 53;
 
@@ -50,7 +50,7 @@ impl Ports {
             if self.inside.contains(&port) {
                 return None;
             }
-            ("the host's loopback is not the sandbox's", Some(Grant::HostPort(port)))
+            (advice::LOOPBACK, Some(Grant::HostPort(port)))
         } else if !is_tcp() {
             // Programs connect a datagram socket, which sends nothing, to learn their own address.
             (to.port() == DNS_PORT).then_some(("only the proxy looks up names", None))?

@@ -10,9 +10,7 @@ use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 
 use super::task::Task;
-
-/// The kernel's own limit.
-const MOST_LINKS: usize = 40;
+use crate::policy::host::MOST_LINKS;
 
 /// The sandbox's root. No process inside can change its own, so one serves for all.
 #[derive(Default)]

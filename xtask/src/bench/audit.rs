@@ -13,10 +13,31 @@ const OFF: &str = "--audit off";
 const FEW: &str = "10,000 denied writes";
 
 pub(super) const LINES: &[Line] = &[
-    Line { name: "audit-compile", peer: OFF, unit: "ms", target: 1.05, needs: &["lua"], measure: compile },
+    Line {
+        name: "audit-compile",
+        peer: OFF,
+        unit: "ms",
+        target: 1.05,
+        needs: &["lua"],
+        measure: compile,
+    },
     Line { name: "audit-unpack", peer: OFF, unit: "ms", target: 3.5, needs: &[], measure: unpack },
-    Line { name: "audit-flood-memory", peer: FEW, unit: "kB", target: 1.1, needs: &[], measure: flood_memory },
-    Line { name: "audit-flood-disk", peer: FEW, unit: "kB", target: 1.1, needs: &[], measure: flood_disk },
+    Line {
+        name: "audit-flood-memory",
+        peer: FEW,
+        unit: "kB",
+        target: 1.1,
+        needs: &[],
+        measure: flood_memory,
+    },
+    Line {
+        name: "audit-flood-disk",
+        peer: FEW,
+        unit: "kB",
+        target: 1.1,
+        needs: &[],
+        measure: flood_disk,
+    },
 ];
 
 fn workspace(bench: &Bench) -> Result<PathBuf> {
@@ -39,7 +60,8 @@ fn with_and_without(bench: &Bench, rounds: usize, script: &str) -> Result<Sample
 
 /// Lua 5.4, without optimisation, which would only add time in which nothing is observed.
 fn compile(bench: &Bench) -> Result<Samples> {
-    let tools = std::env::var_os("COLDROOM_TOOLS").map_or_else(needs::tools_dir, |dir| Ok(dir.into()))?;
+    let tools =
+        std::env::var_os("COLDROOM_TOOLS").map_or_else(needs::tools_dir, |dir| Ok(dir.into()))?;
     crate::run(Command::new("cp").arg("-R").arg(tools.join("lua/.")).arg(workspace(bench)?))?;
     with_and_without(bench, 21, "cc -c *.c; ar rcs liblua.a *.o; rm liblua.a *.o")
 }

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: each figure is a ratio to a peer, measured in turns within one run.
 
+mod audit;
 mod freeze;
 mod startup;
 
@@ -87,7 +88,7 @@ fn time(command: &mut Command) -> Result<f64> {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let all = || [startup::LINES, freeze::LINES].into_iter().flatten();
+    let all = || [startup::LINES, freeze::LINES, audit::LINES].into_iter().flatten();
     let wanted = |line: &&Line| {
         args.lines.is_empty() || args.lines.iter().any(|part| line.name.contains(part))
     };
