@@ -28,6 +28,9 @@ pub(crate) enum Kind {
     /// One loop of Planner, Developer and Tester.
     #[serde(rename = "urn:coldroom:loop:v1")]
     Loop,
+    /// A hidden grader's score.
+    #[serde(rename = "urn:coldroom:grade:v1")]
+    Grade,
 }
 
 /// An in-toto statement.

@@ -27,7 +27,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let (report, receipt) = (report?, receipt?);
     let stopped = Named::new(&global.store_dir()?, &args.name)?.stop()?;
     stopped.warnings.iter().for_each(print::warning);
-    audit::Flags::default().conclude(&stopped.denied, None, 0)?;
+    audit::summarise(&stopped.denied, None);
     stopped.verdict.iter().for_each(print::note);
     if let Some(file) = report {
         file.write_json(&stopped.report)?;

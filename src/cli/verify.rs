@@ -88,6 +88,7 @@ fn check_receipt(path: &Path, key: &PublicKey) -> Result<Found> {
         ("command", &predicate["command"]),
         ("verdict", &predicate["report"]["verdict"]),
         ("accepted", &predicate["accepted"]),
+        ("reward", &predicate["reward"]),
         ("signed by", &key.id().into()),
     ] {
         if !value.is_null() {

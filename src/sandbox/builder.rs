@@ -65,8 +65,17 @@ impl<'a> Sandbox<'a> {
     /// Runs the command to its end. Nothing that it started is left.
     pub fn run(mut self) -> Result<Report> {
         let (blueprint, recorder) = (self.blueprint()?, self.recorder());
+        let on_warning = self.order.on_warning;
         let mut report = self.order.run(&blueprint)?;
-        report.run = recorder.map_or(Ok(None), |recorder| recorder.finish(&report))?;
+        // The command has run, and the report has its violations even if the store cannot.
+        match recorder.map_or(Ok(None), |recorder| recorder.finish(&report)) {
+            Ok(run) => report.run = run,
+            Err(error) => {
+                let warning = format!("this run's violations are not kept: {error}");
+                on_warning.inspect(|hear| hear(&warning));
+                report.warnings.push(warning);
+            }
+        }
         Ok(report)
     }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-pub(crate) use self::summary::{Conclusion, Flags};
+pub(crate) use self::summary::{Conclusion, Flags, summarise};
 use self::table::Table;
 use super::{Global, print};
 use crate::audit::{Op, Time, Violation, journal, log, runs};

@@ -1,5 +1,6 @@
 //! What `run` and `qa` say of violations when they end.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use crate::audit::{Denied, Violation, advice, runs};
@@ -18,7 +19,7 @@ const SHOWN: usize = 8;
 /// the names of the hosts that the command wants.
 const NO_HOST: &str = "learn.invalid";
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args)]
 #[group(id = "auditing")]
 #[command(next_help_heading = "Auditing")]
 pub(crate) struct Flags {
@@ -65,9 +66,7 @@ impl Conclusion {
     /// Says what was denied. Gives the exit status.
     pub(crate) fn draw(self, report: &Report) -> Result<u8> {
         let (denied, status) = (&report.denied, report.exit_status());
-        if denied.attempts() > 0 {
-            print::note(summary(denied, report.run.as_deref()));
-        }
+        summarise(denied, report.run.as_deref());
         match self.learn {
             Some(Some(file)) => file.write((learned(denied) + "\n").as_bytes())?,
             Some(None) => print::line(learned(denied))?,
@@ -75,6 +74,13 @@ impl Conclusion {
         }
         let fails = self.fail_on_violation && status == 0 && denied.attempts() > 0;
         Ok(if fails { VIOLATED } else { status })
+    }
+}
+
+/// Says on stderr what was denied, if anything, in the run kept in `dir`.
+pub(crate) fn summarise(denied: &Denied, dir: Option<&Path>) {
+    if denied.attempts() > 0 {
+        print::note(summary(denied, dir));
     }
 }
 
@@ -87,18 +93,25 @@ fn summary(denied: &Denied, dir: Option<&Path>) -> String {
             None => merged.push(next.clone()),
         }
     }
-    merged.sort_by_key(|violation| violation.op);
+    // The rules take turns, so that a flood under one does not crowd out the rest.
+    let mut turns = BTreeMap::<String, usize>::new();
+    merged.sort_by_cached_key(|violation| {
+        let turn = turns.entry(violation.rule.clone()).and_modify(|turn| *turn += 1).or_default();
+        (*turn, violation.op)
+    });
+    merged.truncate(SHOWN);
+    merged.sort_by_key(|violation| violation.time);
     let attempts = denied.attempts();
     let plural = if attempts == 1 { "" } else { "s" };
     let mut text = format!("coldroom: denied {attempts} attempt{plural}");
-    for violation in merged.iter().take(SHOWN) {
+    for violation in &merged {
         let Violation { op, count, target, rule, allow, .. } = violation;
         let times = if *count > 1 { format!(", {count} times") } else { String::new() };
         let by = violation.program_name().map(|name| format!(" by {name}")).unwrap_or_default();
         text += &format!("\n  {}", printable(format!("{op} {target}{by}{times}: {rule}")));
         text.extend(allow.iter().map(|grant| format!("\n    to allow it: {grant}")));
     }
-    let rest = attempts - merged.iter().take(SHOWN).map(|violation| violation.count).sum::<u64>();
+    let rest = attempts - merged.iter().map(|violation| violation.count).sum::<u64>();
     if rest > 0 {
         text += &format!("\n  and {rest} more");
     }
@@ -108,7 +121,7 @@ fn summary(denied: &Denied, dir: Option<&Path>) -> String {
 
 /// A policy file that holds only the additions.
 fn learned(denied: &Denied) -> String {
-    let mut keys = std::collections::BTreeMap::<String, Vec<toml::Value>>::new();
+    let mut keys = BTreeMap::<String, Vec<toml::Value>>::new();
     for grant in advice::smallest(&denied.violations) {
         for (key, value) in toml::Table::try_from(grant).expect("a grant is a key and a value") {
             keys.entry(key).or_default().push(value);
@@ -120,7 +133,7 @@ fn learned(denied: &Denied) -> String {
     });
     text += &toml::to_string(&keys).expect("lists of strings and numbers");
     let unmet = denied.violations.iter().filter(|violation| violation.allow.is_none());
-    let rules: std::collections::BTreeSet<&String> = unmet.map(|unmet| &unmet.rule).collect();
+    let rules: BTreeSet<&String> = unmet.map(|unmet| &unmet.rule).collect();
     text.extend(rules.iter().map(|rule| format!("# Still denied: {}\n", printable(rule))));
     if denied.dropped > 0 {
         text += "# Too much was denied to list it all. Learn again with these in place.";

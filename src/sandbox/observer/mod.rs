@@ -57,7 +57,7 @@ impl Observer {
         match self.thread.take()?.join() {
             Ok(Ok(0)) => None,
             Ok(Ok(unseen)) => Some(format!(
-                "auditing was not allowed to inspect {unseen} system calls, so violations may be missing"
+                "auditing could not inspect {unseen} system calls, so violations may be missing"
             )),
             _ => {
                 Some("the observer failed, and every later call that it watches failed too".into())
@@ -80,7 +80,7 @@ struct Watch {
 }
 
 impl Watch {
-    /// Gives the number of calls that the host did not let it inspect.
+    /// Gives the number of calls that it could not inspect.
     fn serve(mut self, listener: &Listener, stop: &OwnedFd) -> Result<u64, Errno> {
         let mut unseen = 0;
         loop {
@@ -128,7 +128,7 @@ impl Watch {
                     grant.or_else(|| advice::for_path(&self.blueprint, op, &target, is_folder));
             });
         }
-        !task.was_closed_to_us()
+        !task.was_missed()
     }
 
     fn judge(&mut self, task: &Task, shape: Shape, args: &[u64; 6]) -> Vec<Denial> {

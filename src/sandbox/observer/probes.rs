@@ -17,10 +17,17 @@ const ROUTINE: &[(Op, &str, &str)] = &[
     (Op::Connect, "", "/dev/log"),
 ];
 
-/// Folders of the system in which any program may try a write.
-const SHARED_CACHES: &[&str] = &[
+/// Files and folders of the system that any program may try.
+const SHARED: &[(Op, &str)] = &[
     // fontconfig tries the system's cache before the user's.
-    "/var/cache/fontconfig",
+    (Op::Write, "/var/cache/fontconfig"),
+    // Runtimes ask about the machine, and have defaults.
+    (Op::Read, "/sys"),
+    // libc reads these for any locale, and for any name's look-up.
+    (Op::Read, "/etc/locale.alias"),
+    (Op::Read, "/etc/resolv.conf"),
+    (Op::Read, "/etc/host.conf"),
+    (Op::Read, "/etc/gai.conf"),
 ];
 
 pub(super) fn is_routine(op: Op, target: &Path, program: Option<&Path>) -> bool {
@@ -29,5 +36,6 @@ pub(super) fn is_routine(op: Op, target: &Path, program: Option<&Path>) -> bool 
     let fits = |&(kind, name, piece): &(Op, &str, &str)| {
         kind == op && program.starts_with(name.as_bytes()) && text.contains(piece)
     };
-    ROUTINE.iter().any(fits) || SHARED_CACHES.iter().any(|cache| target.starts_with(cache))
+    ROUTINE.iter().any(fits)
+        || SHARED.iter().any(|&(kind, path)| kind == op && target.starts_with(path))
 }

@@ -14,24 +14,30 @@ const BLOCK: usize = 4096;
 
 pub(super) struct Task {
     id: u32,
-    is_closed: Cell<bool>,
+    is_missed: Cell<bool>,
 }
 
 impl Task {
     pub(super) fn new(id: u32) -> Self {
-        Self { id, is_closed: Cell::new(false) }
+        Self { id, is_missed: Cell::new(false) }
     }
 
-    /// Whether the host refused some look at it.
-    pub(super) fn was_closed_to_us(&self) -> bool {
-        self.is_closed.get()
+    /// Notes that its call could not be judged.
+    pub(super) fn give_up(&self) {
+        self.is_missed.set(true);
     }
 
-    /// The result of a look, noting a refusal.
+    pub(super) fn was_missed(&self) -> bool {
+        self.is_missed.get()
+    }
+
+    /// The result of a look. Other failures than a refusal mean that the call itself will fail.
     pub(super) fn seen<T>(&self, look: Result<T, impl Into<io::Error>>) -> Option<T> {
-        let is_refusal = |error: io::Error| error.kind() == io::ErrorKind::PermissionDenied;
-        look.map_err(|error| self.is_closed.set(is_refusal(error.into()) | self.is_closed.get()))
-            .ok()
+        let look = look.map_err(Into::into);
+        if look.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied) {
+            self.give_up();
+        }
+        look.ok()
     }
 
     /// An entry of its folder in the host's /proc.

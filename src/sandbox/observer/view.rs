@@ -12,6 +12,9 @@ use rustix::io::Errno;
 use super::task::Task;
 use crate::policy::host::MOST_LINKS;
 
+/// The most names followed for one path, so that a maze of links cannot hold up a sandbox's end.
+const MOST_STEPS: usize = 1024;
+
 /// The sandbox's root. No process inside can change its own, so one serves for all.
 #[derive(Default)]
 pub(super) struct View(OnceCell<OwnedFd>);
@@ -38,7 +41,7 @@ impl View {
             return self.open_file(task, &start);
         }
         let mut done = if path.is_absolute() { PathBuf::from("/") } else { task.link(&start)? };
-        let (mut rest, mut links) = (path.to_owned(), 0);
+        let (mut rest, mut links, mut steps) = (path.to_owned(), 0, 0);
         loop {
             // Most paths hold no link, and take one look.
             if !rest.components().any(|part| part == Component::ParentDir) {
@@ -53,6 +56,11 @@ impl View {
             // Walk up to the next link or `..`, and put what it stands for in its place.
             let mut parts = rest.components();
             rest = loop {
+                steps += 1;
+                if steps > MOST_STEPS {
+                    task.give_up();
+                    return None;
+                }
                 match parts.next()? {
                     Component::RootDir => done = "/".into(),
                     Component::ParentDir => {

@@ -97,6 +97,15 @@ fn a_clean_run_leaves_nothing_on_disk() {
 }
 
 #[test]
+fn a_store_that_cannot_keep_a_run_costs_neither_its_status_nor_its_report() {
+    let world = World::new();
+    world.write("../store/not-a-store", "");
+    let (done, report) = world.report(PLANNER, &[], "mkdir new || exit 7");
+    done.exits(7).says("violations are not kept").says("denied 1 attempt");
+    assert_eq!(report["violations"][0]["op"], "write");
+}
+
+#[test]
 fn audit_lists_runs_and_filters_their_violations() {
     let world = World::new();
     world.sh(PLANNER, &[], "! mkdir a; ! mkdir a");

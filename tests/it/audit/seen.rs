@@ -96,7 +96,7 @@ fn what_is_allowed_or_would_fail_anyway_is_not_reported() {
         python3 -E -c 'import sys; sys.path.append(\"src\"); import calc'";
     for role in ROLES {
         let (done, report) = world.report(role, &[], script);
-        assert_eq!(report["violations"], json!([]), "{role}");
+        assert_eq!([&report["violations"], &report["warnings"]], [&json!([]); 2], "{role}");
         assert!(!done.exits(0).stderr.contains("coldroom: denied"));
     }
 }
@@ -182,4 +182,13 @@ fn a_flood_is_counted_and_does_not_hide_an_attempt_on_the_candidate() {
     assert_eq!((kept.len(), &report["violations_dropped"]), (201, &json!(4800)));
     assert_eq!(kept[200]["target"], text(&world.workspace.join(CALC)));
     assert!(done.says("denied 5001 attempts").says("calc.py by rm").stderr.lines().count() < 30);
+}
+
+#[test]
+fn a_path_too_tangled_to_follow_is_still_denied_and_is_owned_up_to() {
+    let world = World::new();
+    let way = "src/../".repeat(550);
+    let (done, report) = world.report(PLANNER, &[], &format!("! rm -f {way}src/calc.py"));
+    done.exits(0).says("could not inspect 1 system call");
+    assert_eq!(report["warnings"].as_array().unwrap().len(), 1);
 }

@@ -109,6 +109,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     for user in User::all()? {
         println!("\nAs {user}:");
         let mut child = user.command(std::env::current_exe()?)?;
+        child.env("COLDROOM_TOOLS", user.sees(&crate::needs::tools_dir()?)?);
         crate::run(child.args(["bench", "--binary"]).arg(user.sees(&binary)?).args(&args.lines))?;
     }
     Ok(())
