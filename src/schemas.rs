@@ -47,4 +47,5 @@ schemas! {
     "receipt": Envelope, written;
     "qa-statement": Statement<QaPredicate<Report>>, written;
     "policy": Policy, read;
+    "coldroom": crate::hoh::config::File, read;
 }
