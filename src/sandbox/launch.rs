@@ -157,6 +157,13 @@ impl Live {
         self.guard.after(warnings).map_err(|error| error.with_warnings(&warnings[earlier..]))?;
         Ok((self.cgroup, self.enforced))
     }
+
+    /// Ends a sandbox that will have no report. What its command planted is there all the same.
+    pub(super) fn abandon(self, cause: Error) -> Error {
+        let mut warnings = Vec::new();
+        _ = self.stop(&mut warnings);
+        cause.with_warnings(&warnings)
+    }
 }
 
 fn socket(channel: &Channel, family: AddressFamily) -> rustix::io::Result<OwnedFd> {

@@ -92,12 +92,7 @@ impl Order<'_> {
         let streams = std::mem::take(&mut self.streams);
         let ended = match job.run(&live.channel, streams, Some(&mut live.guard)) {
             Ok(ended) => ended,
-            Err(error) => {
-                // What the command planted is there all the same.
-                let mut warnings = Vec::new();
-                _ = live.stop(&mut warnings);
-                return Err(error.with_warnings(&warnings));
-            }
+            Err(error) => return Err(live.abandon(error)),
         };
         let report = live.conclude(&blueprint, &self.command, ended)?;
         self.warn(&report.warnings[blueprint.warnings.len()..]);

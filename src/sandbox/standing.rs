@@ -118,7 +118,9 @@ fn watch(mut live: Live) -> Result<(Live, Ended)> {
         if !fds[0].revents().is_empty() {
             break;
         }
-        live.guard.check()?;
+        if let Err(error) = live.guard.check() {
+            return Err(live.abandon(error));
+        }
     }
     match live.channel.receive(&mut [0; FAILURE_ROOM]).cannot("hear from the sandbox")? {
         Some(message) if message.tag == Tag::Exited => ended.take_in(message.numbers),

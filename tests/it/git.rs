@@ -96,7 +96,7 @@ fn a_linked_worktree_commits_and_leaves_the_others_alone() {
     world.host("git worktree add -q ../one; git worktree add -q ../two");
     let (one, git) = (world.root.join("one"), world.workspace.join(".git"));
     let (flags, git) = (["-w", text(&one)], text(&git));
-    assert_eq!(warnings(&world, &flags, "git commit -qm second --allow-empty"), "");
+    assert_eq!(warnings(&world, &flags, "git commit -qm second --allow-empty; git gc -q"), "");
     assert_eq!(world.host("git log -1 --format=%s one"), "second");
     for file in [
         "config",
@@ -178,6 +178,22 @@ fn what_could_make_git_run_code_later_is_reported_once() {
     }
     let (_, report) = world.report(DEVELOPER, &[], "cp -r .git/HEAD .git/refs .git/objects .");
     assert!(report["warnings"].to_string().contains("app is a new git repository"), "{report}");
+}
+
+#[test]
+fn a_home_that_cannot_be_entered_does_not_stop_a_run() {
+    let world = repository();
+    world.host("chmod 0 ~");
+    assert_eq!(warnings(&world, &["--hide", "../home/key"], "git status -s >&2"), "");
+}
+
+#[test]
+fn the_host_may_remove_another_repository_during_a_run() {
+    let world = repository();
+    world.host("git worktree add -q ../other; git init -q nested");
+    let running = world.paused(DEVELOPER, &[], "sleep 1.2");
+    world.host("git worktree remove ../other; rm -r nested");
+    assert_eq!(running.resume().exits(0).stderr, "");
 }
 
 #[test]

@@ -207,6 +207,20 @@ fn gits_config_stays_protected_when_the_user_changes_it() {
 }
 
 #[test]
+fn covers_follow_the_project_to_its_workdir() {
+    let world = World::new();
+    let flags = ["--workdir", "/srv/project", "--hide", "a/f", "--hide", "/srv/project/*.key"];
+    world.write("a/f", "KEY=1\n");
+    world.write("b.key", "KEY=1\n");
+    let running = watched(&world, &flags, &once_covered("f", "cat a/f b.key; pwd"));
+    world.host("sed -i s/1/2/ a/f");
+    assert_eq!(running.resume().ok(), "/srv/project");
+
+    let nested = ["-w", "a", "--ro", ".", "--workdir", "/srv/project", "--hide", "f"];
+    run(&world, &nested, "true").exits(125).says("a second time");
+}
+
+#[test]
 fn a_missing_hidden_file_is_masked_when_it_appears() {
     let world = World::new();
     let running = watched(&world, &["--hide", "a/b/key"], &once_covered("key", "cat a/b/key"));

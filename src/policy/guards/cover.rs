@@ -21,7 +21,10 @@ impl Covers<'_, '_> {
         if cover == Cover::Hide && self.hide_in_layers(path, rule)? {
             return Ok(());
         }
-        let trace = Trace::of(path).cannot_at(cover.verb(), path)?;
+        let trace = match Trace::of(path) {
+            Err(_) if self.is_out_of_reach(path, cover) => return Ok(()),
+            trace => trace.cannot_at(cover.verb(), path)?,
+        };
         self.links(&trace, cover, rule);
         match cover {
             Cover::Hide => self.hide(&trace, rule)?,
@@ -30,6 +33,35 @@ impl Covers<'_, '_> {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Whether a path that cannot be followed gets stuck where the cover would change nothing.
+    fn is_out_of_reach(&self, path: &Path, cover: Cover) -> bool {
+        path.ancestors().find_map(|folder| Trace::of(folder).ok()).is_some_and(|last| match cover {
+            Cover::Hide => shown_through(self.draft, &last.real).is_none(),
+            _ => !self.can_write(&last.real),
+        })
+    }
+
+    /// With a `workdir`, the covers move with the project. A grant that holds it would show it
+    /// a second time, bare.
+    pub(super) fn refuse_second_view(&self) -> Result<()> {
+        let workspace = self.draft.workspace;
+        let is_moved = self.draft.policy.workdir.as_ref().is_some_and(|to| to != workspace);
+        let above = workspace.parent().and_then(|folder| shown_through(self.draft, folder));
+        let Some(above) = above.filter(|_| is_moved) else { return Ok(()) };
+        let mut guarded =
+            self.guards.watched.iter().filter(|(path, _)| path.starts_with(workspace));
+        match guarded.find(|(_, how)| how.cover == Cover::Hide || is_writable(above)) {
+            Some((path, how)) => Err(Error::refused(format!(
+                "cannot {} {}: {} shows the project a second time",
+                how.cover.verb(),
+                printable(path),
+                printable(&above.target)
+            ))
+            .with_help("leave out `workdir`, or grant a folder that does not hold the workspace")),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn links(&mut self, trace: &Trace, cover: Cover, rule: &str) {

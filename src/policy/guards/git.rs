@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::Cover;
-use super::cover::{Covers, shown_through};
+use super::cover::{Covers, is_writable, shown_through};
 use super::gitconfig::{Settings, quote, read_small};
 use super::walk::Found;
 use crate::Result;
@@ -68,8 +68,8 @@ pub(super) fn introduce(draft: &mut Draft) -> Result<Settings> {
         &choose("GIT_AUTHOR_NAME", &settings.name, "Coldroom"),
         b"\n\temail = ",
         &choose("GIT_AUTHOR_EMAIL", &settings.email, "coldroom@localhost"),
-        // Upkeep in the background would be killed with the sandbox, and leave its locks behind.
-        b"\n[safe]\n\tdirectory = *\n[gc]\n\tauto = 0\n[maintenance]\n\tauto = false\n",
+        b"\n",
+        include_bytes!("../../../policies/gitconfig"),
     ];
     let path = Path::new(HOME).join(".gitconfig");
     if !draft.mounts.contains_key(&path) {
@@ -124,6 +124,9 @@ pub(super) fn protect(
     user: &Settings,
     shared: Option<&Path>,
 ) -> Result<()> {
+    if !covers.draft.mounts.values().any(is_writable) {
+        return Ok(());
+    }
     let workspace = covers.draft.workspace;
     let mut git = Repositories { covers, user, done: BTreeSet::new() };
     // The hooks of a repository that holds the workspace may lie in the workspace.

@@ -18,9 +18,7 @@ pub(crate) use self::globs::hidden_globs;
 pub(crate) use self::survey::Survey;
 use self::walk::Walk;
 use super::draft::Draft;
-use super::host::Trace;
 use super::{Access, Project};
-use crate::error::Context;
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -56,9 +54,9 @@ impl Cover {
 }
 
 /// One entry of `hide` or `protect`.
-struct Wish<'a> {
+struct Wish {
     cover: Cover,
-    written: &'a Path,
+    written: PathBuf,
     origin: Option<String>,
     glob: Option<Glob>,
 }
@@ -91,28 +89,32 @@ pub(super) fn add(draft: &mut Draft, project: &Project, always: &[PathBuf]) -> R
         covers.path(&workspace.join(path), Cover::Protect, "it tells Coldroom what to do")?;
     }
     git::protect(&mut covers, &found, &settings, shared.as_deref())?;
+    covers.refuse_second_view()?;
     links::refuse_second_names(covers.draft, &covers.guards, shared.as_deref())?;
     covers.draft.warnings.extend(links::warning(covers.draft, &found));
     covers.guards.survey.begin(roots, found);
     Ok(covers.guards)
 }
 
-impl<'a> Wish<'a> {
-    fn new(draft: &Draft, cover: Cover, written: &'a Path) -> Result<Self> {
+impl Wish {
+    fn new(draft: &Draft, cover: Cover, written: &Path) -> Result<Self> {
         let origin = draft.policy.origin(cover.verb(), written);
-        match Glob::new(draft, cover, written) {
+        // Someone who sets `workdir` may name a file as the command sees it.
+        let moved = draft.policy.workdir.as_ref().and_then(|to| written.strip_prefix(to).ok());
+        let written = moved.map_or_else(|| written.to_owned(), |rest| Path::new(".").join(rest));
+        match Glob::new(draft, cover, &written) {
             Ok(glob) => Ok(Self { cover, written, origin, glob }),
             Err(error) => Err(error.at(origin)),
         }
     }
 
     fn grant(&self, covers: &mut Covers, must_exist: bool) -> Result<()> {
-        let (verb, shown) = (self.cover.verb(), printable(self.written));
+        let (verb, shown) = (self.cover.verb(), printable(&self.written));
         let rule = match &self.origin {
             Some(origin) => format!("{verb} at {origin}"),
             None => format!("--{verb} {shown}"),
         };
-        let literal = covers.draft.workspace.join(self.written);
+        let literal = covers.draft.workspace.join(&self.written);
         let mut paths = self.glob.as_ref().map(Glob::matches).unwrap_or_default();
         // A name such as `[id].tsx` is a file as well as a glob.
         if self.glob.is_none() || literal.symlink_metadata().is_ok() {
@@ -124,7 +126,7 @@ impl<'a> Wish<'a> {
         let mut exists = false;
         for path in paths {
             covers.path(&path, self.cover, &rule)?;
-            exists = exists || Trace::of(&path).cannot_at(verb, &path)?.exists;
+            exists = exists || path.exists();
         }
         if must_exist && !exists && self.cover == Cover::Protect {
             return Err(Error::refused(format!("cannot protect {shown}: there is no such file"))
