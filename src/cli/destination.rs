@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, OFlags};
 
 use crate::error::Context;
+use crate::policy::host::{Host, Trace};
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -26,7 +27,13 @@ enum Place {
 
 impl Destination {
     pub(crate) fn choose(path: &Path) -> Result<Self> {
+        Self::choose_for(path, None)
+    }
+
+    /// `workspace` is where sandboxes write, if that is not the current folder.
+    pub(crate) fn choose_for(path: &Path, workspace: Option<&Path>) -> Result<Self> {
         let path = std::path::absolute(path).cannot_at("write", path)?;
+        refuse_planted_links(&path, workspace)?;
         let is_stream = (path.starts_with("/dev") && !path.starts_with("/dev/shm"))
             || path.starts_with("/proc");
         let place = match path.parent().filter(|_| path.file_name().is_some() && !path.is_dir()) {
@@ -83,5 +90,25 @@ impl Destination {
             _ = rustix::fs::unlinkat(&folder, &draft, AtFlags::empty());
         }
         written.cannot_at("write", &self.path)
+    }
+}
+
+/// An earlier sandbox may have left a link in the workspace, to have a host file replaced.
+fn refuse_planted_links(path: &Path, workspace: Option<&Path>) -> Result<()> {
+    let workspace = Trace::of(workspace.unwrap_or(".".as_ref())).cannot_at("write", path)?.real;
+    let folder = Trace::of(path.parent().unwrap_or(path)).cannot_at("write", path)?;
+    let planted = folder.links.iter().find(|(link, _)| link.starts_with(&workspace));
+    match planted
+        .filter(|_| !folder.real.starts_with(&workspace) && !Host::current().home_is_in(&workspace))
+    {
+        Some((link, _)) => Err(Error::refused(format!(
+            "{} is a link that a sandbox could have made",
+            printable(link)
+        ))
+        .with_help(format!(
+            "if you mean to write in {}, name that folder",
+            printable(&folder.real)
+        ))),
+        None => Ok(()),
     }
 }

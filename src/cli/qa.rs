@@ -51,7 +51,7 @@ pub(super) fn test(
     global: &Global,
 ) -> Result<u8> {
     let ending = Ending::prepare(common)?;
-    let receipt = extras.receipt.as_deref().map(Destination::choose).transpose()?;
+    let receipt = common.destination(extras.receipt.as_deref())?;
     let mut qa =
         tester(&global.store()?, extras.candidate.as_deref(), common.workspace.as_deref(), policy)?;
     if let Some(folder) = &extras.evidence {

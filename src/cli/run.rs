@@ -43,6 +43,13 @@ impl Common {
     pub(super) fn policy(&self) -> Result<Policy> {
         self.auditing.policy(self.options.policy()?)
     }
+
+    pub(super) fn destination(
+        &self,
+        path: Option<&std::path::Path>,
+    ) -> Result<Option<Destination>> {
+        path.map(|path| Destination::choose_for(path, self.workspace.as_deref())).transpose()
+    }
 }
 
 pub(crate) fn run(Args { role, common }: Args, global: &Global) -> Result<u8> {
@@ -78,7 +85,7 @@ pub(super) struct Ending {
 
 impl Ending {
     pub(super) fn prepare(common: &Common) -> Result<Self> {
-        let report = common.report.as_deref().map(Destination::choose).transpose()?;
+        let report = common.destination(common.report.as_deref())?;
         Ok(Self { report, auditing: common.auditing.prepare()? })
     }
 

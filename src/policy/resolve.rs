@@ -177,10 +177,15 @@ impl Request<'_> {
         }
         match (self.project, access) {
             (Project::Live, ProjectAccess::ReadWrite) => {
-                draft.show(at, Access::Write, "the developer's workspace");
+                show_live(draft, at, Access::Write, "the developer's workspace");
             }
             (Project::Live, ProjectAccess::ReadOnly) => {
-                draft.show(at, Access::Read, &format!("the {role} cannot change the project"));
+                show_live(
+                    draft,
+                    at,
+                    Access::Read,
+                    &format!("the {role} cannot change the project"),
+                );
             }
             (Project::Live, ProjectAccess::Frozen) => {
                 return Err(Error::refused(format!("the {role} role needs a frozen candidate"))
@@ -203,6 +208,21 @@ impl Request<'_> {
             draft.pin_above(&store);
         }
         Ok(())
+    }
+}
+
+/// A forced `/` is shown folder by folder, since the sandbox has its own root, /proc and /dev.
+fn show_live(draft: &mut Draft, workspace: &Trace, access: Access, rule: &str) {
+    if workspace.real.parent().is_some() {
+        return draft.show(workspace, access, rule);
+    }
+    for entry in std::fs::read_dir("/").into_iter().flatten().flatten() {
+        let is_own = ["proc", "dev", "sys", "coldroom"].iter().any(|own| entry.file_name() == *own);
+        if let Some(trace) =
+            Trace::existing(&entry.path()).ok().filter(|trace| !is_own && trace.links.is_empty())
+        {
+            draft.show(&trace, access, rule);
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Sandboxes that stay up for many commands: in this program, or under a supervisor by name.
 
+mod asynchronous;
 mod exec;
 pub(crate) mod named;
 mod protocol;

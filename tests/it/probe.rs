@@ -1,1 +1,83 @@
 //! Each layer, checked from inside.
+
+use std::collections::BTreeMap;
+
+use crate::world::*;
+
+fn errors(world: &World, flags: &[&str]) -> BTreeMap<String, i32> {
+    let output = world.sh(DEVELOPER, flags, "./probe || true");
+    let lines = output.lines().filter_map(|line| line.split_once(' '));
+    lines.map(|(name, errno)| (name.to_owned(), errno.parse().unwrap())).collect()
+}
+
+#[test]
+fn every_seccomp_rule_holds_with_the_observer_and_without() {
+    let world = World::new();
+    world.host(&format!("cc -o probe {}/probe.c", text(&fixtures())));
+    let unfiltered = errors(&world, &["--without", "seccomp"]);
+    let rules = std::fs::read_to_string(checkout().join("src/sandbox/seccomp/rules.rs")).unwrap();
+    for word in rules.split(|c: char| !c.is_alphanumeric() && c != '_') {
+        let call = word.strip_prefix("SYS_").filter(|call| !call.is_empty());
+        assert!(call.is_none_or(|call| unfiltered.contains_key(call)), "the probe lacks {word}");
+    }
+    for audit in ["off", "writes", "all"] {
+        let (filtered, mut differing) = (errors(&world, &["--audit", audit]), 0);
+        assert_eq!(filtered.len(), unfiltered.len());
+        for (name, &errno) in &filtered {
+            let expected = match name.as_str() {
+                _ if name.starts_with('+') => unfiltered[name],
+                _ if name.starts_with("io_uring") => libc::ENOSYS,
+                "clone3" | "openat2" | "unreviewed" | "x32" | "i386" => libc::ENOSYS,
+                "socket" | "socketpair" => libc::EAFNOSUPPORT,
+                _ => libc::EPERM,
+            };
+            assert_eq!(errno, expected, "{name} with --audit {audit}");
+            differing += usize::from(errno != unfiltered[name]);
+        }
+        // The rest need a capability too, so the kernel gives the same answer by itself.
+        assert!(differing >= 28, "only {differing} calls show the filter at work");
+    }
+}
+
+#[test]
+fn no_capability_is_left_or_can_be_gained() {
+    let world = World::new();
+    let status = world.sh(DEVELOPER, &[], "cat /proc/self/status");
+    for set in ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb", "SigBlk"] {
+        assert!(status.contains(&format!("{set}:\t0000000000000000")), "{set} in {status}");
+    }
+    assert!(status.contains("NoNewPrivs:\t1") && status.contains("Seccomp:\t2"));
+    assert!(!world.can(DEVELOPER, &[], "unshare -U true"));
+    assert!(world.can(DEVELOPER, &["--without", "seccomp"], "unshare -U true"));
+}
+
+#[test]
+fn every_namespace_is_new() {
+    let world = World::new();
+    let list = "cd /proc/self/ns; readlink user mnt pid net ipc uts cgroup";
+    let (outside, inside) = (world.host(list), world.sh(DEVELOPER, &[], list));
+    assert_eq!(inside.lines().filter(|line| !outside.contains(line)).count(), 7, "{inside}");
+}
+
+#[test]
+fn the_mounts_stop_a_write_without_landlock() {
+    let world = World::new();
+    let (done, report) = world.report(PLANNER, &["--without", "landlock"], "echo x >> src/calc.py");
+    done.says("Read-only file system");
+    assert_eq!(report["enforced"]["landlock_abi"], 0);
+    assert_eq!(report["enforced"]["without"][0], "landlock");
+    assert!(world.can(DEVELOPER, &["--without", "landlock"], "echo x >> src/calc.py"));
+}
+
+/// A read-only mount lets a FIFO be opened for writing, so only Landlock is in the way.
+#[test]
+fn landlock_stops_a_write_that_the_mounts_allow() {
+    let world = World::new();
+    world.host("mkfifo pipe");
+    let (away, write) = (["--workdir", "/project"], "exec 3<> pipe");
+    assert!(!world.can(PLANNER, &away, write));
+    assert!(world.can(PLANNER, &[&away[..], &["--without", "landlock"]].concat(), write));
+    let alone = |flags| world.report(PLANNER, flags, "true").1["enforced"]["mounts_alone"].clone();
+    assert_eq!(alone(&away), serde_json::json!([]));
+    assert_eq!(alone(&["--workdir", "/tmp/project"]), serde_json::json!(["/tmp/project"]));
+}
