@@ -25,6 +25,7 @@ mod page;
 mod policy;
 mod probe;
 mod projects;
+mod python;
 mod qa;
 mod receipts;
 mod roles;

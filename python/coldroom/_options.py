@@ -1,0 +1,61 @@
+"""Keyword arguments, as the command line's flags."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Literal, TypedDict
+
+Path = str | os.PathLike[str]
+Role = Literal["planner", "developer", "tester"]
+
+
+class Options(TypedDict, total=False):
+    """The keys of a policy file, with `policy` for such a file and `store` for the store."""
+
+    store: Path
+    policy: Path
+    ro: Sequence[Path]
+    rw: Sequence[Path]
+    device: Sequence[Path]
+    hide: Sequence[Path]
+    protect: Sequence[Path]
+    scratch: Sequence[Path]
+    exclude: Sequence[str]
+    include: Sequence[Path]
+    env: Mapping[str, str]
+    allow_hosts: Sequence[str]
+    host_ports: Sequence[int]
+    publish: Sequence[int | str]
+    image: str
+    workdir: Path
+    writable_root: bool
+    build: str
+    overlay: bool
+    timeout: float | str
+    memory: int | str
+    pids: int
+    cpus: float
+    tmpfs_size: int | str
+    scratch_size: int | str
+    max_output: int | str
+    audit: Literal["off", "writes", "all"]
+    without: Sequence[Literal["landlock", "seccomp", "proc"]]
+    force: bool
+
+
+_SINGULAR = {"allow_hosts": "allow_host", "host_ports": "host_port"}
+
+
+def flags(options: Mapping[str, object]) -> list[str]:
+    """Each value is joined to its flag, so that none can be read as a flag itself."""
+    words = []
+    for key, value in options.items():
+        flag = "--" + _SINGULAR.get(key, key).replace("_", "-")
+        if value is True:
+            words.append(flag)
+        elif isinstance(value, Mapping):
+            words += [f"{flag}={name}={text}" for name, text in value.items()]
+        elif isinstance(value, Sequence) and not isinstance(value, str):
+            words += [f"{flag}={item}" for item in value]
+        elif value is not None and value is not False:
+            words.append(f"{flag}={value}")
+    return words
