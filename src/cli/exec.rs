@@ -23,6 +23,9 @@ pub(crate) struct Args {
     /// Set a variable for this command, or pass on your own
     #[arg(long, value_name = "NAME[=VALUE]")]
     env: Vec<OsString>,
+    /// Run as this user of a sandbox with a writable root
+    #[arg(long, value_name = "NAME|UID")]
+    user: Option<String>,
     /// Kill this command and its descendants after a time, such as 30s
     #[arg(long, value_name = "TIME")]
     timeout: Option<Span>,
@@ -42,6 +45,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let mut exec = Exec::new(args.command).cwd(args.cwd.unwrap_or_default()).foreground();
     exec = args.timeout.into_iter().fold(exec, |exec, time| exec.timeout(time.0));
     exec = args.max_output.into_iter().fold(exec, |exec, size| exec.max_output(size.0));
+    exec = args.user.into_iter().fold(exec, Exec::user);
     let mut variables = Variables::default();
     args.env.iter().for_each(|entry| variables.add(entry));
     for (name, value) in variables.values(|name| std::env::var_os(name))? {

@@ -38,7 +38,7 @@ pub(crate) struct Options {
     /// Show the project at this path, in place of its host path
     #[arg(long, value_name = "PATH")]
     workdir: Option<PathBuf>,
-    /// Make the image writable and throw it away; the command is uid 0 inside
+    /// Make the root writable and throw it away; the command is uid 0 inside
     #[arg(long)]
     writable_root: bool,
     /// Which denied attempts to record: off, writes or all [default: writes]

@@ -119,7 +119,8 @@ fn supervise(args: &Args, global: &Global, caller: Option<Pid>) -> Result<()> {
         }
         _ => {
             run::refuse_testers_settings(role, &policy)?;
-            let sandbox = Sandbox::new(role, args.workspace.as_deref().unwrap_or(".".as_ref()));
+            let usual = if args.no_project { "/workspace" } else { "." };
+            let sandbox = Sandbox::new(role, args.workspace.as_deref().unwrap_or(usual.as_ref()));
             let sandbox = if args.no_project { sandbox.without_project() } else { sandbox };
             sandbox.store(&store).policy(policy).on_warning(run::warn).start()?
         }

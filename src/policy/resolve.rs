@@ -244,9 +244,6 @@ fn check_settings(role: Role, policy: &Policy) -> Result<()> {
         Policy { cpus: Some(cpus), .. } if !(0.01..=65536.0).contains(cpus) => {
             "`cpus` must be a number of cores from 0.01 up".into()
         }
-        Policy { writable_root: Some(true), image: None, .. } => {
-            "`writable_root` needs an `image`: the host's system folders are never writable".into()
-        }
         _ if policy.host_ports.contains(&0) => "0 is not a port".into(),
         _ => return Ok(()),
     };

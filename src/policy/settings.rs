@@ -101,7 +101,8 @@ pub struct Policy {
     pub(crate) image: Option<String>,
     /// The path at which the project appears, in place of its host path.
     pub(crate) workdir: Option<PathBuf>,
-    /// Whether the image is writable and thrown away, with the command as uid 0 inside.
+    /// Whether the root is writable and thrown away, with the command as uid 0 inside. The host's
+    /// own system folders stay read-only.
     pub(crate) writable_root: Option<bool>,
     /// A shell command that builds in the candidate's tree before the Tester runs.
     pub(crate) build: Option<String>,

@@ -21,13 +21,14 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 struct System {
     folders: Vec<PathBuf>,
     etc: Vec<String>,
+    accounts: Vec<String>,
     devices: Vec<String>,
     temporary: Vec<PathBuf>,
     variables: Vec<String>,
 }
 
 pub(super) fn add(draft: &mut Draft, user: User, image: Option<&Root>) {
-    let system: System = super::built_in(include_str!("../../policies/system.toml"));
+    let mut system: System = super::built_in(include_str!("../../policies/system.toml"));
     draft.set("PATH", DEFAULT_PATH);
     for (name, value) in &draft.host.env {
         let is_foreign = image.is_some() && name == "PATH";
@@ -38,13 +39,21 @@ pub(super) fn add(draft: &mut Draft, user: User, image: Option<&Root>) {
     match image {
         Some(image) => {
             draft.add(image.mount.clone());
-            draft.mount("/coldroom", Kind::Tmpfs { size: None }, Access::Read, RULE);
             draft.env.extend(image.env.iter().cloned());
         }
         None => {
             draft.mount("/", Kind::Tmpfs { size: None }, Access::Read, "nothing grants it");
+            if user.uid == 0 {
+                draft.temporary("/", "the writable root");
+                draft.temporary("/run", "the writable root");
+                system.etc.append(&mut system.accounts);
+            }
             add_host_folders(draft, &system);
         }
+    }
+    if user.uid == 0 {
+        // It holds the empty file that covers hidden ones, which has to stay empty.
+        draft.mount("/coldroom", Kind::Tmpfs { size: None }, Access::Read, RULE);
     }
     add_kernel_folders(draft, &system);
     for folder in system.temporary.iter().map(PathBuf::as_path).chain([HOME.as_ref()]) {
@@ -129,7 +138,11 @@ fn add_names(draft: &mut Draft, User { uid, gid }: User, image: Option<&Root>) {
             "root:x:0:\nnogroup:x:65534:\n",
         ),
     };
-    if uid != 0 {
+    if uid == 0 && image.is_none() {
+        draft.file("/etc/passwd", users, RULE);
+        draft.file("/etc/group", groups, RULE);
+        draft.file("/etc/shadow", "root:*:1::::::\nnobody:*:1::::::\n", RULE);
+    } else if uid != 0 {
         // The first entry for an id is the one that counts.
         draft.file("/etc/passwd", format!("{name}:x:{uid}:{gid}::{HOME}:{shell}\n{users}"), RULE);
         draft.file("/etc/group", format!("{name}:x:{gid}:\n{groups}"), RULE);

@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::process::Command;
 
 use rustix::fs::CWD;
 use rustix::mount::MountAttrFlags;
@@ -27,12 +28,16 @@ use crate::{Error, Result};
 /// The start of a range that neither accounts, subuid files nor systemd's containers are given.
 const FIRST_SPARE: u32 = 0x7000_0000;
 const BLOCK: u32 = 0x1_0000;
+/// Not PATH, which may lead into a workspace.
+const MAPPERS: &str = "/usr/bin";
 const BLOCKS: u32 = 0xFFE;
 
 pub(super) struct Ids {
     inside: User,
     pub(super) host: User,
     is_root: bool,
+    /// The first ids of the blocks that the host lends an ordinary caller, for uid 0 inside.
+    lent: Option<User>,
     /// Host groups that own granted devices.
     device_groups: Vec<u32>,
     /// For each owner of a grant, a user namespace that maps it to the command.
@@ -55,12 +60,17 @@ impl Ids {
             let id = FIRST_SPARE + u32::from_ne_bytes(random) % BLOCKS * BLOCK;
             host = User { uid: id, gid: id };
         }
-        Ok(Self { inside, host, is_root, device_groups: Vec::new(), idmaps: BTreeMap::new() })
+        let lent = (!is_root && inside.uid == 0).then(|| lent_blocks(uid)).flatten();
+        Ok(Self { inside, host, is_root, lent, device_groups: Vec::new(), idmaps: BTreeMap::new() })
     }
 
     /// Gives a new init its ids. Uid 0 inside gets a whole block, where the caller has one to give.
     pub(super) fn map(&self, init: Pid) -> Result<()> {
-        let count = if self.is_root && self.inside.uid == 0 { BLOCK } else { 1 };
+        if let Some(lent) = self.lent {
+            map_lent("newuidmap", init, self.host.uid, lent.uid)?;
+            return map_lent("newgidmap", init, self.host.gid, lent.gid);
+        }
+        let count = self.uids().len();
         let uids = format!("{} {} {count}\n", self.inside.uid, self.host.uid);
         let mut gids = format!("{} {} {count}\n", self.inside.gid, self.host.gid);
         for (index, group) in (BLOCK..).zip(&self.device_groups) {
@@ -71,6 +81,12 @@ impl Ids {
         }
         write(init, "uid_map", &uids)?;
         write(init, "gid_map", &gids)
+    }
+
+    /// The uids that exist inside.
+    pub(super) fn uids(&self) -> std::ops::Range<u32> {
+        let has_block = self.lent.is_some() || (self.is_root && self.inside.uid == 0);
+        self.inside.uid..self.inside.uid + if has_block { BLOCK } else { 1 }
     }
 
     /// The supplementary groups inside. An ordinary caller cannot give up its own.
@@ -150,6 +166,31 @@ impl Ids {
         }
         Ok(&self.idmaps[&(uid, gid)])
     }
+}
+
+/// What subuid(5) and subgid(5) lend a user, if the programs that map it are installed.
+fn lent_blocks(uid: u32) -> Option<User> {
+    let name = nix::unistd::User::from_uid(uid.into()).ok()??.name;
+    let first = |file| {
+        fs::read_to_string(file).ok()?.lines().find_map(|line| {
+            let [owner, first, count] = line.split(':').collect::<Vec<_>>().try_into().ok()?;
+            let is_enough = count.parse::<u32>().ok()? >= BLOCK - 1;
+            first.parse().ok().filter(|_| is_enough && (owner == name || owner.parse() == Ok(uid)))
+        })
+    };
+    let block = User { uid: first("/etc/subuid")?, gid: first("/etc/subgid")? };
+    Path::new(MAPPERS).join("newuidmap").exists().then_some(block)
+}
+
+fn map_lent(program: &str, init: Pid, own: u32, first: u32) -> Result<()> {
+    let numbers =
+        [init.as_raw_pid() as u32, 0, own, 1, 1, first, BLOCK - 1].map(|number| number.to_string());
+    let done = Command::new(Path::new(MAPPERS).join(program))
+        .args(numbers)
+        .output()
+        .cannot_at("run", program)?;
+    let cause = String::from_utf8_lossy(&done.stderr);
+    done.status.success().then_some(()).ok_or(cause.trim()).cannot_at("run", program)
 }
 
 /// Shows `owner` as `command`, and other ids as they are: a file with an unmapped owner could not

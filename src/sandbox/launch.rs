@@ -47,8 +47,7 @@ pub(crate) struct Live {
     pub(super) enforced: Enforced,
     pub(super) violations: Violations,
     pub(super) caches: Caches,
-    /// The id that must own a pipe for the command to reopen it, if that is not the caller's.
-    pub(super) stranger: Option<u32>,
+    pub(super) ids: Ids,
 }
 
 struct Init(sys::Child);
@@ -109,7 +108,7 @@ impl Live {
         };
         tracing::debug!("every layer is on");
 
-        let (channel, stranger) = (Arc::new(channel), ids.stranger());
+        let channel = Arc::new(channel);
         let observer =
             listener.map(|fd| observer::start(fd, blueprint, violations.clone())).transpose()?;
         let mut live = Self {
@@ -122,7 +121,7 @@ impl Live {
             enforced,
             violations: violations.clone(),
             caches: Caches::default(),
-            stranger,
+            ids,
         };
         let network = &blueprint.network;
         if !network.is_empty() {

@@ -83,7 +83,8 @@ impl Order<'_> {
         let (mut live, blueprint) = self.launch(blueprint)?;
         let job = Job {
             command: &self.command,
-            door: &Door::new(&blueprint, live.stranger),
+            door: &Door::new(&blueprint, &live),
+            user: None,
             idle_timeout: self.idle_timeout,
             cancel: self.cancel.as_ref(),
             signals: signals.as_ref(),

@@ -182,7 +182,8 @@ fn operation(mount: &Mount, make_place: bool, ids: &mut Ids) -> Result<Operation
             (Action::Bind(tree), for_devices | MountAttrFlags::MOUNT_ATTR_RDONLY)
         }
         Kind::Tmpfs { size } => {
-            let is_shared = mount.access == Access::Write && mount.target != Path::new(HOME);
+            let is_own = [HOME, "/"].iter().any(|own| mount.target == Path::new(own));
+            let is_shared = mount.access == Access::Write && !is_own;
             (Action::New(tmpfs(if is_shared { c"1777" } else { c"755" }, *size)?), usual)
         }
         Kind::Overlay { layers, upper } => (overlay(layers, upper.as_ref(), ids)?, usual),

@@ -28,16 +28,19 @@ pub(crate) struct Door {
     pub(crate) max_output: Option<u64>,
     /// The id that must own a pipe for the command to reopen it, if that is not the caller's.
     pub(crate) stranger: Option<u32>,
+    /// The uids that a command may have.
+    pub(crate) uids: std::ops::Range<u32>,
 }
 
 impl Door {
-    pub(super) fn new(blueprint: &Blueprint, stranger: Option<u32>) -> Self {
+    pub(super) fn new(blueprint: &Blueprint, live: &Live) -> Self {
         Self {
             env: blueprint.env.clone().into_iter().collect(),
             folder: blueprint.folder.clone().into(),
             timeout: blueprint.limits.timeout.map(|span| span.0),
             max_output: blueprint.limits.max_output.map(|size| size.0),
-            stranger,
+            stranger: live.ids.stranger(),
+            uids: live.ids.uids(),
         }
     }
 
@@ -56,7 +59,7 @@ pub(crate) struct Standing {
 
 impl Standing {
     pub(super) fn new(live: Live, blueprint: &Blueprint) -> Result<Self> {
-        let (door, channel) = (Door::new(blueprint, live.stranger), Arc::clone(&live.channel));
+        let (door, channel) = (Door::new(blueprint, &live), Arc::clone(&live.channel));
         let gone = Cancel::new();
         let signal = gone.clone();
         let watcher = thread::Builder::new().name("watcher".into()).spawn(move || {

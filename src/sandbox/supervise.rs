@@ -18,6 +18,7 @@ use super::sys::CommandLine;
 use super::wire::{Channel, Tag};
 use super::{Cancel, Door, Outcome, Signals};
 use crate::error::Context;
+use crate::policy::blueprint::User;
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -28,6 +29,8 @@ const MOMENT: Duration = Duration::from_secs(2);
 pub(crate) struct Job<'a> {
     pub(crate) command: &'a [OsString],
     pub(crate) door: &'a Door,
+    /// Another user than the sandbox's own.
+    pub(crate) user: Option<User>,
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) cancel: Option<&'a Cancel>,
     pub(crate) signals: Option<&'a Signals>,
@@ -87,13 +90,15 @@ impl Job<'_> {
             interactive: self.signals.is_some(),
             limit: self.door.max_output,
             hash: self.hash_output,
-            owner: self.door.stranger,
+            owner: self.door.stranger.map(|first| first + self.user.map_or(0, |user| user.uid)),
         };
         let (relay, ends) =
             Relay::start(streams, &settings, channel).cannot("relay the command's streams")?;
         let fds = [line.0.as_fd(), ends[0].as_fd(), ends[1].as_fd(), ends[2].as_fd()];
         // If nobody is there to hear it, the channel says why.
-        _ = channel.send(Tag::Run, &[relay.terminal.is_some().into()], &fds);
+        let user = self.user.map_or([0; 3], |user| [1, user.uid, user.gid]);
+        let numbers = [relay.terminal.is_some().into(), user[0], user[1], user[2]];
+        _ = channel.send(Tag::Run, &numbers.map(i64::from), &fds);
         drop(ends);
         let ended = Ended::killed();
         Watch { job: self, channel, guard, relay, started: Instant::now(), killed: None, ended }

@@ -18,7 +18,8 @@ pub(crate) enum Tag {
     Go,
     /// From init: every layer is on. It carries the seccomp listener, if there is one.
     Ready,
-    /// Carries a command line and three streams. The number is 1 if they are a terminal.
+    /// Carries a command line and three streams. The numbers are 1 if they are a terminal,
+    /// and 1 if the command is to take the uid and the gid that follow.
     Run,
     /// Send the numbered signal to the command's process group.
     Signal,

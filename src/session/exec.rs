@@ -4,10 +4,13 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Result;
+use super::transfer::Runner;
+use crate::policy::blueprint::User;
 use crate::sandbox::{
     Cancel, Channel, Door, Ended, Input, Job, Limit, Outcome, Output, Signals, Streams,
 };
+use crate::text::printable;
+use crate::{Error, Result};
 
 /// A command for [`Session::exec`](crate::Session::exec).
 #[must_use]
@@ -16,10 +19,13 @@ pub struct Exec {
     command: Vec<OsString>,
     folder: PathBuf,
     env: Vec<(OsString, OsString)>,
+    /// A name or a uid, and then what the sandbox's /etc/passwd says of it.
+    user: Option<String>,
+    account: Option<User>,
     timeout: Option<Duration>,
     max_output: Option<u64>,
     streams: Streams,
-    pub(crate) cancel: Option<Cancel>,
+    cancel: Option<Cancel>,
     foreground: bool,
 }
 
@@ -38,6 +44,12 @@ impl Exec {
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.env.push((name.into(), value.into()));
         self
+    }
+
+    /// Runs as another user of the sandbox, by name or uid. That takes a writable root, and a host
+    /// with ids to spare.
+    pub fn user(self, user: impl Into<String>) -> Self {
+        Self { user: Some(user.into()), ..self }
     }
 
     /// After this long, kills the command and its descendants, and nothing else in the sandbox.
@@ -79,8 +91,35 @@ impl Exec {
         self.command.iter().map(|word| word.display().to_string()).collect()
     }
 
+    /// Looks the user up inside, where an earlier command may have added it.
+    pub(super) fn find_user(mut self, run: Runner) -> Result<Self> {
+        let Some(user) = &self.user else { return Ok(self) };
+        let accounts = run(Self::new(["/bin/cat", "/etc/passwd"]).max_output(1 << 20))?;
+        let accounts = String::from_utf8_lossy(accounts.stdout());
+        let listed = accounts.lines().find_map(|line| {
+            let [name, _, uid, gid, _, home, _] =
+                line.split(':').collect::<Vec<_>>().try_into().ok()?;
+            let account = User { uid: uid.parse().ok()?, gid: gid.parse().ok()? };
+            (name == user || uid == user).then_some((account, name, home))
+        });
+        let bare = || user.parse().ok().map(|uid| (User { uid, gid: uid }, user.as_str(), "/"));
+        let (account, name, home) = listed
+            .or_else(bare)
+            .ok_or_else(|| cannot_be(user, "the sandbox has none of that name"))?;
+        let variables = [("USER", name), ("LOGNAME", name), ("HOME", home)];
+        self.env.splice(..0, variables.map(|(name, value)| (name.into(), value.into())));
+        Ok(Self { account: Some(account), ..self })
+    }
+
     /// `keeper` leads to a keeper of the sandbox behind `door`.
     pub(super) fn run(self, door: &Door, keeper: &Channel) -> Result<Finished> {
+        if let Some((name, account)) = self.user.as_ref().zip(self.account)
+            && !door.uids.contains(&account.uid)
+        {
+            return Err(cannot_be(name, "the sandbox does not have that uid").with_help(
+                "start it with `--writable-root`, as root or as a user listed in /etc/subuid",
+            ));
+        }
         let folder: PathBuf = door.folder().join(&self.folder).components().collect();
         let env =
             door.env.iter().cloned().chain([("PWD".into(), folder.clone().into())]).chain(self.env);
@@ -91,11 +130,13 @@ impl Exec {
             timeout: self.timeout.into_iter().chain(door.timeout).min(),
             max_output: self.max_output.into_iter().chain(door.max_output).min(),
             stranger: door.stranger,
+            uids: door.uids.clone(),
         };
         let signals = self.foreground.then(Signals::hold).transpose()?;
         let job = Job {
             command: &self.command,
             door: &door,
+            user: self.account.filter(|account| account.uid != door.uids.start),
             idle_timeout: None,
             cancel: self.cancel.as_ref(),
             signals: signals.as_ref(),
@@ -103,6 +144,10 @@ impl Exec {
         };
         job.run(keeper, self.streams, None).map(Finished)
     }
+}
+
+fn cannot_be(user: &str, why: &str) -> Error {
+    Error::unsupported(format!("cannot run as the user {}: {why}", printable(user)))
 }
 
 /// How one command of a session ended.

@@ -81,6 +81,7 @@ impl Session {
 
     /// Runs a command to its end, under the sandbox's whole policy.
     pub fn exec(&self, exec: Exec) -> Result<Finished> {
+        let exec = exec.find_user(&|lookup| self.exec(lookup))?;
         let (ours, theirs) = Channel::pair().cannot("make a socket pair")?;
         let ticket = self.admit(exec.words(), theirs.0)?;
         let finished = exec.run(&self.standing.door, &ours)?;

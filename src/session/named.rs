@@ -84,6 +84,7 @@ impl Named {
     }
 
     pub(crate) fn exec(&self, exec: Exec) -> Result<Finished> {
+        let exec = exec.find_user(&|lookup| self.exec(lookup))?;
         let (ours, theirs) = Channel::pair().cannot("make a socket pair")?;
         let request = Request::Exec { command: exec.words() };
         let (door, connection): (Door, _) = self.ask(&request, Some(theirs.as_fd()))?;

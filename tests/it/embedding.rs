@@ -56,7 +56,7 @@ fn each_command_has_the_sandboxs_state_and_its_whole_policy() {
     sandbox.exec(&["--cwd", "nowhere"], "true").exits(125).says("folder");
     world.cli(&["exec", "box", "--", "nothing"]).exits(127);
     let binary = format!(
-        "head -c 300000 /dev/urandom | tee in | {} exec box -- cat | cmp - in",
+        "head -c 300000 /dev/urandom > in; cat in | {} exec box -- cat | cmp - in",
         text(&binary())
     );
     world.host(&binary);
@@ -177,6 +177,23 @@ fn another_stores_sandbox_cannot_use_the_socket_even_if_granted_it() {
     let flags = ["--rw", text(&world.store), "--ro", text(&binary), "--without", "landlock"];
     assert!(!outer.can(DEVELOPER, &flags, &inner) && !world.workspace.join("reached").exists());
     world.host(&inner);
+}
+
+#[test]
+fn a_writable_root_is_thrown_away_and_the_candidate_stays_read_only() {
+    let world = World::new();
+    let tester = Started::new(&world, &["--role", "tester", "--writable-root"]);
+    assert_eq!(tester.exec(&[], "mkdir /srv; echo x >> /etc/hosts; id -u").ok(), "0");
+    for denied in ["touch new", "chmod +x src/calc.py", "touch /usr/new", "mount -o remount,rw ."] {
+        assert_ne!(tester.exec(&[], denied).code, 0, "{denied}");
+    }
+    tester.exec(&["--user", "nameless"], "true").exits(125).says("none of that name");
+    if is_root() {
+        assert_eq!(tester.exec(&["--user", "nobody"], "id -u > /dev/stdout").ok(), "65534");
+    }
+    let plain = Started::new(&world, &[]);
+    assert_ne!(plain.exec(&[], "mkdir /srv").code, 0);
+    plain.exec(&["--user", "root"], "true").exits(125).says("--writable-root");
 }
 
 #[test]

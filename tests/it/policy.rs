@@ -47,7 +47,7 @@ fn an_error_points_into_the_file_and_names_the_way_out() {
         ("memory = 'lots'", ["qa.toml:1:10", "such as 512M"]),
         ("role = 'boss'", ["qa.toml:1:8", "planner, developer, tester"]),
         ("version = 2", ["qa.toml:1:11", "reads version 1"]),
-        ("ro = ['missing']", ["qa.toml:1:7", "does not exist"]),
+        ("ro = ['../missing']", ["qa.toml:1:7", "does not exist"]),
         ("ro = [", ["qa.toml:1:", "error"]),
         ("without = ['seccomp']", ["qa.toml:1:1", "unknown key `without`"]),
         ("role = 'planner'", ["planner", "this is the tester"]),

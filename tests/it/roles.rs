@@ -112,7 +112,10 @@ fn a_signal_to_coldroom_reaches_the_command() {
     for (signal, name) in [(Signal::TERM, "TERM"), (Signal::INT, "INT"), (Signal::USR1, "USR1")] {
         let script =
             format!("trap 'exit 9' {name}; touch up-{name}; while :; do sleep 0.05 || :; done");
-        let running = world.spawn(&mut world.sandbox(DEVELOPER, &[], &script));
+        // Started in the background, this test would pass on an ignored SIGINT, which stays ignored.
+        let mut coldroom = world.command("env");
+        coldroom.arg("--default-signal").arg(binary()).args(["run", "--", "sh", "-c", &script]);
+        let running = world.spawn(&mut coldroom);
         assert!(soon(|| world.workspace.join(format!("up-{name}")).exists()));
         running.signal(signal);
         running.finish("").exits(9);

@@ -18,6 +18,7 @@ use super::plan::Plan;
 use super::sys::{self, InChild};
 use super::wire::{Channel, Tag};
 use crate::policy::HOSTNAME;
+use crate::policy::blueprint::User;
 
 /// A step that failed, in a form that needs no memory.
 struct Failure<'a> {
@@ -87,9 +88,10 @@ fn prepare<'a>(plan: &'a Plan, channel: &Channel) -> Step<'a> {
         sys::exit(0);
     }
     sys::unshare(CloneFlags::CLONE_NEWCGROUP).doing("make a cgroup namespace")?;
-    become_the_user(plan).doing("take the sandbox's user id")?;
-    // Init holds a copy of the caller's memory. This keeps the command from reading it.
-    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).doing("shield init")?;
+    if let Some(groups) = &plan.groups {
+        rustix::thread::set_thread_groups(groups).doing("leave the caller's groups")?;
+    }
+    become_user(plan.user).doing("take the sandbox's user id")?;
     rootfs::enter(plan)?;
     confine::limit_processes(plan)?;
     confine::drop_capabilities(plan)?;
@@ -100,11 +102,10 @@ fn prepare<'a>(plan: &'a Plan, channel: &Channel) -> Step<'a> {
 }
 
 /// These are the raw calls: libc's would wait for threads that the copy does not have.
-fn become_the_user(plan: &Plan) -> rustix::io::Result<()> {
-    let (uid, gid) = (Uid::from_raw(plan.user.uid), Gid::from_raw(plan.user.gid));
-    if let Some(groups) = &plan.groups {
-        rustix::thread::set_thread_groups(groups)?;
-    }
+fn become_user(user: User) -> rustix::io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
     rustix::thread::set_thread_res_gid(gid, gid, gid)?;
-    rustix::thread::set_thread_res_uid(uid, uid, uid)
+    rustix::thread::set_thread_res_uid(uid, uid, uid)?;
+    // This memory is a copy of the caller's, and no command may read it. A change of ids resets this.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
 }

@@ -16,7 +16,8 @@ use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{Pid, WaitOptions};
 
-use super::{Doing, Failure, Step};
+use super::{Doing, Failure, Step, become_user};
+use crate::policy::blueprint::User;
 use crate::sandbox::plan::Plan;
 use crate::sandbox::sys::{self, InChild};
 use crate::sandbox::wire::{Channel, Message, Tag};
@@ -73,12 +74,13 @@ impl Tender<'_> {
 
     /// Returns whether to go on.
     fn obey(&mut self, message: Option<Message>) -> Step<'static, bool> {
-        let Some(Message { tag, numbers: [number, ..], fds, .. }) = message else {
+        let Some(Message { tag, numbers: [number, has_user, uid, gid], fds, .. }) = message else {
             return Ok(false);
         };
         match (tag, fds) {
             (Tag::Run, [Some(line), Some(a), Some(b), Some(c)]) if self.command.is_none() => {
-                return self.start(&line, [a, b, c], number == 1);
+                let user = (has_user == 1).then_some(User { uid: uid as u32, gid: gid as u32 });
+                return self.start(&line, [a, b, c], number == 1, user);
             }
             (Tag::Signal, _) => {
                 let group = self.command.map(|pid| nix::unistd::Pid::from_raw(pid.as_raw_pid()));
@@ -110,6 +112,7 @@ impl Tender<'_> {
         line: &OwnedFd,
         streams: [OwnedFd; 3],
         terminal: bool,
+        user: Option<User>,
     ) -> Step<'static, bool> {
         if terminal {
             rustix::process::ioctl_tiocsctty(&streams[0]).doing("take the terminal")?;
@@ -125,6 +128,9 @@ impl Tender<'_> {
             rustix::stdio::dup2_stdin(a?)?;
             rustix::stdio::dup2_stdout(b?)?;
             rustix::stdio::dup2_stderr(c?)?;
+            if let Some(user) = user {
+                become_user(user)?;
+            }
             rustix::process::chdir(folder)?;
             SigSet::empty().thread_set_mask().map_err(|_| Errno::INVAL)
         };
