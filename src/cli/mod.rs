@@ -3,6 +3,7 @@
 mod agent;
 mod audit;
 mod checkout;
+mod completions;
 mod cp;
 mod demo;
 mod destination;
@@ -94,6 +95,7 @@ enum Command {
     Ps(ps::Args),
     Stop(stop::Args),
     Image(image::Args),
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -126,6 +128,7 @@ impl Command {
             Self::Cp(args) => cp::run(args, global),
             Self::Ps(args) => ps::run(args, global),
             Self::Stop(args) => stop::run(args, global),
+            Self::Completions(args) => completions::run(args, global),
             Self::Image(args) => image::run(args, global),
         }
     }

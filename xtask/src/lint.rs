@@ -35,7 +35,14 @@ fn python() -> Result<()> {
     if source.is_empty() {
         return Ok(());
     }
-    python_tool("mypy", &["--strict"], &source)
+    // The package is checked against the orchestrators' own types.
+    Need::provide("orchestrators")?;
+    let python = tools_dir()?.join("orchestrators/bin/python");
+    python_tool(
+        "mypy",
+        &["--strict", &format!("--python-executable={}", python.display())],
+        &source,
+    )
 }
 
 fn python_tool(name: &str, flags: &[&str], files: &[&Path]) -> Result<()> {

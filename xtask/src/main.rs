@@ -2,6 +2,7 @@
 
 mod bench;
 mod cargo;
+mod dist;
 mod image;
 mod isolate;
 mod lint;
@@ -21,6 +22,8 @@ enum Task {
     /// Check formatting and run the Rust and Python linters
     Lint,
     Bench(bench::Args),
+    /// Make the Debian package and the wheel, in target/dist
+    Dist,
     Vm(vm::Args),
     Image(image::Args),
     #[command(hide = true)]
@@ -33,6 +36,7 @@ fn main() -> Result<()> {
         Task::Lint => lint::run(),
         Task::Image(args) => image::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Dist => dist::run(),
         Task::Vm(args) => vm::run(&args),
         Task::Isolate(args) => isolate::run(&args),
     }

@@ -26,7 +26,9 @@ pub(crate) struct Need {
 }
 
 pub(crate) fn tools_dir() -> Result<PathBuf> {
-    Ok(cargo::target_dir()?.join("tools"))
+    // Another user finds the folder elsewhere.
+    let given = std::env::var_os("COLDROOM_TOOLS").map(PathBuf::from);
+    given.map_or_else(|| Ok(cargo::target_dir()?.join("tools")), Ok)
 }
 
 fn needs_dir() -> PathBuf {
