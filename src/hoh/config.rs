@@ -203,12 +203,20 @@ impl Config {
         self.steering_files().fold(policy, Policy::protect_path)
     }
 
-    /// The configuration, the spec, the templates and the skills.
-    pub(super) fn steering_files(&self) -> impl Iterator<Item = &PathBuf> {
+    /// The configuration, the spec, the templates, the skills, and the files of the project that
+    /// the Planner's or the Tester's `command` names.
+    pub(super) fn steering_files(&self) -> impl Iterator<Item = PathBuf> {
         let spec = if let Spec::File(path) = &self.spec { Some(path) } else { None };
         let casts = ROLES.iter().map(|role| self.cast(*role));
         let of_roles = casts.flat_map(|cast| cast.prompt.iter().chain(cast.agent.skills()));
-        self.file.iter().chain(spec).chain(of_roles)
+        let commands = [&self.planner, &self.tester].map(|cast| &cast.agent.command);
+        let workspace = self.real_workspace().unwrap_or_default();
+        let scripts = commands.into_iter().flatten().flatten().filter_map(move |word| {
+            let path = workspace.join(word);
+            let real = path.canonicalize().ok()?;
+            (real.is_file() && real.starts_with(&workspace)).then_some(path)
+        });
+        self.file.iter().chain(spec).chain(of_roles).cloned().chain(scripts)
     }
 
     /// Has the user approve what a configuration from a cloned repository could misuse.

@@ -70,7 +70,16 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     config.require_trust(&store, if args.trust { Consent::Given } else { Consent::Ask })?;
     let driver = match &resumed {
         Some(run) => Driver::resume(&store, &config, run.dir.to_str(), args.note)?,
-        None => Driver::start(&store, &config, args.note)?,
+        None => {
+            let unfinished = Driver::unfinished(store.path(), &config);
+            let driver = Driver::start(&store, &config, args.note)?;
+            if let Some(name) = unfinished {
+                print::warning(format!(
+                    "this is a new run; `--resume {name}` goes on with the last"
+                ));
+            }
+            driver
+        }
     };
     print::note(format!(
         "run {}: if it is interrupted, `--resume` goes on with it",

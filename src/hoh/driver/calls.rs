@@ -102,6 +102,7 @@ impl Driver<'_> {
         };
         let (is_tester, violations) = (role == Role::Tester, reply.report.violations());
         let evidence = is_tester.then(|| evidence::collect(outbox.path(), &dir.join("evidence")));
+        let project = self.config.tester.policy.workdir.as_deref().unwrap_or(workspace);
         let call = Call {
             role,
             started: live.since,
@@ -109,11 +110,7 @@ impl Driver<'_> {
             usage: reply.usage,
             answer,
             violations: violations.iter().take(KEPT).cloned().collect(),
-            tampering: if is_tester {
-                tampering(violations, reply.report.workspace.as_ref())
-            } else {
-                Vec::new()
-            },
+            tampering: if is_tester { tampering(violations, project) } else { Vec::new() },
             void: reply.report.verdict() == Some(Verdict::Void),
             evidence: (evidence.transpose()?)
                 .map(|evidence| Evidence { folder: format!("{folder}/evidence"), ..evidence }),
@@ -178,9 +175,9 @@ fn stop_for(failure: &Failure, out_of_time: bool) -> Option<Result<Stop>> {
 }
 
 /// The paths in the candidate that these violations tried to change.
-fn tampering(violations: &[Violation], workspace: &Path) -> Vec<String> {
+fn tampering(violations: &[Violation], project: &Path) -> Vec<String> {
     let writes = violations.iter().filter(|violation| violation.op == Op::Write);
-    let paths = writes.filter_map(|write| Path::new(&write.target).strip_prefix(workspace).ok());
+    let paths = writes.filter_map(|write| Path::new(&write.target).strip_prefix(project).ok());
     let names = paths.map(|path| if path == "" { ".".into() } else { path.display().to_string() });
     names.collect::<BTreeSet<_>>().into_iter().take(KEPT).collect()
 }

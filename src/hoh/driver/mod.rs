@@ -18,7 +18,7 @@ use super::rules::verdict::verdict;
 use super::run::{self, Run};
 use super::state::{Loop, State};
 use super::workspace::Lock;
-use crate::audit::{Journal, Time, digest, runs};
+use crate::audit::{Journal, Time, digest, journal, runs, verify};
 use crate::error::Context;
 use crate::policy::Version;
 use crate::qa::Bench;
@@ -108,6 +108,13 @@ impl<'a> Driver<'a> {
         };
         Err(Error::refused(format!("the run {name} has the {differs}, which cannot change"))
             .with_help("set it back, or leave out `--resume` to start a new run"))
+    }
+
+    /// The name of the workspace's latest run, if that was interrupted.
+    pub(crate) fn unfinished(store: &Path, config: &Config) -> Option<String> {
+        let workspace = config.real_workspace().ok()?;
+        let dir = run::latest(store, |other| other == workspace).ok()??;
+        (verify::state(&dir).ok()? == journal::State::Interrupted).then(|| runs::name(&dir))
     }
 
     /// The run as it stands.

@@ -65,7 +65,7 @@ impl Driver<'_> {
         let now = self.snapshot()?;
         self.record(Event::Saved { candidate: now.id() })?;
         // Only the user changes these, and such a change is meant for the loops to come.
-        let steering = self.config.steering_files().flat_map(|path| Trace::of(path));
+        let steering = self.config.steering_files().flat_map(|path| Trace::of(&path));
         let steering: Vec<_> = steering.map(|trace| trace.real).collect();
         let policy = &self.config.developer.policy;
         let protected = policy.protect.iter().chain(&policy.hide);

@@ -110,6 +110,7 @@ fn each_loop_has_a_receipt_that_names_its_candidate_and_the_tampering() {
     use base64::prelude::*;
 
     let project = Project::new(1);
+    project.configure("loops = 1", "workdir = '/app'");
     let summary = project.tests(1, "echo x >> src/calc.py", qa([adds()], [])).run_loops(&[]);
     let first = &summary["loops"][0];
     let path = run_dir(&summary).join(first["receipt"].as_str().unwrap());

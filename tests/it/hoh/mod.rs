@@ -34,13 +34,14 @@ fn evidence_reaches_the_next_plan_and_the_plan_reaches_the_developer() {
 #[test]
 fn only_the_developer_changes_the_project_and_nobody_what_steers_the_run() {
     let project = Project::new(1);
-    project.configure("loops = 1", "[prompts]\ntester = 'tester.md'");
+    let tables = "[prompts]\ntester = 'tester.md'\n[roles.tester]\ncommand = ['sh', 'qa.sh']";
+    project.configure("loops = 1", tables).write("qa.sh", "exec sh ../agent/agent.sh");
     project.write("tester.md", "{% include 'default/tester' %}");
     let meddle = "touch by-$COLDROOM_ROLE ~/$COLDROOM_ROLE; ls ~ > home; \
-                  for f in SPEC.md coldroom.toml tester.md; do echo x >> $f; rm -f $f; done";
+                  for f in SPEC.md coldroom.toml tester.md qa.sh; do echo x >> $f; rm -f $f; done";
     project.step(1, PLANNER, meddle, plan("x")).develops(1, meddle);
     project.tests(1, &format!("{meddle}; {BREAK}"), qa([adds()], []));
-    let steering = || project.host("cat SPEC.md coldroom.toml tester.md");
+    let steering = || project.host("cat SPEC.md coldroom.toml tester.md qa.sh");
     let before = steering();
     let summary = project.run_loops(&[]);
 
