@@ -1,1 +1,0 @@
-//! The proxy, the port bridges and the model gateway.

@@ -1,0 +1,7 @@
+//! Only what is granted can be reached. Every server here is the test's own, on loopback.
+
+mod bridges;
+mod caches;
+mod needs_packages;
+mod proxy;
+mod server;

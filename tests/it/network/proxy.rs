@@ -1,0 +1,121 @@
+use std::io::Write;
+use std::sync::Barrier;
+
+use super::server::{LOCAL, REMOTE, Server, read_request, reply};
+use crate::world::{DEVELOPER, ROLES, World};
+
+/// A plain request, and one in a tunnel.
+const WAYS: [&str; 2] = ["curl -sSf --noproxy ''", "curl -sSf --noproxy '' --proxytunnel"];
+
+#[test]
+fn every_role_reaches_an_allowed_port_and_no_other() {
+    let (world, allowed, other) = (World::new(), Server::hello(REMOTE), Server::hello(REMOTE));
+    let flags = ["--allow-host", &allowed.host()];
+    for role in ROLES {
+        for curl in WAYS {
+            assert_eq!(world.sh(role, &flags, &format!("{curl} {}", allowed.host())), "hello");
+            assert!(!world.can(role, &flags, &format!("{curl} {}", other.host())));
+        }
+    }
+    assert!(other.heard().is_empty());
+}
+
+#[test]
+fn without_a_grant_or_without_the_proxy_nothing_is_reached() {
+    let (world, server) = (World::new(), Server::hello(REMOTE));
+    let (host, curl) = (server.host(), format!("curl -sSf {}", server.host()));
+    assert!(!world.can(DEVELOPER, &[], &curl));
+    assert!(!world.can(DEVELOPER, &["--allow-host", &host], &format!("{curl} --noproxy '*'")));
+    assert!(!world.can(DEVELOPER, &["--allow-host", "*:*"], &curl));
+    assert!(server.heard().is_empty());
+    assert!(world.can(DEVELOPER, &["--allow-host", "127.0.0.0/8:*"], &curl));
+}
+
+#[test]
+fn a_refusal_is_recorded_and_tells_the_client_the_flag() {
+    let (world, server) = (World::new(), Server::hello(REMOTE));
+    let host = server.host();
+    let script = format!("curl -s {host}; curl -s {host}");
+    let (done, report) = world.report(DEVELOPER, &["--allow-host", REMOTE], &script);
+    assert!(done.ok().contains(&format!("--allow-host {host}")), "{done:?}");
+    let violation = &report["violations"][0];
+    assert_eq!((&violation["target"], &violation["count"]), (&host.into(), &2.into()));
+    assert_eq!((&violation["op"], &violation["source"]), (&"connect".into(), &"proxy".into()));
+}
+
+#[test]
+fn a_name_that_resolves_to_loopback_needs_that_address_granted() {
+    let (world, server) = (World::new(), Server::hello(LOCAL));
+    let name = format!("localhost:{}", server.port());
+    for curl in WAYS {
+        let script = format!("{curl} LocalHost:{}", server.port());
+        assert!(!world.can(DEVELOPER, &["--allow-host", &name], &script));
+        let both = ["--allow-host", &name, "--allow-host", &server.host()];
+        assert!(world.can(DEVELOPER, &both, &script));
+    }
+}
+
+#[test]
+fn a_request_arrives_whole_but_cannot_name_another_site() {
+    let (world, server) = (World::new(), Server::hello(REMOTE));
+    let host = server.host();
+    let script = format!("curl -sSf -H 'Host: other.test' -d words '{host}/a%20b?c=d'");
+    world.sh(DEVELOPER, &["--allow-host", &host], &script);
+    let heard = server.heard().concat();
+    assert!(heard.starts_with("POST /a%20b?c=d ") && heard.ends_with("\r\n\r\nwords"), "{heard}");
+    assert!(heard.contains(&format!("Host: {host}\r\n")) && !heard.contains("Proxy-"), "{heard}");
+}
+
+#[test]
+fn a_download_that_is_cut_short_fails() {
+    let cut = Server::new(REMOTE, |_, mut client| {
+        _ = client.write_all(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n");
+    });
+    let script = format!("curl -sSf {}", cut.host());
+    assert!(!World::new().can(DEVELOPER, &["--allow-host", &cut.host()], &script));
+    assert_eq!(cut.heard().len(), 1);
+}
+
+#[test]
+fn two_hundred_connections_are_open_at_once() {
+    let all_open = Barrier::new(200);
+    let server = Server::new(REMOTE, move |_, client| {
+        all_open.wait();
+        reply(client, "200 OK", b".");
+    });
+    let (world, host) = (World::new(), server.host());
+    for curl in WAYS {
+        let script = format!("{curl} -Z --parallel-immediate --parallel-max 200 '{host}/[1-200]'");
+        assert_eq!(world.sh(DEVELOPER, &["--allow-host", &host], &script), ".".repeat(200));
+    }
+}
+
+#[test]
+fn the_callers_proxy_carries_allowed_names_and_its_login_stays_outside() {
+    let upstream = Server::new(REMOTE, |request, mut client| {
+        if request.starts_with("CONNECT") {
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+            read_request(client);
+        }
+        reply(client, "200 OK", b"hello");
+    });
+    let mut world = World::new();
+    world.set_env("http_proxy", format!("http://me:made-up@{}", upstream.host()));
+    let flags = ["--allow-host", "*.example.invalid"];
+    for curl in WAYS {
+        assert_eq!(world.sh(DEVELOPER, &flags, &format!("{curl} a.example.invalid/x")), "hello");
+        assert!(!world.can(DEVELOPER, &flags, &format!("{curl} other.invalid")));
+    }
+    let [plain, tunnel] = &upstream.heard()[..] else { panic!("{:?}", upstream.heard()) };
+    assert!(plain.starts_with("GET http://a.example.invalid/x "), "{plain}");
+    assert!(tunnel.starts_with("CONNECT a.example.invalid:80 "), "{tunnel}");
+    assert!([plain, tunnel].iter().all(|request| request.contains("Basic bWU6bWFkZS11cA==")));
+    assert!(!world.sh(DEVELOPER, &flags, "env").contains("made-up"));
+}
+
+#[test]
+fn a_proxy_that_cannot_be_used_is_not_bypassed() {
+    let mut world = World::new();
+    world.set_env("https_proxy", format!("socks5://{}", Server::hello(REMOTE).host()));
+    world.cli(&["run", "--allow-host", "a.invalid", "--", "true"]).exits(125).says("socks5://");
+}
