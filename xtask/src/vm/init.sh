@@ -22,7 +22,7 @@ for share in usr etc; do
     mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=512000 $share $share
 done
 mount --move /dev dev
-mount -t proc proc proc
+mount --move /proc proc
 mount -t sysfs sys sys
 mount -t cgroup2 -o nsdelegate cgroup sys/fs/cgroup
 mkdir dev/pts dev/shm

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
@@ -26,6 +26,9 @@ pub(crate) struct Args {
     /// Stop the guest after this many minutes
     #[arg(long, default_value_t = 60)]
     minutes: u32,
+    /// Test this Coldroom; without KVM, a release build saves much time
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -35,7 +38,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let work = tempfile::tempdir_in(cargo::target_dir()?)?;
     let work = work.path();
     make_initramfs(&kernel, work)?;
-    make_disk(&args.filters, work)?;
+    make_disk(args, work)?;
     crate::run(qemu(&kernel, args.minutes).current_dir(work))?;
 
     let statuses = fs::read_to_string(work.join("statuses"))?;
@@ -54,14 +57,14 @@ fn make_initramfs(kernel: &Path, work: &Path) -> Result<()> {
 }
 
 /// The root is ext4, since 9p has neither idmapped mounts nor what an overlay needs.
-fn make_disk(filters: &[String], work: &Path) -> Result<()> {
+fn make_disk(Args { filters, binary, .. }: &Args, work: &Path) -> Result<()> {
     let built = cargo::build(&["test", "--no-run", "--test", "it"])?;
     let program = built.tests.first().context("cargo built no test program")?;
     let stage = work.join("root/stage");
     fs::create_dir_all(stage.join("checkout"))?;
     fs::set_permissions(&stage, fs::Permissions::from_mode(0o755))?;
     fs::copy(program, stage.join("it"))?;
-    fs::copy(&built.coldroom, stage.join("coldroom"))?;
+    fs::copy(binary.as_ref().unwrap_or(&built.coldroom), stage.join("coldroom"))?;
     fs::write(stage.join("tests.sh"), include_str!("tests.sh"))?;
     let mut copy = Command::new("cp");
     copy.args(["-r", "tests"]).arg(stage.join("checkout"));

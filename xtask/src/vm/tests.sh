@@ -16,7 +16,7 @@ for list in /stage/tests-*; do
 
     printf '\n== Tests as uid %s on Linux %s\n' "$id" "$(uname -r)"
     HOME=/home/$id setsid -w setpriv --reuid "$id" --regid "$id" --clear-groups \
-        xargs -r -a "$list" /stage/it --include-ignored --exact </dev/null
+        xargs -r -a "$list" /stage/it --include-ignored --nocapture --color never --exact </dev/null
     echo "$id $?" >/dev/ttyS1
 done
 echo o >/proc/sysrq-trigger
