@@ -62,7 +62,7 @@ fn a_grant_keeps_working_on_a_mount_whose_flags_cannot_be_lifted() {
     let locked = world.root.join("locked");
     fs::create_dir(&locked).unwrap();
     let locked = text(&locked);
-    let setup = format!("mount --bind -o nosuid,nodev,noexec,noatime {locked} {locked}");
+    let setup = format!("mount --bind -o nosuid,nodev,noexec {locked} {locked}");
     let run = |flag, script: &str| {
         let args = ["run", flag, locked, "--", "sh", "-ec", script];
         world.run(&mut as_caller(&world, &setup, &args), "").ok()
