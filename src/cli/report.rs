@@ -1,11 +1,38 @@
 //! `coldroom report`.
 
-use super::Global;
-use crate::{Error, Result};
+use std::path::PathBuf;
 
+use super::r#loop::outcome;
+use super::{Global, print};
+use crate::Result;
+use crate::audit::{PublicKey, verify};
+use crate::error::Context;
+use crate::hoh::Run;
+use crate::report::page;
+
+/// Show a run of loops, or write it as one self-contained page
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Example:\n  coldroom report last --html run.html")]
+pub(crate) struct Args {
+    /// The run's name, part of it, or its folder [default: this workspace's latest, else the latest]
+    run: Option<String>,
+    /// Write claims, issues, tokens, diffs, screenshots and violations to this file
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+}
 
-pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
-    Err(Error::failed("`report` is not built yet"))
+pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
+    let store = global.store()?;
+    let run = Run::find(store.path(), args.run.as_deref())?;
+    let seal = PublicKey::of(store.path()).and_then(|key| verify::run(&run.dir, &key)).map(drop);
+    if let Err(error) = &seal {
+        print::warning(format!("the run's records could not be verified: {error}"));
+    }
+    match args.html {
+        Some(path) => {
+            std::fs::write(&path, page::render(&store, &run, &seal)?).cannot_at("write", &path)?;
+        }
+        None => print::line(outcome(&run))?,
+    }
+    Ok(0)
 }

@@ -8,7 +8,7 @@ pub(crate) mod config;
 pub(crate) mod demo;
 mod driver;
 mod evidence;
-mod excerpt;
+pub(crate) mod excerpt;
 pub(crate) mod ledger;
 pub(crate) mod live;
 pub(crate) mod preview;

@@ -1,1 +1,6 @@
 //! Views of stored records.
+
+mod changes;
+mod grid;
+pub(crate) mod page;
+mod pictures;
