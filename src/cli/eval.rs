@@ -1,11 +1,230 @@
 //! `coldroom eval`.
 
-use super::Global;
-use crate::{Error, Result};
+use std::collections::BTreeSet;
+use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
+use indicatif::ProgressBar;
+use serde_json::json;
+
+use super::{FAILURE, Global, print};
+use crate::audit::Time;
+use crate::eval::{Choices, Entrant, ImageChoice, Matrix, Notice, Results, Summary, Table, Tasks};
+use crate::harness::trust::Consent;
+use crate::hoh::settings::Mode;
+use crate::policy::Policy;
+use crate::store::Store;
+use crate::text::printable;
+use crate::{Error, Result, eval};
+
+/// Score loops against hidden graders: tasks x agents x modes x repeats
 #[derive(clap::Args)]
-pub(crate) struct Args {}
+#[command(after_help = "Exits 125 if a cell failed. Such a cell is in no figure.\n\n\
+    Examples:\n  coldroom eval examples/tasks --solutions\n  \
+    coldroom eval examples/tasks -c codex.toml --modes vanilla,hoh --jobs 4 --out results\n  \
+    coldroom eval results --summary --csv")]
+pub(crate) struct Args {
+    /// A task, or a folder of tasks; with --summary, a results folder
+    #[arg(value_name = "TASKS_DIR")]
+    dir: PathBuf,
+    /// An agent and its number of loops; repeat it to compare agents [default: coldroom.toml]
+    #[arg(short, long, value_name = "FILE")]
+    config: Vec<PathBuf>,
+    /// Also no-plan-update, no-evidence and no-warm-start
+    #[arg(long, value_delimiter = ',', default_value = "vanilla,continuation,hoh")]
+    modes: Vec<Mode>,
+    /// Run each cell this many times
+    #[arg(long, value_name = "N", default_value = "1")]
+    repeats: NonZeroU32,
+    /// Replace each file's number of loops
+    #[arg(long, value_name = "N")]
+    loops: Option<NonZeroU32>,
+    /// Give every cell this same budget of tokens
+    #[arg(long, value_name = "N")]
+    tokens: Option<NonZeroU64>,
+    /// Take only these tasks
+    #[arg(long, value_name = "NAME")]
+    task: Vec<String>,
+    /// The image of one task or of all; `host` is the host's own tools
+    #[arg(long, value_name = "[TASK=]REF")]
+    image: Vec<ImageChoice>,
+    /// The same, for the grader
+    #[arg(long, value_name = "[TASK=]REF")]
+    grader_image: Vec<ImageChoice>,
+    /// Run without the tasks' limits on memory and cores, and without their GPUs
+    #[arg(long)]
+    ignore_resources: bool,
+    /// Run this many cells at one time
+    #[arg(short, long, value_name = "N", default_value = "1")]
+    jobs: NonZeroUsize,
+    /// How often a cell is taken up again when something other than the agent fails
+    #[arg(long, value_name = "N", default_value = "2")]
+    retries: u32,
+    /// The results folder [default: eval-DATE-TIME]
+    #[arg(short, long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Go on with the matrix in --out
+    #[arg(long, requires = "out")]
+    resume: bool,
+    /// The reward from which a candidate counts as correct
+    #[arg(long, value_name = "REWARD", default_value = "1", value_parser = finite)]
+    pass_at: f64,
+    /// Approve the hosts, keys and paths that the files and tasks ask for
+    #[arg(long)]
+    trust: bool,
+    /// Run nothing: sum up a results folder again
+    #[arg(long, group = "action")]
+    summary: bool,
+    /// Run no agent: grade each task untouched and with its reference solution
+    #[arg(long, group = "action", conflicts_with = "csv")]
+    solutions: bool,
+    /// Run nothing: write the matrix into --out, and list the cells that are left
+    #[arg(long, group = "action", requires = "out", conflicts_with = "csv")]
+    plan: bool,
+    /// Run only this cell of the matrix, as --plan names it
+    #[arg(long, group = "action", value_name = "CELL")]
+    cell: Option<String>,
+    /// Print the summary as JSON
+    #[arg(long)]
+    json: bool,
+    /// Print a row for each loop of each cell
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+}
 
-pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
-    Err(Error::failed("`eval` is not built yet"))
+fn finite(text: &str) -> Result<f64, &'static str> {
+    text.trim().parse().ok().filter(|number: &f64| number.is_finite()).ok_or("it is not a number")
+}
+
+pub(crate) fn run(mut args: Args, global: &Global) -> Result<u8> {
+    if args.summary {
+        return conclude(&args, &Results::open(&args.dir)?);
+    }
+    let choices = Choices {
+        only: std::mem::take(&mut args.task),
+        images: std::mem::take(&mut args.image),
+        grader_images: std::mem::take(&mut args.grader_image),
+        ignore_resources: args.ignore_resources,
+    };
+    let (tasks, store) = (Tasks::load(&args.dir, &choices)?, Store::open(global.store_dir()?)?);
+    let consent = if args.trust { Consent::Given } else { Consent::Ask };
+    tasks.require_trust(&store, consent)?;
+    if args.config.is_empty() && !args.solutions {
+        args.config.push("coldroom.toml".into());
+    }
+    let entrants = args.config.iter().map(|file| {
+        let mut entrant = Entrant::read(&store, file, consent)?;
+        let settings = &mut entrant.config.settings;
+        settings.loops = args.loops.map_or(settings.loops, NonZeroU32::get);
+        settings.budget.tokens = args.tokens.map(NonZeroU64::get).or(settings.budget.tokens);
+        Ok(entrant)
+    });
+    let entrants: Vec<Entrant> = entrants.collect::<Result<_>>()?;
+    if args.solutions {
+        return solutions(&args, &store, &tasks, entrants.first());
+    }
+
+    let matrix = Matrix { tasks, entrants, modes: args.modes.clone(), repeats: args.repeats.get() };
+    let now = || format!("eval-{}", &Time::now().to_string().replace([':', '-'], "")[..15]);
+    let out = args.out.clone().unwrap_or_else(|| now().replace('T', "-").into());
+    let results = matrix.plan(&store, &out, args.resume)?;
+    matrix.warnings().iter().for_each(print::warning);
+    if args.plan {
+        return plan(&args, &matrix, &results);
+    }
+    drive(&args, &store, &matrix, &results)?;
+    conclude(&args, &results)
+}
+
+fn plan(args: &Args, matrix: &Matrix, results: &Results) -> Result<u8> {
+    let pending = results.pending()?;
+    if !args.json {
+        return pending.iter().try_for_each(|cell| print::line(printable(cell.id()))).map(|()| 0);
+    }
+    let cells: Vec<_> = pending.iter().map(|c| json!({"cell": c.id(), "task": c.task})).collect();
+    let tasks = matrix.tasks.chosen.iter().map(|task| {
+        let (policy, dir) = (&task.development.policy, task.dir.to_string_lossy());
+        let memory = policy.memory.map(|size| size.0);
+        (task.name.clone(), json!({"dir": dir, "cpus": policy.cpus, "memory": memory}))
+    });
+    let tasks: serde_json::Map<_, _> = tasks.collect();
+    print::json(&json!({"version": 1, "cells": cells, "tasks": tasks})).map(|()| 0)
+}
+
+fn drive(args: &Args, store: &Store, matrix: &Matrix, results: &Results) -> Result<()> {
+    let mut cells = results.pending()?;
+    if let Some(wanted) = &args.cell {
+        cells.retain(|cell| cell.id() == *wanted);
+        if cells.is_empty() {
+            return Err(Error::invalid(format!("`{wanted}` is no cell that is left to run"))
+                .with_help("`--plan` lists them"));
+        }
+    }
+    let total = cells.len();
+    print::note(format!("cells to run: {total}; results go to {}", printable(results.dir())));
+    let (bar, warned) = (ProgressBar::new(total as u64), Mutex::new(BTreeSet::new()));
+    let ended = |id: String, how: String| {
+        bar.suspend(|| print::note(format!("[{}/{total}] {}: {how}", bar.position() + 1, printable(id))));
+        bar.inc(1);
+    };
+    let watch = |notice: Notice| {
+        // The lock also keeps the count in step with the lines.
+        let Ok(mut warned) = warned.lock() else { return };
+        match notice {
+            Notice::Finished(done) => ended(done.cell.id(), format!("rewards {:.3?}", done.rewards)),
+            Notice::Failed(failed) => ended(failed.cell.id(), failed.error.clone()),
+            Notice::Retrying(cell, error) => bar.suspend(|| {
+                print::warning(format!("{} is tried again: {error}", printable(cell.id())));
+            }),
+            Notice::Warning(line) if warned.insert(line.to_owned()) => {
+                bar.suspend(|| print::warning(line));
+            }
+            Notice::Warning(_) => {}
+        }
+    };
+    bar.tick();
+    let ran = matrix.run(store, results, &cells, (args.jobs.get(), args.retries), &watch);
+    bar.finish_and_clear();
+    ran
+}
+
+fn conclude(args: &Args, results: &Results) -> Result<u8> {
+    let summary = results.summarise(args.pass_at)?;
+    show(args, &summary)?;
+    results.publish(&summary)?;
+    print::note(format!("plots: {}", printable(results.dir().join(Path::new("index.html")))));
+    if summary.failures.is_empty() {
+        return Ok(0);
+    }
+    let error = Error::failed(format!("cells that failed: {}", summary.failures.len()));
+    print::error(&error.with_help("the same command with `--out DIR --resume` tries them again"));
+    Ok(FAILURE)
+}
+
+fn show(args: &Args, summary: &Summary) -> Result<()> {
+    if args.json {
+        print::json(summary)
+    } else if args.csv {
+        print::line(summary.csv()?.trim_end())
+    } else {
+        print::line(summary.tables().iter().map(Table::to_string).collect::<Vec<_>>().join("\n\n"))
+    }
+}
+
+/// Exits 1 unless every solution passes and no untouched task does.
+fn solutions(args: &Args, store: &Store, tasks: &Tasks, entrant: Option<&Entrant>) -> Result<u8> {
+    let (roles, grader) = entrant.map_or_else(<(Policy, Policy)>::default, |entrant| {
+        (entrant.config.developer.policy.clone(), entrant.grader.clone())
+    });
+    let trials = tasks.chosen.iter().map(|task| eval::try_solution(store, task, roles.clone(), grader.clone()));
+    let trials: Vec<_> = trials.collect::<Result<_>>()?;
+    if args.json {
+        print::json(&json!({"version": 1, "solutions": trials}))?;
+    } else {
+        let rows = (trials.iter())
+            .map(|t| vec![t.task.clone(), format!("{:.3}", t.untouched), format!("{:.3}", t.solved)]);
+        print::line(Table::new("Rewards", &["TASK", "UNTOUCHED", "SOLVED"], rows))?;
+    }
+    Ok(u8::from(!trials.iter().all(|t| t.untouched < args.pass_at && t.solved >= args.pass_at)))
 }

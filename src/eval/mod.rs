@@ -1,1 +1,22 @@
-//! Tasks, hidden graders and metrics.
+//! Tasks x agents x modes x repeats, scored by graders that no role can see.
+//!
+//! A [`Matrix`] runs cells and leaves each one's record in a [`Results`] folder. A [`Summary`] is a
+//! pure function of those records, wherever they were made.
+
+mod cell;
+mod grader;
+mod hidden;
+mod matrix;
+mod record;
+mod results;
+mod reward;
+mod stage;
+mod summary;
+mod task;
+
+pub(crate) use hidden::Hidden;
+pub(crate) use matrix::{Entrant, Matrix, Notice};
+pub(crate) use results::Results;
+pub(crate) use stage::try_solution;
+pub(crate) use summary::{Summary, Table};
+pub(crate) use task::{Choices, ImageChoice, Tasks};

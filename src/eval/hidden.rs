@@ -1,0 +1,99 @@
+//! The `[grader]` table of `coldroom.toml`, and what keeps graders out of the roles' sight.
+
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::grader::{Grader, Score, check_tests, freeze_whole};
+use crate::error::Context;
+use crate::harness::Agent;
+use crate::harness::trust::{self, Consent};
+use crate::hoh::{Config, Run};
+use crate::policy::draft::overlap;
+use crate::policy::{Policy, Source};
+use crate::store::Store;
+use crate::text::printable;
+use crate::{Error, Result};
+
+const TIMEOUT: Duration = Duration::from_secs(600);
+
+/// The keys of `[grader]` that are not a policy's.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Keys {
+    tests: Option<PathBuf>,
+    at: Option<PathBuf>,
+}
+
+/// Reads `[grader]`, and has the user approve what it grants.
+pub(super) fn read_table(store: &Store, source: &Source, consent: Consent) -> Result<(Keys, Policy)> {
+    let (keys, policy): (Keys, Policy) = source.parse_split(&["grader"], &["tests", "at"])?;
+    let policy = policy.anchor(source);
+    require_trust(store, source.path(), &policy, consent)?;
+    Ok((keys, policy))
+}
+
+/// Approval for a policy that no agent goes with.
+pub(super) fn require_trust(store: &Store, file: &Path, policy: &Policy, consent: Consent) -> Result<()> {
+    let nobody = Agent::command(vec!["true".into()]);
+    trust::require(store, file, &[(&nobody, policy)], file.parent().unwrap_or(file), consent)
+}
+
+/// Hides folders, and the history of each repository that holds one, even where a grant or a system
+/// folder would show them.
+pub(super) fn concealing(folders: &[PathBuf]) -> Policy {
+    let histories = folders.iter().flat_map(|folder| folder.ancestors()).map(|up| up.join(".git"));
+    let mut paths: Vec<_> = histories.filter(|git| git.exists()).chain(folders.to_vec()).collect();
+    paths.sort();
+    paths.dedup();
+    paths.into_iter().fold(Policy::new(), Policy::hide)
+}
+
+/// The hidden grader of an ordinary loop.
+pub(crate) struct Hidden(Grader);
+
+impl Hidden {
+    /// The grader that the configuration's file names, if any. It is then hidden from every role.
+    pub(crate) fn of(store: &Store, config: &mut Config, consent: Consent) -> Result<Option<Self>> {
+        let Some(file) = &config.file else { return Ok(None) };
+        let source = Source::read(file)?;
+        let (Keys { tests, at }, policy) = read_table(store, &source, consent)?;
+        let Some(typed) = tests else { return Ok(None) };
+        let tests = source.dir().join(&typed).canonicalize().cannot_at("find the tests", &typed)?;
+        let workdir = config.workspace.canonicalize().cannot_at("find", &config.workspace)?;
+        if overlap(&tests, &workdir) {
+            let message = format!("the hidden tests {} overlap the workspace", printable(&tests));
+            return Err(Error::refused(message)
+                .at(source.locate("tests", &typed.to_string_lossy()))
+                .with_help("keep them outside the project and its git history"));
+        }
+        check_tests(&tests)?;
+        let at = at.map(|at| inside(&at).map_err(|e| e.at(source.locate("at", &at.to_string_lossy()))));
+        // The grader works in the Tester's system unless it names another.
+        let mut base = Policy::new().timeout(TIMEOUT);
+        base.image.clone_from(&config.tester.policy.image);
+        let grader = Grader {
+            at: at.transpose()?,
+            tests: freeze_whole(store, &tests)?,
+            workdir,
+            policy: base.merge(policy),
+        };
+        *config = config.clone().with_policy(&concealing(&[tests]));
+        Ok(Some(Self(grader)))
+    }
+
+    /// The score of each loop that has a candidate.
+    pub(crate) fn grade(&self, store: &Store, run: &Run) -> Result<Vec<Score>> {
+        let candidates = run.state.results().filter_map(|(_, round)| round.candidate());
+        candidates.map(|id| self.0.grade(&store.candidate(id.to_string())?, Some(&run.name))).collect()
+    }
+}
+
+fn inside(at: &Path) -> Result<PathBuf> {
+    let plain: PathBuf = at.components().filter(|part| *part != Component::CurDir).collect();
+    if plain == Path::new("") || !plain.components().all(|part| matches!(part, Component::Normal(_))) {
+        return Err(Error::invalid("`at` must be a path inside the project, such as `tests`"));
+    }
+    Ok(plain)
+}

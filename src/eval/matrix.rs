@@ -1,0 +1,181 @@
+//! Which cells there are, and running them side by side.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use super::cell::Job;
+use super::hidden::{concealing, read_table};
+use super::record::{Cell, Failed, Finished};
+use super::results::Results;
+use super::task::Tasks;
+use crate::audit::digest;
+use crate::error::Context;
+use crate::harness::trust::Consent;
+use crate::hoh::Config;
+use crate::hoh::settings::Mode;
+use crate::policy::host::Trace;
+use crate::policy::{Policy, Role, Source, Version};
+use crate::sandbox::Sandbox;
+use crate::store::Store;
+use crate::text::printable;
+use crate::{Error, ErrorKind, Result};
+
+const MOST_CELLS: usize = 1_000_000;
+
+/// One configuration file, which stands for an agent.
+pub(crate) struct Entrant {
+    /// The file's name without its extension.
+    name: String,
+    text: String,
+    pub config: Config,
+    /// What `[grader]` grants.
+    pub grader: Policy,
+}
+
+impl Entrant {
+    pub(crate) fn read(store: &Store, file: &Path, consent: Consent) -> Result<Self> {
+        let (mut config, source) = (Config::read(file)?, Source::read(file)?);
+        // Each task brings its own workspace, which is no repository.
+        (config.workspace, config.branch) = (source.dir().into(), None);
+        config.require_trust(store, consent)?;
+        let name = file.file_stem().unwrap_or_default().to_string_lossy().replace("..", "_");
+        let grader = read_table(store, &source, consent)?.1;
+        Ok(Self { name, text: source.text().into(), config, grader })
+    }
+}
+
+pub(crate) struct Matrix {
+    pub tasks: Tasks,
+    pub entrants: Vec<Entrant>,
+    pub modes: Vec<Mode>,
+    pub repeats: u32,
+}
+
+/// What a matrix tells whoever watches it.
+pub(crate) enum Notice<'a> {
+    Finished(&'a Finished),
+    Failed(&'a Failed),
+    Retrying(&'a Cell, &'a Error),
+    /// One printable line.
+    Warning(&'a str),
+}
+
+impl Matrix {
+    /// Writes the matrix into a results folder.
+    pub(crate) fn plan(&self, store: &Store, dir: &Path, resume: bool) -> Result<Results> {
+        self.check_unseen(store, dir)?;
+        Results::create(dir, self.cells()?, resume)
+    }
+
+    /// A repeat comes last, and a task's cells together, so that an unfinished matrix has pairs.
+    fn cells(&self) -> Result<Vec<Cell>> {
+        let mut names = BTreeSet::new();
+        if let Some(twice) = self.entrants.iter().find(|entrant| !names.insert(&entrant.name)) {
+            return Err(Error::invalid(format!("two configurations are named `{}`", twice.name))
+                .with_help("a file's name is its agent's name in the results, so rename one"));
+        }
+        let mut seen = BTreeSet::new();
+        let modes: Vec<Mode> = self.modes.iter().copied().filter(|mode| seen.insert(*mode)).collect();
+        let arms = self.entrants.len() * modes.len();
+        if self.tasks.chosen.len() * arms * self.repeats as usize > MOST_CELLS {
+            return Err(Error::invalid(format!("a matrix has at most {MOST_CELLS} cells")));
+        }
+        let mut once = Vec::new();
+        for task in &self.tasks.chosen {
+            let files = task.digest()?;
+            for Entrant { name, text, config, .. } in &self.entrants {
+                let inputs = digest(serde_json::json!([files, text, config.settings]).to_string());
+                once.extend(modes.iter().map(|&mode| Cell {
+                    task: task.name.clone(),
+                    domain: task.domain.clone(),
+                    agent: name.clone(),
+                    mode,
+                    repeat: 1,
+                    inputs: inputs.clone(),
+                }));
+            }
+        }
+        let again = |repeat| once.iter().map(move |cell| Cell { repeat, ..cell.clone() });
+        Ok((1..=self.repeats).flat_map(again).collect())
+    }
+
+    /// The folder holds scores and other cells' work. It cannot be hidden, because it holds each
+    /// role's own workspace too.
+    fn check_unseen(&self, store: &Store, dir: &Path) -> Result<()> {
+        let dir = Trace::of(dir).cannot_at("find", dir)?.real;
+        let configs = self.entrants.iter().map(|entrant| &entrant.config);
+        let casts = configs.flat_map(|config| [&config.planner, &config.developer, &config.tester]);
+        let grants = casts.flat_map(|cast| cast.policy.ro.iter().chain(&cast.policy.rw));
+        // On a cluster, a grant may exist only on the workers.
+        let all = grants.filter(|path| path.exists()).fold(Policy::new(), Policy::ro);
+        let sandbox = Sandbox::new(Role::Planner, "/workspace").without_project();
+        let view = sandbox.store(store).policy(all).blueprint()?;
+        let mut within = view.mounts.iter().filter_map(|m| m.source()).filter(|s| s.starts_with(&dir));
+        match view.mount_of(&dir).source().or_else(|| within.next()) {
+            None => Ok(()),
+            Some(shown) => Err(Error::refused(format!(
+                "the roles see {}, so they could read the scores in {}",
+                printable(shown),
+                printable(&dir)
+            ))
+            .with_help("name a folder elsewhere with `--out`, or grant less")),
+        }
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let of_tasks = self.tasks.chosen.iter().flat_map(|task| task.warnings.clone());
+        let of_agents = self.entrants.iter().flat_map(|entrant| entrant.config.warnings());
+        // Without checks the Tester alone decides, and that is what is measured here.
+        let all = of_tasks.chain(of_agents.filter(|warning| !warning.contains("[[checks]]")));
+        all.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// Runs cells, `jobs` at a time. A cell that fails is recorded, and the others go on.
+    pub(crate) fn run(
+        &self,
+        store: &Store,
+        results: &Results,
+        cells: &[&Cell],
+        (jobs, retries): (usize, u32),
+        watch: &(dyn Fn(Notice) + Sync),
+    ) -> Result<()> {
+        let secrets: Vec<PathBuf> = self.tasks.secrets.iter().flat_map(|dir| dir.canonicalize()).collect();
+        let (unseen, next) = (concealing(&secrets), AtomicUsize::new(0));
+        let work = || -> Result<()> {
+            while let Some(cell) = cells.get(next.fetch_add(1, Ordering::Relaxed)) {
+                let task = self.tasks.chosen.iter().find(|task| task.name == cell.task);
+                let entrant = self.entrants.iter().find(|entrant| entrant.name == cell.agent);
+                let (task, entrant) = task.zip(entrant).expect("the cell is of this matrix");
+                settle(&Job { store, results, cell, task, entrant, unseen: &unseen, watch }, retries)?;
+            }
+            Ok(())
+        };
+        std::thread::scope(|scope| {
+            let workers: Vec<_> = (0..jobs.min(cells.len())).map(|_| scope.spawn(work)).collect();
+            workers.into_iter().try_for_each(|worker| worker.join().expect("a cell panicked"))
+        })
+    }
+}
+
+/// Leaves a result or a failure. Each new attempt resumes the cell's run.
+fn settle(job: &Job, retries: u32) -> Result<()> {
+    let mut attempts = 0;
+    let error = loop {
+        match job.run() {
+            Ok(finished) => {
+                return job.results.keep(&finished).map(|()| (job.watch)(Notice::Finished(&finished)));
+            }
+            Err(error) if error.kind() == ErrorKind::Failed && attempts < retries => {
+                (job.watch)(Notice::Retrying(job.cell, &error));
+                std::thread::sleep(Duration::from_millis(250 << (2 * attempts.min(4))));
+                attempts += 1;
+            }
+            Err(error) => break error,
+        }
+    };
+    let (cell, transient) = (job.cell.clone(), error.kind() == ErrorKind::Failed);
+    let failed = Failed { version: Version, cell, error: error.to_string(), transient };
+    job.results.keep_failure(&failed).map(|()| (job.watch)(Notice::Failed(&failed)))
+}

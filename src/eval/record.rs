@@ -1,0 +1,78 @@
+//! What a results folder holds.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::harness::Usage;
+use crate::hoh::settings::Mode;
+use crate::policy::Version;
+use crate::store::CandidateId;
+
+/// `matrix.json`.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Plan {
+    pub version: Version,
+    pub cells: Vec<Cell>,
+}
+
+/// One run of one agent on one task.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cell {
+    pub task: String,
+    pub domain: String,
+    pub agent: String,
+    pub mode: Mode,
+    /// From 1.
+    pub repeat: u32,
+    /// A digest of the task and the configuration. Results of unlike ones are never mixed.
+    pub inputs: String,
+}
+
+impl Cell {
+    /// Its name, which is also its folder.
+    pub(crate) fn id(&self) -> String {
+        format!("{}/{}/{}/{}", self.task, self.agent, self.mode, self.repeat)
+    }
+}
+
+/// `result.json`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Finished {
+    pub version: Version,
+    #[serde(flatten)]
+    pub cell: Cell,
+    /// The loop's run, in the store of the machine that ran it.
+    pub run: String,
+    /// One for each of `loops`, or none if the task has no grader.
+    pub rewards: Vec<f64>,
+    pub loops: Vec<Graded>,
+    pub usage: Usage,
+    pub seconds: f64,
+    /// Why the run ended.
+    pub stop: String,
+}
+
+/// One loop's candidate.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Graded {
+    pub candidate: CandidateId,
+    /// `None` where no Tester judged it.
+    pub accepted: Option<bool>,
+    /// Those of this loop alone.
+    pub tokens: u64,
+    pub metrics: BTreeMap<String, f64>,
+    /// The score's receipt, or the submission. It starts at the results folder.
+    pub file: String,
+}
+
+/// `failure.json`. Such a cell is in no figure.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Failed {
+    pub version: Version,
+    #[serde(flatten)]
+    pub cell: Cell,
+    pub error: String,
+    /// Whether trying again could help.
+    pub transient: bool,
+}

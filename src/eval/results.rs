@@ -1,0 +1,149 @@
+//! The results folder. docs/eval.md describes its layout.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::record::{Cell, Failed, Finished, Plan};
+use super::summary::Summary;
+use crate::error::Context;
+use crate::policy::Version;
+use crate::store::{lock_if_idle, names_in, remove_tree};
+use crate::text::printable;
+use crate::{Error, Result};
+
+const PLAN: &str = "matrix.json";
+const RESULT: &str = "result.json";
+const FAILURE: &str = "failure.json";
+
+pub(crate) struct Results {
+    dir: PathBuf,
+    cells: Vec<Cell>,
+    _lock: Option<File>,
+}
+
+impl Results {
+    /// Takes a folder for these cells. To resume, it may hold results of the same inputs.
+    pub(super) fn create(dir: &Path, cells: Vec<Cell>, resume: bool) -> Result<Self> {
+        let shown = printable(dir);
+        if resume {
+            Self::open(dir)?;
+        } else if !names_in(dir)?.is_empty() {
+            return Err(Error::refused(format!("{shown} is not empty"))
+                .with_help("pass `--resume` to go on with its matrix, or name a new `--out`"));
+        }
+        fs::create_dir_all(dir).cannot_at("create", dir)?;
+        let lock = lock_if_idle(dir)?
+            .ok_or_else(|| Error::refused(format!("another eval is writing {shown}")))?;
+        let dir = dir.canonicalize().cannot_at("find", dir)?;
+        let results = Self { dir, cells: cells.clone(), _lock: Some(lock) };
+        results.pending()?;
+        write_json(&results.dir.join(PLAN), &Plan { version: Version, cells })?;
+        Ok(results)
+    }
+
+    /// Opens a folder to read. Its matrix may still be running.
+    pub(crate) fn open(dir: &Path) -> Result<Self> {
+        let plan: Plan = read_json(&dir.join(PLAN))?.ok_or_else(|| {
+            Error::invalid(format!("{} is no results folder: it has no {PLAN}", printable(dir)))
+        })?;
+        let dir = dir.canonicalize().cannot_at("find", dir)?;
+        Ok(Self { dir, cells: plan.cells, _lock: None })
+    }
+
+    pub(crate) fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// The cells that have no result yet.
+    pub(crate) fn pending(&self) -> Result<Vec<&Cell>> {
+        let unfinished = |cell| Ok(self.finished(cell)?.is_none().then_some(cell));
+        self.cells.iter().filter_map(|cell| unfinished(cell).transpose()).collect()
+    }
+
+    /// Where a cell's records go, from the folder.
+    pub(super) fn place(cell: &Cell) -> String {
+        format!("cells/{}", cell.id())
+    }
+
+    /// Where a cell works. What a run of other inputs left is not found there.
+    pub(super) fn work(&self, cell: &Cell) -> PathBuf {
+        let digest = crate::audit::digest(cell.id() + &cell.inputs);
+        self.dir.join("work").join(&digest[digest.len() - 16..])
+    }
+
+    fn file(&self, cell: &Cell, name: &str) -> PathBuf {
+        self.dir.join(Self::place(cell)).join(name)
+    }
+
+    fn finished(&self, cell: &Cell) -> Result<Option<Finished>> {
+        match read_json::<Finished>(&self.file(cell, RESULT))? {
+            Some(found) if found.cell != *cell => Err(Error::refused(format!(
+                "the result of {} is of another task, configuration or budget",
+                cell.id()
+            ))
+            .with_help("set them back, or name a new `--out`")),
+            found => Ok(found),
+        }
+    }
+
+    pub(super) fn keep(&self, finished: &Finished) -> Result<()> {
+        write_json(&self.file(&finished.cell, RESULT), finished)?;
+        remove_tree(self.file(&finished.cell, FAILURE))?;
+        remove_tree(self.work(&finished.cell))
+    }
+
+    pub(super) fn keep_failure(&self, failed: &Failed) -> Result<()> {
+        write_json(&self.file(&failed.cell, FAILURE), failed)
+    }
+
+    /// Sums up the cells so far. A candidate whose reward reaches `pass_at` counts as correct.
+    pub(crate) fn summarise(&self, pass_at: f64) -> Result<Summary> {
+        let (mut results, mut failures, mut pending) = (Vec::new(), Vec::new(), Vec::new());
+        for cell in &self.cells {
+            match (self.finished(cell)?, read_json(&self.file(cell, FAILURE))?) {
+                (Some(finished), _) => results.push(finished),
+                (None, Some(failed)) => failures.push(failed),
+                (None, None) => pending.push(cell.id()),
+            }
+        }
+        Ok(Summary::new(self.dir.clone(), results, failures, pending, pass_at))
+    }
+
+    /// Writes the summary into the folder, in each of its forms.
+    pub(crate) fn publish(&self, summary: &Summary) -> Result<()> {
+        write_json(&self.dir.join("summary.json"), summary)?;
+        write(&self.dir.join("results.csv"), summary.csv()?.as_bytes())?;
+        write(&self.dir.join("index.html"), summary.page()?.as_bytes())
+    }
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        bytes => serde_json::from_slice(&bytes.cannot_at("read", path)?).cannot_at("read", path),
+    }
+}
+
+fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write(path, (serde_json::to_string_pretty(value).cannot("write JSON")? + "\n").as_bytes())
+}
+
+/// A kill leaves the old file or the new one.
+pub(super) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+
+    let write = || {
+        let folder = path.parent().unwrap_or(path);
+        fs::create_dir_all(folder)?;
+        let usual = fs::Permissions::from_mode(0o666);
+        let mut draft = tempfile::Builder::new().permissions(usual).tempfile_in(folder)?;
+        draft.write_all(bytes)?;
+        draft.as_file().sync_data()?;
+        io::Result::Ok(draft.persist(path).map(drop)?)
+    };
+    write().cannot_at("write", path)
+}
