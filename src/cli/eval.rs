@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Mutex;
 
 use indicatif::ProgressBar;
@@ -101,12 +101,13 @@ pub(crate) fn run(mut args: Args, global: &Global) -> Result<u8> {
     if args.summary {
         return conclude(&args, &Results::open(&args.dir)?);
     }
-    let choices = Choices {
+    let mut choices = Choices {
         only: std::mem::take(&mut args.task),
         images: std::mem::take(&mut args.image),
         grader_images: std::mem::take(&mut args.grader_image),
         ignore_resources: args.ignore_resources,
     };
+    args.cell.iter().for_each(|cell| choices.narrow(cell));
     let (tasks, store) = (Tasks::load(&args.dir, &choices)?, Store::open(global.store_dir()?)?);
     let consent = if args.trust { Consent::Given } else { Consent::Ask };
     tasks.require_trust(&store, consent)?;
@@ -193,7 +194,7 @@ fn conclude(args: &Args, results: &Results) -> Result<u8> {
     let summary = results.summarise(args.pass_at)?;
     show(args, &summary)?;
     results.publish(&summary)?;
-    print::note(format!("plots: {}", printable(results.dir().join(Path::new("index.html")))));
+    print::note(format!("plots: {}", printable(results.dir().join("index.html"))));
     if summary.failures.is_empty() {
         return Ok(0);
     }

@@ -73,6 +73,17 @@ pub(crate) struct Choices {
     pub ignore_resources: bool,
 }
 
+impl Choices {
+    /// Keeps what concerns one cell, whose machine need not have the other tasks.
+    pub(crate) fn narrow(&mut self, cell: &str) {
+        let task = cell.split('/').next().unwrap_or_default();
+        self.only = vec![task.into()];
+        for images in [&mut self.images, &mut self.grader_images] {
+            images.retain(|choice| choice.task.as_ref().is_none_or(|name| name == task));
+        }
+    }
+}
+
 /// `REF` for every task, or `TASK=REF` for one.
 #[derive(Debug, Clone)]
 pub(crate) struct ImageChoice {

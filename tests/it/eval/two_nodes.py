@@ -1,0 +1,77 @@
+"""Runs `coldroom.cluster` on two Ray nodes that cannot see this folder, and kills a worker midway."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this through `cargo xtask test`"
+os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+HERE = Path.cwd()
+ADDRESS = "127.0.0.1:6379"
+
+
+def start_node(name, *flags):
+    # In its own PID namespace, all of a node ends with the one process that was started.
+    hide = 'mount -t tmpfs none "$0" && exec "$@"'
+    command = ["unshare", "--pid", "--kill-child", "--mount-proc", "sh", "-c", hide, HERE]
+    command += [Path(sys.executable).with_name("ray"), "start", "--block", "--num-cpus=1"]
+    command += ["--node-ip-address=127.0.0.1", "--object-store-memory=80000000"]
+    env = {**os.environ, "COLDROOM_STORE": str(HERE.parent / name), "TMPDIR": str(HERE.parent)}
+    command += ["--disable-usage-stats", *flags]
+    return subprocess.Popen(command, cwd="/", env=env, stdout=sys.stderr)
+
+
+def children(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for path in lists for child in path.read_text().split()]
+
+
+def busy_worker(pid):
+    """The descendant of `pid` that is running a cell."""
+    for child in children(pid):
+        if b"--cell=" in Path(f"/proc/{child}/cmdline").read_bytes():
+            return pid
+        if worker := busy_worker(child):
+            return worker
+    return None
+
+
+def kill_midway(node):
+    while True:
+        time.sleep(0.02)
+        try:
+            if len(list(HERE.glob("spread/**/result.json"))) >= 6 and (pid := busy_worker(node.pid)):
+                os.kill(pid, signal.SIGKILL)
+                return print("killed a worker", file=sys.stderr)
+        except OSError:
+            pass  # The process ended while it was looked at.
+
+
+nodes = [start_node("head", "--head", "--include-dashboard=false", f"--temp-dir={HERE.parent}/r")]
+try:
+    import ray
+
+    from coldroom import cluster
+
+    deadline = time.monotonic() + 180
+    while not list(HERE.parent.glob("r/session_latest/sockets/raylet")):
+        assert time.monotonic() < deadline and nodes[0].poll() is None, "the head did not start"
+        time.sleep(0.1)
+    nodes.append(start_node("second", f"--address={ADDRESS}"))
+    ray.init(address=ADDRESS, log_to_driver=False, _node_ip_address="127.0.0.1")
+    while ray.cluster_resources().get("CPU") != 2:
+        assert time.monotonic() < deadline, "the second node did not join"
+        time.sleep(0.1)
+    threading.Thread(target=kill_midway, args=[nodes[1]], daemon=True).start()
+    status = cluster.main(sys.argv[1:])
+    ray.shutdown()
+finally:
+    for node in nodes:
+        node.kill()
+        node.wait()
+sys.exit(status)
