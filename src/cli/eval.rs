@@ -8,12 +8,15 @@ use std::sync::Mutex;
 use indicatif::ProgressBar;
 use serde_json::json;
 
+use super::options::HostOptions;
 use super::{FAILURE, Global, print};
 use crate::audit::Time;
-use crate::eval::{Choices, Entrant, ImageChoice, Matrix, Notice, Results, Summary, Table, Tasks};
+use crate::eval::{
+    Choices, Entrant, ImageChoice, Matrix, Notice, Results, Score, Summary, Table, Tasks,
+};
 use crate::harness::trust::Consent;
+use crate::hoh::Run;
 use crate::hoh::settings::Mode;
-use crate::policy::Policy;
 use crate::store::Store;
 use crate::text::printable;
 use crate::{Error, Result, eval};
@@ -91,6 +94,8 @@ pub(crate) struct Args {
     /// Print a row for each loop of each cell
     #[arg(long, conflicts_with = "json")]
     csv: bool,
+    #[command(flatten)]
+    host: HostOptions,
 }
 
 fn finite(text: &str) -> Result<f64, &'static str> {
@@ -116,6 +121,8 @@ pub(crate) fn run(mut args: Args, global: &Global) -> Result<u8> {
     }
     let entrants = args.config.iter().map(|file| {
         let mut entrant = Entrant::read(&store, file, consent)?;
+        entrant.config = entrant.config.with_policy(&args.host.policy());
+        entrant.grader = entrant.grader.merge(args.host.policy());
         let settings = &mut entrant.config.settings;
         settings.loops = args.loops.map_or(settings.loops, NonZeroU32::get);
         settings.budget.tokens = args.tokens.map(NonZeroU64::get).or(settings.budget.tokens);
@@ -166,14 +173,18 @@ fn drive(args: &Args, store: &Store, matrix: &Matrix, results: &Results) -> Resu
     print::note(format!("cells to run: {total}; results go to {}", printable(results.dir())));
     let (bar, warned) = (ProgressBar::new(total as u64), Mutex::new(BTreeSet::new()));
     let ended = |id: String, how: String| {
-        bar.suspend(|| print::note(format!("[{}/{total}] {}: {how}", bar.position() + 1, printable(id))));
+        bar.suspend(|| {
+            print::note(format!("[{}/{total}] {}: {how}", bar.position() + 1, printable(id)))
+        });
         bar.inc(1);
     };
     let watch = |notice: Notice| {
         // The lock also keeps the count in step with the lines.
         let Ok(mut warned) = warned.lock() else { return };
         match notice {
-            Notice::Finished(done) => ended(done.cell.id(), format!("rewards {:.3?}", done.rewards)),
+            Notice::Finished(done) => {
+                ended(done.cell.id(), format!("rewards {:.3?}", done.rewards))
+            }
             Notice::Failed(failed) => ended(failed.cell.id(), failed.error.clone()),
             Notice::Retrying(cell, error) => bar.suspend(|| {
                 print::warning(format!("{} is tried again: {error}", printable(cell.id())));
@@ -213,18 +224,45 @@ fn show(args: &Args, summary: &Summary) -> Result<()> {
     }
 }
 
+/// Prints the end of an ordinary loop with its scores. A grader's failure does not lose the rest.
+pub(super) fn conclude_loop(run: &Run, scores: Result<Vec<Score>>, as_json: bool) -> Result<()> {
+    if as_json {
+        let (mut document, scores) = (json!(run.summary()), scores.as_ref().ok());
+        let each = |part: fn(&Score) -> serde_json::Value| {
+            scores.map(|all| all.iter().map(part).collect::<Vec<_>>())
+        };
+        document["rewards"] = json!(each(|score| score.reward.reward.into()));
+        document["reward_receipts"] = json!(each(|score| score.receipt.to_string_lossy().into()));
+        print::json(&document)?;
+    } else {
+        print::line(super::r#loop::outcome(run))?;
+        if let Ok(scores) = &scores {
+            let rows = (1..).zip(scores).map(|(index, score): (u32, _)| {
+                let receipt = score.receipt.display().to_string();
+                vec![index.to_string(), format!("{:.3}", score.reward.reward), receipt]
+            });
+            print::line(Table::new("Hidden grader", &["LOOP", "REWARD", "RECEIPT"], rows))?;
+        }
+    }
+    scores.map(drop)
+}
+
 /// Exits 1 unless every solution passes and no untouched task does.
 fn solutions(args: &Args, store: &Store, tasks: &Tasks, entrant: Option<&Entrant>) -> Result<u8> {
-    let (roles, grader) = entrant.map_or_else(<(Policy, Policy)>::default, |entrant| {
+    let (roles, grader) = entrant.map_or((args.host.policy(), args.host.policy()), |entrant| {
         (entrant.config.developer.policy.clone(), entrant.grader.clone())
     });
-    let trials = tasks.chosen.iter().map(|task| eval::try_solution(store, task, roles.clone(), grader.clone()));
+    let trials = tasks
+        .chosen
+        .iter()
+        .map(|task| eval::try_solution(store, task, roles.clone(), grader.clone()));
     let trials: Vec<_> = trials.collect::<Result<_>>()?;
     if args.json {
         print::json(&json!({"version": 1, "solutions": trials}))?;
     } else {
-        let rows = (trials.iter())
-            .map(|t| vec![t.task.clone(), format!("{:.3}", t.untouched), format!("{:.3}", t.solved)]);
+        let rows = (trials.iter()).map(|t| {
+            vec![t.task.clone(), format!("{:.3}", t.untouched), format!("{:.3}", t.solved)]
+        });
         print::line(Table::new("Rewards", &["TASK", "UNTOUCHED", "SOLVED"], rows))?;
     }
     Ok(u8::from(!trials.iter().all(|t| t.untouched < args.pass_at && t.solved >= args.pass_at)))

@@ -76,7 +76,8 @@ impl Grader {
     pub(super) fn grade(&self, candidate: &Candidate, graded_run: Option<&str>) -> Result<Score> {
         let store = candidate.store();
         let temp = store.temp_dir()?;
-        let [project, tests, logs] = ["project", "tests", "logs"].map(|name| temp.path().join(name));
+        let [project, tests, logs] =
+            ["project", "tests", "logs"].map(|name| temp.path().join(name));
         candidate.checkout(&project)?;
         self.tests.checkout(&tests)?;
         if let Some(at) = &self.at {
@@ -90,10 +91,12 @@ impl Grader {
         let command = script_command(&script);
         let mut journal = Journal::create(store.path(), "grade")?;
         journal.append(&Record::Started { command: &command })?;
+        let mut policy = self.policy.clone();
+        policy.workdir = Some(self.workdir.clone());
         let sandbox = Sandbox::new(Role::Tester, &self.workdir)
             .store(store)
             .without_project()
-            .policy(self.policy.clone())
+            .policy(policy)
             .mount(&project, &self.workdir, Access::Write)
             .mount(&tests, TESTS, Access::Write)
             .mount(&logs, LOGS, Access::Write)
@@ -102,7 +105,8 @@ impl Grader {
         let (blueprint, report) = (sandbox.blueprint()?, sandbox.run()?);
 
         let output = journal.dir().join(OUTPUT);
-        fs::write(&output, [report.stdout(), report.stderr()].concat()).cannot_at("write", &output)?;
+        fs::write(&output, [report.stdout(), report.stderr()].concat())
+            .cannot_at("write", &output)?;
         let logs = freeze_whole(store, &logs)?;
         for kept in [&logs, &self.tests, candidate] {
             store.pin(journal.dir(), kept.id())?;
@@ -160,7 +164,8 @@ fn clear(project: &Path, at: &Path) -> Result<PathBuf> {
 pub(super) fn check_tests(dir: &Path) -> Result<()> {
     let script = Source::read(dir.join(SCRIPT))?;
     if script.text().split('\n').next().is_some_and(|line| line.ends_with('\r')) {
-        let message = format!("{} has CRLF line ends, which no shell reads", printable(script.path()));
+        let message =
+            format!("{} has CRLF line ends, which no shell reads", printable(script.path()));
         return Err(Error::invalid(message).with_help("save it with LF line ends"));
     }
     Ok(())
@@ -169,7 +174,8 @@ pub(super) fn check_tests(dir: &Path) -> Result<()> {
 /// The path in its plain form, if the project can stand there.
 pub(super) fn check_workdir(path: &Path) -> Result<PathBuf> {
     let is_taken = [TESTS, LOGS].iter().any(|own| overlap(path, own.as_ref()));
-    if is_taken || !path.is_absolute() || path.components().any(|part| part == Component::ParentDir) {
+    if is_taken || !path.is_absolute() || path.components().any(|part| part == Component::ParentDir)
+    {
         return Err(Error::invalid(format!("the workdir cannot be {}", printable(path)))
             .with_help("give a folder such as /app, outside /tests and /logs"));
     }

@@ -27,7 +27,11 @@ pub(super) struct Keys {
 }
 
 /// Reads `[grader]`, and has the user approve what it grants.
-pub(super) fn read_table(store: &Store, source: &Source, consent: Consent) -> Result<(Keys, Policy)> {
+pub(super) fn read_table(
+    store: &Store,
+    source: &Source,
+    consent: Consent,
+) -> Result<(Keys, Policy)> {
     let (keys, policy): (Keys, Policy) = source.parse_split(&["grader"], &["tests", "at"])?;
     let policy = policy.anchor(source);
     require_trust(store, source.path(), &policy, consent)?;
@@ -35,7 +39,12 @@ pub(super) fn read_table(store: &Store, source: &Source, consent: Consent) -> Re
 }
 
 /// Approval for a policy that no agent goes with.
-pub(super) fn require_trust(store: &Store, file: &Path, policy: &Policy, consent: Consent) -> Result<()> {
+pub(super) fn require_trust(
+    store: &Store,
+    file: &Path,
+    policy: &Policy,
+    consent: Consent,
+) -> Result<()> {
     let nobody = Agent::command(vec!["true".into()]);
     trust::require(store, file, &[(&nobody, policy)], file.parent().unwrap_or(file), consent)
 }
@@ -69,14 +78,16 @@ impl Hidden {
                 .with_help("keep them outside the project and its git history"));
         }
         check_tests(&tests)?;
-        let at = at.map(|at| inside(&at).map_err(|e| e.at(source.locate("at", &at.to_string_lossy()))));
+        let at =
+            at.map(|at| inside(&at).map_err(|e| e.at(source.locate("at", &at.to_string_lossy()))));
         // The grader works in the Tester's system unless it names another.
         let mut base = Policy::new().timeout(TIMEOUT);
-        base.image.clone_from(&config.tester.policy.image);
+        let tester = &config.tester.policy;
+        (base.image, base.without) = (tester.image.clone(), tester.without.clone());
         let grader = Grader {
             at: at.transpose()?,
             tests: freeze_whole(store, &tests)?,
-            workdir,
+            workdir: tester.workdir.clone().unwrap_or(workdir),
             policy: base.merge(policy),
         };
         *config = config.clone().with_policy(&concealing(&[tests]));
@@ -86,13 +97,17 @@ impl Hidden {
     /// The score of each loop that has a candidate.
     pub(crate) fn grade(&self, store: &Store, run: &Run) -> Result<Vec<Score>> {
         let candidates = run.state.results().filter_map(|(_, round)| round.candidate());
-        candidates.map(|id| self.0.grade(&store.candidate(id.to_string())?, Some(&run.name))).collect()
+        candidates
+            .map(|id| self.0.grade(&store.candidate(id.to_string())?, Some(&run.name)))
+            .collect()
     }
 }
 
 fn inside(at: &Path) -> Result<PathBuf> {
     let plain: PathBuf = at.components().filter(|part| *part != Component::CurDir).collect();
-    if plain == Path::new("") || !plain.components().all(|part| matches!(part, Component::Normal(_))) {
+    if plain == Path::new("")
+        || !plain.components().all(|part| matches!(part, Component::Normal(_)))
+    {
         return Err(Error::invalid("`at` must be a path inside the project, such as `tests`"));
     }
     Ok(plain)

@@ -77,7 +77,8 @@ impl Matrix {
                 .with_help("a file's name is its agent's name in the results, so rename one"));
         }
         let mut seen = BTreeSet::new();
-        let modes: Vec<Mode> = self.modes.iter().copied().filter(|mode| seen.insert(*mode)).collect();
+        let modes: Vec<Mode> =
+            self.modes.iter().copied().filter(|mode| seen.insert(*mode)).collect();
         let arms = self.entrants.len() * modes.len();
         if self.tasks.chosen.len() * arms * self.repeats as usize > MOST_CELLS {
             return Err(Error::invalid(format!("a matrix has at most {MOST_CELLS} cells")));
@@ -112,7 +113,8 @@ impl Matrix {
         let all = grants.filter(|path| path.exists()).fold(Policy::new(), Policy::ro);
         let sandbox = Sandbox::new(Role::Planner, "/workspace").without_project();
         let view = sandbox.store(store).policy(all).blueprint()?;
-        let mut within = view.mounts.iter().filter_map(|m| m.source()).filter(|s| s.starts_with(&dir));
+        let mut within =
+            view.mounts.iter().filter_map(|m| m.source()).filter(|s| s.starts_with(&dir));
         match view.mount_of(&dir).source().or_else(|| within.next()) {
             None => Ok(()),
             Some(shown) => Err(Error::refused(format!(
@@ -141,14 +143,18 @@ impl Matrix {
         (jobs, retries): (usize, u32),
         watch: &(dyn Fn(Notice) + Sync),
     ) -> Result<()> {
-        let secrets: Vec<PathBuf> = self.tasks.secrets.iter().flat_map(|dir| dir.canonicalize()).collect();
+        let secrets: Vec<PathBuf> =
+            self.tasks.secrets.iter().flat_map(|dir| dir.canonicalize()).collect();
         let (unseen, next) = (concealing(&secrets), AtomicUsize::new(0));
         let work = || -> Result<()> {
             while let Some(cell) = cells.get(next.fetch_add(1, Ordering::Relaxed)) {
                 let task = self.tasks.chosen.iter().find(|task| task.name == cell.task);
                 let entrant = self.entrants.iter().find(|entrant| entrant.name == cell.agent);
                 let (task, entrant) = task.zip(entrant).expect("the cell is of this matrix");
-                settle(&Job { store, results, cell, task, entrant, unseen: &unseen, watch }, retries)?;
+                settle(
+                    &Job { store, results, cell, task, entrant, unseen: &unseen, watch },
+                    retries,
+                )?;
             }
             Ok(())
         };
@@ -165,7 +171,10 @@ fn settle(job: &Job, retries: u32) -> Result<()> {
     let error = loop {
         match job.run() {
             Ok(finished) => {
-                return job.results.keep(&finished).map(|()| (job.watch)(Notice::Finished(&finished)));
+                return job
+                    .results
+                    .keep(&finished)
+                    .map(|()| (job.watch)(Notice::Finished(&finished)));
             }
             Err(error) if error.kind() == ErrorKind::Failed && attempts < retries => {
                 (job.watch)(Notice::Retrying(job.cell, &error));

@@ -14,6 +14,7 @@ mod stage;
 mod summary;
 mod task;
 
+pub(crate) use grader::Score;
 pub(crate) use hidden::Hidden;
 pub(crate) use matrix::{Entrant, Matrix, Notice};
 pub(crate) use results::Results;

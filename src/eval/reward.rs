@@ -24,7 +24,8 @@ impl Reward {
         let path = (paths.find(|path| logs.kind_at(path).is_some()))
             .ok_or_else(|| Error::failed("it wrote no /logs/verifier/reward.json or reward.txt"))?;
         let fault = |why: &str| Error::failed(format!("/logs/{path} {why}"));
-        let bytes = logs.read(path, LARGEST)?.ok_or_else(|| fault("is not a file of at most 1 MiB"))?;
+        let bytes =
+            logs.read(path, LARGEST)?.ok_or_else(|| fault("is not a file of at most 1 MiB"))?;
         Self::parse(&String::from_utf8_lossy(&bytes), path.ends_with(".json")).map_err(fault)
     }
 

@@ -31,7 +31,9 @@ impl<'a> Stage<'a> {
         let of_image = image.as_ref().and_then(|image| image.details.working_dir.as_deref());
         let workdir = match &task.workdir {
             Some(workdir) => workdir.clone(),
-            None => check_workdir(of_image.filter(|dir| *dir != "/").unwrap_or(USUAL_WORKDIR).as_ref())?,
+            None => {
+                check_workdir(of_image.filter(|dir| *dir != "/").unwrap_or(USUAL_WORKDIR).as_ref())?
+            }
         };
         Ok(Self { store, task, image, workdir })
     }
@@ -59,7 +61,8 @@ impl<'a> Stage<'a> {
         remove_tree(workspace)?;
         fs::create_dir_all(workspace).cannot_at("create", workspace)?;
         for source in self.in_image()?.iter().chain(&self.task.files) {
-            let (tree, layer) = (freeze_whole(self.store, source)?, workspace.with_extension("layer"));
+            let (tree, layer) =
+                (freeze_whole(self.store, source)?, workspace.with_extension("layer"));
             remove_tree(&layer)?;
             tree.checkout(&layer)?;
             for entry in tree.walk().filter(|entry| entry.path.ends_with(".git")) {
@@ -77,7 +80,8 @@ impl<'a> Stage<'a> {
         for part in self.workdir.iter().skip(1) {
             path.push(part);
             if path.is_symlink() {
-                let message = format!("the image has a link on the way to {}", printable(&self.workdir));
+                let message =
+                    format!("the image has a link on the way to {}", printable(&self.workdir));
                 return Err(Error::refused(message).with_help("set `workdir` to where it leads"));
             }
         }
@@ -108,7 +112,12 @@ pub(crate) struct Trial {
 }
 
 /// Grades the first workspace, runs `solution/solve.sh` as the Developer, and grades again.
-pub(crate) fn try_solution(store: &Store, task: &Task, roles: Policy, grader: Policy) -> Result<Trial> {
+pub(crate) fn try_solution(
+    store: &Store,
+    task: &Task,
+    roles: Policy,
+    grader: Policy,
+) -> Result<Trial> {
     let (stage, solution) = (Stage::new(store, task)?, task.dir.join("solution"));
     let Some(grader) = stage.grader(grader)?.filter(|_| solution.join("solve.sh").exists()) else {
         return Err(Error::invalid(format!("the task {} has no solution/solve.sh", task.name)));

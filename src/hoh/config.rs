@@ -26,7 +26,7 @@ pub(super) const ROLES: [Role; 3] = [Role::Planner, Role::Developer, Role::Teste
 /// The configuration of `coldroom loop`. Paths start at the file's folder.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[allow(dead_code, reason = "`version` and `roles` are read only to refuse what is unknown")]
+#[allow(dead_code, reason = "some keys are read only to refuse what is unknown")]
 pub(crate) struct File {
     version: Version,
     /// The file that says what to build. Default: SPEC.md.
@@ -59,6 +59,9 @@ pub(crate) struct File {
     prompts: Prompts,
     checks: Vec<Check>,
     budget: Budget,
+    /// Hidden tests that score each loop after the run, and the policy that they run under.
+    #[schemars(with = "GraderTable")]
+    grader: IgnoredAny,
 }
 
 /// For one role, keys that override those of `agent` and `sandbox`.
@@ -78,6 +81,17 @@ struct RoleTables {
 struct RoleTable {
     #[serde(flatten)]
     agent: Agent,
+    #[serde(flatten)]
+    policy: Policy,
+}
+
+#[derive(JsonSchema)]
+#[expect(dead_code, reason = "only its schema is used")]
+struct GraderTable {
+    /// A folder outside the project, whose `test.sh` writes the reward.
+    tests: Option<PathBuf>,
+    /// A path in the project at which the tests replace what is there.
+    at: Option<PathBuf>,
     #[serde(flatten)]
     policy: Policy,
 }

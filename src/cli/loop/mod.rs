@@ -9,6 +9,7 @@ pub(super) use narrator::{Narrator, outcome, progress};
 use super::options::HostOptions;
 use super::{Global, print};
 use crate::Result;
+use crate::eval::Hidden;
 use crate::harness::trust::Consent;
 use crate::hoh::preview::{self, Preview};
 use crate::hoh::settings::ContinueFrom;
@@ -67,7 +68,9 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         return if args.json { print::json(&preview) } else { show(&preview) }.map(|()| 0);
     }
 
-    config.require_trust(&store, if args.trust { Consent::Given } else { Consent::Ask })?;
+    let consent = if args.trust { Consent::Given } else { Consent::Ask };
+    config.require_trust(&store, consent)?;
+    let hidden = Hidden::of(&store, &mut config, consent)?;
     let driver = match &resumed {
         Some(run) => Driver::resume(&store, &config, run.dir.to_str(), args.note)?,
         None => {
@@ -88,7 +91,11 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let narrator = Narrator::new(config.settings.last_loop());
     let run = driver.drive(&|notice| narrator.tell(notice))?;
     drop(narrator);
-    if args.json { print::json(&run.summary()) } else { print::line(outcome(&run)) }?;
+    match hidden {
+        Some(hidden) => super::eval::conclude_loop(&run, hidden.grade(&store, &run), args.json),
+        None if args.json => print::json(&run.summary()),
+        None => print::line(outcome(&run)),
+    }?;
     Ok(u8::from(!run.state.accepted()))
 }
 

@@ -103,7 +103,8 @@ impl Summary {
         // Two arms are compared if they differ in one thing.
         let pairs = groups.iter().enumerate().flat_map(|(place, group)| {
             let earlier = groups[..place].iter();
-            let alike = earlier.filter(|other| other.agent == group.agent || other.mode == group.mode);
+            let alike =
+                earlier.filter(|other| other.agent == group.agent || other.mode == group.mode);
             alike.filter_map(|baseline| group.against(baseline))
         });
         let (pairs, declines) = (pairs.collect(), results.iter().filter_map(Decline::of).collect());
@@ -113,7 +114,8 @@ impl Summary {
 
 impl Decline {
     fn of(result: &Finished) -> Option<Self> {
-        let (best, last) = (result.rewards.iter().copied().reduce(f64::max)?, *result.rewards.last()?);
+        let (best, last) =
+            (result.rewards.iter().copied().reduce(f64::max)?, *result.rewards.last()?);
         (best - last > TIE).then(|| Self { cell: result.cell.id(), best, last })
     }
 }

@@ -10,9 +10,16 @@ use crate::error::Context;
 impl Summary {
     pub(crate) fn page(&self) -> Result<String> {
         let cells = self.results.iter().map(|result| {
-            let rewards: Vec<_> = result.rewards.iter().map(|reward| format!("{reward:.3}")).collect();
+            let rewards: Vec<_> =
+                result.rewards.iter().map(|reward| format!("{reward:.3}")).collect();
             let tokens = result.usage.total().to_string();
-            vec![result.cell.id(), rewards.join(" → "), tokens, result.stop.clone(), result.run.clone()]
+            vec![
+                result.cell.id(),
+                rewards.join(" → "),
+                tokens,
+                result.stop.clone(),
+                result.run.clone(),
+            ]
         });
         let cells = Table::new("Every cell", &["CELL", "REWARDS", "TOKENS", "ENDED", "RUN"], cells);
         let values = context! {
@@ -22,7 +29,8 @@ impl Summary {
             cells => Serde(cells),
         };
         // The name's extension turns escaping on.
-        let page = Environment::new().render_named_str("page.html", include_str!("page.html"), values);
+        let page =
+            Environment::new().render_named_str("page.html", include_str!("page.html"), values);
         page.cannot("write the page")
     }
 }

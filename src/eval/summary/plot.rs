@@ -74,7 +74,8 @@ impl Scale {
 
     fn ticks(&self) -> Vec<Tick> {
         let digits = (-self.step.log10().floor()).max(0.0) as usize;
-        let steps = (self.low / self.step - 1e-9).ceil() as i64..=(self.high / self.step + 1e-9) as i64;
+        let steps =
+            (self.low / self.step - 1e-9).ceil() as i64..=(self.high / self.step + 1e-9) as i64;
         let tick = |count| {
             let value = count as f64 * self.step;
             Tick { at: self.at(value), label: format!("{value:.digits$}"), is_zero: count == 0 }
@@ -122,7 +123,12 @@ impl Summary {
 
     fn per_loop(&self) -> Plot {
         let loops = self.arms.iter().map(|arm| arm.rewards.len()).max().unwrap_or(1) as f64;
-        let x = Scale { low: 0.5, high: loops + 0.5, step: (loops / 12.0).ceil(), pixels: [LEFT, RIGHT] };
+        let x = Scale {
+            low: 0.5,
+            high: loops + 0.5,
+            step: (loops / 12.0).ceil(),
+            pixels: [LEFT, RIGHT],
+        };
         self.rewards(["Reward after each loop", "loop"], &x, |place| {
             // Side by side, so that no interval hides another.
             let shift = 0.3 * ((place as f64 + 0.5) / self.arms.len() as f64 - 0.5);
@@ -139,7 +145,8 @@ impl Summary {
     }
 
     fn differences(&self) -> Plot {
-        let x = Scale::over(self.pairs.iter().flat_map(|pair| reach(&pair.difference)), [LEFT, RIGHT]);
+        let x =
+            Scale::over(self.pairs.iter().flat_map(|pair| reach(&pair.difference)), [LEFT, RIGHT]);
         let series = self.pairs.iter().enumerate().map(|(row, pair)| {
             let (y, difference) = (TOP + ROW * (row as f64 + 0.7), pair.difference);
             Series {

@@ -19,9 +19,14 @@ pub(crate) struct Table {
 }
 
 impl Table {
-    pub(crate) fn new(title: &str, head: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Self {
+    pub(crate) fn new(
+        title: &str,
+        head: &[&str],
+        rows: impl IntoIterator<Item = Vec<String>>,
+    ) -> Self {
         let head = head.iter().map(|name| name.to_string()).collect();
-        let rows = [head].into_iter().chain(rows).map(|row: Vec<_>| row.iter().map(printable).collect());
+        let rows =
+            [head].into_iter().chain(rows).map(|row: Vec<_>| row.iter().map(printable).collect());
         Self { title: title.into(), rows: rows.collect() }
     }
 }
@@ -84,18 +89,32 @@ impl Summary {
         let declines = (self.declines.iter())
             .map(|fall| row![fall.cell, format!("{:.3}", fall.best), format!("{:.3}", fall.last)]);
         let ungraded = self.results.iter().filter(|result| result.rewards.is_empty());
-        let ungraded = ungraded.filter_map(|result| Some(row![result.cell.id(), result.loops.last()?.file]));
+        let ungraded =
+            ungraded.filter_map(|result| Some(row![result.cell.id(), result.loops.last()?.file]));
         let failures = (self.failures.iter())
             .map(|failed| row![failed.cell.id(), failed.error.lines().next().unwrap_or_default()]);
         let pending = self.pending.first().map(|first| row![self.pending.len(), first]);
 
-        let tester = format!("The Tester against the grader (correct from a reward of {})", self.pass_at);
+        let tester =
+            format!("The Tester against the grader (correct from a reward of {})", self.pass_at);
         let gain = "POINTS PER EXTRA 1M TOKENS";
         let tables = [
             Table::new("Mean reward after each loop", &["ARM", "LOOP", "REWARD [95%]"], rewards),
-            Table::new("Cost and dominance", &["ARM", "TASKS", "TOKENS PER TASK", "DOMINANCE"], arms),
-            Table::new("Paired differences", &["ARM", "BASELINE", "DIFFERENCE [95%]", "WIN/TIE/LOSS", gain], pairs),
-            Table::new(&tester, &["ARM", "FALSE PASSES, OF WRONG", "FALSE FAILS, OF CORRECT"], testers),
+            Table::new(
+                "Cost and dominance",
+                &["ARM", "TASKS", "TOKENS PER TASK", "DOMINANCE"],
+                arms,
+            ),
+            Table::new(
+                "Paired differences",
+                &["ARM", "BASELINE", "DIFFERENCE [95%]", "WIN/TIE/LOSS", gain],
+                pairs,
+            ),
+            Table::new(
+                &tester,
+                &["ARM", "FALSE PASSES, OF WRONG", "FALSE FAILS, OF CORRECT"],
+                testers,
+            ),
             Table::new("Tasks below the baseline", &["ARM", "BASELINE", "TASKS"], worse),
             Table::new("Cells that ended below their best", &["CELL", "BEST", "LAST"], declines),
             Table::new("Submissions for the benchmark's own grader", &["CELL", "LAST"], ungraded),
@@ -107,18 +126,47 @@ impl Summary {
 
     /// One row for each loop of each finished cell.
     pub(crate) fn csv(&self) -> Result<String> {
-        let head = row!["task", "domain", "agent", "mode", "repeat", "loop", "reward", "accepted", "tokens", "candidate", "run"];
+        let head = row![
+            "task",
+            "domain",
+            "agent",
+            "mode",
+            "repeat",
+            "loop",
+            "reward",
+            "accepted",
+            "tokens",
+            "candidate",
+            "run"
+        ];
         let rows = self.results.iter().flat_map(|result| {
             let cell = &result.cell;
             result.loops.iter().enumerate().map(move |(place, each)| {
                 let reward = result.rewards.get(place).map(f64::to_string).unwrap_or_default();
                 let accepted = each.accepted.map(|is| is.to_string()).unwrap_or_default();
-                let [task, domain, agent, run] = [&cell.task, &cell.domain, &cell.agent, &result.run].map(inert);
-                row![task, domain, agent, cell.mode, cell.repeat, place + 1, reward, accepted, each.tokens, each.candidate, run]
+                let [task, domain, agent, run] =
+                    [&cell.task, &cell.domain, &cell.agent, &result.run].map(inert);
+                row![
+                    task,
+                    domain,
+                    agent,
+                    cell.mode,
+                    cell.repeat,
+                    place + 1,
+                    reward,
+                    accepted,
+                    each.tokens,
+                    each.candidate,
+                    run
+                ]
             })
         });
         let mut csv = csv::Writer::from_writer(Vec::new());
-        [head].into_iter().chain(rows).try_for_each(|row| csv.write_record(row)).cannot("write CSV")?;
+        [head]
+            .into_iter()
+            .chain(rows)
+            .try_for_each(|row| csv.write_record(row))
+            .cannot("write CSV")?;
         String::from_utf8(csv.into_inner().cannot("write CSV")?).cannot("write CSV")
     }
 }

@@ -37,7 +37,8 @@ fn the_papers_scores_and_tokens_give_its_gains_per_million_tokens() {
         result("t", Continuation, &[0.4958, 0.5499, 0.5824], 6_330_000),
     ]);
     let gains = summary.pairs.iter().filter(|pair| pair.baseline == "vanilla");
-    let gains = gains.map(|p| format!("{} {:.2}", p.arm, p.points_per_extra_million_tokens.unwrap()));
+    let gains =
+        gains.map(|p| format!("{} {:.2}", p.arm, p.points_per_extra_million_tokens.unwrap()));
     assert_eq!(gains.collect::<Vec<_>>(), ["continuation 2.32", "hoh 3.77"]);
 }
 
@@ -57,7 +58,10 @@ fn dominance_weighs_domains_alike_and_counts_a_tie_as_half() {
     let dominance: Vec<_> = summary.arms.iter().map(|arm| arm.dominance.unwrap()).collect();
     assert_eq!(dominance, [0.1875, 0.6875, 0.625]);
     let pair = &summary.pairs[1];
-    assert_eq!((&*pair.arm, pair.wins, pair.ties, &pair.worse[..]), ("hoh", 2, 0, &["a2".into()][..]));
+    assert_eq!(
+        (&*pair.arm, pair.wins, pair.ties, &pair.worse[..]),
+        ("hoh", 2, 0, &["a2".into()][..])
+    );
     assert_eq!(pair.points_per_extra_million_tokens, None);
 }
 

@@ -90,7 +90,8 @@ pub(super) fn load(name: String, dir: PathBuf, choices: &Choices) -> Result<Task
         }
         None => shared.docker_image.clone(),
     };
-    let is_separate = own.is_some() || file.verifier.environment_mode.as_deref() == Some("separate");
+    let is_separate =
+        own.is_some() || file.verifier.environment_mode.as_deref() == Some("separate");
     let named = own.and_then(|own| own.docker_image.clone());
     let grader_image = match ImageChoice::find(&choices.grader_images, &name) {
         Some(chosen) => chosen,

@@ -97,7 +97,9 @@ impl FromStr for ImageChoice {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         // In `oci:a=b:tag`, the sign is part of a path.
         Ok(match text.split_once('=').filter(|(task, _)| !task.contains([':', '/'])) {
-            Some((task, reference)) => Self { task: Some(task.into()), reference: reference.into() },
+            Some((task, reference)) => {
+                Self { task: Some(task.into()), reference: reference.into() }
+            }
             None => Self { task: None, reference: text.into() },
         })
     }
@@ -125,8 +127,9 @@ impl Tasks {
     /// `dir` is a task, or holds tasks.
     pub(crate) fn load(dir: &Path, choices: &Choices) -> Result<Self> {
         let dir = dir.canonicalize().cannot_at("find the tasks in", dir)?;
-        let is_task =
-            |dir: &PathBuf| dir.join(harbor::FILE).exists() || dir.join(programbench::FILE).exists();
+        let is_task = |dir: &PathBuf| {
+            dir.join(harbor::FILE).exists() || dir.join(programbench::FILE).exists()
+        };
         let all: Vec<PathBuf> = match is_task(&dir) {
             true => vec![dir.clone()],
             false => names_in(&dir)?.iter().map(|name| dir.join(name)).filter(is_task).collect(),
@@ -177,7 +180,8 @@ impl Task {
         // A checkout's own records, and Python's, change by themselves.
         files.retain(|path, _| !path.split('/').any(|part| matches!(part, ".git" | "__pycache__")));
         let phases = [&self.development].into_iter().chain(&self.grading);
-        let chosen: Vec<_> = phases.map(|p| (&p.policy.image, p.policy.memory, p.policy.cpus)).collect();
+        let chosen: Vec<_> =
+            phases.map(|p| (&p.policy.image, p.policy.memory, p.policy.cpus)).collect();
         Ok(digest(serde_json::json!([files, chosen]).to_string()))
     }
 }

@@ -50,7 +50,8 @@ pub(in crate::eval) fn write_submission(candidate: &Candidate, dir: &Path) -> Re
     let (view, path) = (candidate.checked_view()?.0, dir.join("submission.tar.gz"));
     let write = || {
         fs::create_dir_all(dir)?;
-        let mut tar = tar::Builder::new(GzEncoder::new(File::create(&path)?, Compression::default()));
+        let mut tar =
+            tar::Builder::new(GzEncoder::new(File::create(&path)?, Compression::default()));
         tar.follow_symlinks(false);
         tar.sparse(false);
         tar.mode(tar::HeaderMode::Deterministic);

@@ -35,7 +35,10 @@ fn a_results_folder_that_the_roles_could_read_is_refused() {
 fn each_score_has_a_receipt_and_the_graders_changes_are_thrown_away() {
     let world = world(2, "");
     let script = format!("{GRADE}test ! -e /app/mark -a ! -e /tests/mark || rm /logs/verifier/*\n");
-    world.write(task(&world, "a", "42 42", "").join("tests/test.sh"), script + "touch mark /tests/mark");
+    world.write(
+        task(&world, "a", "42 42", "").join("tests/test.sh"),
+        script + "touch mark /tests/mark",
+    );
     let done = eval(&world, "continuation", &[]);
     assert_eq!(rewards(&done), json!([[1.0, 1.0]]));
     let second = &done.json()["results"][0]["loops"][1];

@@ -44,7 +44,8 @@ fn out(world: &World) -> PathBuf {
 
 fn eval(world: &World, modes: &str, flags: &[&str]) -> Done {
     let out = out(world);
-    world.cli(&[&["eval", "tasks", "--json", "--modes", modes, "--out", text(&out)], flags].concat())
+    world
+        .cli(&[&["eval", "tasks", "--json", "--modes", modes, "--out", text(&out)], flags].concat())
 }
 
 fn rewards(done: &Done) -> Value {
