@@ -59,7 +59,7 @@ struct Predicate<'a> {
 #[serde(tag = "event", rename_all = "snake_case")]
 enum Record<'a> {
     Started { command: &'a [&'a str] },
-    Ended { report: &'a Report },
+    Ended { report: Box<Report> },
 }
 
 /// A folder with nothing left out.
@@ -128,7 +128,7 @@ impl Grader {
             Ok(Score { reward, receipt, output: output.clone() })
         });
         let bound = signed.iter().map(|score| &score.receipt).chain([&output]);
-        journal.append_with(&Record::Ended { report: &report }, bound)?;
+        journal.append_with(&Record::Ended { report: report.into() }, bound)?;
         journal.finish()?;
         signed
     }
