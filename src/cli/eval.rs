@@ -173,9 +173,9 @@ fn drive(args: &Args, store: &Store, matrix: &Matrix, results: &Results) -> Resu
     print::note(format!("cells to run: {total}; results go to {}", printable(results.dir())));
     let (bar, warned) = (ProgressBar::new(total as u64), Mutex::new(BTreeSet::new()));
     let ended = |id: String, how: String| {
-        bar.suspend(|| {
-            print::note(format!("[{}/{total}] {}: {how}", bar.position() + 1, printable(id)))
-        });
+        // The bar is locked while it is suspended, so it is read first.
+        let line = format!("[{}/{total}] {}: {how}", bar.position() + 1, printable(id));
+        bar.suspend(|| print::note(line));
         bar.inc(1);
     };
     let watch = |notice: Notice| {

@@ -159,7 +159,7 @@ impl Tasks {
                 phase.reads.iter().for_each(|name| asked.env.add(name));
             }
         }
-        require_trust(store, &self.dir, &asked, consent)
+        require_trust(store, &self.dir.join("*"), &asked, consent)
     }
 }
 
