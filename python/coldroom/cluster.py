@@ -20,6 +20,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from coldroom._binary import find_binary
+
 FAILURE = 125
 _PR_SET_PDEATHSIG = 1
 _EPILOG = """Other options, such as --modes, --repeats and --json, are those of `coldroom eval`.
@@ -28,10 +30,6 @@ Example:
   python -m coldroom.cluster examples/tasks -c codex.toml --out results --modes vanilla,hoh"""
 
 _Files = dict[str, bytes]
-
-
-def find_binary() -> str:
-    return os.environ["COLDROOM_BIN"]
 
 
 class _TransientError(Exception):
@@ -103,7 +101,7 @@ def _keep(files: _Files, out: Path) -> None:
 
 def _spread(plan: dict[str, Any], args: argparse.Namespace, options: list[str]) -> bool:
     """Runs the plan's cells, and says whether each came back with a result or a failure."""
-    import ray
+    import ray  # type: ignore[import-not-found, unused-ignore]
 
     configs = [Path(os.path.abspath(path)) for path in args.config]
     sent = [*configs, *(Path(os.path.abspath(path)) for path in args.send)]
