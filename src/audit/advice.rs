@@ -1,7 +1,7 @@
 //! Why a path is denied, and the smallest grant that would allow it within the role's rules.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{Grant, Op, Violation};
 use crate::policy::draft::overlap;
@@ -15,11 +15,17 @@ pub(crate) fn why_unseen<'a>(blueprint: &Blueprint, mount: &'a Mount) -> Option<
     match (&mount.kind, mount.access) {
         (Kind::Hidden, _) | (Kind::Tmpfs { .. }, Access::Read) => Some(&mount.rule),
         (Kind::Tmpfs { .. }, Access::Write) => Some(UNGRANTED),
-        (Kind::Overlay { .. }, _) if mount.target == blueprint.workspace => {
+        (Kind::Overlay { .. }, _) if mount.target == blueprint.folder => {
             Some("it is not in the candidate")
         }
         _ => None,
     }
+}
+
+/// The host's name for a path inside. They differ in a project that is shown at a `workdir`.
+pub(crate) fn host_path(blueprint: &Blueprint, path: &Path) -> PathBuf {
+    let in_project = |rest| blueprint.workspace.iter().chain(rest).collect();
+    path.strip_prefix(&blueprint.folder).map_or_else(|_| path.to_owned(), in_project)
 }
 
 /// What would allow `op` at an absolute path. `is_folder` says that a folder was to be made there.
@@ -30,13 +36,18 @@ pub(crate) fn for_path(
     is_folder: bool,
 ) -> Option<Grant> {
     let mount = blueprint.mount_of(path);
-    // What the user hid or protected is meant to be so, and the system is nobody's to change.
-    if matches!(mount.kind, Kind::Hidden | Kind::Protected | Kind::System | Kind::File { .. }) {
+    // What the user hid or protected is meant to be so.
+    if matches!(mount.kind, Kind::Hidden | Kind::Protected) {
         return None;
     }
-    if let Ok(inside) = path.strip_prefix(&blueprint.workspace) {
+    if let Ok(inside) = path.strip_prefix(&blueprint.folder) {
         let is_output = blueprint.role == Role::Tester && op == Op::Write && is_folder;
         return inside.to_str().filter(|_| is_output).map(|path| Grant::Scratch(path.into()));
+    }
+    // The host runs its system's programs and its toolchains, and an image's paths are not its own.
+    let is_toolchain = mount.rule.ends_with(" toolchain");
+    if is_toolchain || !matches!(mount.kind, Kind::Tmpfs { .. } | Kind::Bind { .. }) {
+        return None;
     }
     let place = if path.exists() { path } else { path.parent()? };
     let real = place.canonicalize().ok()?;

@@ -23,18 +23,18 @@ pub(crate) struct Answer {
 
 /// Whether a path may be read or written. A relative one starts at the workspace.
 pub(crate) fn about_path(blueprint: &Blueprint, op: Op, typed: &Path) -> Result<Answer> {
-    let mut path = blueprint.workspace.clone();
+    let mut path = blueprint.folder.clone();
     follow(blueprint, &mut path, typed, &mut 0).cannot_at("follow", typed)?;
-    let mount = blueprint.mount_of(&path);
+    let (mount, on_host) = (blueprint.mount_of(&path), advice::host_path(blueprint, &path));
     let is_shown = blueprint.mounts.iter().any(|mount| mount.target.starts_with(&path))
-        || behind(mount, &path).is_some();
-    let is_missed = mount.kind == Kind::Hidden || !is_shown && path.symlink_metadata().is_ok();
+        || behind(blueprint, mount, &path).is_some();
+    let is_missed = mount.kind == Kind::Hidden || !is_shown && on_host.symlink_metadata().is_ok();
     let (allowed, rule) = match advice::why_unseen(blueprint, mount) {
         Some(rule) if is_missed => (false, rule),
         Some(rule) if !is_shown && op == Op::Read && mount.access == Access::Read => (false, rule),
         _ => (op == Op::Read || mount.access == Access::Write, mount.rule.as_str()),
     };
-    let is_folder = !is_shown && path.is_dir();
+    let is_folder = !is_shown && on_host.is_dir();
     let allow = advice::for_path(blueprint, op, &path, is_folder).filter(|_| !allowed);
     Ok(Answer { op, target: path.to_string_lossy().into(), allowed, rule: rule.into(), allow })
 }
@@ -55,7 +55,7 @@ fn follow(
         let mount = blueprint.mount_of(at);
         let link = match &mount.kind {
             Kind::Link { to } => Some(to.clone()),
-            _ => behind(mount, at).and_then(|file| file.read_link().ok()),
+            _ => behind(blueprint, mount, at).and_then(|file| file.read_link().ok()),
         };
         if let Some(to) = link {
             *links += 1;
@@ -70,10 +70,11 @@ fn follow(
 }
 
 /// The host's file that a mount shows at `path`.
-fn behind(mount: &Mount, path: &Path) -> Option<PathBuf> {
+fn behind(blueprint: &Blueprint, mount: &Mount, path: &Path) -> Option<PathBuf> {
+    let same_place = advice::host_path(blueprint, &mount.target);
     let sources = match &mount.kind {
         Kind::Overlay { layers, .. } => layers.iter().map(PathBuf::as_path).collect(),
-        Kind::Protected => vec![mount.target.as_path()],
+        Kind::Protected => vec![same_place.as_path()],
         _ => Vec::from_iter(mount.source()),
     };
     let rest = path.strip_prefix(&mount.target).ok()?;

@@ -79,7 +79,7 @@ fn print_answer(role: Role, Answer { op, target, allowed, rule, allow }: &Answer
 }
 
 pub(super) fn print_blueprint(blueprint: &Blueprint) -> Result<()> {
-    let Blueprint { role, workspace, user, network, audit, .. } = blueprint;
+    let Blueprint { role, workspace, folder, user, network, audit, .. } = blueprint;
     let hosts = network.allow_hosts.iter().map(|rule| format!("--allow-host {rule}"));
     let ports = network.host_ports.iter().map(|port| format!("--host-port {port}"));
     let published = network.publish.iter().map(|p| format!("--publish {}:{}", p.host, p.inside));
@@ -88,6 +88,7 @@ pub(super) fn print_blueprint(blueprint: &Blueprint) -> Result<()> {
     for (label, value) in [
         ("role", role.to_string()),
         ("workspace", workspace.display().to_string()),
+        ("starts in", folder.display().to_string()),
         ("user", format!("uid {}, gid {}", user.uid, user.gid)),
         ("image", list(&blueprint.image)),
         ("network", list(hosts.chain(ports).chain(published))),

@@ -37,6 +37,8 @@ pub(super) enum Intent {
     /// Change the mode, owner, times or attributes of what is there.
     Change,
     Remove,
+    /// Rename what is there.
+    Move,
     /// Rename something to this name.
     Replace,
 }
@@ -109,14 +111,14 @@ impl Shape {
                 };
                 [attempt(intent, name, follow), None]
             }
-            Rename(from, to) => [attempt(Remove, from, false), attempt(Replace, to, false)],
+            Rename(from, to) => [attempt(Move, from, false), attempt(Replace, to, false)],
             Connect | Bind => [None, None],
         }
     }
 }
 
 use Follow::{By, No, Yes};
-use Intent::{Change, Make, Put, Read, Remove, Replace, Write};
+use Intent::{Change, Make, Move, Put, Read, Remove, Replace, Write};
 use Name::{At, Descriptor, Path};
 use Shape::{Bind, Connect, One, Open, Rename};
 

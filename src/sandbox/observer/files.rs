@@ -54,7 +54,7 @@ impl Judge<'_> {
         let mount = self.blueprint.mount_of(&path);
         let rule = advice::why_unseen(self.blueprint, mount)?;
         let is_missed = found.is_none() || mount.kind == Kind::Hidden;
-        (is_missed && on_host(&path).is_some()).then(|| Denial::new(op, path, rule))
+        (is_missed && self.on_host(&path).is_some()).then(|| Denial::new(op, path, rule))
     }
 
     pub(super) fn change(&self, intent: Intent, Place { path, found }: Place) -> Option<Denial> {
@@ -66,19 +66,27 @@ impl Judge<'_> {
             let is_veiled =
                 found.is_none() && matches!(mount.kind, Kind::Tmpfs { .. } | Kind::Hidden);
             let would_work = can_work(intent, found, has_parent)
-                || is_veiled && can_work(intent, on_host(&path), || parent.is_dir());
+                || is_veiled
+                    && can_work(intent, self.on_host(&path), || self.on_host(parent).is_some());
             would_work.then_some(mount.rule.as_str())?
-        } else if matches!(intent, Intent::Remove | Intent::Replace) && mount.pins.contains(&path) {
+        } else if matches!(intent, Intent::Move | Intent::Replace) && mount.pins.contains(&path) {
+            // Such a folder is never empty, so removing it would fail under any policy.
             "it holds a path that the role cannot change"
         } else {
             // The private /tmp shares its names with the host's, so only a clear aim counts.
             let is_aimed_at_host = matches!(mount.kind, Kind::Tmpfs { .. })
                 && matches!((intent, found), (Intent::Write | Intent::Put, None))
                 && !has_parent()
-                && on_host(&path) == Some(FileType::RegularFile);
+                && self.on_host(&path) == Some(FileType::RegularFile);
             is_aimed_at_host.then_some(UNGRANTED)?
         };
         Some(Denial::new(Op::Write, &path, rule))
+    }
+
+    /// What the host has at a path. Nothing is opened.
+    fn on_host(&self, path: &Path) -> Option<FileType> {
+        let status = rustix::fs::lstat(advice::host_path(self.blueprint, path)).ok()?;
+        Some(FileType::from_raw_mode(status.st_mode))
     }
 }
 
@@ -90,9 +98,4 @@ fn can_work(intent: Intent, found: Option<FileType>, has_parent: impl Fn() -> bo
         (Intent::Make | Intent::Put | Intent::Replace, None) => has_parent(),
         (_, None) => false,
     }
-}
-
-/// What the host has at a path. Nothing is opened.
-fn on_host(path: &Path) -> Option<FileType> {
-    rustix::fs::lstat(path).ok().map(|status| FileType::from_raw_mode(status.st_mode))
 }

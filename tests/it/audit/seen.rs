@@ -102,6 +102,17 @@ fn what_is_allowed_or_would_fail_anyway_is_not_reported() {
 }
 
 #[test]
+fn a_developers_everyday_git_is_not_reported() {
+    let world = World::new();
+    world.host("git init -q; git config user.name A; git config user.email a@example.test");
+    let script = "git add .; git commit -qm one; git checkout -qb topic; echo >> src/calc.py
+        git diff; git stash; git stash pop; git commit -qam two; git checkout -q -; git merge topic";
+    let (done, report) = world.report(DEVELOPER, &[], script);
+    done.exits(0);
+    assert_eq!(report["violations"], json!([]));
+}
+
+#[test]
 fn a_file_outside_that_is_the_commands_output_is_not_reported() {
     let world = World::new();
     let mut command =
@@ -191,4 +202,24 @@ fn a_path_too_tangled_to_follow_is_still_denied_and_is_owned_up_to() {
     let (done, report) = world.report(PLANNER, &[], &format!("! rm -f {way}src/calc.py"));
     done.exits(0).says("could not inspect 1 system call");
     assert_eq!(report["warnings"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_project_at_a_workdir_is_judged_there() {
+    let world = World::new();
+    world.write("secret/answer", "42");
+    world.write("../policy.toml", "workdir = '/app'\nhide = ['secret']\naudit = 'all'");
+    let flags = ["--policy", "../policy.toml"];
+    let seen = violations(&world, TESTER, &flags, "! mkdir out; cat secret/answer");
+    assert_eq!(
+        (&seen[0]["target"], &seen[0]["allow"]),
+        (&json!("/app/out"), &json!({"scratch": "out"}))
+    );
+    assert_eq!(seen[1]["target"], "/app/secret/answer");
+    assert!(
+        world
+            .cli(&["explain", flags[0], flags[1], "--write", CALC])
+            .ok()
+            .contains("/app/src/calc.py")
+    );
 }
