@@ -21,8 +21,9 @@ mod text;
 
 pub use audit::{Op, Source, Violation};
 pub use error::{Error, ErrorKind, Result};
+pub use policy::selection::Selection;
 pub use policy::{Audit, Layer, Policy, Role};
 pub use qa::Qa;
 pub use sandbox::{Cancel, Input, Limit, Outcome, Output, Report, Sandbox, Verdict};
 pub use session::{Exec, Finished, Session};
-pub use store::{Candidate, CandidateId, Change, ChangeKind, Store, diff};
+pub use store::{Candidate, CandidateId, Change, ChangeKind, Frozen, Store, diff};

@@ -134,9 +134,7 @@ struct ProjectType {
     scratch: Vec<PathBuf>,
 }
 
-static PROJECTS: LazyLock<Projects> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../policies/projects.toml")).expect("a test parses the table")
-});
+static PROJECTS: LazyLock<Projects> = LazyLock::new(|| super::built_in(include_str!("../../policies/projects.toml")));
 
 /// The scratch folders that the file at `path` implies, if it marks a project.
 pub(crate) fn scratch_beside(path: &Path) -> Vec<PathBuf> {

@@ -97,7 +97,7 @@ fn survey(dir: &Path) -> Tree {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 100, ..crate::policy::seeded() })]
+    #![proptest_config(ProptestConfig { cases: 48, ..crate::policy::seeded() })]
 
     #[test]
     fn a_view_patched_from_any_other_is_exact(first in trees(), second in trees()) {

@@ -18,6 +18,7 @@ mod git;
 mod guards;
 mod hoh;
 mod images;
+mod init;
 mod library;
 mod limits;
 mod network;

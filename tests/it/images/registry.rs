@@ -85,7 +85,6 @@ fn a_token_is_fetched_with_the_saved_login_and_kept_from_other_hosts() {
 
 mod needs_registry {
     use std::net::TcpStream;
-    use std::process::Stdio;
 
     use super::super::inspect;
     use super::*;
@@ -112,8 +111,9 @@ mod needs_registry {
             "auth": {"htpasswd": {"realm": "test", "path": world.root.join("users")}},
         });
         let mut command = world.command("docker-registry");
-        command.arg("serve").arg(world.write("../registry.yml", config.to_string()));
-        let _registry = world.spawn(command.stdout(Stdio::null()));
+        // It would take this variable for one of its own settings.
+        command.env_remove("REGISTRY_AUTH_FILE").arg("serve").arg(world.write("../registry.yml", config.to_string()));
+        let registry = world.spawn(&mut command);
         assert!(soon(|| TcpStream::connect(&host).is_ok()));
 
         let (layout, name) = (tool("registry").join("debian"), format!("{host}/debian:12"));
@@ -133,8 +133,8 @@ mod needs_registry {
         assert_eq!(ours.lines().zip(theirs.lines()).find(|(ours, theirs)| ours != theirs), None);
         assert_eq!(ours.len(), theirs.len());
 
-        drop(_registry);
-        let script = "test ! -e /usr/bin/gcc; test -f src/calc.py; ! touch new; dpkg --version";
+        drop(registry);
+        let script = "test ! -e /usr/bin/gcc; test -f src/calc.py; test ! -w src/calc.py; dpkg --version";
         let (done, report) = world.report(TESTER, &["--image", &name], script);
         assert!(done.ok().starts_with("Debian") && report["verdict"] == "pass");
     }

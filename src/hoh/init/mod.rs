@@ -1,0 +1,115 @@
+//! A first configuration and spec for the project at hand.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::Path;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{Environment, Value};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::error::Context;
+use crate::harness::Harness;
+use crate::policy::built_in;
+use crate::store::Folder;
+use crate::text::printable;
+use crate::{Error, Result};
+
+/// Each CLI in order of preference, with its usual key, and a model if it has no default.
+const AGENTS: [(Harness, &str, Option<&str>); 5] = [
+    (Harness::Codex, "OPENAI_API_KEY", None),
+    (Harness::Claude, "ANTHROPIC_API_KEY", None),
+    (Harness::Gemini, "GEMINI_API_KEY", None),
+    (Harness::Opencode, "OPENAI_API_KEY", Some("gpt-5.5")),
+    (Harness::Pi, "OPENAI_API_KEY", Some("gpt-5.5")),
+];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Table {
+    proposals: Vec<Proposal>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Proposal {
+    id: String,
+    markers: Vec<String>,
+    holding: Option<String>,
+    run: String,
+    build: Option<String>,
+    #[serde(default)]
+    exclude: Vec<String>,
+}
+
+/// What was written, and what is left for the user.
+pub(crate) struct Written {
+    pub harness: Harness,
+    pub is_installed: bool,
+    pub checks: usize,
+    /// False if the project had a spec already.
+    pub spec: bool,
+}
+
+/// Writes `coldroom.toml` in `dir`, and `SPEC.md` unless there is one. Overwrites nothing.
+pub(crate) fn init(dir: &Path) -> Result<Written> {
+    let project = Folder::open(dir)?;
+    let mut proposals = built_in::<Table>(include_str!("proposals.toml")).proposals;
+    let mut ids = BTreeSet::new();
+    proposals.retain(|proposal| proposal.fits(&project) && ids.insert(proposal.id.clone()));
+
+    let has_key = |key| std::env::var_os(key).is_some_and(|value| !value.is_empty());
+    let (harness, key, model) = (AGENTS.into_iter())
+        .min_by_key(|(harness, key, _)| (!is_on_path(*harness), !has_key(*key)))
+        .expect("the list is not empty");
+    let values = json!({
+        "harness": harness,
+        "key": key,
+        "model": model,
+        "exclude": proposals.iter().flat_map(|it| &it.exclude).collect::<BTreeSet<_>>(),
+        "build": proposals.iter().find_map(|it| it.build.as_ref()),
+        "has_acceptance": dir.join("tests/acceptance").is_dir(),
+        "checks": Vec::from_iter(proposals.iter().map(|it| json!({"id": it.id, "run": it.run}))),
+    });
+    let config = dir.join("coldroom.toml");
+    if !create(&config, &render(&values).cannot("fill in the configuration")?)? {
+        return Err(Error::refused(format!("{} exists already", printable(config)))
+            .with_help("edit it, or move it away to start afresh"));
+    }
+    let spec = create(&dir.join("SPEC.md"), include_str!("SPEC.md"))?;
+    Ok(Written { harness, is_installed: is_on_path(harness), checks: proposals.len(), spec })
+}
+
+impl Proposal {
+    fn fits(&self, project: &Folder) -> bool {
+        self.markers.iter().flat_map(|marker| project.read(marker.as_ref())).any(|file| {
+            let mut bytes = Vec::new();
+            file.take(1 << 20).read_to_end(&mut bytes).is_ok()
+                && self.holding.as_ref().is_none_or(|it| String::from_utf8_lossy(&bytes).contains(it))
+        })
+    }
+}
+
+fn is_on_path(harness: Harness) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|dir| dir.join(harness.to_string()).is_file())
+}
+
+fn render(values: &serde_json::Value) -> Result<String, minijinja::Error> {
+    let mut templates = Environment::new();
+    templates.set_syntax(SyntaxConfig::builder().trim_blocks(true).keep_trailing_newline(true).build()?);
+    templates.render_str(include_str!("coldroom.toml.jinja"), Value::from(Serde(values)))
+}
+
+/// Whether the file was new. A link in its place, even a dangling one, counts as a file.
+fn create(path: &Path, text: &str) -> Result<bool> {
+    match File::create_new(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        file => (file.and_then(|mut file| file.write_all(text.as_bytes())))
+            .map(|()| true)
+            .cannot_at("write", path),
+    }
+}
