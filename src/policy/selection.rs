@@ -134,7 +134,8 @@ struct ProjectType {
     scratch: Vec<PathBuf>,
 }
 
-static PROJECTS: LazyLock<Projects> = LazyLock::new(|| super::built_in(include_str!("../../policies/projects.toml")));
+static PROJECTS: LazyLock<Projects> =
+    LazyLock::new(|| super::built_in(include_str!("../../policies/projects.toml")));
 
 /// The scratch folders that the file at `path` implies, if it marks a project.
 pub(crate) fn scratch_beside(path: &Path) -> Vec<PathBuf> {

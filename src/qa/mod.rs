@@ -11,7 +11,7 @@ use self::view::Setup;
 use crate::audit::{Recorder, Tested};
 use crate::policy::{Blueprint, Policy};
 use crate::sandbox::{Order, Report, order_methods};
-use crate::store::{Candidate, CandidateId, Rehash};
+use crate::store::{Candidate, Rehash};
 use crate::{Error, Result};
 
 /// One Tester's command on a frozen candidate.
@@ -76,12 +76,12 @@ impl<'a> Qa<'a> {
 
     /// Runs the build, if the policy has one, and then the command. Both hashes read every byte.
     pub fn run(mut self) -> Result<Report> {
-        let (recorder, candidate) = (self.recorder(), self.candidate.id());
+        let recorder = self.recorder();
         let (blueprint, mut report) = match self.bench {
             Some(bench) => bench.test(self.order)?,
             None => Bench::build(&self.candidate, &self.place(), &self.order)?.test(self.order)?,
         };
-        sign(recorder, candidate, &blueprint, self.evidence.as_deref(), &mut report)?;
+        sign(recorder, &self.candidate, &blueprint, self.evidence.as_deref(), &mut report)?;
         Ok(report)
     }
 
@@ -128,27 +128,28 @@ impl Trial {
     /// Adds the verdict and the receipt to the report of the sandbox, which has ended.
     pub(crate) fn conclude(self, report: &mut Report, recorder: Option<Recorder>) -> Result<()> {
         self.bench.conclude(&self.setup, self.before, self.overlay, report)?;
-        let candidate = self.bench.candidate().id();
+        let candidate = self.bench.candidate();
         sign(recorder, candidate, &self.setup.blueprint, self.evidence.as_deref(), report)
     }
 }
 
 fn sign(
     recorder: Option<Recorder>,
-    candidate: CandidateId,
+    candidate: &Candidate,
     blueprint: &Blueprint,
     evidence: Option<&Path>,
     report: &mut Report,
 ) -> Result<()> {
     let Some(recorder) = recorder else { return Ok(()) };
     let (run, receipt) = recorder.finish_qa(Tested {
-        candidate: candidate.to_string(),
+        candidate: candidate.id().to_string(),
         blueprint,
         report: &*report,
         stdout: report.stdout.digest.clone(),
         stderr: report.stderr.digest.clone(),
         evidence,
     })?;
+    candidate.store().pin(&run, candidate.id())?;
     (report.run, report.receipt) = (Some(run), Some(receipt));
     Ok(())
 }

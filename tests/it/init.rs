@@ -22,7 +22,11 @@ fn dry_run(world: &World) {
 fn the_proposals_follow_the_project_and_the_loop_accepts_them() {
     for (files, expected, excluded) in [
         ("true", &[][..], 0),
-        ("touch Cargo.toml setup.py package.json", &["cargo test --offline", "python3 -m unittest"], 2),
+        (
+            "touch Cargo.toml setup.py package.json",
+            &["cargo test --offline", "python3 -m unittest"],
+            2,
+        ),
         ("echo pytest > pyproject.toml; mkdir -p tests/acceptance", &["python3 -m pytest"], 2),
         (r#"echo '"test"' > package.json; echo '$(CC)' > Makefile"#, &["npm test", "make test"], 5),
     ] {
@@ -79,7 +83,8 @@ fn nothing_is_overwritten_or_written_through_a_link() {
 /// Its checks must fail as it is shipped, pass once it is solved, and fail with a bug planted.
 fn try_example(name: &str, plant_bug: &str) {
     let world = World::new();
-    let copy = |from: std::path::PathBuf| world.host(&format!("cp -r {}/. .", text(&from.join(name))));
+    let copy =
+        |from: std::path::PathBuf| world.host(&format!("cp -r {}/. .", text(&from.join(name))));
     copy(checkout().join("examples"));
     dry_run(&world);
     let passes = || checks(&world).iter().all(|check| world.can(TESTER, &[], check));

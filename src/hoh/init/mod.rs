@@ -88,7 +88,10 @@ impl Proposal {
         self.markers.iter().flat_map(|marker| project.read(marker.as_ref())).any(|file| {
             let mut bytes = Vec::new();
             file.take(1 << 20).read_to_end(&mut bytes).is_ok()
-                && self.holding.as_ref().is_none_or(|it| String::from_utf8_lossy(&bytes).contains(it))
+                && self
+                    .holding
+                    .as_ref()
+                    .is_none_or(|it| String::from_utf8_lossy(&bytes).contains(it))
         })
     }
 }
@@ -100,7 +103,8 @@ fn is_on_path(harness: Harness) -> bool {
 
 fn render(values: &serde_json::Value) -> Result<String, minijinja::Error> {
     let mut templates = Environment::new();
-    templates.set_syntax(SyntaxConfig::builder().trim_blocks(true).keep_trailing_newline(true).build()?);
+    templates
+        .set_syntax(SyntaxConfig::builder().trim_blocks(true).keep_trailing_newline(true).build()?);
     templates.render_str(include_str!("coldroom.toml.jinja"), Value::from(Serde(values)))
 }
 

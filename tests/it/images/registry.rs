@@ -112,7 +112,10 @@ mod needs_registry {
         });
         let mut command = world.command("docker-registry");
         // It would take this variable for one of its own settings.
-        command.env_remove("REGISTRY_AUTH_FILE").arg("serve").arg(world.write("../registry.yml", config.to_string()));
+        command
+            .env_remove("REGISTRY_AUTH_FILE")
+            .arg("serve")
+            .arg(world.write("../registry.yml", config.to_string()));
         let registry = world.spawn(&mut command);
         assert!(soon(|| TcpStream::connect(&host).is_ok()));
 
@@ -134,7 +137,8 @@ mod needs_registry {
         assert_eq!(ours.len(), theirs.len());
 
         drop(registry);
-        let script = "test ! -e /usr/bin/gcc; test -f src/calc.py; test ! -w src/calc.py; dpkg --version";
+        let script =
+            "test ! -e /usr/bin/gcc; test -f src/calc.py; test ! -w src/calc.py; dpkg --version";
         let (done, report) = world.report(TESTER, &["--image", &name], script);
         assert!(done.ok().starts_with("Debian") && report["verdict"] == "pass");
     }
