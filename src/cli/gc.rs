@@ -30,11 +30,13 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         // Listing removes the folders of supervisors that were killed.
         crate::session::named::list(store.path())?;
     }
+    collected.failures.iter().for_each(print::warning);
+    let status = if collected.failures.is_empty() { 0 } else { super::FAILURE };
     if args.json {
         let mut document = serde_json::json!(collected);
         document["version"] = 1.into();
         document["dry_run"] = args.dry_run.into();
-        return print::json(&document).map(|()| 0);
+        return print::json(&document).map(|()| status);
     }
     print::line(format_args!(
         "{}: candidates {} ({}), views {}, leftovers {}\nkept: candidates {}",
@@ -45,5 +47,5 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         collected.leftovers,
         collected.kept,
     ))?;
-    Ok(0)
+    Ok(status)
 }

@@ -28,6 +28,8 @@ pub(crate) struct Collected {
     pub(crate) views: usize,
     /// What killed runs left, and the package caches of workspaces that are gone.
     pub(crate) leftovers: usize,
+    /// Why some of those could not be removed.
+    pub(crate) failures: Vec<String>,
 }
 
 impl Store {
@@ -70,9 +72,13 @@ impl Store {
         let mut collected = Collected::default();
 
         // Whatever frees space without needing any comes first: the disk may be full.
-        collected.leftovers = self.sweep(TMP, |path| remove(path).map(|()| true))?;
-        collected.leftovers += self
-            .sweep(CACHES, |path| Ok(is_abandoned_cache(path)? && remove(path).map(|()| true)?))?;
+        // A sandbox wrote these, and one that will not go must not stop the rest.
+        let mut try_remove = |path: &Path| {
+            remove(path).map_err(|error| collected.failures.push(error.to_string())).is_ok()
+        };
+        collected.leftovers = self.sweep(TMP, |path| Ok(try_remove(path)))?;
+        collected.leftovers +=
+            self.sweep(CACHES, |path| Ok(is_abandoned_cache(path)? && try_remove(path)))?;
         collected.views = self.sweep(VIEWS, |path| {
             if !dry_run {
                 super::view::retire(path)?;
@@ -126,7 +132,7 @@ impl Store {
     }
 
     /// Offers each idle entry of a folder to `remove`, under its lock, and counts those that it took.
-    fn sweep(&self, folder: &str, remove: impl Fn(&Path) -> Result<bool>) -> Result<usize> {
+    fn sweep(&self, folder: &str, mut remove: impl FnMut(&Path) -> Result<bool>) -> Result<usize> {
         let (folder, mut count) = (self.path.join(folder), 0);
         for path in names_in(&folder)?.iter().map(|name| folder.join(name)) {
             if let Some(_lock) = lock_if_idle(&path)? {
