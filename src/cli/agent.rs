@@ -1,11 +1,177 @@
 //! `coldroom agent`.
 
-use super::Global;
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Read};
+use std::num::NonZero;
+use std::path::PathBuf;
+
+use super::destination::Destination;
+use super::options::Options;
+use super::run::{print_limits, refuse_testers_settings, warn};
+use super::{Global, print};
+use crate::error::Context;
+use crate::harness::trust::Consent;
+use crate::harness::{Agent, Api, FailureKind, Harness, Single, Usage};
+use crate::hoh::Config;
+use crate::policy::{Policy, Role};
+use crate::sandbox::Report;
+use crate::store::Store;
+use crate::text::{printable, printable_lines};
 use crate::{Error, Result};
 
-#[derive(clap::Args)]
-pub(crate) struct Args {}
+const LONGEST_PROMPT: u64 = 8 << 20;
 
-pub(crate) fn run(_: Args, _: &Global) -> Result<u8> {
-    Err(Error::failed("`agent` is not built yet"))
+/// Run one agent CLI on the project in the Developer's sandbox, with the API key outside
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  coldroom agent codex\n  \
+                        coldroom agent claude --protect tests --prompt 'Fix the build'")]
+pub(crate) struct Args {
+    /// codex, opencode, pi, claude or gemini
+    #[arg(required_unless_present = "config")]
+    harness: Option<Harness>,
+    /// Do this and print the final message [default: stdin, unless that is a terminal]
+    #[arg(
+        short,
+        long,
+        value_name = "TEXT",
+        conflicts_with = "arguments",
+        allow_hyphen_values = true
+    )]
+    prompt: Option<String>,
+    /// Go on with this project's last conversation
+    #[arg(long = "continue")]
+    resume: bool,
+    /// The project [default: the file's, else .]
+    #[arg(short, long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// Take the Developer's agent and policy from a coldroom.toml; flags add to it
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Approve what the file asks for beyond its project
+    #[arg(long, requires = "config")]
+    trust: bool,
+    /// Write the outcome, the protections in force and the violations as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Arguments for the CLI, which then has Coldroom's streams to itself
+    #[arg(last = true, value_name = "ARGS")]
+    arguments: Vec<OsString>,
+    #[command(flatten)]
+    model: Model,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Model")]
+#[group(skip)]
+struct Model {
+    /// The model [default: the CLI's own]
+    #[arg(short, long, value_name = "NAME")]
+    model: Option<String>,
+    /// How hard it thinks, in the CLI's own words
+    #[arg(long, value_name = "LEVEL")]
+    reasoning_effort: Option<String>,
+    /// The model server [default: the key's provider]
+    #[arg(long, value_name = "URL")]
+    base_url: Option<String>,
+    /// The variable that holds the key [default: the provider's usual one]
+    #[arg(long, value_name = "NAME")]
+    api_key_env: Option<String>,
+    /// The server's protocol: responses, chat, messages or gemini
+    #[arg(long)]
+    api: Option<Api>,
+    /// Use the CLI's subscription login, whose access token the agent can then read
+    #[arg(long)]
+    login: bool,
+    /// Refuse model requests after this many
+    #[arg(long, value_name = "N")]
+    max_requests: Option<NonZero<u64>>,
+}
+
+pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
+    let store = global.store()?;
+    let (agent, policy, workspace) = args.settings(&store)?;
+    refuse_testers_settings(Role::Developer, &policy)?;
+    agent.check(&workspace, &policy)?;
+    agent.warnings().iter().for_each(print::warning);
+    let destination = args.report.as_deref().map(Destination::choose).transpose()?;
+    let finish = |report: &Report| {
+        print_limits(report.limits_hit());
+        destination.map_or(Ok(()), |file| file.write_json(report))
+    };
+    let (agent, store, workspace) = (&agent, &store, workspace.as_path());
+    let single = Single { agent, store, policy, workspace, resume: args.resume, warn };
+
+    let Some(prompt) = args.prompt()? else {
+        let (report, meter) = single.attach(&args.arguments)?;
+        meter.inspect(|meter| print_usage(meter.usage(), meter.requests()));
+        return finish(&report).map(|()| report.exit_status());
+    };
+    let (reply, transcript) = single.ask(&prompt)?;
+    finish(&reply.report)?;
+    print_usage(reply.usage, reply.requests);
+    match reply.message {
+        Ok(message) => print::line(printable_lines(&message)).map(|()| 0),
+        Err(failure) if failure.kind.stops_run() => Err(failure.into()),
+        Err(failure) => {
+            let status = if failure.kind == FailureKind::Timeout { 124 } else { 1 };
+            let help = format!("its transcript is {}", printable(transcript));
+            print::error(&Error::from(failure).with_help(help));
+            Ok(status)
+        }
+    }
+}
+
+impl Args {
+    fn settings(&self, store: &Store) -> Result<(Agent, Policy, PathBuf)> {
+        let (mut agent, mut policy, mut workspace) = (Agent::default(), Policy::new(), ".".into());
+        if let Some(file) = &self.config {
+            let config = Config::read(file)?;
+            config.require_trust(store, if self.trust { Consent::Given } else { Consent::Ask })?;
+            policy = config.policy(Role::Developer);
+            (agent, workspace) = (config.developer.agent, config.workspace);
+        }
+        let flags = Agent {
+            harness: self.harness,
+            model: self.model.model.clone(),
+            reasoning_effort: self.model.reasoning_effort.clone(),
+            base_url: self.model.base_url.clone(),
+            api_key_env: self.model.api_key_env.clone(),
+            api: self.model.api,
+            login: self.model.login.then_some(true),
+            max_requests: self.model.max_requests,
+            ..Agent::default()
+        };
+        let workspace = self.workspace.clone().unwrap_or(workspace);
+        Ok((agent.merge(flags), policy.merge(self.options.policy()?), workspace))
+    }
+
+    /// `None` when the CLI is to talk to the user itself.
+    fn prompt(&self) -> Result<Option<String>> {
+        let prompt = match &self.prompt {
+            Some(prompt) => prompt.clone(),
+            None if io::stdin().is_terminal() || !self.arguments.is_empty() => return Ok(None),
+            None => io::read_to_string(io::stdin().take(LONGEST_PROMPT + 1))
+                .cannot("read the prompt from standard input")?,
+        };
+        if prompt.trim().is_empty() {
+            return Err(Error::invalid("the prompt is empty")
+                .with_help("pass `--prompt TEXT`, pipe one in, or run this at a terminal"));
+        }
+        if prompt.len() as u64 > LONGEST_PROMPT {
+            return Err(Error::invalid("the prompt is larger than the limit of 8 MiB"));
+        }
+        Ok(Some(prompt))
+    }
+}
+
+fn print_usage(Usage { input, cached, output, .. }: Usage, requests: u64) {
+    let tokens = format!("{input} tokens in ({cached} cached), {output} out");
+    match requests {
+        0 if input == 0 => {}
+        0 => print::note(tokens),
+        1 => print::note(format_args!("1 model request, {tokens}")),
+        _ => print::note(format_args!("{requests} model requests, {tokens}")),
+    }
 }

@@ -147,11 +147,12 @@ impl<'a> Outfit<'a> {
         let url = gateway.as_ref().map(|gateway| gateway.url(GATEWAY_PORT));
         let setup = Setup {
             agent: self.agent,
-            workspace: &self.workspace,
+            workspace: self.policy.workdir.as_ref().unwrap_or(&self.workspace),
             gateway: self.endpoint.as_ref().map(|endpoint| endpoint.api).zip(url),
             variables: if self.agent.mcp.is_empty() { Vec::new() } else { self.variables()? },
             headless: manner.headless,
             guarded: role != Role::Developer,
+            offline: self.policy.allow_hosts.is_empty(),
             resume: manner.resume,
         };
         let mut launch = Launch::default();

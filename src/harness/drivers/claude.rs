@@ -36,6 +36,8 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     launch.env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
     // Otherwise it refuses to skip its permissions as uid 0, which an image may ask for.
     launch.env("IS_SANDBOX", "1");
+    // Otherwise a role's MCP tools are found only by a search that not every server supports.
+    launch.env("ENABLE_TOOL_SEARCH", "false");
     launch.env("MCP_TIMEOUT", mcp::PATIENCE.as_millis().to_string());
     let project = setup.workspace.to_string_lossy();
     launch.file(

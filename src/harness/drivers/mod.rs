@@ -85,6 +85,8 @@ pub(super) struct Setup<'a> {
     pub(super) headless: bool,
     /// Whether the project must not steer the CLI.
     pub(super) guarded: bool,
+    /// Whether the sandbox can reach no host but the gateway.
+    pub(super) offline: bool,
     /// Whether to go on with the last conversation.
     pub(super) resume: bool,
 }

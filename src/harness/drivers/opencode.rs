@@ -74,6 +74,10 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         launch.env("OPENCODE_DISABLE_PROJECT_CONFIG", "1");
         launch.env("OPENCODE_DISABLE_EXTERNAL_SKILLS", "1");
     }
+    if setup.offline {
+        // Before it loads a plugin it waits for a package of its own, through a minute of retries.
+        launch.env("npm_config_fetch_retries", "0");
+    }
     launch.env("OPENCODE_CONFIG_CONTENT", config.to_string());
     launch.env("OPENCODE_DB", super::in_home(DRIVER.sessions) + "/opencode.db");
     launch.env("OPENCODE_DISABLE_MODELS_FETCH", "1");

@@ -1,1 +1,0 @@
-//! The agent CLIs, against a scripted model.

@@ -1,0 +1,142 @@
+//! One streamed reply in each of the four protocols.
+
+use serde_json::{Value, json};
+
+/// What every reply is billed. The input includes the cached, and the output the reasoning.
+pub const INPUT: u64 = 700;
+pub const CACHED: u64 = 300;
+pub const OUTPUT: u64 = 40;
+const REASONING: u64 = 15;
+
+pub enum Content {
+    Text(String),
+    Call { id: String, namespace: Option<String>, name: String, arguments: Value },
+}
+
+/// The events up to the end of the content, and those that close the reply.
+pub fn reply(path: &str, content: &Content) -> (String, String) {
+    let (begun, ending) = match path.rsplit('/').next().unwrap() {
+        "responses" => responses(content),
+        "completions" => chat(content),
+        "messages" => messages(content),
+        _ => gemini(content),
+    };
+    let frame = |event: Value| match (event.as_str(), event["type"].as_str()) {
+        (Some(word), _) => format!("data: {word}\n\n"),
+        (_, Some(name)) => format!("event: {name}\ndata: {event}\n\n"),
+        _ => format!("data: {event}\n\n"),
+    };
+    (begun.into_iter().map(frame).collect(), ending.into_iter().map(frame).collect())
+}
+
+fn responses(content: &Content) -> (Vec<Value>, Vec<Value>) {
+    let (item, opened, delta) = match content {
+        Content::Text(text) => (
+            json!({"type": "message", "id": "item", "role": "assistant", "status": "completed",
+                   "content": [{"type": "output_text", "text": text, "annotations": []}]}),
+            ("content", json!([])),
+            ("response.output_text.delta", text.clone()),
+        ),
+        Content::Call { id, namespace, name, arguments } => (
+            json!({"type": "function_call", "id": "item", "call_id": id, "namespace": namespace,
+                   "name": name, "arguments": arguments.to_string(), "status": "completed"}),
+            ("arguments", json!("")),
+            ("response.function_call_arguments.delta", arguments.to_string()),
+        ),
+    };
+    let mut empty = item.clone();
+    empty[opened.0] = opened.1;
+    let usage = json!({
+        "input_tokens": INPUT, "input_tokens_details": {"cached_tokens": CACHED},
+        "output_tokens": OUTPUT, "output_tokens_details": {"reasoning_tokens": REASONING},
+        "total_tokens": INPUT + OUTPUT,
+    });
+    let begun = vec![
+        json!({"type": "response.created", "response": {"id": "r", "created_at": 1, "model": "m"}}),
+        json!({"type": "response.output_item.added", "output_index": 0, "item": empty}),
+        json!({"type": "response.content_part.added", "item_id": "item", "output_index": 0,
+               "content_index": 0, "part": {"type": "output_text", "text": "", "annotations": []}}),
+        json!({"type": delta.0, "item_id": "item", "output_index": 0, "content_index": 0,
+               "delta": delta.1}),
+    ];
+    let ending = vec![
+        json!({"type": "response.output_item.done", "output_index": 0, "item": item}),
+        json!({"type": "response.completed",
+               "response": {"id": "r", "status": "completed", "output": [item], "usage": usage}}),
+    ];
+    (begun, ending)
+}
+
+fn chat(content: &Content) -> (Vec<Value>, Vec<Value>) {
+    let (delta, reason) = match content {
+        Content::Text(text) => (json!({"role": "assistant", "content": text}), "stop"),
+        Content::Call { id, name, arguments, .. } => {
+            let function = json!({"name": name, "arguments": arguments.to_string()});
+            let call = json!({"index": 0, "id": id, "type": "function", "function": function});
+            (json!({"role": "assistant", "tool_calls": [call]}), "tool_calls")
+        }
+    };
+    let usage = json!({
+        "prompt_tokens": INPUT, "prompt_tokens_details": {"cached_tokens": CACHED},
+        "completion_tokens": OUTPUT, "completion_tokens_details": {"reasoning_tokens": REASONING},
+        "total_tokens": INPUT + OUTPUT,
+    });
+    let ending = vec![
+        json!({"id": "c", "choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}),
+        json!({"id": "c", "choices": [], "usage": usage}),
+        json!("[DONE]"),
+    ];
+    (vec![json!({"id": "c", "choices": [{"index": 0, "delta": delta}]})], ending)
+}
+
+fn messages(content: &Content) -> (Vec<Value>, Vec<Value>) {
+    let (id, block, delta, reason) = match content {
+        Content::Text(text) => (
+            "text",
+            json!({"type": "text", "text": ""}),
+            json!({"type": "text_delta", "text": text}),
+            "end_turn",
+        ),
+        Content::Call { id, name, arguments, .. } => (
+            id.as_str(),
+            json!({"type": "tool_use", "id": id, "name": name, "input": {}}),
+            json!({"type": "input_json_delta", "partial_json": arguments.to_string()}),
+            "tool_use",
+        ),
+    };
+    let usage = json!({"input_tokens": INPUT - CACHED, "cache_read_input_tokens": CACHED,
+                       "output_tokens": 1});
+    let begun = vec![
+        json!({"type": "message_start", "message": {"id": id, "type": "message", "model": "m",
+               "role": "assistant", "content": [], "usage": usage}}),
+        json!({"type": "content_block_start", "index": 0, "content_block": block}),
+        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
+    ];
+    let ending = vec![
+        json!({"type": "content_block_stop", "index": 0}),
+        json!({"type": "message_delta", "delta": {"stop_reason": reason},
+               "usage": {"output_tokens": OUTPUT}}),
+        json!({"type": "message_stop"}),
+    ];
+    (begun, ending)
+}
+
+fn gemini(content: &Content) -> (Vec<Value>, Vec<Value>) {
+    let part = match content {
+        Content::Text(text) => json!({"text": text}),
+        Content::Call { name, arguments, .. } => {
+            json!({"functionCall": {"name": name, "args": arguments}})
+        }
+    };
+    let usage = json!({
+        "promptTokenCount": INPUT, "cachedContentTokenCount": CACHED,
+        "candidatesTokenCount": OUTPUT - REASONING, "thoughtsTokenCount": REASONING,
+        "totalTokenCount": INPUT + OUTPUT,
+    });
+    let last =
+        json!({"content": {"role": "model", "parts": [{"text": ""}]}, "finishReason": "STOP"});
+    (
+        vec![json!({"candidates": [{"content": {"role": "model", "parts": [part]}}]})],
+        vec![json!({"candidates": [last], "usageMetadata": usage})],
+    )
+}
