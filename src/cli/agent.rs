@@ -7,14 +7,13 @@ use std::path::PathBuf;
 
 use super::destination::Destination;
 use super::options::Options;
-use super::run::{print_limits, refuse_testers_settings, warn};
-use super::{Global, print};
+use super::run::{Ending, refuse_testers_settings, warn};
+use super::{Global, audit, print};
 use crate::error::Context;
 use crate::harness::trust::Consent;
 use crate::harness::{Agent, Api, FailureKind, Harness, Single, Usage};
 use crate::hoh::Config;
 use crate::policy::{Policy, Role};
-use crate::sandbox::Report;
 use crate::store::Store;
 use crate::text::{printable, printable_lines};
 use crate::{Error, Result};
@@ -60,6 +59,8 @@ pub(crate) struct Args {
     model: Model,
     #[command(flatten)]
     options: Options,
+    #[command(flatten)]
+    auditing: audit::Flags,
 }
 
 #[derive(clap::Args)]
@@ -95,24 +96,24 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     refuse_testers_settings(Role::Developer, &policy)?;
     agent.check(&workspace, &policy)?;
     agent.warnings().iter().for_each(print::warning);
-    let destination = args.report.as_deref().map(Destination::choose).transpose()?;
-    let finish = |report: &Report| {
-        print_limits(report.limits_hit());
-        destination.map_or(Ok(()), |file| file.write_json(report))
-    };
+    let report = args.report.as_ref().map(|file| Destination::choose_for(file, Some(&workspace)));
+    let ending = Ending::new(report.transpose()?, &args.auditing)?;
     let (agent, store, workspace) = (&agent, &store, workspace.as_path());
     let single = Single { agent, store, policy, workspace, resume: args.resume, warn };
 
     let Some(prompt) = args.prompt()? else {
         let (report, meter) = single.attach(&args.arguments)?;
         meter.inspect(|meter| print_usage(meter.usage(), meter.requests()));
-        return finish(&report).map(|()| report.exit_status());
+        return ending.finish(&report);
     };
     let (reply, transcript) = single.ask(&prompt)?;
-    finish(&reply.report)?;
+    let status = ending.finish(&reply.report)?;
     print_usage(reply.usage, reply.requests);
     match reply.message {
-        Ok(message) => print::line(printable_lines(&message)).map(|()| 0),
+        Ok(message) if io::stdout().is_terminal() => {
+            print::line(printable_lines(&message)).map(|()| status)
+        }
+        Ok(message) => print::line(message.trim_end()).map(|()| status),
         Err(failure) if failure.kind.stops_run() => Err(failure.into()),
         Err(failure) => {
             let status = if failure.kind == FailureKind::Timeout { 124 } else { 1 };
@@ -144,7 +145,8 @@ impl Args {
             ..Agent::default()
         };
         let workspace = self.workspace.clone().unwrap_or(workspace);
-        Ok((agent.merge(flags), policy.merge(self.options.policy()?), workspace))
+        let policy = self.auditing.policy(policy.merge(self.options.policy()?))?;
+        Ok((agent.merge(flags), policy, workspace))
     }
 
     /// `None` when the CLI is to talk to the user itself.

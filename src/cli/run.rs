@@ -85,8 +85,11 @@ pub(super) struct Ending {
 
 impl Ending {
     pub(super) fn prepare(common: &Common) -> Result<Self> {
-        let report = common.destination(common.report.as_deref())?;
-        Ok(Self { report, auditing: common.auditing.prepare()? })
+        Self::new(common.destination(common.report.as_deref())?, &common.auditing)
+    }
+
+    pub(super) fn new(report: Option<Destination>, auditing: &audit::Flags) -> Result<Self> {
+        Ok(Self { report, auditing: auditing.prepare()? })
     }
 
     pub(super) fn finish(self, report: &Report) -> Result<u8> {

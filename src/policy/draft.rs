@@ -102,6 +102,7 @@ impl Draft<'_> {
     pub(super) fn ordered_mounts(&self) -> Vec<Mount> {
         let has_place = |mount: &&Mount| match (&mount.kind, mount.target.parent()) {
             (Kind::File { .. } | Kind::Link { .. }, Some(up)) => self.mount_of(up).is_private(),
+            (Kind::Hidden, Some(up)) => self.mount_of(up).kind != Kind::Hidden,
             _ => true,
         };
         let mut mounts: Vec<Mount> = self.mounts.values().filter(has_place).cloned().collect();

@@ -97,3 +97,20 @@ fn a_login_is_copied_without_its_refresh_token_and_only_when_asked_for() {
     let keyless = ["agent", "codex", "--base-url", "http://127.0.0.1:1", "--prompt", "Hello."];
     assert_eq!(world.cli(&keyless).ok(), "login:");
 }
+
+#[test]
+fn a_file_gives_the_developer_and_the_status_tells_how_it_ended() {
+    let world = World::new();
+    let run = |command: &[&str], keys: &str| {
+        let file = format!("[roles.developer]\nharness = 'command'\ncommand = {command:?}\n{keys}");
+        world.write("coldroom.toml", file);
+        world.cli(&["agent", "-c", "coldroom.toml", "--prompt", "one\ttwo"])
+    };
+    assert_eq!(run(&["cat"], "").ok(), "one\ttwo");
+    run(&["true"], "").exits(1).says("its message is empty");
+    run(&["sh", "-c", "echo fine; echo broke >&2; exit 3"], "").exits(1).says("with 3: broke");
+    run(&["sleep", "99"], "idle_timeout = '200ms'").exits(124).says("printed nothing");
+    run(&["yes"], "timeout = '200ms'").exits(124).says("timed out");
+    run(&["no-such-agent"], "").exits(125).says("cannot execute no-such-agent");
+    run(&["cat"], "env = ['HOST_SECRET']").exits(125).says("read the variable HOST_SECRET");
+}
