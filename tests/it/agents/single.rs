@@ -102,7 +102,7 @@ fn a_login_is_copied_without_its_refresh_token_and_only_when_asked_for() {
 fn a_file_gives_the_developer_and_the_status_tells_how_it_ended() {
     let world = World::new();
     let run = |command: &[&str], keys: &str| {
-        let file = format!("[roles.developer]\nharness = 'command'\ncommand = {command:?}\n{keys}");
+        let file = format!("[agent]\nharness = 'command'\ncommand = {command:?}\n{keys}");
         world.write("coldroom.toml", file);
         world.cli(&["agent", "-c", "coldroom.toml", "--prompt", "one\ttwo"])
     };
@@ -110,7 +110,9 @@ fn a_file_gives_the_developer_and_the_status_tells_how_it_ended() {
     run(&["true"], "").exits(1).says("its message is empty");
     run(&["sh", "-c", "echo fine; echo broke >&2; exit 3"], "").exits(1).says("with 3: broke");
     run(&["sleep", "99"], "idle_timeout = '200ms'").exits(124).says("printed nothing");
-    run(&["yes"], "timeout = '200ms'").exits(124).says("timed out");
+    run(&["yes"], "[sandbox]\ntimeout = '200ms'").exits(124).says("timed out");
     run(&["no-such-agent"], "").exits(125).says("cannot execute no-such-agent");
-    run(&["cat"], "env = ['HOST_SECRET']").exits(125).says("read the variable HOST_SECRET");
+    run(&["cat"], "[sandbox]\nenv = ['HOST_SECRET']")
+        .exits(125)
+        .says("read the variable HOST_SECRET");
 }
