@@ -1,6 +1,7 @@
 """Runs `coldroom.cluster` on two Ray nodes that cannot see this folder, and kills a worker midway."""
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -11,6 +12,7 @@ from pathlib import Path
 
 assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this through `cargo xtask test`"
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
 HERE = Path.cwd()
 ADDRESS = "127.0.0.1:6379"
 
