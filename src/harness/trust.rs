@@ -92,7 +92,9 @@ impl Scope {
         let mut paths = vec![("write", workspace.to_owned())];
         let mut requests = Vec::new();
         for (agent, policy) in roles {
-            if let Some(endpoint) = Endpoint::of(agent)?.filter(Endpoint::sends_key_abroad) {
+            // A role that is never called need have no agent.
+            let endpoint = if agent.harness.is_some() { Endpoint::of(agent)? } else { None };
+            if let Some(endpoint) = endpoint.filter(Endpoint::sends_key_abroad) {
                 let origin = endpoint.url.origin().ascii_serialization();
                 let key = endpoint.key_env.unwrap_or_default();
                 requests.push(format!("send the key in {key} to {origin}{}", endpoint.url.path()));

@@ -102,7 +102,7 @@ fn a_login_is_copied_without_its_refresh_token_and_only_when_asked_for() {
 fn a_file_gives_the_developer_and_the_status_tells_how_it_ended() {
     let world = World::new();
     let run = |command: &[&str], keys: &str| {
-        let file = format!("[agent]\nharness = 'command'\ncommand = {command:?}\n{keys}");
+        let file = format!("[roles.developer]\nharness = 'command'\ncommand = {command:?}\n{keys}");
         world.write("coldroom.toml", file);
         world.cli(&["agent", "-c", "coldroom.toml", "--prompt", "one\ttwo"])
     };
