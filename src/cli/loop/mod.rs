@@ -103,7 +103,7 @@ fn show(preview: &Preview) -> Result<()> {
     for role in &preview.roles {
         role.problem.iter().for_each(|problem| print::warning(printable_lines(problem)));
         print::line(format!("===== {}: {} =====\n", role.role, printable(&role.agent)))?;
-        print::json(&role.policy)?;
+        super::explain::print_blueprint(&role.policy)?;
         print::line(format!("\n----- prompt -----\n\n{}\n", printable_lines(&role.prompt)))?;
     }
     Ok(())
