@@ -11,8 +11,9 @@ import time
 from pathlib import Path
 
 assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this through `cargo xtask test`"
-os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+os.environ.update(RAY_USAGE_STATS_ENABLED="0")
 os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
+os.environ["RAY_raylet_start_wait_time_s"] = "120"  # Ray gives a busy machine only 30.
 HERE = Path.cwd()
 ADDRESS = "127.0.0.1:6379"
 
