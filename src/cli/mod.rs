@@ -36,7 +36,7 @@ mod verify;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::Result;
 
@@ -66,6 +66,7 @@ pub(crate) struct Global {
 
 // Each command's help comes from the doc comment on its `Args`.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 enum Command {
     Demo(demo::Args),
     Doctor(doctor::Args),
@@ -136,7 +137,7 @@ impl Command {
 
 /// Runs the `coldroom` command on this process's arguments.
 pub fn main() -> ExitCode {
-    let Cli { global, command } = Cli::parse();
+    let Cli { global, command } = parse();
     if global.verbose {
         tracing_subscriber::fmt()
             .with_max_level(tracing::Level::DEBUG)
@@ -147,4 +148,13 @@ pub fn main() -> ExitCode {
         print::error(&error);
         FAILURE
     }))
+}
+
+/// Describing every command's flags takes a tenth of a whole `run`, so only help pays for that.
+fn parse() -> Cli {
+    let mut description = Cli::command();
+    if std::env::args_os().nth(1).is_none_or(|word| description.find_subcommand(word).is_none()) {
+        description.build();
+    }
+    Cli::from_arg_matches_mut(&mut description.get_matches()).unwrap_or_else(|error| error.exit())
 }

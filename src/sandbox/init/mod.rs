@@ -8,11 +8,12 @@ pub(super) mod rootfs;
 mod tend;
 
 use std::ffi::CStr;
-use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 
 use nix::sched::CloneFlags;
 use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Gid, Uid};
+use rustix::thread::LinkNameSpaceType;
 
 use super::plan::Plan;
 use super::sys::{self, InChild};
@@ -61,7 +62,7 @@ pub(super) fn main(
     me: &InChild,
 ) {
     let outcome = detach(plan, keep, me)
-        .and_then(|()| prepare(plan, channel))
+        .and_then(|()| prepare(plan, channel, me))
         .and_then(|()| tend::sandbox(plan, channel, parent, me));
     if let Err(failure) = outcome {
         failure.send(channel);
@@ -71,18 +72,36 @@ pub(super) fn main(
 /// Lets go of everything that came from the caller. The caller maps our ids meanwhile.
 fn detach<'a>(plan: &Plan, keep: &[RawFd], me: &InChild) -> Step<'a> {
     sys::close_all_but(keep, me).doing("close the caller's descriptors")?;
-    sys::reset_signals(me);
     plan.start_strings.erase(b"coldroom-init", me);
     rustix::thread::set_name(c"coldroom-init").doing("name init")?;
     rustix::process::setsid().doing("leave the caller's session")?;
-    // The slowest namespace to make, so the caller does not wait for it.
-    sys::unshare(CloneFlags::CLONE_NEWNET).doing("make a network namespace")?;
-    sys::raise_loopback().doing("raise loopback")?;
     rustix::system::sethostname(HOSTNAME.as_bytes()).doing("set the host name")
 }
 
 /// Order matters: Landlock forbids mounting, and seccomp forbids the calls before it.
-fn prepare<'a>(plan: &'a Plan, channel: &Channel) -> Step<'a> {
+fn prepare<'a>(plan: &'a Plan, channel: &Channel, me: &InChild) -> Step<'a> {
+    // A network namespace takes about as long to make as all the mounts.
+    let both = sys::alongside(new_network, || build_view(plan, channel, me), me);
+    let (network, view) = both.doing("make a network namespace")?;
+    view?;
+    let kind = Some(LinkNameSpaceType::Network);
+    rustix::thread::move_into_link_name_space(network?.as_fd(), kind)
+        .doing("enter the network namespace")?;
+    confine::limit_processes(plan)?;
+    confine::drop_capabilities(plan)?;
+    confine::landlock(plan)?;
+    let listener = confine::seccomp(plan)?;
+    let listener = listener.as_ref().map(AsFd::as_fd);
+    channel.send(Tag::Ready, &[], listener.as_slice()).doing("answer Coldroom")
+}
+
+fn new_network() -> Step<'static, OwnedFd> {
+    sys::unshare(CloneFlags::CLONE_NEWNET).doing("make a network namespace")?;
+    sys::raise_loopback().doing("raise loopback")
+}
+
+fn build_view<'a>(plan: &'a Plan, channel: &Channel, me: &InChild) -> Step<'a> {
+    sys::reset_signals(me);
     let go = channel.receive(&mut []).doing("hear from Coldroom")?.map(|message| message.tag);
     if go != Some(Tag::Go) {
         sys::exit(0);
@@ -92,13 +111,7 @@ fn prepare<'a>(plan: &'a Plan, channel: &Channel) -> Step<'a> {
         rustix::thread::set_thread_groups(groups).doing("leave the caller's groups")?;
     }
     become_user(plan.user).doing("take the sandbox's user id")?;
-    rootfs::enter(plan)?;
-    confine::limit_processes(plan)?;
-    confine::drop_capabilities(plan)?;
-    confine::landlock(plan)?;
-    let listener = confine::seccomp(plan)?;
-    let listener = listener.as_ref().map(AsFd::as_fd);
-    channel.send(Tag::Ready, &[], listener.as_slice()).doing("answer Coldroom")
+    rootfs::enter(plan)
 }
 
 /// These are the raw calls: libc's would wait for threads that the copy does not have.

@@ -90,13 +90,8 @@ impl View<'_> {
                         rustix::fs::mkdirat(&stage, name, FOLDER)?;
                         attach(&take(tree, *attributes)?, open(stage.as_fd(), name)?)?;
                     }
-                    for name in folders {
-                        match rustix::fs::mkdirat(&stage, name, FOLDER) {
-                            // A package cache keeps its changes from run to run.
-                            Ok(()) | Err(Errno::EXIST) => {}
-                            Err(errno) => return Err(errno),
-                        }
-                    }
+                    // A package cache keeps its folder of changes from run to run.
+                    folders.iter().try_for_each(|name| make_in(&stage, name, true))?;
                     // The options name the layers from here, so no host path needs quoting.
                     rustix::process::fchdir(&stage)?;
                     let overlay = create(overlay, *attributes)?;
@@ -113,11 +108,16 @@ impl View<'_> {
     }
 
     fn mount(&self, tree: OwnedFd, operation: &Operation) -> Result<OwnedFd> {
-        let place = match operation.make_place {
-            true => self.make(&operation.route, is_folder(tree.as_fd())?)?,
-            false => open(self.root, operation.route.relative())?,
+        let Some((name, above)) =
+            operation.route.names.split_last().filter(|_| operation.make_place)
+        else {
+            return attach(&tree, open(self.root, operation.route.relative())?).map(|()| tree);
         };
-        attach(&tree, place).map(|()| tree)
+        let above = self.make_folders(above)?;
+        make_in(&above, name, is_folder(tree.as_fd())?)?;
+        // With no flag to say so, this follows no link at the name.
+        let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
+        rustix::mount::move_mount(&tree, c"", above, name, flags).map(|()| tree)
     }
 
     /// The kernel refuses to rename a folder that is a mount point anywhere in the namespace. So
@@ -180,17 +180,9 @@ impl View<'_> {
 
     /// Opens a place to mount on, and makes it first if it is missing.
     fn make(&self, route: &Route, folder: bool) -> Result<OwnedFd> {
-        match (open(self.root, route.relative()), route.names.split_last()) {
-            (Err(Errno::NOENT), Some((name, above))) => {
-                let above = self.make_folders(above)?;
-                match folder {
-                    true => rustix::fs::mkdirat(&above, name, FOLDER)?,
-                    false => rustix::fs::mknodat(&above, name, FileType::RegularFile, FILE, 0)?,
-                }
-                open(above.as_fd(), name)
-            }
-            (found, _) => found,
-        }
+        let (name, above) = route.names.split_last().ok_or(Errno::BUSY)?;
+        let above = self.make_folders(above)?;
+        make_in(&above, name, folder).and_then(|()| open(above.as_fd(), name))
     }
 
     fn make_folders(&self, names: &[std::ffi::CString]) -> Result<OwnedFd> {
@@ -206,6 +198,15 @@ impl View<'_> {
         }
         folder.map_or_else(|| open(self.root, c"."), Ok)
     }
+}
+
+/// Makes an empty folder or file, unless something has that name.
+fn make_in(above: &OwnedFd, name: &CStr, folder: bool) -> Result<()> {
+    let made = match folder {
+        true => rustix::fs::mkdirat(above, name, FOLDER),
+        false => rustix::fs::mknodat(above, name, FileType::RegularFile, FILE, 0),
+    };
+    if made == Err(Errno::EXIST) { Ok(()) } else { made }
 }
 
 /// A detached mount of something on the host.

@@ -74,14 +74,21 @@ pub(crate) fn close_all_but(keep: &[RawFd], _: &super::InChild) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn raise_loopback() -> Result<()> {
+/// Raises loopback, and returns the network namespace that it is in.
+pub(crate) fn raise_loopback() -> Result<OwnedFd> {
+    const GET_NAMESPACE: u32 = 0x894C;
     let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
     let mut ifr_name = [0; libc::IFNAMSIZ];
     ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
     let ifr_ifru = libc::__c_anonymous_ifr_ifru { ifru_flags: libc::IFF_UP as _ };
     let request = libc::ifreq { ifr_name, ifr_ifru };
-    // SAFETY: this request only reads the name and the flags of `request`.
-    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
+    // SAFETY: the first request only reads the name and the flags of `request`. The second returns
+    // a new descriptor, which nothing else owns.
+    unsafe {
+        check(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request))?;
+        check(libc::ioctl(socket.as_raw_fd(), GET_NAMESPACE as _))
+            .map(|fd| OwnedFd::from_raw_fd(fd as RawFd))
+    }
 }
 
 /// Drops one capability from the bounding set. The `caps` crate allocates to do so, and knows

@@ -76,22 +76,48 @@ pub(crate) fn lend_user_namespace() -> Result<Child> {
 
 /// Runs `body` in a new process that shares this one's memory, and returns when that has ended or
 /// executed a program. Signals must be blocked, and `body` must not panic.
-pub(super) fn share_memory(flags: i32, mut body: &mut dyn FnMut()) -> Result<Child> {
+pub(super) fn share_memory(flags: i32, body: &mut dyn FnMut()) -> Result<Child> {
+    // SAFETY: CLONE_VFORK keeps this thread asleep for as long as the child uses the memory.
+    unsafe { on_own_stack(flags | libc::CLONE_VFORK, body, |child| child) }
+}
+
+/// Runs `aside` in a process that shares this one's memory and descriptors, and meanwhile `main`.
+/// It is a thread for init, which cannot make a real one. Neither may panic. They share libc's
+/// `errno`, so if both fail at once, one may report the other's cause.
+pub(crate) fn alongside<A: Send, M>(
+    aside: impl Fn() -> A + Sync,
+    main: impl FnOnce() -> M,
+    _: &InChild,
+) -> Result<(A, M)> {
+    let mut made = None;
+    let meanwhile = |child: Child| (main(), child.reap()).0;
+    // SAFETY: `meanwhile` returns only once the child has ended, and what the child uses is `Sync`.
+    let main = unsafe { on_own_stack(libc::CLONE_FILES, &mut || made = Some(aside()), meanwhile) }?;
+    made.map(|made| (made, main)).ok_or(rustix::io::Errno::CHILD)
+}
+
+/// # Safety
+///
+/// The child must be done with this process's memory by the time that `then` returns.
+unsafe fn on_own_stack<T>(
+    flags: i32,
+    mut body: &mut dyn FnMut(),
+    then: impl FnOnce(Child) -> T,
+) -> Result<T> {
     /// execvp copies a script's whole argument list to the stack.
     const STACK: usize = 8 << 20;
 
     extern "C" fn enter(body: *mut libc::c_void) -> i32 {
-        // SAFETY: this is the pointer given below, and its owner sleeps until we are done.
+        // SAFETY: this is the pointer given below, which nothing else uses until we are done.
         unsafe { (*body.cast::<&mut dyn FnMut()>())() };
         0
     }
 
-    let flags = flags | libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_PIDFD;
+    let flags = flags | libc::CLONE_VM | libc::CLONE_PIDFD;
     let (rights, kind) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::STACK);
     let mut pidfd: RawFd = -1;
-    // SAFETY: the child runs on a fresh mapping, while CLONE_VFORK keeps this thread asleep, so
-    // nothing else uses the mapping, `body` or this thread's locals. On success the kernel has
-    // made `pidfd`, which nothing else owns.
+    // SAFETY: the child runs on a fresh mapping, which the caller keeps from being unmapped too
+    // soon. On success the kernel has made `pidfd`, which nothing else owns.
     unsafe {
         let stack = rustix::mm::mmap_anonymous(std::ptr::null_mut(), STACK, rights, kind)?;
         let pid = check(libc::clone(
@@ -101,8 +127,10 @@ pub(super) fn share_memory(flags: i32, mut body: &mut dyn FnMut()) -> Result<Chi
             (&raw mut body).cast(),
             &raw mut pidfd,
         ));
+        let result =
+            pid.map(|pid| then(Child { pid: pid_of(pid), pidfd: OwnedFd::from_raw_fd(pidfd) }));
         _ = rustix::mm::munmap(stack, STACK);
-        Ok(Child { pid: pid_of(pid?), pidfd: OwnedFd::from_raw_fd(pidfd) })
+        result
     }
 }
 

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Bench, Line, Samples, interleave, time};
 use crate::needs::tools_dir;
 
-const BWRAP: &str = "bwrap --unshare-all";
+const BWRAP: &str = "bwrap --unshare-all, same mounts";
 
 const fn line(
     name: &'static str,
@@ -25,6 +25,13 @@ const fn line(
 
 pub(super) const LINES: &[Line] = &[
     line("start-up", BWRAP, 0.75, &["bubblewrap"], beside_bubblewrap),
+    line(
+        "start-up beside fewer mounts",
+        "bwrap --unshare-all",
+        1.0,
+        &["bubblewrap"],
+        beside_small_bubblewrap,
+    ),
     line("start-up beside runc", "runc run", 1.0, &["runc"], beside_runc),
     line("start-up beside sandbox-runtime", "srt", 1.0, &["srt"], beside_srt),
     line("200 at once", BWRAP, 0.67, &["bubblewrap"], burst),
@@ -138,10 +145,30 @@ fn compile(bench: &Bench) -> Result<Samples> {
     compare(11, inside, plain(bench, Command::new("sh"), &["-ec", SCRIPT])?)
 }
 
-/// A view like Coldroom's default one, though without Landlock or seccomp.
+/// The very mounts of Coldroom's blueprint, though with no Landlock and no seccomp.
 fn bubblewrap(bench: &Bench) -> Result<Command> {
-    let mut bwrap = Command::new("bwrap");
-    bwrap.args(["--unshare-all", "--die-with-parent", "--new-session"]);
+    let blueprint = crate::read(&mut plain(bench, bench.coldroom(), &["explain", "--json"])?)?;
+    let blueprint: Value = serde_json::from_str(&blueprint)?;
+    let mut bwrap = bare_bubblewrap();
+    for mount in blueprint["mounts"].as_array().context("the blueprint has no mounts")? {
+        let [kind, at, to] =
+            ["kind", "target", "to"].map(|key| mount[key].as_str().unwrap_or_default());
+        match kind {
+            _ if at == "/" || at.starts_with("/proc") || at.starts_with("/dev") => continue,
+            "system" => bwrap.args(["--ro-bind", at, at]),
+            "bind" => bwrap.args(["--bind", at, at]),
+            "link" => bwrap.args(["--symlink", to, at]),
+            "tmpfs" => bwrap.args(["--tmpfs", at]),
+            // Writing these few small files is left out, in bubblewrap's favour.
+            _ => continue,
+        };
+    }
+    plain(bench, bwrap, &["/bin/true"])
+}
+
+/// The least that a shell needs: about half of those mounts.
+fn beside_small_bubblewrap(bench: &Bench) -> Result<Samples> {
+    let mut bwrap = bare_bubblewrap();
     for path in SYSTEM {
         match fs::read_link(path) {
             Ok(target) => bwrap.arg("--symlink").arg(target).arg(path),
@@ -151,9 +178,24 @@ fn bubblewrap(bench: &Bench) -> Result<Command> {
     for path in ETC.iter().map(|name| Path::new("/etc").join(name)) {
         bwrap.arg("--ro-bind-try").args([&path, &path]);
     }
-    bwrap.args(["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/home/user"]);
-    bwrap.arg("--bind").args([workspace(bench), workspace(bench)]);
-    plain(bench, bwrap, &["/bin/true"])
+    bwrap
+        .args(["--tmpfs", "/tmp", "--tmpfs", "/home/user", "--bind"])
+        .args([workspace(bench), workspace(bench)]);
+    compare(300, ours(bench)?, plain(bench, bwrap, &["/bin/true"])?)
+}
+
+fn bare_bubblewrap() -> Command {
+    let mut bwrap = Command::new("bwrap");
+    bwrap.args([
+        "--unshare-all",
+        "--die-with-parent",
+        "--new-session",
+        "--proc",
+        "/proc",
+        "--dev",
+        "/dev",
+    ]);
+    bwrap
 }
 
 /// runc's own default configuration, on the host's system folders.
