@@ -147,6 +147,10 @@ fn add_names(draft: &mut Draft, User { uid, gid }: User, image: Option<&Root>) {
         draft.file("/etc/passwd", format!("{name}:x:{uid}:{gid}::{HOME}:{shell}\n{users}"), RULE);
         draft.file("/etc/group", format!("{name}:x:{gid}:\n{groups}"), RULE);
     }
+    if uid == 0 && image.is_some_and(|image| image.users.contains("\n_apt:")) {
+        // apt would download as another user, and an ordinary caller may have no other uid to give.
+        draft.file("/etc/apt/apt.conf.d/99coldroom", "APT::Sandbox::User \"root\";\n", RULE);
+    }
     draft.file("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n"), RULE);
     draft.file("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n", RULE);
 }

@@ -130,10 +130,7 @@ impl Plan {
             process_limit: (blueprint.limits.pids.filter(|_| !cgroup_limits_pids))
                 .map(|count| u64::from(count) + 1),
             landlock_abi: blueprint.has(Layer::Landlock).then(landlock_abi).transpose()?,
-            filter: blueprint
-                .has(Layer::Seccomp)
-                .then(|| Filter::new(blueprint.audit))
-                .transpose()?,
+            filter: blueprint.has(Layer::Seccomp).then(|| Filter::new(blueprint)).transpose()?,
             start_strings: StartStrings::find().cannot("read /proc, which Coldroom needs")?,
         })
     }

@@ -217,3 +217,30 @@ fn a_hundred_sandboxes_of_twenty_commands_leave_nothing_behind() {
     assert!(!is_running(&nap) && running(&world).is_empty());
     assert_eq!(world.host("find ../store/sandboxes ../store/tmp -mindepth 1"), "");
 }
+
+mod needs_registry {
+    use super::*;
+
+    #[test]
+    #[ignore]
+    fn apt_installs_a_package_in_a_writable_image_and_the_next_sandbox_lacks_it() {
+        let world = World::new();
+        let image = format!("oci:{}/debian:latest", text(&tool("registry")));
+        let flags = ["--image", &image, "--writable-root", "--no-project"];
+        let sandbox = Started::new(&world, &flags);
+        let install = r"cd /tmp; mkdir -p p/DEBIAN p/usr/bin; install -m 2755 /bin/true p/usr/bin/tool
+            printf 'Package: tool\nVersion: 1\nArchitecture: all\nMaintainer: none\nDescription: x\n' > p/DEBIAN/control
+            dpkg-deb --build p tool.deb; apt-get install -y ./tool.deb; tool";
+        // An ordinary user's test image has only the first stage of debootstrap.
+        if sandbox.exec(&[], "command -v apt-get").code == 0 {
+            sandbox.exec(&[], install).ok();
+        }
+        if is_root() {
+            sandbox.exec(&[], "useradd -m bob").ok();
+            assert_eq!(sandbox.exec(&["--user", "bob"], "touch ~/x; id -un").ok(), "bob");
+        }
+        sandbox.exec(&[], "touch /usr/bin/tool; chmod u+s /usr/bin/tool").ok();
+        world.sh(DEVELOPER, &flags[..3], "test ! -e /usr/bin/tool; touch /usr/bin/tool");
+        assert!(!world.can(DEVELOPER, &flags[..3], "touch f; chmod u+s f"));
+    }
+}

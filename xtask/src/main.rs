@@ -21,6 +21,8 @@ enum Task {
     Test(test::Args),
     /// Check formatting and run the Rust and Python linters
     Lint,
+    /// Install and fetch all that the tests need, and build nothing
+    Fetch,
     Bench(bench::Args),
     /// Make the Debian package and the wheel, in target/dist
     Dist,
@@ -33,6 +35,7 @@ enum Task {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Test(args) => test::run(&args),
+        Task::Fetch => needs::fetch_all(),
         Task::Lint => lint::run(),
         Task::Image(args) => image::run(&args),
         Task::Bench(args) => bench::run(&args),

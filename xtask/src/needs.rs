@@ -35,6 +35,15 @@ fn needs_dir() -> PathBuf {
     cargo::checkout().join("xtask/needs")
 }
 
+/// Provides each need that a test module is named after.
+pub(crate) fn fetch_all() -> Result<()> {
+    let mut grep = Command::new("grep");
+    grep.args(["-rhoP", r"mod needs_\K\w+", "tests/it"]).current_dir(cargo::checkout());
+    let listing = crate::read(&mut grep)?;
+    let names: std::collections::BTreeSet<&str> = listing.lines().collect();
+    ["base"].into_iter().chain(names).try_for_each(|name| Need::provide(name).map(drop))
+}
+
 impl Need {
     /// Reads a need, and installs and fetches what this user can of it.
     pub(crate) fn provide(name: &str) -> Result<Self> {
@@ -86,6 +95,10 @@ impl Need {
     fn fetch(&self, script: &str) -> Result<()> {
         let folder = tools_dir()?.join(&self.name);
         let stamp = folder.with_extension("fetched");
+        // Another task may be fetching the same.
+        fs::create_dir_all(tools_dir()?)?;
+        let turn = fs::File::create(folder.with_extension("lock"))?;
+        turn.lock()?;
         if folder.is_dir() && fs::read_to_string(&stamp).is_ok_and(|done| done == script) {
             return Ok(());
         }

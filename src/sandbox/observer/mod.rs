@@ -102,7 +102,7 @@ impl Watch {
     /// Answers a call, and records it if it is denied. Gives whether it could be inspected.
     fn handle(&mut self, listener: &Listener, call: &Call) -> bool {
         let task = Task::new(call.thread);
-        let refusal = seccomp::refusal(call.number, &call.args);
+        let refusal = seccomp::refusal(&self.blueprint, call.number, &call.args);
         let (name, denials) = match (refusal, calls::find(call.number)) {
             // ENOSYS tells a program to use an older call, which is no denial.
             (Some((_, libc::ENOSYS)), _) | (None, None) => ("", Vec::new()),

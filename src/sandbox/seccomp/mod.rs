@@ -19,7 +19,7 @@ use self::rules::{NEWEST, Rule, When};
 use super::observer;
 use crate::Result;
 use crate::error::Context;
-use crate::policy::Audit;
+use crate::policy::{Audit, Blueprint};
 
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: u32 = 0xC000_003E;
@@ -40,24 +40,28 @@ pub(super) struct Filter {
 }
 
 /// The name and the errno of a call that the rules block, judged by its registers alone.
-pub(crate) fn refusal(number: i64, args: &[u64; 6]) -> Option<(&'static str, i32)> {
-    let rule = rules::all().find(|rule| rule.number == number && rule.when.holds(args));
+pub(crate) fn refusal(
+    blueprint: &Blueprint,
+    number: i64,
+    args: &[u64; 6],
+) -> Option<(&'static str, i32)> {
+    let rule = rules::of(blueprint).find(|rule| rule.number == number && rule.when.holds(args));
     rule.map(|rule| (rule.name, rule.errno))
 }
 
 impl Filter {
-    pub(super) fn new(audit: Audit) -> Result<Self> {
-        let notifies = audit != Audit::Off;
+    pub(super) fn new(blueprint: &Blueprint) -> Result<Self> {
+        let notifies = blueprint.audit != Audit::Off;
         // Each call's tests return when they hold, and fall through when they do not.
         let mut tests: BTreeMap<u32, BpfProgram> = BTreeMap::new();
-        for rule in rules::all() {
+        for rule in rules::of(blueprint) {
             let action = match notifies && rule.errno != libc::ENOSYS {
                 true => SECCOMP_RET_USER_NOTIF,
                 false => SECCOMP_RET_ERRNO | rule.errno as u32,
             };
             tests.entry(rule.number as u32).or_default().extend(test(rule, action)?);
         }
-        for (number, bits) in observer::watched(audit) {
+        for (number, bits) in observer::watched(blueprint.audit) {
             let test = bit_tests(bits.as_slice(), SECCOMP_RET_USER_NOTIF);
             tests.entry(number as u32).or_default().extend(test);
         }

@@ -2,6 +2,8 @@
 
 use libc::{EAFNOSUPPORT, ENOSYS, EPERM, c_long};
 
+use crate::policy::{Access, Blueprint, Kind, Mount, Upper};
+
 /// The newest call that was reviewed: `file_setattr`, of Linux 6.17. Later ones give ENOSYS, as on
 /// an older kernel. So do x32 calls, whose numbers have a high bit set.
 pub(super) const NEWEST: u32 = 469;
@@ -101,6 +103,17 @@ rules! {
     SYS_open => EPERM, When::Bits(&[(1, CREATES), (2, SET_ID)]);
 }
 
-pub(crate) fn all() -> impl Iterator<Item = &'static Rule> {
-    GROUPS.iter().copied().flatten()
+/// Packages hold setuid and setgid files. So a writable root may have them, if nothing that is
+/// written can reach the host's disk. No mount honours them.
+pub(super) fn of(blueprint: &Blueprint) -> impl Iterator<Item = &'static Rule> {
+    let reaches_disk = |mount: &Mount| {
+        let is_on_disk = matches!(
+            mount.kind,
+            Kind::Bind { .. } | Kind::Overlay { upper: Some(Upper::Disk(_)), .. }
+        );
+        is_on_disk && mount.access == Access::Write
+    };
+    let is_harmless = blueprint.user.uid == 0 && !blueprint.mounts.iter().any(reaches_disk);
+    let is_about_modes = |rule: &Rule| matches!(rule.when, When::Bits([.., (_, SET_ID)]));
+    GROUPS.iter().copied().flatten().filter(move |rule| !(is_harmless && is_about_modes(rule)))
 }
