@@ -22,6 +22,17 @@ pub(crate) fn why_unseen<'a>(blueprint: &Blueprint, mount: &'a Mount) -> Option<
     }
 }
 
+/// The mount that decides for a path. A generated file is a plain file of the folder that holds it.
+pub(crate) fn deciding<'a>(blueprint: &'a Blueprint, path: &Path) -> &'a Mount {
+    let mount = blueprint.mount_of(path);
+    match (&mount.kind, mount.target.parent()) {
+        (Kind::File { .. }, Some(folder)) if folder.starts_with(crate::policy::HOME) => {
+            blueprint.mount_of(folder)
+        }
+        _ => mount,
+    }
+}
+
 /// The host's name for a path inside. They differ in a project that is shown at a `workdir`.
 pub(crate) fn host_path(blueprint: &Blueprint, path: &Path) -> PathBuf {
     let in_project = |rest| blueprint.workspace.iter().chain(rest).collect();

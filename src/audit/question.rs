@@ -25,7 +25,8 @@ pub(crate) struct Answer {
 pub(crate) fn about_path(blueprint: &Blueprint, op: Op, typed: &Path) -> Result<Answer> {
     let mut path = blueprint.folder.clone();
     follow(blueprint, &mut path, typed, &mut 0).cannot_at("follow", typed)?;
-    let (mount, on_host) = (blueprint.mount_of(&path), advice::host_path(blueprint, &path));
+    let (mount, on_host) =
+        (advice::deciding(blueprint, &path), advice::host_path(blueprint, &path));
     let is_shown = blueprint.mounts.iter().any(|mount| mount.target.starts_with(&path))
         || behind(blueprint, mount, &path).is_some();
     let is_missed = mount.kind == Kind::Hidden || !is_shown && on_host.symlink_metadata().is_ok();

@@ -58,7 +58,7 @@ impl Judge<'_> {
     }
 
     pub(super) fn change(&self, intent: Intent, Place { path, found }: Place) -> Option<Denial> {
-        let mount = self.blueprint.mount_of(&path);
+        let mount = advice::deciding(self.blueprint, &path);
         let parent = path.parent().unwrap_or(&path);
         let has_parent = || self.view.kind(self.task, parent) == Ok(FileType::Directory);
         let rule = if mount.access == Access::Read {
