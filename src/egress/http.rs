@@ -11,7 +11,9 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// A client builder with TLS ready. `reqwest::blocking::ClientBuilder::from` makes it blocking.
 pub(crate) fn client() -> reqwest::ClientBuilder {
     // An error means that the program which embeds Coldroom has chosen a provider already.
-    _ = rustls::crypto::ring::default_provider().install_default();
+    #[allow(deprecated, reason = "the post-quantum provider needs a large C library")]
+    let provider = rustls::crypto::ring::default_provider();
+    _ = provider.install_default();
     reqwest::Client::builder()
         .user_agent(concat!("coldroom/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)

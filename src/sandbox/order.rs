@@ -272,6 +272,7 @@ macro_rules! order_methods {
         }
 
         /// Writes a file inside. Under HOME the command can change it, and its folders.
+        #[allow(dead_code, reason = "only one of the two builders uses it")]
         pub(crate) fn file(
             mut self,
             inside: impl Into<std::path::PathBuf>,
@@ -288,6 +289,7 @@ macro_rules! order_methods {
         }
 
         /// Covers what exists at an absolute path inside. A link is covered itself, not followed.
+        #[allow(dead_code, reason = "only one of the two builders uses it")]
         pub(crate) fn cover(mut self, inside: impl Into<std::path::PathBuf>, rule: &str) -> Self {
             let (kind, access) = ($crate::policy::Kind::Hidden, $crate::policy::Access::Read);
             self.order.extra.push($crate::policy::Mount::new(inside, kind, access, rule));
@@ -296,6 +298,7 @@ macro_rules! order_methods {
 
         /// Serves a port of the sandbox's loopback from outside. What `server` returns is dropped
         /// when the sandbox has ended.
+        #[allow(dead_code, reason = "only one of the two builders uses it")]
         pub(crate) fn serve<G: Send + 'static>(
             mut self,
             port: u16,

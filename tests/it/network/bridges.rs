@@ -18,7 +18,9 @@ fn a_host_port_needs_no_proxy_and_opens_no_other() {
 fn what_a_command_sends_just_before_it_ends_arrives() {
     let listener = TcpListener::bind((LOCAL, 0)).unwrap();
     let port = listener.local_addr().unwrap().port().to_string();
-    let reader = std::thread::spawn(move || listener.accept().unwrap().0.bytes().count());
+    let reader = std::thread::spawn(move || {
+        std::io::BufReader::new(listener.accept().unwrap().0).bytes().count()
+    });
     let script = format!(
         r#"exec python3 -c 'import os, socket
 s = socket.create_connection(("127.0.0.1", {port})); s.sendall(bytes(100_000)); os._exit(0)'"#

@@ -44,7 +44,7 @@ fn gc_sweeps_what_a_killed_freeze_left() {
     let world = World::new();
     world.host("truncate -s 20G slow");
     let running = world.spawn(&mut world.coldroom(&["freeze"]));
-    assert!(soon(|| world.host("ls ../store/tmp/*/d 2>/dev/null || true") != ""));
+    assert!(soon(|| !world.host("ls ../store/tmp/*/d 2>/dev/null || true").is_empty()));
     running.signal(Signal::KILL);
     running.finish("");
     assert_eq!(world.cli(&["gc", "--json"]).json()["leftovers"], 1);
