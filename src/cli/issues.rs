@@ -2,8 +2,8 @@
 
 use super::{Global, print};
 use crate::Result;
-use crate::hoh::Run;
 use crate::hoh::ledger::Issue;
+use crate::hoh::{Run, github};
 use crate::policy::Version;
 use crate::text::printable;
 
@@ -19,6 +19,9 @@ pub(crate) struct Args {
     /// Print JSON, with what was seen and each issue's history
     #[arg(long)]
     json: bool,
+    /// Also copy the issues to a GitHub repository, with the token in GH_TOKEN or GITHUB_TOKEN
+    #[arg(long, value_name = "OWNER/REPO", conflicts_with = "open")]
+    github: Option<String>,
 }
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
@@ -31,6 +34,10 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         print::note(format!("{} has no {}issues", run.name, if args.open { "open " } else { "" }));
     } else {
         table(&issues)?;
+    }
+    if let Some(repository) = &args.github {
+        let synced = github::sync(repository, &issues)?;
+        print::note(format!("issues of {repository}: {synced}"));
     }
     Ok(0)
 }

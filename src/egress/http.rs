@@ -6,6 +6,8 @@
 use std::error::Error;
 use std::time::Duration;
 
+use url::{Host, Url};
+
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A client builder with TLS ready. `reqwest::blocking::ClientBuilder::from` makes it blocking.
@@ -17,6 +19,25 @@ pub(crate) fn client() -> reqwest::ClientBuilder {
     reqwest::Client::builder()
         .user_agent(concat!("coldroom/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)
+}
+
+/// A client that sends a secret to `url` alone: through no redirect, and to loopback by no proxy.
+pub(crate) fn client_for_secret(url: &Url) -> reqwest::ClientBuilder {
+    let client = client().redirect(reqwest::redirect::Policy::none());
+    match (is_loopback(url), url.scheme()) {
+        // No authorities are needed, and a small system may have none.
+        (true, "http") => client.no_proxy().tls_certs_only([]),
+        (true, _) => client.no_proxy(),
+        (false, _) => client,
+    }
+}
+
+pub(crate) fn is_loopback(url: &Url) -> bool {
+    url.host().is_some_and(|host| match host {
+        Host::Domain(name) => name == "localhost",
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+    })
 }
 
 /// An error with its causes: the outermost alone says only that a request failed.

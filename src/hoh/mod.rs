@@ -9,6 +9,7 @@ pub(crate) mod demo;
 mod driver;
 mod evidence;
 pub(crate) mod excerpt;
+pub(crate) mod github;
 pub(crate) mod init;
 pub(crate) mod ledger;
 pub(crate) mod live;

@@ -53,14 +53,7 @@ pub(super) struct Upstream {
 
 impl Upstream {
     pub(super) fn new(gateway: Gateway) -> crate::Result<Self> {
-        // Following a redirect would take the key along.
-        let mut client = http::client().redirect(reqwest::redirect::Policy::none());
-        if gateway.is_on_loopback() {
-            client = client.no_proxy();
-            if gateway.base.scheme() == "http" {
-                client = client.tls_certs_only([]);
-            }
-        }
+        let client = http::client_for_secret(&gateway.base);
         let client = client.build().map_err(|e| http::causes(&e)).cannot("start the gateway")?;
         let room = Arc::new(Semaphore::new(4 * LARGEST));
         Ok(Self { gateway, client, held_until: Mutex::new(Instant::now()), room })

@@ -15,7 +15,7 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use url::{Host, Url};
+use url::Url;
 
 use super::Guard;
 use super::runtime::Servers;
@@ -129,14 +129,6 @@ impl Gateway {
 
     fn root(&self) -> &str {
         self.base.path().trim_end_matches('/')
-    }
-
-    fn is_on_loopback(&self) -> bool {
-        self.base.host().is_some_and(|host| match host {
-            Host::Domain(name) => name == "localhost",
-            Host::Ipv4(address) => address.is_loopback(),
-            Host::Ipv6(address) => address.is_loopback(),
-        })
     }
 
     /// Takes the key out of an error, where some servers quote it.

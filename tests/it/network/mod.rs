@@ -2,6 +2,7 @@
 
 mod bridges;
 mod caches;
+mod github;
 mod needs_packages;
 mod proxy;
 mod server;

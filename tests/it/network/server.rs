@@ -67,7 +67,8 @@ impl Server {
 pub fn read_request(client: &TcpStream) -> String {
     let (mut client, mut text) = (BufReader::new(client), String::new());
     while client.read_line(&mut text).is_ok_and(|length| length > 2) {}
-    let length = text.lines().find_map(|line| line.strip_prefix("Content-Length: "));
+    let head = text.to_lowercase();
+    let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
     _ = client.take(length.map_or(0, |length| length.parse().unwrap())).read_to_string(&mut text);
     text
 }
