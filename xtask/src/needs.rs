@@ -1,7 +1,7 @@
 //! What tests need from the machine: one file per need in `xtask/needs/`.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Once;
 
@@ -79,13 +79,16 @@ impl Need {
 
     fn install(&self) -> Result<()> {
         static UPDATE: Once = Once::new();
-        eprintln!("Installing {}", self.apt.join(" "));
+        // Another package may have brought the program, and conflict: NodeSource's nodejs has npm.
+        let mut packages = self.apt.clone();
+        packages.retain(|name| !Path::new("/usr/bin").join(name).exists());
+        eprintln!("Installing {}", packages.join(" "));
         // If the update fails, the lists at hand may still do; if not, the install says so.
         UPDATE.call_once(|| _ = Command::new("apt-get").args(["update", "-qq"]).status());
         crate::run(
             Command::new("apt-get")
                 .args(["install", "-qq", "--no-install-recommends"])
-                .args(&self.apt)
+                .args(packages)
                 .env("DEBIAN_FRONTEND", "noninteractive")
                 .stdout(Stdio::null()),
         )

@@ -60,9 +60,8 @@ fn with_and_without(bench: &Bench, rounds: usize, script: &str) -> Result<Sample
 
 /// Lua 5.4, without optimisation, which would only add time in which nothing is observed.
 fn compile(bench: &Bench) -> Result<Samples> {
-    let tools =
-        std::env::var_os("COLDROOM_TOOLS").map_or_else(needs::tools_dir, |dir| Ok(dir.into()))?;
-    crate::run(Command::new("cp").arg("-R").arg(tools.join("lua/.")).arg(workspace(bench)?))?;
+    let lua = needs::tools_dir()?.join("lua/.");
+    crate::run(Command::new("cp").arg("-R").arg(lua).arg(workspace(bench)?))?;
     with_and_without(bench, 21, "cc -c *.c; ar rcs liblua.a *.o; rm liblua.a *.o")
 }
 

@@ -67,7 +67,7 @@ fn make_disk(Args { filters, binary, .. }: &Args, work: &Path) -> Result<()> {
     fs::copy(binary.as_ref().unwrap_or(&built.coldroom), stage.join("coldroom"))?;
     fs::write(stage.join("tests.sh"), include_str!("tests.sh"))?;
     let mut copy = Command::new("cp");
-    copy.args(["-r", "tests"]).arg(stage.join("checkout"));
+    copy.args(["-r", "--parents", "tests", "src/sandbox/seccomp"]).arg(stage.join("checkout"));
     crate::run(copy.current_dir(cargo::checkout()))?;
 
     let listing = crate::read(Command::new(program).arg("--list"))?;
