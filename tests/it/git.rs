@@ -121,8 +121,7 @@ fn a_linked_worktree_commits_and_leaves_the_others_alone() {
 fn a_submodule_commits_from_above_and_as_the_workspace() {
     let world = repository();
     world.host("git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib lib; git commit -qm lib");
-    let script =
-        "cd lib; touch a; git add a; git commit -qm inner; ! git config demo.x 1 2>/dev/null";
+    let script = "cd lib; touch a; git add a; git commit -qm inner";
     assert_eq!(
         warnings(&world, &[], &format!("({script}); git commit -qam outer; git status -s >&2")),
         ""
@@ -130,6 +129,9 @@ fn a_submodule_commits_from_above_and_as_the_workspace() {
     world.sh(DEVELOPER, &["-w", "lib"], &script.replace("cd lib; touch a", "echo b > a"));
     assert_eq!(world.host("git -C lib log --format=%s"), "inner\ninner\nfirst");
     assert!(!world.can(DEVELOPER, &[], "echo >> lib/.git"));
+    assert!(!world.can(DEVELOPER, &[], "git -C lib config demo.x 1"));
+    assert!(!world.can(DEVELOPER, &["-w", "lib"], "git config demo.x 1"));
+    world.host("git -C lib config demo.x 1");
 }
 
 #[test]

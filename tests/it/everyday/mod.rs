@@ -49,19 +49,21 @@ fn a_c_program_builds_and_runs() {
     works("echo 'int main(void) { return 0; }' >a.c; cc a.c; ./a.out");
 }
 
-#[test]
-fn a_device_is_there_only_when_granted() {
-    // Harmless to open, and open to all wherever it exists.
-    let devices = ["/dev/fuse", "/dev/net/tun", "/dev/kmsg", "/dev/autofs"];
-    let world = World::new();
-    let opens = |path: &&str| {
-        use std::os::unix::fs::PermissionsExt;
-        let is_public = std::fs::metadata(path).is_ok_and(|m| m.permissions().mode() & 0o004 != 0);
-        is_public && std::fs::File::open(path).is_ok()
-    };
-    let device = devices.into_iter().find(opens).expect("this host has none of the usual devices");
-    let open = format!("test -c {device}; true <{device}");
-    assert!(world.can(DEVELOPER, &["--device", device], &open));
-    assert!(!world.can(DEVELOPER, &[], &open));
-    world.cli(&["run", "--rw", device, "--", "true"]).exits(125).says("--device");
+mod needs_root {
+    use super::*;
+    use crate::world::text;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn a_device_is_there_only_when_granted() {
+        // Hosts differ in which devices an ordinary user may open, so this is a second /dev/zero.
+        let folder = tempfile::tempdir_in("/dev").unwrap();
+        let (world, device) = (World::new(), folder.path().join("zero"));
+        let device = text(&device);
+        world.host(&format!("chmod 755 {}; mknod -m 666 {device} c 1 5", text(folder.path())));
+        let open = format!("test -c {device}; head -c 1 {device}");
+        assert!(world.can(DEVELOPER, &["--device", device], &open));
+        assert!(!world.can(DEVELOPER, &[], &open));
+        world.cli(&["run", "--rw", device, "--", "true"]).exits(125).says("--device");
+    }
 }
