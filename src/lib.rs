@@ -6,6 +6,9 @@ pub mod cli;
 mod egress;
 mod error;
 mod eval;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
 mod harness;
 mod hoh;
 mod image;

@@ -52,7 +52,7 @@ pub(super) struct Stretch {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Head {
-    version: Version,
+    pub(super) version: Version,
     pub(super) run: String,
     pub(super) records: usize,
     /// The digest of the last line, or of the run's name while there is none.

@@ -3,6 +3,8 @@
 pub(crate) mod advice;
 mod envelope;
 pub(crate) mod files;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 pub(crate) mod journal;
 mod key;
 pub(crate) mod log;

@@ -57,7 +57,12 @@ impl<'a> Chain<'a> {
     pub(super) fn read(dir: &'a Path, key: Option<&PublicKey>, is_live: bool) -> Result<Self> {
         // The head comes first: a live journal only grows past it.
         let head = read_head(dir, key)?;
-        let chain = Self { dir, state: state_of(&head, is_live), head, text: read(dir, FILE)? };
+        let state = state_of(&head, is_live);
+        Self::of(dir, head, state, read(dir, FILE)?)
+    }
+
+    pub(super) fn of(dir: &'a Path, head: Head, state: State, text: Vec<u8>) -> Result<Self> {
+        let chain = Self { dir, head, state, text };
         chain.check_lines()?;
         Ok(chain)
     }

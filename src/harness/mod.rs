@@ -5,6 +5,8 @@ mod answer;
 mod call;
 mod drivers;
 mod failure;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod install;
 mod judge;
 mod login;

@@ -9,6 +9,8 @@ pub(crate) mod demo;
 mod driver;
 mod evidence;
 pub(crate) mod excerpt;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 pub(crate) mod github;
 pub(crate) mod init;
 pub(crate) mod ledger;

@@ -2,6 +2,8 @@
 
 mod address;
 mod clients;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod publish;
 mod rule;
 

@@ -9,6 +9,8 @@ mod candidate;
 mod diff;
 mod files;
 mod freeze;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod gc;
 mod id;
 mod manifest;

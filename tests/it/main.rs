@@ -29,6 +29,7 @@ mod projects;
 mod python;
 mod qa;
 mod receipts;
+mod released;
 mod roles;
 mod store;
 mod terminal;

@@ -2,6 +2,8 @@
 
 mod exchange;
 mod fault;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod protocol;
 mod reply;
 mod request;

@@ -3,6 +3,7 @@
 mod audit;
 mod freeze;
 mod proxy;
+mod scale;
 mod startup;
 
 use std::fs;
@@ -89,7 +90,11 @@ fn time(command: &mut Command) -> Result<f64> {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let all = || [startup::LINES, freeze::LINES, proxy::LINES, audit::LINES].into_iter().flatten();
+    let all = || {
+        [startup::LINES, freeze::LINES, scale::LINES, proxy::LINES, audit::LINES]
+            .into_iter()
+            .flatten()
+    };
     let wanted = |line: &&Line| {
         args.lines.is_empty() || args.lines.iter().any(|part| line.name.contains(part))
     };

@@ -1,0 +1,25 @@
+//! What must hold of Coldroom's own parsers for any bytes. `fuzz/` drives these under libFuzzer.
+
+/// Each parser's name, and the check that panics if it is wrong.
+pub const TARGETS: [(&str, Check); 5] = [
+    ("manifest", crate::store::fuzz::manifest),
+    ("journal", crate::hoh::fuzz::journal),
+    ("events", crate::harness::fuzz::events),
+    ("gateway", crate::egress::gateway::fuzz::reply),
+    ("hosts", crate::policy::hosts::fuzz::rule),
+];
+
+type Check = fn(&[u8]);
+
+#[cfg(test)]
+proptest::proptest! {
+    #![proptest_config(crate::policy::seeded())]
+
+    #[test]
+    fn every_check_holds_for_any_bytes_and_any_text(bytes: Vec<u8>, text in "[ -~\n]{0,40}") {
+        for (_, check) in TARGETS {
+            check(&bytes);
+            check(text.as_bytes());
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! What users stored, and the flags that their programs pass, keep working.
+//!
+//! `formats-1.tar.gz` holds a store with the demo's run and a `qa`, less its private key, and what
+//! Coldroom printed of it. It is never made again: a new format gets an archive of its own.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use serde_json::Value;
+
+use crate::world::{World, fixtures, text};
+
+fn stored() -> World {
+    let mut world = World::new();
+    let archive = fixtures().join("released/formats-1.tar.gz");
+    world.host(&format!("tar --no-same-owner -xzf {}", text(&archive)));
+    world.set_env("COLDROOM_STORE", world.workspace.join("store"));
+    world
+}
+
+/// Fields may be added. `dir` is where the store now lies.
+#[track_caller]
+fn assert_keeps(now: &Value, then: &Value) {
+    match (now, then) {
+        (Value::Object(now), Value::Object(then)) => {
+            for (key, then) in then.iter().filter(|(key, _)| *key != "dir") {
+                assert_keeps(now.get(key).unwrap_or_else(|| panic!("{key} is gone")), then);
+            }
+        }
+        (Value::Array(now), Value::Array(then)) if now.len() == then.len() => {
+            now.iter().zip(then).for_each(|(now, then)| assert_keeps(now, then));
+        }
+        _ => assert_eq!(now, then),
+    }
+}
+
+#[test]
+fn a_stored_run_and_receipt_verify_and_read_as_they_did() {
+    let world = stored();
+    for (file, command) in [
+        ("status.json", &["status", "last", "--json"][..]),
+        ("issues.json", &["issues", "last", "--json"]),
+        ("verified.json", &["verify", "receipt.json", "--key", "key.pem", "--json"]),
+    ] {
+        assert_keeps(&world.cli(command).json(), &serde_json::from_str(&world.read(file)).unwrap());
+    }
+    let runs = world.host("ls -d store/runs/*");
+    assert_eq!(runs.lines().count(), 2);
+    runs.lines().for_each(|run| _ = world.cli(&["verify", run, "--key", "key.pem"]).ok());
+    assert!(world.cli(&["audit", "--role", "tester"]).ok().contains("calc.sh"));
+    world.cli(&["report", "last", "--html", "page.html"]).ok();
+    assert!(world.read("page.html").contains("subtracts"));
+}
+
+#[test]
+fn stored_candidates_check_out_to_their_ids_and_an_export_imports() {
+    let world = stored();
+    let listing: Value = serde_json::from_str(&world.read("list.json")).unwrap();
+    let candidates = listing["candidates"].as_array().unwrap();
+    assert_eq!(candidates.len(), 6);
+    world.cli(&["--store", "other", "import", "export.tar"]).ok();
+    world.cli(&["--store", "other", "verify", candidates[0]["id"].as_str().unwrap()]).ok();
+    for id in candidates.iter().map(|candidate| candidate["id"].as_str().unwrap()) {
+        world.cli(&["verify", id]).ok();
+        world.cli(&["checkout", id, &id[7..]]).ok();
+        assert_eq!(world.cli(&["--store", "other", "freeze", &id[7..]]).ok(), id);
+    }
+}
+
+#[test]
+fn a_stored_policy_and_configuration_load() {
+    let mut world = stored();
+    world.set_env("COLDROOM_STORE", world.store.clone());
+    let script = "touch build/made; sh calc.sh 2 + 3";
+    assert_eq!(world.sh("tester", &["-w", "try/calc", "--policy", "policy.toml"], script), "5");
+    let preview = world.cli(&["loop", "-c", "try/calc/coldroom.toml", "--dry-run"]).ok();
+    assert!(preview.contains("calc.sh"));
+}
+
+/// The flags of a command and of those beneath it, each as `command --flag <VALUE>`.
+fn flags(world: &World, command: &[&str]) -> BTreeSet<String> {
+    let help = world.cli(&[command, &["--help"]].concat()).ok();
+    assert!(help.contains("\nExample"), "the help of {command:?} has no example");
+    let name = command.join(" ");
+    let (mut found, mut section) = (BTreeSet::new(), "");
+    for line in help.lines() {
+        let first = line.trim().split("  ").next().unwrap_or_default();
+        if line.starts_with("Usage:") {
+            found.insert(line.replace("Usage: coldroom ", ""));
+        } else if !line.starts_with(' ') {
+            section = line;
+        } else if section == "Commands:" && first != "help" {
+            found.extend(flags(world, &[command, &[first]].concat()));
+        } else if first.starts_with('-') && line.len() - line.trim_start().len() <= 6 {
+            found.insert(format!("{name} {first}").trim().into());
+        }
+    }
+    found
+}
+
+/// A line may be added to the snapshot, with `UPDATE_FLAGS=1`. None may go.
+#[test]
+fn every_command_keeps_its_flags_and_has_an_example() {
+    let path = fixtures().join("released/flags.txt");
+    let mut released: BTreeSet<String> =
+        fs::read_to_string(&path).unwrap().lines().map(Into::into).collect();
+    let now = flags(&World::new(), &[]);
+    if std::env::var_os("UPDATE_FLAGS").is_some() {
+        released.extend(now.clone());
+        fs::write(path, released.iter().map(|line| format!("{line}\n")).collect::<String>())
+            .unwrap();
+    }
+    assert_eq!(Vec::from_iter(released.difference(&now)), [""; 0], "these are gone");
+    assert_eq!(Vec::from_iter(now.difference(&released)), [""; 0], "these are not in the snapshot");
+}
