@@ -21,6 +21,7 @@ mod schemas;
 mod session;
 mod store;
 mod text;
+mod work;
 
 pub use audit::{Op, Source, Violation};
 pub use error::{Error, ErrorKind, Result};

@@ -29,12 +29,7 @@ pub(crate) use violations::{Denied, Violations};
 #[cfg(test)]
 pub(crate) use {envelope::Envelope, recorder::QaPredicate};
 
-use crate::{Error, ErrorKind};
-
-/// A record does not match its hash or signature.
-fn corrupt(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Corrupt, message)
-}
+use crate::store::corrupt;
 
 #[cfg(test)]
 mod tests;

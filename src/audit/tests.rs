@@ -6,6 +6,7 @@ use tempfile::TempDir;
 
 use super::journal::{self, State};
 use super::*;
+use crate::ErrorKind;
 use crate::Result;
 use crate::policy::Role;
 

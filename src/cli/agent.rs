@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use super::destination::Destination;
 use super::options::Options;
-use super::run::{Ending, refuse_testers_settings, warn};
+use super::run::{Ending, warn};
 use super::{Global, audit, print};
 use crate::error::Context;
 use crate::harness::trust::Consent;
@@ -93,7 +93,6 @@ struct Model {
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store()?;
     let (agent, policy, workspace) = args.settings(&store)?;
-    refuse_testers_settings(Role::Developer, &policy)?;
     agent.check(&workspace, &policy)?;
     agent.warnings().iter().for_each(print::warning);
     let report = args.report.as_ref().map(|file| Destination::choose_for(file, Some(&workspace)));

@@ -47,7 +47,6 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
             qa::tester(&global.store()?, None, Some(&args.workspace), policy)?.blueprint()?
         }
         role => {
-            super::run::refuse_testers_settings(role, &policy)?;
             let sandbox = Sandbox::new(role, &args.workspace).store_dir(&global.store_dir()?);
             sandbox.policy(policy).blueprint()?
         }

@@ -24,13 +24,14 @@ pub(crate) fn run(Args { id, file }: Args, global: &Global) -> Result<u8> {
     let store = global.store()?;
     let candidate = store.candidate(id)?;
     let receipts = receipt::of(store.path(), candidate.id())?;
+    // A link may have been planted by a sandbox, so it is replaced and not followed.
+    let is_stream = fs::symlink_metadata(&file).is_ok_and(|it| !it.is_file() && !it.is_symlink());
     if file == *"-" {
         if io::stdout().is_terminal() {
             return Err(Error::refused("an archive is not for a terminal").with_help("name a file"));
         }
         candidate.export(&receipts, io::stdout().lock())?;
-    } else if fs::metadata(&file).is_ok_and(|status| !status.is_file()) || file.starts_with("/dev")
-    {
+    } else if is_stream || file.starts_with("/dev") {
         candidate.export(&receipts, File::create(&file).cannot_at("write", &file)?)?;
     } else {
         // By way of a draft, so that a failure leaves an earlier archive whole.

@@ -1,19 +1,18 @@
 //! `coldroom gc`.
 
-use std::time::Duration;
-
 use indicatif::HumanBytes;
 
 use super::{Global, print};
 use crate::Result;
+use crate::policy::units::Span;
 
 /// Remove the candidates that no run refers to, and what killed runs left behind
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  coldroom gc --older-than 7d")]
 pub(crate) struct Args {
     /// Also keep the candidates that were frozen within this time
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
-    older_than: Option<Duration>,
+    #[arg(long, value_name = "TIME")]
+    older_than: Option<Span>,
     /// Say what would go, and remove nothing
     #[arg(long)]
     dry_run: bool,
@@ -24,7 +23,8 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store()?;
-    let mut collected = store.gc(args.older_than.unwrap_or_default(), args.dry_run)?;
+    let mut collected =
+        store.gc(args.older_than.map(|span| span.0).unwrap_or_default(), args.dry_run)?;
     if !args.dry_run {
         collected.leftovers += crate::sandbox::cgroup::sweep();
         // Listing removes the folders of supervisors that were killed.

@@ -70,7 +70,7 @@ pub(super) fn tester(
     id: Option<&str>,
     workspace: Option<&Path>,
     policy: Policy,
-) -> Result<Qa<'static>> {
+) -> Result<Qa> {
     let (candidate, workspace) = match id {
         Some(id) => (store.candidate(id)?, workspace),
         None => {

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
+use super::destination::Destination;
 use super::r#loop::outcome;
 use super::{Global, print};
 use crate::Result;
 use crate::audit::{PublicKey, verify};
-use crate::error::Context;
 use crate::hoh::Run;
 use crate::report::page;
 
@@ -30,7 +30,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     }
     match args.html {
         Some(path) => {
-            std::fs::write(&path, page::render(&store, &run, &seal)?).cannot_at("write", &path)?;
+            let page = page::render(&store, &run, &seal)?;
+            Destination::choose(&path)?.write(page.as_bytes())?;
         }
         None => print::line(outcome(&run))?,
     }

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use super::destination::Destination;
 use super::options::Options;
 use super::{Global, audit, print, qa};
+use crate::Result;
 use crate::policy::{Policy, Role};
 use crate::sandbox::{Limit, Report, Sandbox};
-use crate::{Error, Result};
 
 /// Run a command in a sandbox, as the Developer unless a role is named
 #[derive(clap::Args)]
@@ -58,19 +58,10 @@ pub(crate) fn run(Args { role, common }: Args, global: &Global) -> Result<u8> {
     if role == Role::Tester {
         return qa::test(&qa::Extras::default(), &common, policy, global);
     }
-    refuse_testers_settings(role, &policy)?;
     let ending = Ending::prepare(&common)?;
     let sandbox = Sandbox::new(role, common.workspace.as_deref().unwrap_or(".".as_ref()));
     let sandbox = sandbox.store_dir(&global.store_dir()?).policy(policy).command(&common.command);
     ending.finish(&sandbox.foreground(warn).run()?)
-}
-
-pub(super) fn refuse_testers_settings(role: Role, policy: &Policy) -> Result<()> {
-    if policy.build.is_none() && policy.overlay != Some(true) {
-        return Ok(());
-    }
-    let message = format!("`build` and `overlay` are for the tester role, not the {role}");
-    Err(Error::invalid(message).with_help("use `coldroom qa`"))
 }
 
 pub(super) fn warn(warning: &str) {

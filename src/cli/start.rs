@@ -118,7 +118,6 @@ fn supervise(args: &Args, global: &Global, caller: Option<Pid>) -> Result<()> {
             ));
         }
         _ => {
-            run::refuse_testers_settings(role, &policy)?;
             let usual = if args.no_project { "/workspace" } else { "." };
             let sandbox = Sandbox::new(role, args.workspace.as_deref().unwrap_or(usual.as_ref()));
             let sandbox = if args.no_project { sandbox.without_project() } else { sandbox };

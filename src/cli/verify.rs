@@ -87,7 +87,7 @@ fn check_receipt(path: &Path, key: &PublicKey) -> Result<Found> {
     for (label, value) in [
         ("command", &predicate["command"]),
         ("verdict", &predicate["report"]["verdict"]),
-        ("accepted", &predicate["accepted"]),
+        ("accepted", &predicate["loop"]["accepted"]),
         ("reward", &predicate["reward"]),
         ("signed by", &key.id().into()),
     ] {

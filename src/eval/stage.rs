@@ -124,7 +124,8 @@ pub(crate) fn try_solution(
     };
     let temp = tempfile::tempdir().cannot("create a temporary folder")?;
     let (workspace, copy) = (temp.path().join("workspace"), temp.path().join("solution"));
-    let policy = task.solution.over(stage.policy(roles)?)?;
+    let mut policy = task.solution.over(stage.policy(roles)?)?;
+    (policy.build, policy.overlay) = (None, None);
     let selection = policy.selection()?;
     let reward = || -> Result<f64> {
         let candidate = store.freeze_selected(&workspace, &selection)?.candidate;

@@ -18,7 +18,7 @@ use crate::policy::units::Span;
 use crate::sandbox::{Cancel, Input, Report, Verdict};
 use crate::store::Store;
 
-/// One CLI has been seen to ask for ever, at no cost in tokens.
+/// A CLI can ask for ever, at no cost in tokens.
 const MAX_REQUESTS: u64 = 2000;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const STDOUT_ROOM: usize = 64 << 20;
@@ -73,7 +73,7 @@ pub(super) fn converse(call: Call, resume: bool) -> Result<Reply> {
         stdout: Transcript::create(call.transcript, STDOUT_ROOM)?,
         stderr: Transcript::create(&call.transcript.with_extension("stderr"), STDERR_ROOM)?,
         retries: Shared::new(Retries::new(call.agent.retries)),
-        deadline: call.policy.timeout.map(|limit| Instant::now() + limit.0),
+        deadline: call.policy.timeout.and_then(|limit| Instant::now().checked_add(limit.0)),
         manner: Manner { headless: true, session: call.session, resume },
         own_count: Usage::default(),
         call: &call,

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::drivers::{Driver, Launch, Setup, in_home};
 use super::install::Install;
@@ -29,7 +30,7 @@ const GATEWAY_PORT: u16 = 2653;
 pub(crate) enum Stage<'a> {
     Planner { workspace: &'a Path, sees_project: bool },
     Developer { workspace: &'a Path },
-    Tester { bench: &'a Bench, evidence: &'a Path },
+    Tester { bench: &'a Arc<Bench>, evidence: &'a Path },
 }
 
 impl<'a> Stage<'a> {
@@ -136,13 +137,13 @@ impl<'a> Outfit<'a> {
     }
 
     /// The role's sandbox, with no command and no model.
-    pub(super) fn bare_order(&self) -> Order<'a> {
+    pub(super) fn bare_order(&self) -> Order {
         let (policy, extra) = (self.policy.clone(), self.extra.clone());
         Order { policy, extra, log: self.log.clone(), ..Order::default() }
     }
 
     /// The role's sandbox, set to start the CLI.
-    pub(super) fn order(&self, manner: Manner, gateway: Option<Gateway>) -> Result<Order<'a>> {
+    pub(super) fn order(&self, manner: Manner, gateway: Option<Gateway>) -> Result<Order> {
         let (role, mut order) = (self.stage.place().0, self.bare_order());
         let url = gateway.as_ref().map(|gateway| gateway.url(GATEWAY_PORT));
         let setup = Setup {
@@ -174,7 +175,7 @@ impl<'a> Outfit<'a> {
         Ok(order)
     }
 
-    pub(super) fn run(&self, order: Order<'a>) -> Result<Report> {
+    pub(super) fn run(&self, order: Order) -> Result<Report> {
         if let Stage::Tester { bench, .. } = self.stage {
             let mut qa = Qa::on(bench);
             qa.order = order;

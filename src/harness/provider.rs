@@ -1,6 +1,6 @@
 //! Which model server an agent talks to, in which protocol, and with which key.
 
-use url::{Host, Url};
+use url::Url;
 
 use super::Agent;
 use super::drivers::Harness;
@@ -86,12 +86,7 @@ impl Endpoint {
 
     /// Whether the key goes anywhere but this machine or the provider that issued it.
     pub(super) fn sends_key_abroad(&self) -> bool {
-        let is_loopback = match self.url.host() {
-            Some(Host::Domain(name)) => name == "localhost",
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        };
+        let is_loopback = crate::egress::http::is_loopback(&self.url);
         self.key_env.as_ref().is_some_and(|name| {
             let mut issuers = PROVIDERS.iter().filter(|(variable, ..)| variable == name);
             !is_loopback && !issuers.any(|(_, url, _)| same_origin(&self.url, url))

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::io::Read;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use oci_spec::distribution::Reference;
@@ -15,6 +14,7 @@ use super::auth::{self, Challenge};
 use super::blob::{Blob, Source, document, parse};
 use super::recipe::Recipe;
 use crate::audit::digest;
+use crate::egress::http::is_loopback;
 use crate::error::Context;
 use crate::store::corrupt;
 use crate::text::printable;
@@ -144,9 +144,4 @@ fn send(request: RequestBuilder, authorization: Option<&str>) -> Result<Response
         let host = error.url().map_or("the registry", Url::authority);
         Error::failed(format!("cannot reach {host}: {cause}"))
     })
-}
-
-fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }

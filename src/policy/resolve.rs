@@ -240,6 +240,13 @@ fn check_settings(role: Role, policy: &Policy) -> Result<()> {
         Policy { role: Some(named), .. } if *named != role => {
             format!("the policy is for the {named} role, but this is the {role}")
         }
+        Policy { build: Some(_), .. } | Policy { overlay: Some(true), .. }
+            if role != Role::Tester =>
+        {
+            format!(
+                "`build` and `overlay` are for the tester role, as in `coldroom qa`, not the {role}"
+            )
+        }
         Policy { pids: Some(0), .. } => "`pids` must be at least 1".into(),
         Policy { cpus: Some(cpus), .. } if !(0.01..=65536.0).contains(cpus) => {
             "`cpus` must be a number of cores from 0.01 up".into()

@@ -65,7 +65,11 @@ pub(crate) struct Scope {
 
 impl Selection {
     /// Paths start at the workspace. `include` wins over everything that leaves a path out.
-    pub fn new(exclude: &[String], include: &[PathBuf], scratch: &[PathBuf]) -> Result<Self> {
+    pub(crate) fn new(
+        exclude: &[String],
+        include: &[PathBuf],
+        scratch: &[PathBuf],
+    ) -> Result<Self> {
         let inside = |key, paths: &[PathBuf]| -> Result<Vec<PathBuf>> {
             paths.iter().map(|path| inside_workspace(key, path)).collect()
         };

@@ -64,6 +64,8 @@ impl From<Version> for u32 {
 }
 
 /// Grants and limits that add to a role's own. docs/policies.md describes each.
+///
+/// Its serde form has the keys of a policy file: the values of `env` in clear, and no `without`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
@@ -215,7 +217,7 @@ impl Policy {
     }
 
     /// What a freeze under this policy takes. What is hidden is left out too.
-    pub(crate) fn selection(&self) -> Result<Selection> {
+    pub fn selection(&self) -> Result<Selection> {
         let left_out = [self.exclude.clone(), super::guards::hidden_globs(&self.hide)].concat();
         Selection::new(&left_out, &self.include, &self.scratch)
     }
@@ -274,6 +276,12 @@ builders! {
     image(p, reference: impl Into<String>) => p.image = Some(reference.into());
     /// Runs a shell command in the candidate's tree before the Tester. It may only add files.
     build(p, command: impl Into<String>) => p.build = Some(command.into());
+    /// Lets the Tester add files anywhere in the candidate's tree.
+    overlay(p, on: bool) => p.overlay = Some(on);
+    /// Makes the root writable and throws it away. The command is uid 0 inside.
+    writable_root(p, on: bool) => p.writable_root = Some(on);
+    /// Shows the project at this path, in place of its host path.
+    workdir(p, path: impl Into<PathBuf>) => p.workdir = Some(path.into());
     /// Ends the command after this long.
     timeout(p, time: Duration) => p.timeout = Some(Span(time));
     /// Limits the memory of all processes together.

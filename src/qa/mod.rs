@@ -5,6 +5,7 @@ mod changes;
 mod view;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub(crate) use self::bench::Bench;
 use self::view::Setup;
@@ -25,15 +26,15 @@ use crate::{Error, Result};
 /// # Ok::<(), coldroom::Error>(())
 /// ```
 #[must_use]
-pub struct Qa<'a> {
+pub struct Qa {
     candidate: Candidate,
-    bench: Option<&'a Bench>,
+    bench: Option<Arc<Bench>>,
     workspace: Option<PathBuf>,
     evidence: Option<PathBuf>,
-    pub(crate) order: Order<'a>,
+    pub(crate) order: Order,
 }
 
-impl<'a> Qa<'a> {
+impl Qa {
     /// A Tester of `candidate`.
     pub fn new(candidate: &Candidate) -> Self {
         let (candidate, order) = (candidate.clone(), Order::default());
@@ -41,8 +42,8 @@ impl<'a> Qa<'a> {
     }
 
     /// A Tester that starts from a build already made. It needs its own policy.
-    pub(crate) fn on(bench: &'a Bench) -> Self {
-        Self { bench: Some(bench), ..Self::new(bench.candidate()) }
+    pub(crate) fn on(bench: &Arc<Bench>) -> Self {
+        Self { bench: Some(Arc::clone(bench)), ..Self::new(bench.candidate()) }
     }
 
     /// The path at which the candidate appears. By default that is where it was frozen, or
@@ -61,7 +62,7 @@ impl<'a> Qa<'a> {
         self.policy(Policy::new().rw(&absolute).env("COLDROOM_EVIDENCE", absolute))
     }
 
-    order_methods!('a);
+    order_methods!();
 
     fn place(&self) -> PathBuf {
         let origin = || self.candidate.origin().map(PathBuf::from);
@@ -77,7 +78,7 @@ impl<'a> Qa<'a> {
     /// Runs the build, if the policy has one, and then the command. Both hashes read every byte.
     pub fn run(mut self) -> Result<Report> {
         let recorder = self.recorder();
-        let (blueprint, mut report) = match self.bench {
+        let (blueprint, mut report) = match &self.bench {
             Some(bench) => bench.test(self.order)?,
             None => Bench::build(&self.candidate, &self.place(), &self.order)?.test(self.order)?,
         };

@@ -22,15 +22,15 @@ use crate::store::Store;
 /// # Ok::<(), coldroom::Error>(())
 /// ```
 #[must_use]
-pub struct Sandbox<'a> {
+pub struct Sandbox {
     role: Role,
     workspace: PathBuf,
     project: Project,
     store: Option<PathBuf>,
-    pub(crate) order: Order<'a>,
+    pub(crate) order: Order,
 }
 
-impl<'a> Sandbox<'a> {
+impl Sandbox {
     /// A sandbox on the live project. A Tester needs a candidate, and so [`Qa`](crate::Qa).
     pub fn new(role: Role, workspace: impl Into<PathBuf>) -> Self {
         let (project, order) = (Project::Live, Order::default());
@@ -55,7 +55,11 @@ impl<'a> Sandbox<'a> {
         self
     }
 
-    order_methods!('a);
+    order_methods!();
+
+    pub(crate) fn has_project(&self) -> bool {
+        matches!(self.project, Project::Live)
+    }
 
     pub(crate) fn blueprint(&self) -> Result<Blueprint> {
         let Self { role, workspace, project, store, order } = self;

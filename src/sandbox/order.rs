@@ -22,17 +22,16 @@ use crate::policy::{
 use crate::store::Store;
 
 /// Takes a listener on the sandbox's loopback, and returns what keeps it served.
-pub(crate) type Server<'a> =
-    Box<dyn FnOnce(TcpListener) -> Result<Box<dyn Any + Send>> + Send + 'a>;
+pub(crate) type Server = Box<dyn FnOnce(TcpListener) -> Result<Box<dyn Any + Send>> + Send>;
 
 #[derive(Default)]
-pub(crate) struct Order<'a> {
+pub(crate) struct Order {
     pub(crate) policy: Policy,
     pub(crate) command: Vec<OsString>,
     pub(crate) streams: Streams,
     /// Coldroom's own mounts and files.
     pub(crate) extra: Vec<Mount>,
-    pub(crate) servers: Vec<(u16, Server<'a>)>,
+    pub(crate) servers: Vec<(u16, Server)>,
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) cancel: Option<Cancel>,
     /// Where violations go. With none, the run is recorded in the store by itself.
@@ -51,7 +50,7 @@ pub(crate) struct Place<'a> {
     pub(crate) store: Option<&'a Path>,
 }
 
-impl Order<'_> {
+impl Order {
     pub(crate) fn blueprint(&self, place: &Place) -> Result<Blueprint> {
         let mut stores: Vec<PathBuf> = place.store.map(Path::to_owned).into_iter().collect();
         stores.extend(Store::default_dir().ok().filter(|usual| place.store != Some(usual)));
@@ -214,7 +213,7 @@ impl Live {
 
 /// The builder methods that [`Sandbox`](super::Sandbox) and `Qa` share. Both have an `order`.
 macro_rules! order_methods {
-    ($lifetime:lifetime) => {
+    () => {
         /// Adds grants and limits to those given so far.
         pub fn policy(mut self, policy: $crate::Policy) -> Self {
             self.order.policy = self.order.policy.merge(policy);
@@ -268,43 +267,6 @@ macro_rules! order_methods {
             access: $crate::policy::Access,
         ) -> Self {
             self.order.extra.push($crate::policy::Mount::own(host.as_ref(), inside.into(), access));
-            self
-        }
-
-        /// Writes a file inside. Under HOME the command can change it, and its folders.
-        #[allow(dead_code, reason = "only one of the two builders uses it")]
-        pub(crate) fn file(
-            mut self,
-            inside: impl Into<std::path::PathBuf>,
-            content: impl Into<Vec<u8>>,
-        ) -> Self {
-            let kind = $crate::policy::Kind::File { content: content.into() };
-            self.order.extra.push($crate::policy::Mount::new(
-                inside,
-                kind,
-                $crate::policy::Access::Read,
-                "Coldroom's own file",
-            ));
-            self
-        }
-
-        /// Covers what exists at an absolute path inside. A link is covered itself, not followed.
-        #[allow(dead_code, reason = "only one of the two builders uses it")]
-        pub(crate) fn cover(mut self, inside: impl Into<std::path::PathBuf>, rule: &str) -> Self {
-            let (kind, access) = ($crate::policy::Kind::Hidden, $crate::policy::Access::Read);
-            self.order.extra.push($crate::policy::Mount::new(inside, kind, access, rule));
-            self
-        }
-
-        /// Serves a port of the sandbox's loopback from outside. What `server` returns is dropped
-        /// when the sandbox has ended.
-        #[allow(dead_code, reason = "only one of the two builders uses it")]
-        pub(crate) fn serve<G: Send + 'static>(
-            mut self,
-            port: u16,
-            server: impl FnOnce(std::net::TcpListener) -> $crate::Result<G> + Send + $lifetime,
-        ) -> Self {
-            self.order.servers.push((port, Box::new(|listener| Ok(Box::new(server(listener)?)))));
             self
         }
 

@@ -140,7 +140,10 @@ impl Watch<'_> {
         let Self { job, relay, mut ended, killed, started, .. } = self;
         let give_up = || {
             killed.is_some_and(|at| at.elapsed() > MOMENT)
-                || job.door.timeout.is_some_and(|timeout| started.elapsed() > timeout + MOMENT)
+                || job
+                    .door
+                    .timeout
+                    .is_some_and(|timeout| started.elapsed() > timeout.saturating_add(MOMENT))
                 || job.cancel.is_some_and(Cancel::is_cancelled)
                 || job
                     .signals

@@ -10,7 +10,7 @@ use crate::error::Context;
 use crate::qa::Qa;
 use crate::sandbox::{Cancel, Report, Sandbox};
 
-impl Sandbox<'static> {
+impl Sandbox {
     /// Like [`run`](Self::run). Dropping the future kills the command, in place of `cancel_on`.
     pub async fn run_async(self) -> Result<Report> {
         blocking(|cancel| self.cancel_on(cancel).run()).await
@@ -22,7 +22,7 @@ impl Sandbox<'static> {
     }
 }
 
-impl Qa<'static> {
+impl Qa {
     /// Like [`run`](Self::run). Dropping the future kills the command, in place of `cancel_on`.
     pub async fn run_async(self) -> Result<Report> {
         blocking(|cancel| self.cancel_on(cancel).run()).await

@@ -40,6 +40,7 @@ pub struct Session {
     standing: Standing,
     blueprint: Blueprint,
     policy: Policy,
+    has_project: bool,
     recorder: Option<Recorder>,
     trial: Option<Trial>,
     /// A Tester's commands. One that is still running counts as killed.
@@ -47,16 +48,17 @@ pub struct Session {
     pauses: Mutex<usize>,
 }
 
-impl Sandbox<'_> {
+impl Sandbox {
     /// Starts the sandbox with no command. The policy's timeout applies to each that follows.
     pub fn start(mut self) -> Result<Session> {
         let (blueprint, recorder) = (self.blueprint()?, self.recorder());
-        let policy = self.order.policy.clone();
-        Ok(Session::new(self.order.stand(&blueprint)?, blueprint, policy, recorder, None))
+        let (policy, has_project) = (self.order.policy.clone(), self.has_project());
+        let standing = self.order.stand(&blueprint)?;
+        Ok(Session { has_project, ..Session::new(standing, blueprint, policy, recorder, None) })
     }
 }
 
-impl Qa<'_> {
+impl Qa {
     /// Starts a Tester's sandbox with no command. It passes if it is given at least one, and every
     /// one exits with 0.
     pub fn start(mut self) -> Result<Session> {
@@ -76,7 +78,7 @@ impl Session {
         trial: Option<Trial>,
     ) -> Self {
         let (entered, pauses) = Default::default();
-        Self { standing, blueprint, policy, recorder, trial, entered, pauses }
+        Self { standing, blueprint, policy, has_project: true, recorder, trial, entered, pauses }
     }
 
     /// Runs a command to its end, under the sandbox's whole policy.
@@ -144,6 +146,9 @@ impl Session {
 
     /// Pauses nest: the sandbox goes on when the last one ends.
     fn pause(&self, paused: bool) -> Result<()> {
+        if paused && !self.has_project {
+            return Err(Error::invalid("this sandbox has no project to freeze"));
+        }
         let mut pauses = lock(&self.pauses);
         *pauses = if paused { *pauses + 1 } else { pauses.saturating_sub(1) };
         self.standing.pause(*pauses > 0)

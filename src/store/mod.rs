@@ -15,6 +15,7 @@ mod gc;
 mod id;
 mod manifest;
 mod pack;
+mod progress;
 mod stamps;
 pub(crate) mod tarball;
 #[cfg(test)]
@@ -22,7 +23,6 @@ mod tests;
 mod tree;
 mod view;
 mod walk;
-mod work;
 mod write;
 
 use std::fs::{self, DirBuilder, File};
@@ -34,13 +34,13 @@ pub use diff::{Change, ChangeKind, diff};
 pub(crate) use files::{Folder, TempDir, lock_if_idle, names_in, remove_tree, write_sparse};
 pub use freeze::Frozen;
 pub use id::CandidateId;
+pub(crate) use progress::Progress;
 pub(crate) use tree::{Entry, Kind};
 pub(crate) use view::{Rehash, View};
-pub(crate) use work::Progress;
 
 use crate::error::Context;
 use crate::text::printable;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, work};
 
 pub(crate) const VERSION: u32 = 1;
 const MARKER: &str = "coldroom-store";

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::hoh::script::each;
-use crate::world::World;
+use crate::world::{CANARY, World, text};
 
 #[test]
 fn the_demo_catches_a_false_pass_and_a_regression_and_leaves_nothing() {
@@ -30,4 +30,19 @@ fn a_kept_demo_is_an_ordinary_project_and_overwrites_nothing() {
     world.cli(&["demo", "--keep", "try"]).ok();
     assert_eq!(world.host("sh try/calc/calc.sh 7 - 2"), "5");
     assert_eq!(world.cli(&["status", "--json"]).json()["state"], "finished");
+
+    let receipts = "for file in $COLDROOM_STORE/runs/*/receipts/*/*; do echo $file; done";
+    let verified = |receipt| world.cli(&["verify", receipt]).ok();
+    let said: String = world.host(receipts).lines().map(verified).collect();
+    assert_eq!([false, true].map(|is| said.matches(&format!("accepted   {is}")).count()), [2, 2]);
+
+    let id = world.cli(&["freeze", "try"]).ok();
+    for writer in [&["report", "last", "--html"][..], &["export", &id]] {
+        for target in [text(&world.canary), "/dev/null"] {
+            world.host(&format!("ln -sf {target} planted"));
+            world.cli(&[writer, &["planted"]].concat()).ok();
+            world.host("test ! -L planted -a -s planted");
+        }
+    }
+    assert_eq!(world.read(&world.canary), CANARY);
 }

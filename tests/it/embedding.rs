@@ -117,6 +117,14 @@ fn copies_have_the_sandboxs_view_and_rights() {
 }
 
 #[test]
+fn a_sandbox_with_no_project_has_nothing_to_freeze() {
+    let world = World::new();
+    let sandbox = Started::new(&world, &["--no-project"]);
+    world.cli(&["freeze", "--sandbox", &sandbox.1]).exits(125).says("no project");
+    sandbox.exec(&[], "true").ok();
+}
+
+#[test]
 fn a_busy_workspace_freezes_while_its_sandbox_is_paused() {
     let world = World::new();
     let sandbox = Started::new(&world, &["--exclude", "*.o"]);

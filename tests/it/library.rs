@@ -43,7 +43,7 @@ unsafe impl GlobalAlloc for Watchful {
 #[global_allocator]
 static ALLOCATOR: Watchful = Watchful;
 
-fn sandbox(world: &World, store: &Store, role: Role) -> Sandbox<'static> {
+fn sandbox(world: &World, store: &Store, role: Role) -> Sandbox {
     Sandbox::new(role, &world.workspace).store(store)
 }
 

@@ -6,6 +6,7 @@
 mod world;
 
 mod agents;
+mod api;
 mod audit;
 mod containment;
 mod demo;

@@ -109,6 +109,8 @@ fn a_signal_to_coldroom_reaches_the_command() {
     use rustix::process::Signal;
 
     let world = World::new();
+    // So wide a tree is surveyed by several threads, and none of them may take the signal.
+    world.host("seq 400 | xargs mkdir");
     for (signal, name) in [(Signal::TERM, "TERM"), (Signal::INT, "INT"), (Signal::USR1, "USR1")] {
         let script =
             format!("trap 'exit 9' {name}; touch up-{name}; while :; do sleep 0.05 || :; done");

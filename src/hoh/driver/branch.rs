@@ -29,7 +29,7 @@ pub(super) fn commit(
     git(sandbox(store, config).mount(view.path(), TREE, Access::Read), branch, &[TREE, &message])
 }
 
-fn sandbox<'a>(store: &Store, config: &Config) -> Sandbox<'a> {
+fn sandbox(store: &Store, config: &Config) -> Sandbox {
     let policy = config.policy(Role::Developer).timeout(config.check_timeout);
     Sandbox::new(Role::Developer, &config.workspace).store(store).policy(policy)
 }

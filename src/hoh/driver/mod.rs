@@ -43,7 +43,7 @@ pub(crate) struct Driver<'a> {
     journal: Journal<Event>,
     run: Run,
     /// The latest candidate, built once for its checks, its replays and its Tester.
-    bench: Option<Bench>,
+    bench: Option<std::sync::Arc<Bench>>,
     watch: &'a dyn Fn(Notice),
     _lock: Lock,
 }

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -95,7 +96,7 @@ impl Driver<'_> {
         let bench = Bench::build(candidate, self.workspace(), &order)?;
         let built = order.policy.build.as_ref().zip(bench.build_report());
         let trial = built.map(|(run, report)| log.keep("build", run, report)).transpose()?;
-        self.bench = trial.as_ref().is_none_or(Trial::passed).then_some(bench);
+        self.bench = trial.as_ref().is_none_or(Trial::passed).then(|| Arc::new(bench));
         Ok(trial)
     }
 
@@ -115,22 +116,22 @@ impl Driver<'_> {
         }
     }
 
-    pub(super) fn bench(&self) -> &Bench {
+    pub(super) fn bench(&self) -> &Arc<Bench> {
         self.bench.as_ref().expect("the step has built it")
     }
 
     /// A project with nothing in it, on which a command that can fail does.
-    pub(super) fn empty_bench(&self) -> Result<Bench> {
+    pub(super) fn empty_bench(&self) -> Result<Arc<Bench>> {
         let nothing = self.store.freeze(self.store.temp_dir()?.path())?;
         let mut policy = self.config.policy(Role::Tester);
         policy.build = None;
-        Bench::prepare(&nothing, self.workspace(), &policy)
+        Bench::prepare(&nothing, self.workspace(), &policy).map(Arc::new)
     }
 
     /// Runs the jobs, `width` at a time, and gives their results in order.
     pub(super) fn trials<'j>(
         &self,
-        bench: &Bench,
+        bench: &Arc<Bench>,
         width: usize,
         jobs: impl Iterator<Item = Job<'j>>,
         log: &TrialLog,

@@ -5,13 +5,12 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rayon::prelude::*;
 use rustix::fs::{Access, access};
 
 use super::git;
 use super::globs::Glob;
 use crate::text::printable;
-use crate::{Error, Result};
+use crate::{Error, Result, work};
 
 /// Fewer entries than this are read sooner than threads start.
 const SMALL_TREE: usize = 2000;
@@ -103,7 +102,7 @@ impl<'a> Walk<'a> {
             let visits: Result<Vec<Visit>> = if entries + 8 * level.len() < SMALL_TREE {
                 level.iter().map(visit).collect()
             } else {
-                level.par_iter().map(visit).collect()
+                work::map(&level, || (), |(), folder| visit(folder)).map(|(visits, _)| visits)
             };
             level.clear();
             for visit in visits? {

@@ -1,11 +1,8 @@
-//! Spreads long jobs over the cores, and shows how far they are.
+//! Spreads long jobs over the cores.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
-use std::time::{Duration, Instant};
-
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use crate::Result;
 
@@ -15,8 +12,9 @@ const MAX_THREADS: usize = 16;
 /// Maps `items` in order, and stops at the first error. Each thread has a state from `start`;
 /// the states come back with the results.
 ///
-/// The threads end with the call. A pool would outlive it, in a process that goes on to fork.
-pub(super) fn map<'a, T: Sync, S: Send, R: Send>(
+/// The threads end with the call. A pool would outlive it, in a process that goes on to fork,
+/// and would take the signals that are meant for the command.
+pub(crate) fn map<'a, T: Sync, S: Send, R: Send>(
     items: &'a [T],
     start: impl Fn() -> S + Sync,
     work: impl Fn(&mut S, &'a T) -> Result<R> + Sync,
@@ -54,42 +52,10 @@ pub(super) fn map<'a, T: Sync, S: Send, R: Send>(
 }
 
 /// Does two jobs at once.
-pub(super) fn both<A: Send, B>(a: impl Fn() -> A + Sync, b: impl FnOnce() -> B) -> (A, B) {
+pub(crate) fn both<A: Send, B>(a: impl Fn() -> A + Sync, b: impl FnOnce() -> B) -> (A, B) {
     thread::scope(|scope| {
         let other = thread::Builder::new().spawn_scoped(scope, &a);
         let b = b();
         (other.map_or_else(|_| a(), |other| other.join().expect("a worker panicked")), b)
     })
-}
-
-/// A bar on the terminal, which appears only once a step has proved slow.
-pub(crate) struct Progress {
-    started: Option<Instant>,
-    step: &'static str,
-    total: u64,
-    done: AtomicU64,
-    bar: OnceLock<ProgressBar>,
-}
-
-impl Progress {
-    pub(super) fn new(wanted: bool, step: &'static str, total: u64) -> Self {
-        let shown = wanted && std::io::IsTerminal::is_terminal(&std::io::stderr());
-        let started = shown.then(Instant::now);
-        Self { started, step, total, done: AtomicU64::new(0), bar: OnceLock::new() }
-    }
-
-    pub(crate) fn advance(&self, bytes: usize) {
-        let Some(started) = self.started else { return };
-        let done = self.done.fetch_add(bytes as u64, Relaxed);
-        if started.elapsed() > Duration::from_millis(300) {
-            let bar = self.bar.get_or_init(|| {
-                let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}");
-                ProgressBar::new(self.total)
-                    .with_style(style.expect("the template is valid"))
-                    .with_message(self.step)
-                    .with_finish(ProgressFinish::AndClear)
-            });
-            bar.set_position(done);
-        }
-    }
 }
