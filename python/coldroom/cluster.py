@@ -7,6 +7,7 @@ travel back. Each worker needs this package and the agent's CLI.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import ctypes
 import io
 import json
@@ -181,7 +182,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     if planned.returncode != 0:
         return planned.returncode
     try:
-        all_back = _spread(json.loads(planned.stdout), args, options)
+        # Ray prints notices, such as that of a dead worker, where only the summary belongs.
+        with contextlib.redirect_stdout(sys.stderr):
+            all_back = _spread(json.loads(planned.stdout), args, options)
     except (ModuleNotFoundError, ConnectionError) as error:
         print(f"error: {error}", file=sys.stderr)
         print("help: install `coldroom[ray]`, and name a cluster with --address", file=sys.stderr)
