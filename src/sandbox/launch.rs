@@ -15,10 +15,11 @@ use super::caches::Caches;
 use super::cgroup::Cgroup;
 use super::guard::Guard;
 use super::ids::Ids;
+use super::observer::Observer;
 use super::plan::Plan;
 use super::report::Enforced;
 use super::wire::{Channel, Message, Tag};
-use super::{doctor, init, observer, sys};
+use super::{doctor, init, sys};
 use crate::audit::Violations;
 use crate::error::Context;
 use crate::policy::Blueprint;
@@ -38,7 +39,7 @@ pub(super) const FAILURE_ROOM: usize = 4352;
 /// A running sandbox. Dropping it kills everything inside. The fields go in the order of ending.
 pub(crate) struct Live {
     init: Init,
-    observer: Option<observer::Observer>,
+    observer: Option<Observer>,
     /// The proxy and the like, which stop when dropped.
     services: Vec<Box<dyn Any + Send>>,
     pub(super) cgroup: Cgroup,
@@ -91,6 +92,9 @@ impl Live {
         tracing::debug!(%pid, "started init");
 
         let enforced = Enforced::new(blueprint, &plan, ids.host.uid);
+        let is_observed = plan.filter.as_ref().is_some_and(|filter| filter.notifies);
+        let mut observer =
+            is_observed.then(|| Observer::start(blueprint, violations.clone())).transpose()?;
         let listener = match (
             channel.receive(&mut [0; FAILURE_ROOM]).cannot("hear from the sandbox")?,
             admitted,
@@ -108,16 +112,16 @@ impl Live {
         };
         tracing::debug!("every layer is on");
 
-        let channel = Arc::new(channel);
-        let observer =
-            listener.map(|fd| observer::start(fd, blueprint, violations.clone())).transpose()?;
+        if let Some((observer, listener)) = observer.as_mut().zip(listener) {
+            observer.serve(listener);
+        }
         let mut live = Self {
             init,
             observer,
             services: Vec::new(),
             cgroup,
             guard,
-            channel,
+            channel: Arc::new(channel),
             enforced,
             violations: violations.clone(),
             caches: Caches::default(),

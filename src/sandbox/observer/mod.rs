@@ -12,7 +12,7 @@ mod task;
 mod view;
 
 use std::os::fd::OwnedFd;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
@@ -32,27 +32,34 @@ use crate::policy::Blueprint;
 
 /// Serves a filter's listener until it is stopped or dropped.
 pub(crate) struct Observer {
+    listener: Option<mpsc::SyncSender<OwnedFd>>,
     stop: Arc<OwnedFd>,
     thread: Option<JoinHandle<Result<u64, Errno>>>,
 }
 
-pub(crate) fn start(
-    listener: OwnedFd,
-    blueprint: &Blueprint,
-    violations: Violations,
-) -> Result<Observer> {
-    let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).cannot("start the observer")?);
-    let (blueprint, stopped) = (blueprint.clone(), Arc::clone(&stop));
-    let thread = thread::Builder::new().name("observer".into()).spawn(move || {
-        let (view, ports) = Default::default();
-        Watch { blueprint, violations, view, ports }.serve(&Listener::new(listener), &stopped)
-    });
-    Ok(Observer { stop, thread: Some(thread.cannot("start the observer")?) })
-}
-
 impl Observer {
+    /// Starts the thread, which can get ready while the sandbox is still being built.
+    pub(crate) fn start(blueprint: &Blueprint, violations: Violations) -> Result<Self> {
+        let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).cannot("start the observer")?);
+        let (blueprint, stopped) = (blueprint.clone(), Arc::clone(&stop));
+        let (listener, given) = mpsc::sync_channel(1);
+        let thread = thread::Builder::new().name("observer".into()).spawn(move || {
+            let (view, ports) = Default::default();
+            let watch = Watch { blueprint, violations, view, ports };
+            given.recv().map_or(Ok(0), |listener| watch.serve(&Listener::new(listener), &stopped))
+        });
+        let thread = Some(thread.cannot("start the observer")?);
+        Ok(Self { listener: Some(listener), stop, thread })
+    }
+
+    pub(crate) fn serve(&mut self, listener: OwnedFd) {
+        // If the thread has died, this closes the listener.
+        _ = self.listener.take().map(|thread| thread.send(listener));
+    }
+
     /// Waits until all that was seen is recorded. Gives a warning if auditing fell short.
     pub(crate) fn stop(&mut self) -> Option<String> {
+        self.listener = None;
         _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
         match self.thread.take()?.join() {
             Ok(Ok(0)) => None,

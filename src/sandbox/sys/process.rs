@@ -90,10 +90,25 @@ pub(crate) fn alongside<A: Send, M>(
     _: &InChild,
 ) -> Result<(A, M)> {
     let mut made = None;
-    let meanwhile = |child: Child| (main(), child.reap()).0;
+    let meanwhile = |child: Child| {
+        move_to_another_core(child.pid);
+        (main(), child.reap()).0
+    };
     // SAFETY: `meanwhile` returns only once the child has ended, and what the child uses is `Sync`.
     let main = unsafe { on_own_stack(libc::CLONE_FILES, &mut || made = Some(aside()), meanwhile) }?;
     made.map(|made| (made, main)).ok_or(rustix::io::Errno::CHILD)
+}
+
+/// A new process is often queued behind its parent, though another core is about to fall idle.
+fn move_to_another_core(pid: Pid) {
+    // rustix's own `sched_getcpu` may allocate.
+    if let Ok(mut cores) = rustix::thread::sched_getaffinity(None)
+        && let Ok(own) = nix::sched::sched_getcpu()
+    {
+        cores.unset(own);
+        // This fails where there is no other.
+        _ = rustix::thread::sched_setaffinity(Some(pid), &cores);
+    }
 }
 
 /// # Safety
