@@ -55,6 +55,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     drop(paused);
     warn_of_skipped(&frozen.skipped);
     print::line(frozen.candidate.id())?;
+    // Freeing a large tree entry by entry takes longer than exiting does.
+    std::mem::forget(frozen);
     Ok(0)
 }
 

@@ -10,7 +10,7 @@ use super::pack::{Batch, Objects, Writer};
 use super::stamps::{self, Cache, Stamp};
 use super::tree::{self, Entry, Kind};
 use super::walk::{Walk, changing, unchanged, walk};
-use super::{Candidate, Folder, Progress, Store, TempDir, work};
+use super::{Candidate, Folder, Progress, Store, work};
 use crate::error::Context;
 use crate::policy::selection::Selection;
 use crate::text::printable;
@@ -51,16 +51,15 @@ impl Store {
         let cache = Cache::of(self, &origin);
 
         let start = stamps::now();
-        let (last, walked) = work::both(
-            || cache.read().and_then(|(id, stamps)| Some((self.load(id).ok()?, stamps))),
-            || walk(&root, &origin, selection),
-        );
+        let last = || cache.read().and_then(|(id, stamps)| Some((self.load(id).ok()?, stamps)));
+        let ((last, known), walked) =
+            work::both(|| (last(), Objects::load(self)), || walk(&root, &origin, selection));
         let mut walked = walked?;
         let (old, old_stamps) = last.as_ref().map_or((&[][..], &[][..]), |(c, s)| (c.entries(), s));
         let unread = reuse_digests(old, old_stamps, &mut walked);
         tracing::debug!(entries = walked.entries.len(), unread = unread.len(), "walked");
         if !unread.is_empty() {
-            self.store_files(&root, &origin, &temp, &unread, &mut walked)?;
+            self.store_files(&root, &origin, Batch::new(&temp, &known?), &unread, &mut walked)?;
         }
 
         let Walk { entries, mut stamps, skipped } = walked;
@@ -81,12 +80,10 @@ impl Store {
         &self,
         root: &Folder,
         origin: &Path,
-        temp: &TempDir,
+        batch: Batch,
         unread: &[usize],
         walked: &mut Walk,
     ) -> Result<()> {
-        let known = Objects::load(self)?;
-        let batch = Batch::new(temp, &known);
         let size = tree::size(unread.iter().map(|&index| &walked.entries[index]));
         let progress = self.progress("freezing", size);
         let (stored, writers) = work::map(
@@ -143,7 +140,8 @@ fn store_file(
         let (digest, length) = writer.add(source, &shown, |count| progress.advance(count))?;
         let after = rustix::fs::fstat(&file).cannot_at("examine", &shown)?;
         if length == entry.size && Stamp::of(&after) == Stamp::of(&before) {
-            return Ok((Entry { digest, ..entry }, Stamp::of(&before)));
+            entry.digest = digest;
+            return Ok((entry, Stamp::of(&before)));
         }
     }
     Err(changing(&shown))

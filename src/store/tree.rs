@@ -52,18 +52,22 @@ pub(crate) struct Entry {
     pub(super) digest: Digest,
     /// Where a link points, else empty.
     pub(crate) target: PathBuf,
+    /// The parts of [`Self::place`], which each pass over a tree asks for.
+    depth: u16,
+    name_at: u32,
 }
 
 impl Entry {
     pub(super) fn new(path: PathBuf, kind: Kind) -> Self {
-        Self { path, kind, size: 0, digest: [0; 32], target: PathBuf::new() }
+        let slashes = || memchr::memchr_iter(b'/', bytes(&path));
+        let depth = slashes().count().try_into().unwrap_or(u16::MAX);
+        let name_at = slashes().next_back().map_or(0, |slash| slash as u32 + 1);
+        Self { path, kind, size: 0, digest: [0; 32], target: PathBuf::new(), depth, name_at }
     }
 
     /// How many folders lie between the root and the entry, and its own name.
     pub(super) fn place(&self) -> (usize, &[u8]) {
-        let path = bytes(&self.path);
-        let start = path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1);
-        (path[..start].iter().filter(|&&byte| byte == b'/').count(), &path[start..])
+        (self.depth.into(), &bytes(&self.path)[self.name_at as usize..])
     }
 }
 

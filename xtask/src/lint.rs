@@ -13,6 +13,9 @@ pub(crate) fn run() -> Result<()> {
     crate::run(&mut cargo::command(&["fmt", "--all", "--check"]))?;
     let clippy = ["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"];
     crate::run(&mut cargo::command(&clippy))?;
+    // The fuzz target is a crate apart, so that nothing else needs libFuzzer.
+    let fuzz = "--manifest-path=fuzz/Cargo.toml";
+    crate::run(&mut cargo::command(&["fmt", fuzz, "--check"]))?;
     python()
 }
 

@@ -6,7 +6,7 @@ mod needs_cgroup2;
 use serde_json::{Value, json};
 
 use crate::everyday::odd_host::as_caller;
-use crate::world::{DEVELOPER, TESTER, World, binary, checkout};
+use crate::world::{DEVELOPER, TESTER, World, binary, checkout, is_root};
 
 /// Prints how many processes, itself included, could be alive at once, up to 41.
 const COUNT_PROCESSES: &str = "import os, signal
@@ -91,4 +91,27 @@ fn cpu_time_and_peak_memory_are_reported_with_no_limit_asked() {
 #[test]
 fn a_hundred_runs_with_a_tenth_killed_leave_nothing() {
     leaves_nothing("100", &["--pids", "64"]);
+}
+
+#[test]
+fn a_container_whose_first_process_reaps_no_orphan_gets_no_zombie() {
+    let world = World::new();
+    let first = "import subprocess, sys; subprocess.run(sys.argv[1:], check=True); \
+                 print(open(\"/proc/1/task/1/children\").read().split())";
+    let drop_powers = if is_root() { "" } else { "setpriv --ambient-caps=-all --inh-caps=-all" };
+    let setup =
+        format!("exec unshare --pid --fork --mount-proc {drop_powers} python3 -c '{first}' \"$@\"");
+    let children = world.run(&mut as_caller(&world, &setup, &["run", "--", "true"]), "").ok();
+    assert_eq!(children, "[]");
+}
+
+#[test]
+fn the_callers_own_clock_counts_the_commands_cpu_time() {
+    let world = World::new();
+    let caller = "import os, subprocess, sys; subprocess.run(sys.argv[1:], check=True); \
+                  print(sum(os.times()[2:4]) >= 0.45)";
+    let busy = "import time\nwhile time.process_time() < 0.5: pass";
+    let mut timed = world.command("python3");
+    timed.args(["-c", caller]).arg(binary()).args(["run", "--", "python3", "-c", busy]);
+    assert_eq!(world.run(&mut timed, "").ok(), "True");
 }
