@@ -5,13 +5,15 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use futures_util::future::try_join;
 use rustix::net::AddressFamily;
-use tokio::io::copy_bidirectional_with_sizes;
+use tokio::io::AsyncWriteExt;
+use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpSocket, TcpStream};
 
-pub(super) type SocketMaker = dyn Fn(AddressFamily) -> io::Result<OwnedFd> + Send + Sync;
+use super::splice;
 
-const BUFFER: usize = 64 << 10;
+pub(super) type SocketMaker = dyn Fn(AddressFamily) -> io::Result<OwnedFd> + Send + Sync;
 
 /// A server on "localhost" may listen on ::1 alone, which `or_ipv6` also tries.
 pub(super) async fn to_host(client: TcpStream, port: u16, or_ipv6: bool) {
@@ -44,10 +46,16 @@ pub(super) async fn to_sandbox(client: TcpStream, port: u16, make: Arc<SocketMak
 pub(super) async fn join(mut client: TcpStream, server: io::Result<TcpStream>) {
     let Ok(mut server) = server else { return reset(&client) };
     _ = server.set_nodelay(true);
-    if copy_bidirectional_with_sizes(&mut client, &mut server, BUFFER, BUFFER).await.is_err() {
+    let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+    if try_join(one_way(from_client, to_server), one_way(from_server, to_client)).await.is_err() {
         reset(&client);
         reset(&server);
     }
+}
+
+async fn one_way(from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
+    splice::carry(from.as_ref(), &mut to, u64::MAX).await?;
+    to.shutdown().await
 }
 
 fn reset(stream: &TcpStream) {

@@ -4,10 +4,12 @@
 
 mod bridge;
 mod dial;
+mod download;
 pub(crate) mod gateway;
 pub(crate) mod http;
 mod proxy;
 mod runtime;
+mod splice;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::OwnedFd;

@@ -1,11 +1,13 @@
 //! The allow-list proxy: plain HTTP requests and CONNECT tunnels. It never looks inside TLS.
 
-use std::convert::Infallible;
-use std::sync::Arc;
+use std::pin::pin;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
+use futures_util::future;
 use http_body_util::{Either, Empty, Full};
 use hyper::body::{Body, Incoming};
+use hyper::client::conn::http1::{Connection, Parts};
 use hyper::header::{CONNECTION, HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION};
 use hyper::service::service_fn;
 use hyper::upgrade::{self, OnUpgrade};
@@ -16,6 +18,7 @@ use tokio::net::TcpStream;
 
 use super::bridge;
 use super::dial::{Dialer, Link, NoLink};
+use super::download::Download;
 use super::runtime::Slot;
 use crate::policy::hosts::Destination;
 
@@ -32,28 +35,43 @@ const HOP_BY_HOP: [&str; 7] = [
     "upgrade",
 ];
 
+/// Where a request leaves a reply that hyper is not to send.
+type Handover = Mutex<Option<Download>>;
+
 pub(super) async fn serve(dialer: Arc<Dialer>, client: TcpStream, slot: Slot) {
-    let service = service_fn(move |request| {
-        let (dialer, slot) = (dialer.clone(), slot.clone());
-        async move { Ok::<_, Infallible>(answer(&dialer, request, slot).await) }
+    let handover = Handover::default();
+    let service = service_fn(|request| async {
+        let answer = answer(&dialer, request, slot.clone(), &handover).await;
+        // On an error hyper lets go of the connection, and writes nothing more to it.
+        answer.ok_or("handed over")
     });
     let mut server = server::conn::http1::Builder::new();
     server.preserve_header_case(true).auto_date_header(false);
-    _ = server.serve_connection(TokioIo::new(client), service).with_upgrades().await;
+    let mut connection = server.serve_connection(TokioIo::new(client), service).with_upgrades();
+    _ = (&mut connection).await;
+    let client = connection.into_parts().map(|parts| parts.io.into_inner());
+    if let (Some(client), Ok(Some(download))) = (client, handover.into_inner()) {
+        _ = download.deliver(client).await;
+    }
 }
 
-async fn answer(dialer: &Dialer, request: Request<Incoming>, slot: Slot) -> Answer {
+async fn answer(
+    dialer: &Dialer,
+    request: Request<Incoming>,
+    slot: Slot,
+    handover: &Handover,
+) -> Option<Answer> {
     let Some(to) = destination(&request) else {
         let why = "this proxy takes an http:// URL, or CONNECT HOST:PORT for anything else";
-        return notice(StatusCode::BAD_REQUEST, why);
+        return Some(notice(StatusCode::BAD_REQUEST, why));
     };
     let answered = match *request.method() {
-        Method::CONNECT => tunnel(dialer, &to, request, slot).await,
-        _ => forward(dialer, &to, request).await,
+        Method::CONNECT => tunnel(dialer, &to, request, slot).await.map(Some),
+        _ => forward(dialer, &to, request, handover).await,
     };
     answered.unwrap_or_else(|no_link| match no_link {
-        NoLink::Refused(why) => notice(StatusCode::FORBIDDEN, &why),
-        NoLink::Failed(why) => notice(StatusCode::BAD_GATEWAY, &why),
+        NoLink::Refused(why) => Some(notice(StatusCode::FORBIDDEN, &why)),
+        NoLink::Failed(why) => Some(notice(StatusCode::BAD_GATEWAY, &why)),
     })
 }
 
@@ -72,7 +90,8 @@ async fn forward(
     dialer: &Dialer,
     to: &Destination,
     mut request: Request<Incoming>,
-) -> Result<Answer, NoLink> {
+    handover: &Handover,
+) -> Result<Option<Answer>, NoLink> {
     let link = dialer.dial(to, "http").await?;
     let authority = if to.port == 80 { to.host.to_string() } else { to.to_string() };
     let origin = if link.via.is_some() { format!("http://{authority}") } else { String::new() };
@@ -83,10 +102,19 @@ async fn forward(
     end_hop(request.headers_mut());
     // The client's own Host could choose another site on the same server.
     request.headers_mut().insert(HOST, HeaderValue::try_from(authority).map_err(failed)?);
-    let mut response = send(link, request).await?;
+    let is_bare = request.body().is_end_stream();
+    let (mut response, connection) = send(link, request).await?;
     end_hop(response.headers_mut());
     *response.version_mut() = Version::HTTP_11;
-    Ok(response.map(Either::Right))
+    match (connection, Download::length_of(&response)) {
+        (Upstream::Open(connection), Some(length)) if is_bare => {
+            *handover.lock().map_err(failed)? = Some(Download::new(response, length, *connection));
+            return Ok(None);
+        }
+        (Upstream::Open(connection), _) => drop(tokio::spawn(connection)),
+        (Upstream::Ended(_), _) => {}
+    }
+    Ok(Some(response.map(Either::Right)))
 }
 
 async fn tunnel(
@@ -101,11 +129,18 @@ async fn tunnel(
         Some(_) => {
             let uri: Uri = to.to_string().parse().map_err(failed)?;
             let connect = Request::connect(uri).header(HOST, to.to_string());
-            let response = send(link, connect.body(Empty::new()).map_err(failed)?).await?;
+            let (response, connection) =
+                send(link, connect.body(Empty::new()).map_err(failed)?).await?;
             if !response.status().is_success() {
                 return Err(failed(format!("the upstream proxy answered {}", response.status())));
             }
-            take_over(upgrade::on(response)).await.ok_or_else(|| failed("the tunnel closed"))?
+            let parts = match connection {
+                Upstream::Open(connection) => {
+                    connection.without_shutdown().await.map_err(failed)?
+                }
+                Upstream::Ended(parts) => parts,
+            };
+            (parts.io.into_inner(), parts.read_buf)
         }
     };
     tokio::spawn(async move {
@@ -126,7 +161,17 @@ async fn take_over(upgrade: OnUpgrade) -> Option<(TcpStream, Bytes)> {
     Some((parts.io.into_inner(), parts.read_buf))
 }
 
-async fn send<B>(link: Link, mut request: Request<B>) -> Result<Response<Incoming>, NoLink>
+/// A connection to a server, once the head of its reply has come.
+enum Upstream<B: Body + 'static> {
+    /// The body arrives only while this is polled.
+    Open(Box<Connection<TokioIo<TcpStream>, B>>),
+    Ended(Parts<TokioIo<TcpStream>>),
+}
+
+async fn send<B>(
+    link: Link,
+    mut request: Request<B>,
+) -> Result<(Response<Incoming>, Upstream<B>), NoLink>
 where
     B: Body<Data = Bytes, Error: std::error::Error + Send + Sync> + Send + 'static,
 {
@@ -141,8 +186,15 @@ where
     client.preserve_header_case(true).title_case_headers(true);
     let (mut sender, connection) =
         client.handshake(TokioIo::new(link.stream)).await.map_err(failed)?;
-    tokio::spawn(connection.with_upgrades());
-    sender.send_request(request).await.map_err(failed)
+    let (mut connection, response) = (Box::new(connection), pin!(sender.send_request(request)));
+    let (response, upstream) = match future::select(response, &mut connection).await {
+        future::Either::Left((response, _)) => (response, Upstream::Open(connection)),
+        future::Either::Right((_, response)) => {
+            let parts = connection.into_parts();
+            (response.await, Upstream::Ended(parts))
+        }
+    };
+    Ok((response.map_err(failed)?, upstream))
 }
 
 fn end_hop(headers: &mut HeaderMap) {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use nix::sys::signal::{SigSet, Signal};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
@@ -72,6 +73,8 @@ impl Servers {
     pub(super) fn start(self) -> Result<Guard> {
         let (stop, stopped) = oneshot::channel();
         let serve = move || {
+            // Splicing to a closed socket raises it, and the caller may not be ignoring it.
+            _ = SigSet::from(Signal::SIGPIPE).thread_block();
             self.runtime().block_on(async {
                 _ = stopped.await;
                 // Lets the listeners accept what is still in their queues.

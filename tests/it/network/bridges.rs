@@ -57,3 +57,16 @@ fn a_port_that_is_taken_stops_the_run_before_the_command() {
     done.exits(125).says(&format!("cannot publish on {}", taken.host()));
     assert!(!world.workspace.join("ran").exists());
 }
+
+#[test]
+fn a_stream_goes_on_past_an_urgent_byte() {
+    let (world, server) = (World::new(), Server::hello(LOCAL));
+    let client = format!(
+        "import socket; s = socket.create_connection(('{LOCAL}', {})); s.send(b'GET /a'); \
+         s.send(b'!', socket.MSG_OOB); s.send(b'b HTTP/1.0\\r\\n\\r\\n'); print(s.recv(12).decode())",
+        server.port()
+    );
+    let script = format!("python3 -c \"{client}\"");
+    assert_eq!(world.sh(DEVELOPER, &["--host-port", &server.port()], &script), "HTTP/1.0 200");
+    assert!(server.heard()[0].starts_with("GET /ab "));
+}

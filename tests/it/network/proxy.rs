@@ -77,6 +77,30 @@ fn a_download_that_is_cut_short_fails() {
 }
 
 #[test]
+fn large_downloads_at_once_each_arrive_whole_and_a_cut_one_fails() {
+    let world = World::new();
+    world.host("for n in 1 2 3; do seq $n 3000000 > $n; done; sha256sum 1 2 3 > sums");
+    let bodies = ["1", "2", "3"].map(|name| world.read(name));
+    let server = Server::new(REMOTE, move |request, mut client| {
+        let name = request.split([' ', '/']).nth(2).unwrap();
+        let body = &bodies[name.parse().unwrap_or(1) - 1];
+        let length = body.len() + usize::from(name == "cut");
+        let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {length}\r\nX-Kept: yes\r\n\r\n");
+        _ = client.write_all((head + body).as_bytes());
+    });
+    let (host, flags) = (server.host(), ["--allow-host", &server.host()]);
+    for curl in WAYS {
+        // The slow reader makes the proxy hold bytes back while it serves the others.
+        let script = format!(
+            "rm 1 2 3; {curl} {host}/1 | (sleep 0.3; cat > 1) & {curl} -D head -O {host}/2 -O {host}/3
+             wait; sha256sum -c sums; grep -i 'x-kept: yes' head"
+        );
+        world.sh(DEVELOPER, &flags, &script);
+        assert!(!world.can(DEVELOPER, &flags, &format!("{curl} -o /dev/null {host}/cut")));
+    }
+}
+
+#[test]
 fn two_hundred_connections_are_open_at_once() {
     let all_open = Barrier::new(200);
     let server = Server::new(REMOTE, move |_, client| {

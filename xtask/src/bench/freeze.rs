@@ -1,4 +1,4 @@
-//! Freezing, beside the tools that people use for the same job.
+//! Work on a large tree, beside the tools that people use for the same job.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -35,6 +35,14 @@ pub(super) const LINES: &[Line] = &[
         target: 0.25,
         needs: &[],
         measure: qa_after_edits,
+    },
+    Line {
+        name: "run in a large tree",
+        peer: "find, twice",
+        unit: "ms",
+        target: 1.0,
+        needs: &[],
+        measure: run_in_tree,
     },
 ];
 
@@ -73,6 +81,15 @@ fn qa_after_edits(bench: &Bench) -> Result<Samples> {
     time(&mut ours)?;
     crate::run(&mut Command::new("sync"))?;
     interleave(5, || tree.edit().and_then(|()| time(&mut ours)), || tree.copy_and_hash(2))
+}
+
+/// A Developer's workspace is searched for repositories before and after its command.
+fn run_in_tree(bench: &Bench) -> Result<Samples> {
+    let tree = Tree::plant(bench)?;
+    let mut ours = bench.coldroom();
+    ours.args(["run", "--", "true"]).current_dir(&tree.0);
+    let mut peer = tree.shell("find . -links +1 -type f; find . -name .git");
+    interleave(21, || time(&mut ours), || time(&mut peer))
 }
 
 /// 50,000 distinct files in 5,000 folders, about 1 GB. As in real projects, most are small and a

@@ -19,7 +19,7 @@ pub(super) const LINES: &[Line] = &[
     timed("proxy: 200 tunnels at once, 5 MB each", crowd),
     Line {
         name: "proxy: peak memory for 1 GB",
-        peer: "coldroom, for 10 MB",
+        peer: "coldroom, for 20 MB",
         unit: "MB",
         target: 1.25,
         needs: &[],
@@ -52,7 +52,7 @@ fn compare(bench: &Bench, downloads: &Downloads, flags: &[&str]) -> Result<Sampl
 }
 
 fn memory(bench: &Bench) -> Result<Samples> {
-    let (large, small) = (Downloads::serve(1, 1000)?, Downloads::serve(1, 10)?);
+    let (large, small) = (Downloads::serve(1, 1000)?, Downloads::serve(1, 20)?);
     interleave(3, || large.peak_memory(bench), || small.peak_memory(bench))
 }
 
@@ -95,7 +95,8 @@ impl Downloads {
     fn curl_arguments(&self) -> Vec<String> {
         let url = format!("http://{}/[1-{}]", self.address, self.count);
         let format = "%{size_download} %{time_total}\n";
-        ["-sSf", "--max-time", "120", "-o", "/dev/null", "-w", format, &url].map(Into::into).into()
+        let quiet = ["--no-progress-meter", "-f", "--max-time", "120", "-o", "/dev/null"];
+        quiet.into_iter().chain(["-w", format, &url]).map(Into::into).collect()
     }
 
     /// Milliseconds until the last download ended, by curl's clock.

@@ -43,5 +43,7 @@ fn per_file(bench: &Bench, figure: &str) -> Result<Samples> {
         let taken: f64 = fs::read_to_string(bench.dir.join("figure"))?.trim().parse()?;
         Ok(taken * 1e6 / size as f64)
     };
-    interleave(3, || freeze(SIZES[0]), || freeze(SIZES[1]))
+    // The first reading of a file writes its access time.
+    SIZES.into_iter().try_for_each(|size| freeze(size).map(drop))?;
+    interleave(5, || freeze(SIZES[0]), || freeze(SIZES[1]))
 }

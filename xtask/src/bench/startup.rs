@@ -142,7 +142,7 @@ fn compile(bench: &Bench) -> Result<Samples> {
     let inside = plain(bench, bench.coldroom(), &["run", "--", "sh", "-ec", SCRIPT])?;
     crate::run(Command::new("cp").arg("-R").arg(tools_dir()?.join("lua/.")).arg(workspace(bench)))?;
     fs::write(workspace(bench).join("main.c"), MAIN)?;
-    compare(11, inside, plain(bench, Command::new("sh"), &["-ec", SCRIPT])?)
+    compare(31, inside, plain(bench, Command::new("sh"), &["-ec", SCRIPT])?)
 }
 
 /// The very mounts of Coldroom's blueprint, though with no Landlock and no seccomp.

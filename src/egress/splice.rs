@@ -1,0 +1,59 @@
+//! Moves bytes from one socket to another inside the kernel.
+
+use std::cell::Cell;
+use std::io::{self, PipeReader, PipeWriter, Read};
+
+use rustix::io::Errno;
+use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, splice};
+use tokio::io::{AsyncWriteExt, Interest};
+use tokio::net::TcpStream;
+use tokio::net::tcp::WriteHalf;
+
+/// The most that is moved in one step, and so the most that is held for a slow reader.
+const STEP: usize = 256 << 10;
+
+thread_local! {
+    /// All connections share it, since descriptors are scarce. It is put back only when empty.
+    static PIPE: Cell<Option<(PipeReader, PipeWriter)>> = const { Cell::new(None) };
+}
+
+/// Goes on until `from` ends or `most` bytes have passed. The thread must block SIGPIPE.
+pub(super) async fn carry(from: &TcpStream, to: &mut WriteHalf<'_>, most: u64) -> io::Result<()> {
+    let mut left = most;
+    while left > 0 {
+        let (room, sink) = (left.min(STEP as u64) as usize, to.as_ref());
+        let (count, unsent) = from.async_io(Interest::READABLE, || step(from, sink, room)).await?;
+        if count == 0 {
+            break;
+        }
+        to.write_all(&unsent).await?;
+        left -= count as u64;
+    }
+    Ok(())
+}
+
+/// Gives how many bytes were taken from `from`, and those of them that `to` has not had.
+fn step(from: &TcpStream, to: &TcpStream, room: usize) -> io::Result<(usize, Vec<u8>)> {
+    let (mut outlet, inlet) = PIPE.take().map_or_else(new_pipe, Ok)?;
+    let count = unless_blocked(splice(from, None, &inlet, None, room, SpliceFlags::NONBLOCK))?;
+    let sent = unless_blocked(splice(&outlet, None, to, None, count, SpliceFlags::NONBLOCK))?;
+    let mut unsent = vec![0; count - sent];
+    outlet.read_exact(&mut unsent)?;
+    PIPE.set(Some((outlet, inlet)));
+    if count > 0 {
+        return Ok((count, unsent));
+    }
+    // Splicing also stops at TCP's urgent mark, which only a plain read gets past.
+    let mut byte = [0];
+    let count = rustix::io::read(from, &mut byte)?;
+    Ok((count, byte[..count].into()))
+}
+
+fn new_pipe() -> io::Result<(PipeReader, PipeWriter)> {
+    // A pipe that may not grow is only slower.
+    io::pipe().inspect(|(outlet, _)| _ = fcntl_setpipe_size(outlet, STEP))
+}
+
+fn unless_blocked(moved: rustix::io::Result<usize>) -> rustix::io::Result<usize> {
+    if moved == Err(Errno::AGAIN) { Ok(0) } else { moved }
+}
