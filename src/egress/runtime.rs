@@ -48,6 +48,8 @@ impl Servers {
         let _entered = self.runtime().enter();
         // A burst that overflows the queue costs each client a second.
         rustix::net::listen(&listener, 1024).cannot("listen")?;
+        // BBR, where that is the default, paces even loopback and so wakes the client for each packet.
+        _ = rustix::net::sockopt::set_tcp_congestion(&listener, "reno");
         listener.set_nonblocking(true).cannot("listen")?;
         let listener = TcpListener::from_std(listener).cannot("listen")?;
         let slots = self.slots.clone();

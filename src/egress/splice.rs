@@ -8,9 +8,12 @@ use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, splice};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 use tokio::net::tcp::WriteHalf;
+use tokio::sync::Semaphore;
 
-/// The most that is moved in one step, and so the most that is held for a slow reader.
-const STEP: usize = 256 << 10;
+/// What one step takes may have to be held for a slow reader, so few long ones are under way at once.
+static LONG_STEPS: Semaphore = Semaphore::const_new(16);
+const LONG: usize = 1 << 20;
+const SHORT: usize = 64 << 10;
 
 thread_local! {
     /// All connections share it, since descriptors are scarce. It is put back only when empty.
@@ -21,8 +24,12 @@ thread_local! {
 pub(super) async fn carry(from: &TcpStream, to: &mut WriteHalf<'_>, most: u64) -> io::Result<()> {
     let mut left = most;
     while left > 0 {
-        let (room, sink) = (left.min(STEP as u64) as usize, to.as_ref());
-        let (count, unsent) = from.async_io(Interest::READABLE, || step(from, sink, room)).await?;
+        let attempt = || {
+            let permit = LONG_STEPS.try_acquire().ok();
+            let room = left.min(if permit.is_some() { LONG } else { SHORT } as u64);
+            Ok((step(from, to.as_ref(), room as usize)?, permit))
+        };
+        let ((count, unsent), _permit) = from.async_io(Interest::READABLE, attempt).await?;
         if count == 0 {
             break;
         }
@@ -51,7 +58,7 @@ fn step(from: &TcpStream, to: &TcpStream, room: usize) -> io::Result<(usize, Vec
 
 fn new_pipe() -> io::Result<(PipeReader, PipeWriter)> {
     // A pipe that may not grow is only slower.
-    io::pipe().inspect(|(outlet, _)| _ = fcntl_setpipe_size(outlet, STEP))
+    io::pipe().inspect(|(outlet, _)| _ = fcntl_setpipe_size(outlet, LONG))
 }
 
 fn unless_blocked(moved: rustix::io::Result<usize>) -> rustix::io::Result<usize> {
