@@ -11,9 +11,7 @@ use crate::error::Context;
 
 /// Print the completions for a shell, or write the manual pages
 #[derive(clap::Args)]
-#[command(
-    after_help = "Example:\n  coldroom completions bash > ~/.local/share/bash-completion/completions/coldroom"
-)]
+#[command(after_help = "Example:\n  source <(coldroom completions bash)")]
 pub(crate) struct Args {
     #[arg(required_unless_present = "man", ignore_case = true)]
     shell: Option<Shell>,

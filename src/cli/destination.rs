@@ -32,6 +32,7 @@ impl Destination {
 
     /// `workspace` is where sandboxes write, if that is not the current folder.
     pub(crate) fn choose_for(path: &Path, workspace: Option<&Path>) -> Result<Self> {
+        let path = if path == "-" { "/dev/stdout".as_ref() } else { path };
         let path = std::path::absolute(path).cannot_at("write", path)?;
         refuse_planted_links(&path, workspace)?;
         let is_stream = (path.starts_with("/dev") && !path.starts_with("/dev/shm"))

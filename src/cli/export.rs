@@ -5,6 +5,8 @@ use std::io::{self, IsTerminal};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
+
 use super::Global;
 use crate::audit::receipt;
 use crate::error::Context;
@@ -30,7 +32,8 @@ pub(crate) fn run(Args { id, file }: Args, global: &Global) -> Result<u8> {
         if io::stdout().is_terminal() {
             return Err(Error::refused("an archive is not for a terminal").with_help("name a file"));
         }
-        candidate.export(&receipts, io::stdout().lock())?;
+        let exported = candidate.export(&receipts, io::stdout().lock());
+        exported.or_else(|error| if has_reader() { Err(error) } else { Ok(()) })?;
     } else if is_stream || file.starts_with("/dev") {
         candidate.export(&receipts, File::create(&file).cannot_at("write", &file)?)?;
     } else {
@@ -43,4 +46,11 @@ pub(crate) fn run(Args { id, file }: Args, global: &Global) -> Result<u8> {
         draft.persist(&file).cannot_at("write", &file)?;
     }
     Ok(0)
+}
+
+/// Whether standard output is anything but a closed pipe.
+fn has_reader() -> bool {
+    let mut output = [PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::OUT)];
+    _ = rustix::event::poll(&mut output, Some(&Timespec::default()));
+    !output[0].revents().contains(PollFlags::ERR)
 }

@@ -6,6 +6,7 @@ use super::destination::Destination;
 use super::run::{Common, Ending, warn};
 use super::{Global, print};
 use crate::Result;
+use crate::audit::Op;
 use crate::error::Context;
 use crate::policy::host::Host;
 use crate::policy::{self, Policy};
@@ -51,6 +52,7 @@ pub(super) fn test(
     global: &Global,
 ) -> Result<u8> {
     let ending = Ending::prepare(common)?;
+    let may_add_files = policy.build.is_some() || policy.overlay == Some(true);
     let receipt = common.destination(extras.receipt.as_deref())?;
     let mut qa =
         tester(&global.store()?, extras.candidate.as_deref(), common.workspace.as_deref(), policy)?;
@@ -60,8 +62,20 @@ pub(super) fn test(
     let report = qa.command(&common.command).foreground(warn).run()?;
     copy_receipt(&report, receipt)?;
     let status = ending.finish(&report)?;
+    if !may_add_files && !report.success() && wanted_new_files(&report) {
+        print::note("to build in the tree, pass `--build CMD`, or the weaker `--overlay`");
+    }
     verdict_in_words(&report).iter().for_each(print::note);
     Ok(status)
+}
+
+/// Whether the Tester was denied a file that the project lacks, as a compiler would be.
+fn wanted_new_files(report: &Report) -> bool {
+    report.denied.violations.iter().any(|violation| {
+        let path = Path::new(&violation.target);
+        let is_new = path.starts_with(&report.workspace) && path.symlink_metadata().is_err();
+        violation.op == Op::Write && violation.allow.is_none() && is_new
+    })
 }
 
 /// A Tester of the named candidate, or else of the workspace as it is now.

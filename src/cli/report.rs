@@ -12,7 +12,7 @@ use crate::report::page;
 
 /// Show a run of loops, or write it as one self-contained page
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  coldroom report last --html run.html")]
+#[command(after_help = "Example:\n  coldroom report --html run.html")]
 pub(crate) struct Args {
     /// The run's name, part of it, or its folder [default: this workspace's latest, else the latest]
     run: Option<String>,

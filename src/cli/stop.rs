@@ -9,7 +9,7 @@ use crate::session::named::Named;
 
 /// End a started sandbox; a Tester's gives its verdict and its receipt
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  coldroom stop my-box --receipt receipt.json")]
+#[command(after_help = "Example:\n  coldroom stop my-tester --receipt receipt.json")]
 pub(crate) struct Args {
     /// What `coldroom start` printed
     name: String,

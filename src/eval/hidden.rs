@@ -46,7 +46,7 @@ pub(super) fn require_trust(
     consent: Consent,
 ) -> Result<()> {
     let nobody = Agent::command(vec!["true".into()]);
-    trust::require(store, file, &[(&nobody, policy)], file.parent().unwrap_or(file), consent)
+    trust::require(store, file, &[(&nobody, policy)], None, consent)
 }
 
 /// Hides folders, and the history of each repository that holds one, even where a grant or a system

@@ -14,6 +14,7 @@ use crate::audit::digest;
 use crate::error::Context;
 use crate::harness::trust::Consent;
 use crate::hoh::Config;
+use crate::hoh::config::Spec;
 use crate::hoh::settings::Mode;
 use crate::policy::host::Trace;
 use crate::policy::{Policy, Role, Source, Version};
@@ -37,9 +38,10 @@ pub(crate) struct Entrant {
 impl Entrant {
     pub(crate) fn read(store: &Store, file: &Path, consent: Consent) -> Result<Self> {
         let (mut config, source) = (Config::read(file)?, Source::read(file)?);
-        // Each task brings its own workspace, which is no repository.
+        // Each task brings its own spec and its own workspace, which is no repository.
+        config.spec = Spec::Text(String::new());
         (config.workspace, config.branch) = (source.dir().into(), None);
-        config.require_trust(store, consent)?;
+        config.require_trust_in(None, store, consent)?;
         let name = file.file_stem().unwrap_or_default().to_string_lossy().replace("..", "_");
         let grader = read_table(store, &source, consent)?.1;
         Ok(Self { name, text: source.text().into(), config, grader })

@@ -98,8 +98,8 @@ impl Endpoint {
         let read = |name: &String| {
             std::env::var(name).ok().filter(|key| !key.trim().is_empty()).ok_or_else(|| {
                 Error::invalid(format!("{name} is not set")).with_help(
-                    "export the API key in it, name another variable with `api_key_env`, or use \
-                     a subscription with `login`",
+                    "export the API key in it, name another variable with `api_key_env` \
+                     (--api-key-env), or use a subscription with `login` (--login)",
                 )
             })
         };

@@ -33,7 +33,7 @@ pub(crate) fn require(
     store: &Store,
     file: &Path,
     roles: &[(&Agent, &Policy)],
-    workspace: &Path,
+    workspace: Option<&Path>,
     consent: Consent,
 ) -> Result<()> {
     // Not through a last link: the paths in the file start where it was named.
@@ -48,7 +48,8 @@ pub(crate) fn require(
     };
 
     let mut requests = Scope { project, home }.requests(roles, workspace)?;
-    requests.retain(|request| !record(request).exists());
+    let own_reading = format!("read {}", printable(&file));
+    requests.retain(|request| *request != own_reading && !record(request).exists());
     if requests.is_empty() {
         return Ok(());
     }
@@ -88,8 +89,12 @@ struct Scope {
 
 impl Scope {
     /// Each request that needs approval, in printable words.
-    fn requests(&self, roles: &[(&Agent, &Policy)], workspace: &Path) -> Result<BTreeSet<String>> {
-        let mut paths = vec![("write", workspace.to_owned())];
+    fn requests(
+        &self,
+        roles: &[(&Agent, &Policy)],
+        workspace: Option<&Path>,
+    ) -> Result<BTreeSet<String>> {
+        let mut paths = Vec::from_iter(workspace.map(|path| ("write", path.to_owned())));
         let mut requests = Vec::new();
         for (agent, policy) in roles {
             // A role that is never called need have no agent.
@@ -148,7 +153,7 @@ mod tests {
         let scope = Scope { project: "/users/me/app".into(), home: Some("/users/me".into()) };
         let agent = agent(&format!("harness = 'codex'; {agent_keys}"));
         let policy = toml::from_str(policy).unwrap();
-        Vec::from_iter(scope.requests(&[(&agent, &policy)], workspace.as_ref()).unwrap())
+        Vec::from_iter(scope.requests(&[(&agent, &policy)], Some(workspace.as_ref())).unwrap())
     }
 
     #[test]

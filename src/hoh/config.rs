@@ -235,11 +235,21 @@ impl Config {
 
     /// Has the user approve what a configuration from a cloned repository could misuse.
     pub(crate) fn require_trust(&self, store: &Store, consent: trust::Consent) -> Result<()> {
+        self.require_trust_in(Some(&self.real_workspace()?), store, consent)
+    }
+
+    /// `workspace` is absent where the file does not choose it.
+    pub(crate) fn require_trust_in(
+        &self,
+        workspace: Option<&Path>,
+        store: &Store,
+        consent: trust::Consent,
+    ) -> Result<()> {
         let Some(file) = &self.file else { return Ok(()) };
         let policies = ROLES.map(|role| self.policy(role));
         let agents = ROLES.iter().map(|role| &self.cast(*role).agent);
         let roles: Vec<_> = agents.zip(&policies).collect();
-        trust::require(store, file, &roles, &self.real_workspace()?, consent)
+        trust::require(store, file, &roles, workspace, consent)
     }
 
     /// The workspace as a candidate.
@@ -264,6 +274,9 @@ impl Config {
         if self.settings.budget.tokens.is_some() && !agents().all(Agent::is_metered) {
             let warning = "the budget of tokens misses an agent that uses no model gateway";
             warnings.insert(warning.into());
+        }
+        if self.spec.text().is_ok_and(|text| text == super::init::SPEC) {
+            warnings.insert("the spec is still the empty form that `coldroom init` wrote".into());
         }
         warnings.into_iter().collect()
     }

@@ -317,7 +317,7 @@ impl std::fmt::Display for Stop {
             Self::Done => f.write_str("the Planner says that the spec is met"),
             Self::NoProgress => f.write_str("too many loops without progress"),
             Self::Budget(name) => write!(f, "the budget of {name} is spent"),
-            Self::Failed(cause) => write!(f, "failed: {}", crate::text::printable(cause)),
+            Self::Failed(cause) => write!(f, "failed: {}", crate::text::printable_lines(cause)),
         }
     }
 }

@@ -6,7 +6,6 @@ use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::net::AddressFamily;
@@ -19,12 +18,11 @@ use super::ids::Ids;
 use super::observer::Observer;
 use super::plan::Plan;
 use super::report::Enforced;
-use super::supervise::Ended;
 use super::wire::{Channel, Message, Tag};
 use super::{doctor, init, sys};
 use crate::audit::Violations;
 use crate::error::Context;
-use crate::policy::{Blueprint, Kind};
+use crate::policy::Blueprint;
 use crate::text::printable;
 use crate::{Error, Result, egress};
 
@@ -37,11 +35,6 @@ const NAMESPACES: i32 = libc::CLONE_NEWUSER
 
 /// Room for the action and the path of a failure.
 pub(super) const FAILURE_ROOM: usize = 4352;
-
-/// Past this much CPU time a command's init is always waited for, since only then does `time` count it.
-const BRIEF: Duration = Duration::from_millis(20);
-/// The kernel's fixed inode number for the host's PID namespace.
-const HOST_PIDS: u64 = 0xEFFF_FFFC;
 
 /// A running sandbox. Dropping it kills everything inside. The fields go in the order of ending.
 pub(crate) struct Live {
@@ -58,18 +51,13 @@ pub(crate) struct Live {
     pub(super) ids: Ids,
 }
 
-struct Init {
-    child: sys::Child,
-    is_awaited: bool,
-}
+struct Init(sys::Child);
 
 impl Drop for Init {
     fn drop(&mut self) {
-        _ = rustix::process::pidfd_send_signal(&self.child.pidfd, Signal::KILL);
-        if self.is_awaited {
-            // Init can be reaped only once every other process of its namespace has gone.
-            self.child.reap();
-        }
+        _ = rustix::process::pidfd_send_signal(&self.0.pidfd, Signal::KILL);
+        // Init can be reaped only once every other process of its namespace has gone.
+        self.0.reap();
     }
 }
 
@@ -89,10 +77,9 @@ impl Live {
         keep.sort_unstable();
         let init =
             sys::fork(NAMESPACES, |child| init::main(&plan, &inner, me.as_fd(), &keep, child));
-        let child = init.map_err(|errno| refusal("make a user namespace", errno))?;
-        let init = Init { child, is_awaited: true };
+        let init = Init(init.map_err(|errno| refusal("make a user namespace", errno))?);
         drop(inner);
-        let pid = init.child.pid;
+        let pid = init.0.pid;
         let admitted = ids
             .map(pid)
             .and_then(|()| cgroup.join(pid.as_raw_pid()))
@@ -163,19 +150,6 @@ impl Live {
     /// Keeps `service` until the sandbox has ended.
     pub(crate) fn keep(&mut self, service: impl Any + Send) {
         self.services.push(Box::new(service));
-    }
-
-    /// For a caller that is about to exit. Init reports the end only when it is the last process,
-    /// and taking its namespaces down is a tenth of a brief run, so that may go on unawaited.
-    pub(super) fn hurry(&mut self, blueprint: &Blueprint, ended: &Ended) {
-        let has_overlay =
-            blueprint.mounts.iter().any(|mount| matches!(mount.kind, Kind::Overlay { .. }));
-        let needs_cleaning = has_overlay || !self.cgroup.is_empty();
-        // A container's first process may never reap an orphan.
-        let is_on_host =
-            rustix::fs::stat("/proc/self/ns/pid").is_ok_and(|ns| ns.st_ino == HOST_PIDS);
-        self.init.is_awaited =
-            !ended.is_reported || ended.cpu_time > BRIEF || needs_cleaning || !is_on_host;
     }
 
     /// Ends everything inside and around the sandbox, and returns what is still to be read.

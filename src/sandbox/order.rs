@@ -94,9 +94,6 @@ impl Order {
             Ok(ended) => ended,
             Err(error) => return Err(live.abandon(error)),
         };
-        if self.foreground {
-            live.hurry(&blueprint, &ended);
-        }
         let report = live.conclude(&blueprint, &self.command, ended)?;
         self.warn(&report.warnings[blueprint.warnings.len()..]);
         Ok(report)

@@ -48,8 +48,6 @@ pub(crate) struct Ended {
     pub(crate) streams: [Stream; 2],
     /// Why the program could not be executed.
     pub(crate) not_executed: Option<String>,
-    /// Whether the sandbox itself told of the end.
-    pub(super) is_reported: bool,
 }
 
 impl Ended {
@@ -63,7 +61,6 @@ impl Ended {
             hit: Vec::new(),
             streams: Default::default(),
             not_executed: None,
-            is_reported: false,
         }
     }
 
@@ -74,7 +71,6 @@ impl Ended {
             Some(code) => Outcome::Exited { code },
             None => Outcome::Signaled { signal: status.signal().unwrap_or(libc::SIGKILL) },
         };
-        self.is_reported = true;
         self.cpu_time = Duration::from_micros(cpu as u64);
         self.peak_memory = peak as u64 * 1024;
         self.hit.extend((is_full == 1).then_some(Limit::Space));

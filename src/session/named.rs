@@ -119,9 +119,13 @@ impl Named {
             Ok(Channel(socket))
         });
         let connection = connection.map_err(|cause| {
+            let cause = match cause.kind() {
+                std::io::ErrorKind::NotFound => String::new(),
+                _ => format!(": {cause}"),
+            };
             Error::new(
                 ErrorKind::NotFound,
-                format!("no sandbox named {} is running: {cause}", self.name),
+                format!("no sandbox named {} is running{cause}", self.name),
             )
             .with_help("`coldroom ps` lists those that are; an idle one stops by itself")
         })?;

@@ -98,7 +98,7 @@ fn script(
         Some(cause) => cause.clone(),
         None => printable_lines(String::from_utf8_lossy(finished.stderr()).trim()),
     };
-    Err(Error::failed(format!("cannot copy at {} in the sandbox: {cause}", printable(paths[0]))))
+    Err(Error::failed(format!("cannot copy {} in the sandbox: {cause}", printable(paths[0]))))
 }
 
 fn folder_of(path: &Path) -> PathBuf {

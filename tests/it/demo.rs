@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::hoh::script::each;
-use crate::world::{CANARY, World, text};
+use crate::world::{CANARY, World, binary, text};
 
 #[test]
 fn the_demo_catches_a_false_pass_and_a_regression_and_leaves_nothing() {
@@ -45,4 +45,11 @@ fn a_kept_demo_is_an_ordinary_project_and_overwrites_nothing() {
         }
     }
     assert_eq!(world.read(&world.canary), CANARY);
+
+    assert!(world.cli(&["report", "--html", "-"]).ok().ends_with("</html>"));
+    world.host("head -c 1000000 /dev/urandom > try/large");
+    let id = world.cli(&["freeze", "try"]).ok();
+    let script = format!("\"$0\" export {id} - | head -c 1 > /dev/null");
+    let closed = world.run(world.command("sh").args(["-c", &script]).arg(binary()), "");
+    assert_eq!(closed.stderr, "");
 }

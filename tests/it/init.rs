@@ -107,3 +107,14 @@ mod needs_godot {
         super::try_example("snake", "sed -i 's/score += 1/self.missing += 1/' Main.gd");
     }
 }
+
+#[test]
+fn a_spec_that_was_never_filled_in_is_warned_of() {
+    let world = World::new();
+    world.host("rm -f SPEC.md");
+    world.cli(&["init"]).exits(0);
+    let warns = || world.cli(&["loop", "--dry-run"]).stderr.contains("still the empty form");
+    assert!(warns());
+    world.write("SPEC.md", "A calculator.\n");
+    assert!(!warns());
+}

@@ -2,6 +2,7 @@
 
 mod narrator;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 pub(super) use narrator::{Narrator, outcome, progress};
@@ -12,6 +13,7 @@ use crate::Result;
 use crate::eval::Hidden;
 use crate::harness::trust::Consent;
 use crate::hoh::preview::{self, Preview};
+use crate::hoh::record::Stop;
 use crate::hoh::settings::ContinueFrom;
 use crate::hoh::{Config, Driver};
 use crate::text::{printable, printable_lines};
@@ -96,12 +98,18 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         None if args.json => print::json(&run.summary()),
         None => print::line(outcome(&run)),
     }?;
+    if resumed.is_some_and(|before| {
+        before.state.stop == Some(Stop::Loops) && before.state.calls == run.state.calls
+    }) {
+        print::note("nothing was left to do; a larger `--loops N` adds loops");
+    }
     Ok(u8::from(!run.state.accepted()))
 }
 
 fn show(preview: &Preview) -> Result<()> {
+    let problems: BTreeSet<_> = preview.roles.iter().flat_map(|role| &role.problem).collect();
+    problems.into_iter().for_each(|problem| print::warning(printable_lines(problem)));
     for role in &preview.roles {
-        role.problem.iter().for_each(|problem| print::warning(printable_lines(problem)));
         print::line(format!("===== {}: {} =====\n", role.role, printable(&role.agent)))?;
         super::explain::print_blueprint(&role.policy)?;
         print::line(format!("\n----- prompt -----\n\n{}\n", printable_lines(&role.prompt)))?;

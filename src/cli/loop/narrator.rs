@@ -31,7 +31,7 @@ pub(crate) struct Narrator {
 impl Narrator {
     pub(crate) fn new(loops: u32) -> Self {
         let style =
-            ProgressStyle::with_template("{spinner} {prefix} {elapsed_precise}, {wide_msg}");
+            ProgressStyle::with_template("{spinner} {prefix} {elapsed_precise}  {wide_msg}");
         let bar = ProgressBar::new_spinner().with_style(style.expect("a fixed template"));
         Self { bar, loops, live: Cell::new(None) }
     }

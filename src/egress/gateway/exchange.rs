@@ -145,7 +145,9 @@ impl Upstream {
         let sent = request.headers(gateway.headers(head)).body(body).send();
         let response = timeout(gateway.idle_timeout, sent).await;
         let response = response.map_err(|_| failure(Fault::Stalled))?.map_err(|error| {
-            let cause = gateway.scrub(http::causes(&error.without_url()).as_bytes());
+            let origin = gateway.target(head).origin().ascii_serialization();
+            let cause = format!("{origin}: {}", http::causes(&error.without_url()));
+            let cause = gateway.scrub(cause.as_bytes());
             failure(Fault::Unreachable(fault::summary(&cause)))
         })?;
         let status = response.status();

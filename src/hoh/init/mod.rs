@@ -18,6 +18,8 @@ use crate::store::Folder;
 use crate::text::printable;
 use crate::{Error, Result};
 
+pub(super) const SPEC: &str = include_str!("SPEC.md");
+
 /// Each CLI in order of preference, with its usual key, and a model if it has no default.
 const AGENTS: [(Harness, &str, Option<&str>); 5] = [
     (Harness::Codex, "OPENAI_API_KEY", None),
@@ -79,7 +81,7 @@ pub(crate) fn init(dir: &Path) -> Result<Written> {
         return Err(Error::refused(format!("{} exists already", printable(config)))
             .with_help("edit it, or move it away to start afresh"));
     }
-    let spec = create(&dir.join("SPEC.md"), include_str!("SPEC.md"))?;
+    let spec = create(&dir.join("SPEC.md"), SPEC)?;
     Ok(Written { harness, is_installed: is_on_path(harness), checks: proposals.len(), spec })
 }
 

@@ -66,10 +66,6 @@ pub(crate) struct Cgroup {
 }
 
 impl Cgroup {
-    pub(super) fn is_empty(&self) -> bool {
-        self.groups.is_empty()
-    }
-
     /// Makes the groups that `limits` need. Only a limit on processes may be left unenforced,
     /// since a resource limit can stand in for it: see [`Self::limits_pids`].
     pub(crate) fn create(limits: &Limits) -> Result<Self> {

@@ -21,6 +21,8 @@ use super::wire::{Channel, Tag};
 use crate::policy::HOSTNAME;
 use crate::policy::blueprint::User;
 
+pub(super) const NAME: &CStr = c"coldroom-init";
+
 /// A step that failed, in a form that needs no memory.
 struct Failure<'a> {
     action: &'static str,
@@ -72,8 +74,8 @@ pub(super) fn main(
 /// Lets go of everything that came from the caller. The caller maps our ids meanwhile.
 fn detach<'a>(plan: &Plan, keep: &[RawFd], me: &InChild) -> Step<'a> {
     sys::close_all_but(keep, me).doing("close the caller's descriptors")?;
-    plan.start_strings.erase(b"coldroom-init", me);
-    rustix::thread::set_name(c"coldroom-init").doing("name init")?;
+    plan.start_strings.erase(NAME.to_bytes(), me);
+    rustix::thread::set_name(NAME).doing("name init")?;
     rustix::process::setsid().doing("leave the caller's session")?;
     rustix::system::sethostname(HOSTNAME.as_bytes()).doing("set the host name")
 }

@@ -63,9 +63,12 @@ impl Observer {
         _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
         match self.thread.take()?.join() {
             Ok(Ok(0)) => None,
-            Ok(Ok(unseen)) => Some(format!(
-                "auditing could not inspect {unseen} system calls, so violations may be missing"
-            )),
+            Ok(Ok(unseen)) => {
+                let calls = if unseen == 1 { "call" } else { "calls" };
+                Some(format!(
+                    "auditing could not inspect {unseen} system {calls}, so violations may be missing"
+                ))
+            }
             _ => {
                 Some("the observer failed, and every later call that it watches failed too".into())
             }
@@ -118,6 +121,8 @@ impl Watch {
             }
             (None, Some((name, shape))) => (name, self.judge(&task, shape, &call.args)),
         };
+        // Init's own search for the command is in memory that only root may read.
+        let is_missed = task.was_missed() && !(call.number == libc::SYS_execve && task.is_init());
         let program = denials.first().and_then(|_| task.link("exe"));
         if listener.answer(call, refusal.map(|(_, errno)| errno)).is_err() {
             return true;
@@ -135,7 +140,7 @@ impl Watch {
                     grant.or_else(|| advice::for_path(&self.blueprint, op, &target, is_folder));
             });
         }
-        !task.was_missed()
+        !is_missed
     }
 
     fn judge(&mut self, task: &Task, shape: Shape, args: &[u64; 6]) -> Vec<Denial> {

@@ -223,3 +223,17 @@ fn a_project_at_a_workdir_is_judged_there() {
             .contains("/app/src/calc.py")
     );
 }
+
+#[test]
+fn the_search_for_the_command_is_no_gap_in_the_audit() {
+    let done = World::new().cli(&["run", "--audit", "all", "--", "true"]);
+    assert_eq!(done.exits(0).stderr, "");
+}
+
+#[test]
+fn a_tester_that_fails_for_want_of_a_new_file_is_told_of_builds() {
+    let world = World::new();
+    let said = |script| world.report(TESTER, &[], script).0.stderr;
+    assert!(said("touch a.out").contains("--build"));
+    assert!(!said("touch src/calc.py").contains("--build"));
+}

@@ -124,3 +124,11 @@ mod needs_root {
         }
     }
 }
+
+#[test]
+fn an_agents_file_in_home_asks_for_no_workspace_or_spec_of_its_own() {
+    let world = world(1, "");
+    task(&world, "a", "42", "pass");
+    let file = world.host("mv coldroom.toml ~/agent.toml; echo ~/agent.toml");
+    assert_eq!(rewards(&eval(&world, "vanilla", &["-c", &file])), json!([[1.0]]));
+}

@@ -29,6 +29,9 @@ pub(crate) struct Args {
     /// Test this Coldroom; without KVM, a release build saves much time
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
+    /// Do without KVM, which inside another virtual machine may start and then hang
+    #[arg(long)]
+    no_kvm: bool,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -39,7 +42,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let work = work.path();
     make_initramfs(&kernel, work)?;
     make_disk(args, work)?;
-    crate::run(qemu(&kernel, args.minutes).current_dir(work))?;
+    crate::run(qemu(&kernel, args).current_dir(work))?;
 
     let statuses = fs::read_to_string(work.join("statuses"))?;
     for (id, _) in USERS {
@@ -88,11 +91,11 @@ fn make_disk(Args { filters, binary, .. }: &Args, work: &Path) -> Result<()> {
     crate::run(Command::new("mke2fs").args(flags).current_dir(work))
 }
 
-fn qemu(kernel: &Path, minutes: u32) -> Command {
+fn qemu(kernel: &Path, Args { minutes, no_kvm, .. }: &Args) -> Command {
     let mut qemu = Command::new("timeout");
     qemu.args(["--foreground", &format!("{minutes}m"), "qemu-system-x86_64"]).stdin(Stdio::null());
     // qemu takes the first accelerator that starts.
-    if File::options().write(true).open("/dev/kvm").is_ok() {
+    if !no_kvm && File::options().write(true).open("/dev/kvm").is_ok() {
         qemu.args(["-accel", "kvm"]);
     }
     qemu.args(["-accel", "tcg", "-smp", "2", "-m", "2G", "-nodefaults", "-no-reboot"]);
