@@ -86,7 +86,7 @@ fn a_server_that_is_not_there_is_named() {
     let port = model.port;
     drop(model);
     assert!(world::soon(|| std::net::TcpStream::connect(("127.0.0.1", port)).is_err()));
-    run_loop(&world).exits(125).says("cannot be reached: http://127.0.0.1:");
+    run_loop(&world).exits(125).says("cannot be reached: https://127.0.0.1:");
 }
 
 #[test]

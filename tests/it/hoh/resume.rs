@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::script::*;
-use crate::world::{Running, is_running, soon, text};
+use crate::world::{Running, binary, is_running, soon, text};
 
 /// A run whose second Tester is waiting.
 fn stuck(project: &Project, nap: &str) -> Running {
@@ -12,7 +12,10 @@ fn stuck(project: &Project, nap: &str) -> Running {
     let script = r#"echo "test -f calls" > "$COLDROOM_EVIDENCE/t.sh""#;
     project.tests(1, script, qa([by_command("scripted", r#"sh "$COLDROOM_EVIDENCE/t.sh""#)], []));
     project.tests(2, &format!("sleep {nap}"), qa([adds()], []));
-    let running = project.spawn(&mut project.coldroom(&["loop", "--loops", "2"]));
+    // A shell's background job would pass on an ignored SIGINT.
+    let mut coldroom = project.command("env");
+    coldroom.arg("--default-signal").arg(binary()).args(["loop", "--loops", "2"]);
+    let running = project.spawn(&mut coldroom);
     assert!((0..6).any(|_| soon(|| is_running(nap))), "the second Tester never started");
     running
 }
