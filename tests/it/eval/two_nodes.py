@@ -1,5 +1,6 @@
 """Runs `coldroom.cluster` on two Ray nodes that cannot see this folder, and kills a worker midway."""
 
+import glob
 import os
 import secrets
 import signal
@@ -29,30 +30,33 @@ def start_node(name, *flags):
     return subprocess.Popen(command, cwd="/", env=env, stdout=sys.stderr)
 
 
-def children(pid):
-    lists = Path(f"/proc/{pid}/task").glob("*/children")
-    return [int(child) for path in lists for child in path.read_text().split()]
+def read(path):
+    """Nothing, if the process or thread ended while it was looked at."""
+    try:
+        return Path(path).read_bytes()
+    except OSError:
+        return b""
 
 
 def busy_worker(pid):
     """The descendant of `pid` that is running a cell."""
-    for child in children(pid):
-        if b"--cell=" in Path(f"/proc/{child}/cmdline").read_bytes():
+    lists = glob.glob(f"/proc/{pid}/task/*/children")
+    for child in [int(child) for path in lists for child in read(path).split()]:
+        if b"--cell=" in read(f"/proc/{child}/cmdline"):
             return pid
         if worker := busy_worker(child):
             return worker
     return None
 
 
-def kill_midway(node):
+def kill_midway():
+    # Ray chooses the nodes, and may give all the later cells to one.
     while True:
         time.sleep(0.02)
-        try:
-            if len(list(HERE.glob("spread/**/result.json"))) >= 6 and (pid := busy_worker(node.pid)):
-                os.kill(pid, signal.SIGKILL)
-                return print("killed a worker", file=sys.stderr)
-        except OSError:
-            pass  # The process ended while it was looked at.
+        finished = glob.glob("spread/**/result.json", recursive=True)
+        if len(finished) >= 6 and (pid := busy_worker(os.getpid())):
+            os.kill(pid, signal.SIGKILL)
+            return print("killed a worker", file=sys.stderr)
 
 
 nodes = [start_node("head", "--head", "--include-dashboard=false", f"--temp-dir={HERE.parent}/r")]
@@ -70,7 +74,7 @@ try:
     while ray.cluster_resources().get("CPU") != 2:
         assert time.monotonic() < deadline, "the second node did not join"
         time.sleep(0.1)
-    threading.Thread(target=kill_midway, args=[nodes[1]], daemon=True).start()
+    threading.Thread(target=kill_midway, daemon=True).start()
     status = cluster.main(sys.argv[1:])
     ray.shutdown()
 finally:
