@@ -62,6 +62,7 @@ def kill_midway():
 nodes = [start_node("head", "--head", "--include-dashboard=false", f"--temp-dir={HERE.parent}/r")]
 try:
     import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     from coldroom import cluster
 
@@ -74,6 +75,10 @@ try:
     while ray.cluster_resources().get("CPU") != 2:
         assert time.monotonic() < deadline, "the second node did not join"
         time.sleep(0.1)
+    # On a busy machine, one node could finish every cell before the other has started a worker.
+    for node in ray.nodes():
+        there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+        ray.get(ray.remote(lambda: None).options(scheduling_strategy=there).remote())
     threading.Thread(target=kill_midway, daemon=True).start()
     status = cluster.main(sys.argv[1:])
     ray.shutdown()
