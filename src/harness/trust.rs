@@ -47,9 +47,8 @@ pub(crate) fn require(
         approvals.join(hex::encode(digest))
     };
 
-    let mut requests = Scope { project, home }.requests(roles, workspace)?;
-    let own_reading = format!("read {}", printable(&file));
-    requests.retain(|request| *request != own_reading && !record(request).exists());
+    let mut requests = Scope { file: file.clone(), project, home }.requests(roles, workspace)?;
+    requests.retain(|request| !record(request).exists());
     if requests.is_empty() {
         return Ok(());
     }
@@ -82,6 +81,7 @@ fn real(path: &Path) -> Result<PathBuf> {
 
 /// Real paths.
 struct Scope {
+    file: PathBuf,
     /// The file's folder.
     project: PathBuf,
     home: Option<PathBuf>,
@@ -124,7 +124,8 @@ impl Scope {
         }
         for (verb, path) in paths {
             let path = real(&path)?;
-            if !self.is_own(&path) && (verb != "read" || self.is_private(&path)) {
+            let is_harmless = verb == "read" && (path == self.file || !self.is_private(&path));
+            if !self.is_own(&path) && !is_harmless {
                 requests.push(format!("{verb} {}", printable(path)));
             }
         }
@@ -150,7 +151,11 @@ mod tests {
     use super::*;
 
     fn requests(agent_keys: &str, policy: &str, workspace: &str) -> Vec<String> {
-        let scope = Scope { project: "/users/me/app".into(), home: Some("/users/me".into()) };
+        let scope = Scope {
+            file: "/users/me/app/coldroom.toml".into(),
+            project: "/users/me/app".into(),
+            home: Some("/users/me".into()),
+        };
         let agent = agent(&format!("harness = 'codex'; {agent_keys}"));
         let policy = toml::from_str(policy).unwrap();
         Vec::from_iter(scope.requests(&[(&agent, &policy)], Some(workspace.as_ref())).unwrap())

@@ -121,9 +121,9 @@ impl Watch {
             }
             (None, Some((name, shape))) => (name, self.judge(&task, shape, &call.args)),
         };
+        let program = denials.first().and_then(|_| task.link("exe"));
         // Init's own search for the command is in memory that only root may read.
         let is_missed = task.was_missed() && !(call.number == libc::SYS_execve && task.is_init());
-        let program = denials.first().and_then(|_| task.link("exe"));
         if listener.answer(call, refusal.map(|(_, errno)| errno)).is_err() {
             return true;
         }
