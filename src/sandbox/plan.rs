@@ -27,6 +27,7 @@ pub(super) struct Plan {
     pub(super) operations: Vec<Operation>,
     pub(super) empty_file: Route,
     pub(super) empty_folder: Route,
+    pub(super) root_pins: Route,
     pub(super) process_limit: Option<u64>,
     pub(super) landlock_abi: Option<u32>,
     pub(super) filter: Option<Filter>,
@@ -126,6 +127,7 @@ impl Plan {
             groups: ids.groups(),
             empty_file: Route::new("/coldroom/empty/file")?,
             empty_folder: Route::new("/coldroom/empty/folder")?,
+            root_pins: Route::new("/coldroom/empty/pins")?,
             // Init is a process too.
             process_limit: (blueprint.limits.pids.filter(|_| !cgroup_limits_pids))
                 .map(|count| u64::from(count) + 1),

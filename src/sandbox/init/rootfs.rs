@@ -20,23 +20,33 @@ use crate::sandbox::sys;
 const FOLDER: Mode = Mode::from_raw_mode(0o755);
 const FILE: Mode = Mode::from_raw_mode(0o644);
 
+/// The new root is built over the host's /proc, which Coldroom needs anyway and no grant lies in.
+/// Built over `/`, whatever lay under it would stay stacked on the old root, and the one unmount
+/// after `pivot_root` would remove that instead of the old root.
+const BUILD_AT: &CStr = c"/proc";
+
 pub(super) fn enter(plan: &Plan) -> Step<'_> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     rustix::mount::mount_change(c"/", private).doing("make the mounts private")?;
     let umask = rustix::process::umask(Mode::empty());
-    // The new root is mounted over the old. Paths that start with `/` still lead to the old one.
-    let mut root = open(CWD, c"/").doing("open the root")?;
-    for (index, operation) in plan.operations.iter().enumerate() {
-        let mounted = View { root: root.as_fd(), plan }.apply(operation)?;
-        if let (0, Some(mounted)) = (index, mounted) {
-            root = mounted;
+    let place = open(CWD, BUILD_AT).doing_at("open", BUILD_AT)?;
+    let (first, rest) = plan.operations.split_first().expect("the root is mounted first");
+    View { root: place.as_fd(), plan }.apply(first)?;
+    // An overlay is two mounts, and this finds the upper one.
+    let root = open(CWD, BUILD_AT).doing("open the new root")?;
+    let view = View { root: root.as_fd(), plan };
+    for operation in rest {
+        if let Some(mounted) = view.apply(operation)?.filter(|_| !operation.pins.is_empty()) {
+            view.pin(&mounted, operation)
+                .doing_at("pin the folders in", &operation.route.absolute)?;
         }
+    }
+    if !first.pins.is_empty() {
+        view.pin_in_root(&first.pins).doing_at("pin the folders in", c"/")?;
     }
     // The guard may need these later, when the root is read-only.
     for (route, is_folder) in [(&plan.empty_file, false), (&plan.empty_folder, true)] {
-        View { root: root.as_fd(), plan }
-            .make(route, is_folder)
-            .doing_at("make", &route.absolute)?;
+        view.make(route, is_folder).doing_at("make", &route.absolute)?;
     }
     for Operation { route, .. } in plan.operations.iter().filter(|operation| operation.seal) {
         let read_only = MountAttrFlags::MOUNT_ATTR_RDONLY;
@@ -100,11 +110,7 @@ impl View<'_> {
                 ("mount an overlay at", mounted)
             }
         };
-        let mounted = mounted.doing_at(action, &route.absolute)?;
-        if let Some(mounted) = mounted.as_ref().filter(|_| !operation.pins.is_empty()) {
-            self.pin(mounted, operation).doing_at("pin the folders in", &route.absolute)?;
-        }
-        Ok(mounted)
+        mounted.doing_at(action, &route.absolute)
     }
 
     fn mount(&self, tree: OwnedFd, operation: &Operation) -> Result<OwnedFd> {
@@ -133,6 +139,19 @@ impl View<'_> {
             attach(&self.empty(true)?, place)?;
         }
         attach(&cover, mounted)
+    }
+
+    /// What lies under the root leaves with the old root. So the root's pins go on a copy of it,
+    /// which stays inside, covered.
+    fn pin_in_root(&self, pins: &[Route]) -> Result<()> {
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+        let copy = rustix::mount::open_tree(self.root, c".", flags)?;
+        attach(&copy, self.make(&self.plan.root_pins, true)?)?;
+        let in_copy = View { root: copy.as_fd(), plan: self.plan };
+        for route in pins {
+            attach(&self.empty(true)?, in_copy.make(route, true)?)?;
+        }
+        self.hide(&self.plan.root_pins, MountAttrFlags::MOUNT_ATTR_RDONLY).map(drop)
     }
 
     fn protect(&self, route: &Route, attributes: MountAttrFlags) -> Result<OwnedFd> {

@@ -2,6 +2,7 @@
 
 mod layout;
 mod registry;
+mod root;
 
 use std::fs;
 
