@@ -4,39 +4,28 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::{Grant, Op, Violation};
-use crate::policy::draft::overlap;
-use crate::policy::{Access, Blueprint, Kind, Mount, Role};
+use crate::policy::host::{overlap, rebase};
+use crate::policy::{Access, Blueprint, Kind, Mount, Origin, Role};
 
 pub(crate) const UNGRANTED: &str = "nothing grants it";
 pub(crate) const LOOPBACK: &str = "the host's loopback is not the sandbox's";
 
 /// The rule by which a mount keeps the host's own files at that place out of sight, if it does.
-pub(crate) fn why_unseen<'a>(blueprint: &Blueprint, mount: &'a Mount) -> Option<&'a str> {
+pub(crate) fn why_unseen(blueprint: &Blueprint, mount: &Mount) -> Option<String> {
     match (&mount.kind, mount.access) {
-        (Kind::Hidden, _) | (Kind::Tmpfs { .. }, Access::Read) => Some(&mount.rule),
-        (Kind::Tmpfs { .. }, Access::Write) => Some(UNGRANTED),
+        (Kind::Hidden, _) | (Kind::Tmpfs { .. }, Access::Read) => Some(mount.origin.to_string()),
+        (Kind::Tmpfs { .. }, Access::Write) => Some(UNGRANTED.into()),
+        _ if mount.origin == Origin::Image => Some(UNGRANTED.into()),
         (Kind::Overlay { .. }, _) if mount.target == blueprint.folder => {
-            Some("it is not in the candidate")
+            Some("it is not in the candidate".into())
         }
         _ => None,
     }
 }
 
-/// The mount that decides for a path. A generated file is a plain file of the folder that holds it.
-pub(crate) fn deciding<'a>(blueprint: &'a Blueprint, path: &Path) -> &'a Mount {
-    let mount = blueprint.mount_of(path);
-    match (&mount.kind, mount.target.parent()) {
-        (Kind::File { .. }, Some(folder)) if folder.starts_with(crate::policy::HOME) => {
-            blueprint.mount_of(folder)
-        }
-        _ => mount,
-    }
-}
-
 /// The host's name for a path inside. They differ in a project that is shown at a `workdir`.
 pub(crate) fn host_path(blueprint: &Blueprint, path: &Path) -> PathBuf {
-    let in_project = |rest| blueprint.workspace.iter().chain(rest).collect();
-    path.strip_prefix(&blueprint.folder).map_or_else(|_| path.to_owned(), in_project)
+    rebase(path, &blueprint.folder, &blueprint.workspace)
 }
 
 /// What would allow `op` at an absolute path. `is_folder` says that a folder was to be made there.
@@ -46,7 +35,7 @@ pub(crate) fn for_path(
     path: &Path,
     is_folder: bool,
 ) -> Option<Grant> {
-    let mount = blueprint.mount_of(path);
+    let mount = blueprint.mounts.deciding(path);
     // What the user hid or protected is meant to be so.
     if matches!(mount.kind, Kind::Hidden | Kind::Protected) {
         return None;
@@ -56,7 +45,7 @@ pub(crate) fn for_path(
         return inside.to_str().filter(|_| is_output).map(|path| Grant::Scratch(path.into()));
     }
     // The host runs its system's programs and its toolchains, and an image's paths are not its own.
-    let is_toolchain = mount.rule.ends_with(" toolchain");
+    let is_toolchain = matches!(mount.origin, Origin::Toolchain(_));
     if is_toolchain || !matches!(mount.kind, Kind::Tmpfs { .. } | Kind::Bind { .. }) {
         return None;
     }
@@ -77,7 +66,9 @@ pub(crate) fn for_path(
             Some(Grant::Device(place))
         }
         Op::Read => Some(Grant::Ro(place)),
-        Op::Write if blueprint.mount_of(&real).kind != Kind::System => Some(Grant::Rw(place)),
+        Op::Write if blueprint.mounts.deciding(&real).kind != Kind::System => {
+            Some(Grant::Rw(place))
+        }
         // A socket such as Docker's is a way out of the sandbox, not a file to share.
         _ => None,
     }

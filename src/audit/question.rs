@@ -1,15 +1,14 @@
 //! What a blueprint would allow, and by which rule, without starting it.
 
 use std::net::Ipv4Addr;
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use serde::Serialize;
 
 use super::{Grant, Op, advice};
 use crate::error::Context;
-use crate::policy::host::MOST_LINKS;
 use crate::policy::hosts::Destination;
-use crate::policy::{Access, Blueprint, Kind, Mount};
+use crate::policy::{Access, Blueprint, Kind};
 use crate::{Error, Result};
 
 #[derive(Serialize)]
@@ -23,65 +22,20 @@ pub(crate) struct Answer {
 
 /// Whether a path may be read or written. A relative one starts at the workspace.
 pub(crate) fn about_path(blueprint: &Blueprint, op: Op, typed: &Path) -> Result<Answer> {
-    let mut path = blueprint.folder.clone();
-    follow(blueprint, &mut path, typed, &mut 0).cannot_at("follow", typed)?;
-    let (mount, on_host) =
-        (advice::deciding(blueprint, &path), advice::host_path(blueprint, &path));
-    let is_shown = blueprint.mounts.iter().any(|mount| mount.target.starts_with(&path))
-        || behind(blueprint, mount, &path).is_some();
+    let mounts = &blueprint.mounts;
+    let path = mounts.resolve(&blueprint.folder.join(typed)).cannot_at("follow", typed)?.real;
+    let mount = mounts.deciding(&path);
+    let on_host = advice::host_path(blueprint, &path);
+    let is_shown = mounts.has(&path);
     let is_missed = mount.kind == Kind::Hidden || !is_shown && on_host.symlink_metadata().is_ok();
     let (allowed, rule) = match advice::why_unseen(blueprint, mount) {
         Some(rule) if is_missed => (false, rule),
         Some(rule) if !is_shown && op == Op::Read && mount.access == Access::Read => (false, rule),
-        _ => (op == Op::Read || mount.access == Access::Write, mount.rule.as_str()),
+        _ => (op == Op::Read || mount.access == Access::Write, mount.origin.to_string()),
     };
     let is_folder = !is_shown && on_host.is_dir();
     let allow = advice::for_path(blueprint, op, &path, is_folder).filter(|_| !allowed);
-    Ok(Answer { op, target: path.to_string_lossy().into(), allowed, rule: rule.into(), allow })
-}
-
-/// Moves `at` along a path, following links as the sandbox would see them.
-fn follow(
-    blueprint: &Blueprint,
-    at: &mut PathBuf,
-    path: &Path,
-    links: &mut usize,
-) -> std::io::Result<()> {
-    for part in path.components() {
-        match part {
-            Component::ParentDir => _ = at.pop(),
-            Component::CurDir => {}
-            _ => at.push(part),
-        }
-        let mount = blueprint.mount_of(at);
-        let link = match &mount.kind {
-            Kind::Link { to } => Some(to.clone()),
-            _ => behind(blueprint, mount, at).and_then(|file| file.read_link().ok()),
-        };
-        if let Some(to) = link {
-            *links += 1;
-            if *links > MOST_LINKS {
-                return Err(rustix::io::Errno::LOOP.into());
-            }
-            at.pop();
-            follow(blueprint, at, &to, links)?;
-        }
-    }
-    Ok(())
-}
-
-/// The host's file that a mount shows at `path`.
-fn behind(blueprint: &Blueprint, mount: &Mount, path: &Path) -> Option<PathBuf> {
-    let same_place = advice::host_path(blueprint, &mount.target);
-    let sources = match &mount.kind {
-        Kind::Overlay { layers, .. } => layers.iter().map(PathBuf::as_path).collect(),
-        Kind::Protected => vec![same_place.as_path()],
-        _ => Vec::from_iter(mount.source()),
-    };
-    let rest = path.strip_prefix(&mount.target).ok()?;
-    let mut files =
-        sources.into_iter().map(|source| source.iter().chain(rest).collect::<PathBuf>());
-    files.find(|file| file.symlink_metadata().is_ok())
+    Ok(Answer { op, target: path.to_string_lossy().into(), allowed, rule, allow })
 }
 
 /// Whether `HOST[:PORT]`, or a URL's host, may be reached. The port is 443 unless it is named.

@@ -56,7 +56,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         (Some(path), _, _) => question::about_path(&blueprint, Op::Write, path)?,
         (_, Some(path), _) => question::about_path(&blueprint, Op::Read, path)?,
         (_, _, Some(host)) => question::about_host(&blueprint, host)?,
-        _ if args.json => return print::json(&blueprint).map(|()| 0),
+        _ if args.json => return print::json(&*blueprint).map(|()| 0),
         _ => return print_blueprint(&blueprint).map(|()| 0),
     };
     if args.json {
@@ -99,8 +99,8 @@ pub(super) fn print_blueprint(blueprint: &Blueprint) -> Result<()> {
         print::line(format!("{label:10} {}", printable(value)))?;
     }
     print::line("mounts, each over those above it")?;
-    for mount in &blueprint.mounts {
-        let (target, rule) = (printable(&mount.target), printable(&mount.rule));
+    for mount in blueprint.mounts.iter() {
+        let (target, rule) = (printable(&mount.target), printable(mount.origin.to_string()));
         let (access, what) = describe(mount);
         print::line(format!("  {access:6} {:44} {rule}", target + &printable(what)))?;
     }
@@ -122,6 +122,9 @@ fn describe(mount: &Mount) -> (&'static str, String) {
             (access, format!(" (from {})", source.display()))
         }
         Kind::Tmpfs { .. } => (access, " (empty)".into()),
+        Kind::Overlay { .. } if let Some(source) = mount.source() => {
+            (access, format!(" (over {}, which is not changed)", source.display()))
+        }
         Kind::Overlay { upper: None, .. } => (access, " (frozen)".into()),
         Kind::Overlay { .. } => (access, " (changes are thrown away)".into()),
         Kind::File { .. } => (access, " (generated)".into()),

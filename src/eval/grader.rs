@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::reward::Reward;
 use crate::audit::{Journal, Time, receipt};
 use crate::error::Context;
-use crate::policy::draft::overlap;
+use crate::policy::host::overlap;
 use crate::policy::{Access, Blueprint, Policy, Role, Selection, Source, Version};
 use crate::sandbox::{Report, Sandbox};
 use crate::store::{Candidate, CandidateId, Store, remove_tree};
@@ -102,7 +102,7 @@ impl Grader {
             .mount(&logs, LOGS, Access::Write)
             .log(journal.log())
             .command(command);
-        let (blueprint, report) = (sandbox.blueprint()?, sandbox.run()?);
+        let report = sandbox.run()?;
 
         let output = journal.dir().join(OUTPUT);
         fs::write(&output, [report.stdout(), report.stderr()].concat())
@@ -121,7 +121,7 @@ impl Grader {
                 reward: &reward,
                 tests: self.tests.id(),
                 logs: logs.id(),
-                policy: &blueprint,
+                policy: &report.blueprint,
                 report: &report,
             };
             let receipt = journal.receipt(receipt::Kind::Grade, candidate.id(), &predicate)?;

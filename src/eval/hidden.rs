@@ -10,7 +10,7 @@ use crate::error::Context;
 use crate::harness::Agent;
 use crate::harness::trust::{self, Consent};
 use crate::hoh::{Config, Run};
-use crate::policy::draft::overlap;
+use crate::policy::host::overlap;
 use crate::policy::{Policy, Source};
 use crate::store::Store;
 use crate::text::printable;

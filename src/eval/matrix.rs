@@ -115,9 +115,9 @@ impl Matrix {
         let all = grants.filter(|path| path.exists()).fold(Policy::new(), Policy::ro);
         let sandbox = Sandbox::new(Role::Planner, "/workspace").without_project();
         let view = sandbox.store(store).policy(all).blueprint()?;
-        let mut within =
-            view.mounts.iter().filter_map(|m| m.source()).filter(|s| s.starts_with(&dir));
-        match view.mount_of(&dir).source().or_else(|| within.next()) {
+        let above = view.mounts.views_of(&dir).pop().map(|inside| view.mounts.supplying(&inside));
+        let shown = above.or_else(|| view.mounts.showing_within(&dir).next());
+        match shown.and_then(|mount| mount.shows.as_ref()) {
             None => Ok(()),
             Some(shown) => Err(Error::refused(format!(
                 "the roles see {}, so they could read the scores in {}",

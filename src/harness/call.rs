@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::outfit::{self, Manner, Outfit, Stage};
+use super::outfit::{Manner, Outfit, Stage};
 use super::retry::{Retries, Step};
 use super::stream::Stream;
 use super::transcript::{Shared, Tail, Transcript, output};
@@ -65,10 +65,9 @@ pub(crate) fn call(call: Call) -> Result<Reply> {
 }
 
 pub(super) fn converse(call: Call, resume: bool) -> Result<Reply> {
-    let policy = call.policy.clone().env("COLDROOM_LOOP", call.loop_index.to_string());
-    let mut outfit = Outfit::new(call.agent, call.store, call.stage, policy)?;
+    let mut outfit = Outfit::new(call.agent, call.store, call.stage, call.policy.clone())?
+        .for_loop(call.loop_index, call.files);
     outfit.log = call.log.clone();
-    outfit.extra.extend(call.files.iter().map(|(path, bytes)| outfit::file(path, bytes.clone())));
     let mut caller = Caller {
         stdout: Transcript::create(call.transcript, STDOUT_ROOM)?,
         stderr: Transcript::create(&call.transcript.with_extension("stderr"), STDERR_ROOM)?,

@@ -27,7 +27,7 @@ pub(crate) use answer::parse_answer;
 pub(crate) use call::{Call, Reply, call};
 pub(crate) use drivers::Harness;
 pub(crate) use failure::{Failure, FailureKind};
-pub(crate) use outfit::{EVIDENCE, Stage};
+pub(crate) use outfit::{EVIDENCE, Outfit, Stage};
 pub(crate) use provider::Api;
 pub(crate) use single::Single;
 

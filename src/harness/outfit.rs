@@ -12,10 +12,10 @@ use super::{Agent, login, skills, steering};
 use crate::audit::Log;
 use crate::egress::gateway::Gateway;
 use crate::error::Context;
-use crate::policy::draft::overlap;
-use crate::policy::{Access, Kind, Mount, Policy, Project, Role};
+use crate::policy::host::overlap;
+use crate::policy::{Access, Blueprint, Kind, Mount, Policy, Project, Role};
 use crate::qa::{Bench, Qa};
-use crate::sandbox::{Order, Place, Report, Sandbox};
+use crate::sandbox::{Order, Place, Purpose, Report, Sandbox};
 use crate::store::Store;
 use crate::text::printable;
 use crate::{Error, Result};
@@ -63,7 +63,7 @@ pub(super) struct Manner<'a> {
     pub(super) resume: bool,
 }
 
-pub(super) struct Outfit<'a> {
+pub(crate) struct Outfit<'a> {
     pub(super) agent: &'a Agent,
     pub(super) driver: &'static Driver,
     pub(super) gateway: Option<Gateway>,
@@ -78,7 +78,7 @@ pub(super) struct Outfit<'a> {
 }
 
 impl<'a> Outfit<'a> {
-    pub(super) fn new(
+    pub(crate) fn new(
         agent: &'a Agent,
         store: &'a Store,
         stage: Stage<'a>,
@@ -114,7 +114,7 @@ impl<'a> Outfit<'a> {
         }
         let rule = format!("the project cannot steer the {role}'s CLI");
         for path in stage.steering(driver.steering)? {
-            extra.push(Mount::new(workspace.join(path), Kind::Hidden, Access::Read, &rule));
+            extra.push(Mount::new(workspace.join(path), Kind::Hidden, Access::Read, rule.as_str()));
         }
         let mut gateway = endpoint.as_ref().map(Endpoint::gateway).transpose()?;
         if let Some(limit) = agent.stall_timeout {
@@ -134,6 +134,23 @@ impl<'a> Outfit<'a> {
             endpoint,
             argv,
         })
+    }
+
+    /// Adds the loop's number, and the files that its prompt refers to.
+    pub(crate) fn for_loop(mut self, index: u32, files: &[(PathBuf, Vec<u8>)]) -> Self {
+        self.policy = self.policy.env("COLDROOM_LOOP", index.to_string());
+        self.extra.extend(files.iter().map(|(path, bytes)| file(path, bytes.clone())));
+        self
+    }
+
+    /// The sandbox that a call would have. Nothing is run.
+    pub(crate) fn blueprint(&self) -> Result<Arc<Blueprint>> {
+        let manner = Manner { headless: true, session: None, resume: false };
+        let order = self.order(manner, self.gateway.clone())?;
+        match self.stage {
+            Stage::Tester { bench, .. } => bench.blueprint(&order),
+            _ => self.sandbox(order).blueprint(),
+        }
     }
 
     /// The role's sandbox, with no command and no model.
@@ -181,22 +198,32 @@ impl<'a> Outfit<'a> {
             qa.order = order;
             return qa.run();
         }
+        self.sandbox(order).run()
+    }
+
+    fn sandbox(&self, order: Order) -> Sandbox {
         let mut sandbox = Sandbox::new(self.stage.place().0, &self.workspace).store(self.store);
         if let Stage::Planner { sees_project: false, .. } = self.stage {
             sandbox = sandbox.without_project();
         }
         sandbox.order = order;
-        sandbox.run()
+        sandbox
     }
 
     fn variables(&self) -> Result<Vec<String>> {
         let (role, store) = (self.stage.place().0, Some(self.store.path()));
         let place = Place { role, workspace: &self.workspace, project: &Project::Absent, store };
         let order = Order { policy: self.policy.clone(), ..Order::default() };
-        Ok(order.blueprint(&place)?.env.into_keys().flat_map(OsString::into_string).collect())
+        Ok(order
+            .prepare(&place, Purpose::Explain)?
+            .env
+            .keys()
+            .cloned()
+            .flat_map(OsString::into_string)
+            .collect())
     }
 }
 
-pub(super) fn file(inside: impl Into<PathBuf>, content: impl Into<Vec<u8>>) -> Mount {
-    Mount::new(inside, Kind::File { content: content.into() }, Access::Read, "the agent's own file")
+fn file(inside: impl Into<PathBuf>, content: impl Into<Vec<u8>>) -> Mount {
+    Mount::file(inside, content, "the agent's own file")
 }

@@ -1,5 +1,6 @@
 //! What each role would be given, without calling any.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::Serialize;
@@ -9,8 +10,9 @@ use super::prompt::Prompts;
 use super::record::{Event, Start};
 use super::state::State;
 use crate::Result;
+use crate::harness::{Outfit, Stage};
 use crate::policy::{Blueprint, Role, Version};
-use crate::qa::Qa;
+use crate::qa::{Bench, Qa};
 use crate::sandbox::Sandbox;
 use crate::store::{Candidate, Store};
 
@@ -26,7 +28,7 @@ pub(crate) struct RolePreview {
     pub agent: String,
     /// What would stop this agent from being called.
     pub problem: Option<String>,
-    /// Without what the harness adds for its CLI.
+    /// With what the harness adds for its CLI, unless there is a problem.
     pub policy: Blueprint,
     /// The scaffold stands in for a plan that is not made yet.
     pub prompt: String,
@@ -54,23 +56,42 @@ pub(crate) fn dry_run(
     let current = state.current().expect("it was just opened");
     let roles = config.roles().iter().map(|&role| {
         let agent = &config.cast(role).agent;
+        let prompt = prompts.render(role, &state, current, None)?;
+        let policy = config.policy(role);
+        let bench;
+        let evidence = store.temp_dir()?;
+        let stage = match role {
+            Role::Planner => {
+                Stage::Planner { workspace: &workspace, sees_project: !config.blind_planner }
+            }
+            Role::Developer => Stage::Developer { workspace: &workspace },
+            Role::Tester => {
+                bench = Arc::new(Bench::new(&candidate, &workspace, &policy)?);
+                Stage::Tester { bench: &bench, evidence: evidence.path() }
+            }
+        };
+        let (policy, problem) = match Outfit::new(agent, store, stage, policy) {
+            Ok(outfit) => (outfit.for_loop(current.index, &prompt.files).blueprint()?, None),
+            Err(error) => (blueprint(store, config, role, &candidate)?, Some(error.to_string())),
+        };
         Ok(RolePreview {
             role,
             agent: agent.to_string(),
-            problem: agent.check(&workspace, &config.policy(role)).err().map(|e| e.to_string()),
-            policy: blueprint(store, config, role, &candidate)?,
-            prompt: prompts.render(role, &state, current, None)?.text,
+            problem,
+            policy: Arc::unwrap_or_clone(policy),
+            prompt: prompt.text,
         })
     });
     Ok(Preview { version: Version, roles: roles.collect::<Result<_>>()? })
 }
 
+/// A role's sandbox with no agent in it.
 pub(super) fn blueprint(
     store: &Store,
     config: &Config,
     role: Role,
     candidate: &Candidate,
-) -> Result<Blueprint> {
+) -> Result<Arc<Blueprint>> {
     let (workspace, policy) = (config.real_workspace()?, config.policy(role));
     let live = || Sandbox::new(role, &workspace).store(store).policy(policy.clone());
     match role {

@@ -65,6 +65,14 @@ pub(crate) fn open(store: &Store, reference: &str) -> Result<Image> {
     fetch(store, &reference)
 }
 
+/// The layout or archive that `reference` names, if it is a local one.
+pub(crate) fn local_path(reference: &str) -> Option<PathBuf> {
+    match Reference::parse(reference) {
+        Ok(Reference::Local { path, .. }) => Some(path),
+        _ => None,
+    }
+}
+
 /// Like [`open`], but asks a registry what the name stands for now.
 pub(crate) fn pull(store: &Store, reference: &str) -> Result<Image> {
     fetch(store, &Reference::parse(reference)?)

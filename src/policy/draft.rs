@@ -4,117 +4,165 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::host::{Host, Trace};
-use super::{Access, Kind, Mount, Policy, Role};
+use super::host::{Host, Trace, overlap, rebase};
+use super::mount::{Access, Kind, Mount, Origin};
+use super::mounts::Mounts;
+use super::{Policy, Role};
+use crate::text::printable;
+use crate::{Error, Result};
 
-pub(crate) struct Draft<'a> {
-    pub(crate) host: &'a Host,
-    pub(crate) role: Role,
-    pub(crate) policy: &'a Policy,
-    /// A real path.
-    pub(crate) workspace: &'a Path,
-    /// The real paths of the stores that no role may see.
-    pub(crate) stores: &'a [PathBuf],
-    /// By target, which puts each after those above it. A later mount replaces an earlier one.
-    pub(crate) mounts: BTreeMap<PathBuf, Mount>,
-    pub(crate) env: BTreeMap<OsString, OsString>,
-    pub(crate) warnings: Vec<String>,
+pub(super) struct Draft<'a> {
+    pub(super) host: &'a Host,
+    pub(super) role: Role,
+    pub(super) policy: &'a Policy,
+    pub(super) scope: &'a Scope,
+    /// Where the workspace is shown.
+    pub(super) workdir: PathBuf,
+    pub(super) mounts: Mounts,
+    pub(super) env: BTreeMap<OsString, OsString>,
+    pub(super) warnings: Vec<String>,
 }
 
-impl Draft<'_> {
-    pub(crate) fn add(&mut self, mount: Mount) {
-        self.mounts.insert(mount.target.clone(), mount);
-    }
+/// The real paths that every decision about a host path depends on.
+pub(crate) struct Scope {
+    pub(crate) workspace: PathBuf,
+    /// The stores that no role may see.
+    pub(crate) stores: Vec<PathBuf>,
+    /// The workspace and the `rw` grants, where an earlier sandbox may have planted anything.
+    pub(crate) writable: Vec<PathBuf>,
+}
 
-    pub(crate) fn mount(&mut self, at: impl Into<PathBuf>, kind: Kind, access: Access, rule: &str) {
-        self.add(Mount::new(at, kind, access, rule));
-    }
-
-    /// Adds a file, which is left out where the host's own folder is shown.
-    pub(crate) fn file(&mut self, at: impl Into<PathBuf>, content: impl Into<Vec<u8>>, rule: &str) {
-        self.mount(at, Kind::File { content: content.into() }, Access::Read, rule);
-    }
-
-    /// Adds a private, writable folder.
-    pub(crate) fn temporary(&mut self, at: impl Into<PathBuf>, rule: &str) {
-        self.mount(at, Kind::Tmpfs { size: self.policy.tmpfs_size }, Access::Write, rule);
-    }
-
-    /// Shows a host path at its real place, and the links that lead to it.
-    pub(crate) fn show(&mut self, trace: &Trace, access: Access, rule: &str) {
-        self.mount(&trace.real, Kind::Bind { source: trace.real.clone() }, access, rule);
-        self.show_links(trace, rule);
-    }
-
-    pub(crate) fn show_links(&mut self, trace: &Trace, rule: &str) {
-        for (link, to) in &trace.links {
-            let mount = Mount::new(link, Kind::Link { to: to.clone() }, Access::Read, rule);
-            self.mounts.entry(link.clone()).or_insert(mount);
-        }
-    }
-
-    pub(crate) fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
-        self.env.insert(name.into(), value.into());
-    }
-
-    /// The mount that holds an absolute path, or is at it.
-    pub(crate) fn mount_of(&self, path: &Path) -> &Mount {
-        let covering = path.ancestors().find_map(|folder| self.mounts.get(folder));
-        covering.expect("the root is mounted first")
-    }
-
+impl Scope {
     /// The store that `path` holds or lies in.
     pub(crate) fn store_at(&self, path: &Path) -> Option<&Path> {
         self.stores.iter().map(PathBuf::as_path).find(|store| overlap(store, path))
     }
 
-    /// Keeps the folders above `path` in place, as far as a command could rename them. Otherwise
-    /// it could move a mount aside and put its own files at the path.
-    pub(crate) fn pin_above(&mut self, path: &Path) {
-        let mut between = Vec::new();
-        for folder in path.ancestors().skip(1) {
-            match self.mounts.get_mut(folder) {
-                Some(mount) if mount.access == Access::Write => mount.pins.append(&mut between),
-                Some(_) => between.clear(),
-                None => between.push(folder.to_owned()),
-            }
-        }
-    }
-
-    /// Shows the project, with all that is mounted in it, at another path.
-    pub(super) fn move_project(&mut self, to: &Path) {
-        let workspace = self.workspace;
-        let moved: Vec<_> =
-            self.mounts.extract_if(.., |target, _| target.starts_with(workspace)).collect();
-        self.mounts
-            .values_mut()
-            .for_each(|mount| mount.pins.retain(|pin| !workspace.starts_with(pin)));
-        for (_, mut mount) in moved {
-            for path in mount.pins.iter_mut().chain([&mut mount.target]) {
-                *path = to.iter().chain(path.iter().skip(workspace.iter().count())).collect();
-            }
-            self.add(mount);
-        }
-        self.pin_above(to);
-    }
-
-    /// The mounts in order, without the files and links that have no place to be made.
-    pub(super) fn ordered_mounts(&self) -> Vec<Mount> {
-        let has_place = |mount: &&Mount| match (&mount.kind, mount.target.parent()) {
-            (Kind::File { .. } | Kind::Link { .. }, Some(up)) => self.mount_of(up).is_private(),
-            (Kind::Hidden, Some(up)) => self.mount_of(up).kind != Kind::Hidden,
-            _ => true,
-        };
-        let mut mounts: Vec<Mount> = self.mounts.values().filter(has_place).cloned().collect();
-        for mount in &mut mounts {
-            mount.pins.sort_by(|a, b| b.cmp(a));
-            mount.pins.dedup();
-        }
-        mounts
+    /// Follows a path that is shown unasked, such as a toolchain or a cache. Gives nothing where
+    /// that would show something private, or where a sandbox could have chosen where it leads.
+    pub(crate) fn safe_to_show(&self, host: &Host, path: &Path) -> Option<Trace> {
+        let trace = Trace::existing(path).ok()?;
+        let is_planted = |link: &Path| self.writable.iter().any(|top| link.starts_with(top));
+        let is_unsafe = trace.real.starts_with(&self.workspace)
+            || trace.links.iter().any(|(link, _)| is_planted(link))
+            || host.home_is_in(&trace.real)
+            || self.store_at(&trace.real).is_some();
+        (!is_unsafe).then_some(trace)
     }
 }
 
-/// Whether one path is, or lies in, the other.
-pub(crate) fn overlap(a: &Path, b: &Path) -> bool {
-    a.starts_with(b) || b.starts_with(a)
+impl Draft<'_> {
+    pub(super) fn mount(
+        &mut self,
+        at: impl Into<PathBuf>,
+        kind: Kind,
+        access: Access,
+        origin: impl Into<Origin>,
+    ) {
+        self.mounts.insert(Mount::new(at, kind, access, origin));
+    }
+
+    /// Adds a file, which is left out where the host's own directory is shown.
+    pub(super) fn file(&mut self, at: impl Into<PathBuf>, content: impl Into<Vec<u8>>, rule: &str) {
+        self.mounts.insert(Mount::file(at, content, rule));
+    }
+
+    /// Adds a private, writable directory.
+    pub(super) fn temporary(&mut self, at: impl Into<PathBuf>, origin: impl Into<Origin>) {
+        self.mount(at, Kind::Tmpfs { size: self.policy.tmpfs_size }, Access::Write, origin);
+    }
+
+    /// Where a host path belongs inside: at the same path, unless it moves with the workspace.
+    pub(super) fn inside(&self, host: &Path) -> PathBuf {
+        rebase(host, &self.scope.workspace, &self.workdir)
+    }
+
+    /// Shows a host path, and the symlinks that lead to it.
+    pub(super) fn show(&mut self, trace: &Trace, access: Access, origin: impl Into<Origin>) {
+        let origin = origin.into();
+        let mut targets = vec![self.inside(&trace.real)];
+        // A grant that holds the workspace shows it a second time, beside the workdir.
+        if trace.real != self.scope.workspace && self.mounts.supplying(&trace.real).writes_to_host()
+        {
+            targets.extend(self.mounts.shown_at(&trace.real).filter(|path| *path == trace.real));
+        }
+        for target in targets {
+            let kind = Kind::Bind { source: trace.real.clone() };
+            let mount = Mount::new(target, kind, access, origin.clone());
+            self.mounts.insert(mount.showing(&trace.real));
+        }
+        self.show_links(trace, origin);
+    }
+
+    pub(super) fn show_links(&mut self, trace: &Trace, origin: impl Into<Origin>) {
+        let origin = origin.into();
+        for (link, to) in &trace.links {
+            let target = self.inside(link);
+            if self.mounts.get(&target).is_none() {
+                self.mount(target, Kind::Link { to: to.clone() }, Access::Read, origin.clone());
+            }
+        }
+    }
+
+    pub(super) fn set(&mut self, name: impl Into<OsString>, value: impl Into<OsString>) {
+        self.env.insert(name.into(), value.into());
+    }
+
+    /// Leaves out the files and symlinks that have no place to be made, so that what is in view
+    /// is settled before the guards look at it.
+    pub(super) fn drop_unplaceable(&mut self) {
+        let mut unplaceable = Vec::new();
+        for mount in self.mounts.iter() {
+            let Some(parent) = mount.target.parent() else { continue };
+            let parent = self.mounts.supplying(parent);
+            let has_place = match mount.kind {
+                // A candidate is private under `overlay`, but nothing may be added to it unseen.
+                Kind::File { .. } | Kind::Link { .. } => {
+                    parent.kind.is_private() && parent.shows.is_none()
+                }
+                _ => parent.kind != Kind::Hidden,
+            };
+            if !has_place {
+                unplaceable.push(mount.target.clone());
+            }
+        }
+        for target in unplaceable {
+            self.mounts.remove(&target);
+        }
+    }
+
+    /// Makes each generated file as writable as its directory, and refuses a mount that would need
+    /// a directory to be made among the user's files.
+    pub(super) fn finish_mounts(&mut self) -> Result<()> {
+        let mut read_only = Vec::new();
+        for mount in self.mounts.iter() {
+            let Some(parent) = mount.target.parent() else { continue };
+            match mount.kind {
+                Kind::File { .. } if self.mounts.deciding(parent).access == Access::Read => {
+                    read_only.push(mount.target.clone());
+                }
+                Kind::Bind { .. } | Kind::Overlay { .. } | Kind::Tmpfs { .. } => {
+                    self.check_mount_point(mount, self.mounts.supplying(parent))?;
+                }
+                _ => {}
+            }
+        }
+        for target in read_only {
+            self.mounts.get_mut(&target).expect("it was just listed").access = Access::Read;
+        }
+        Ok(())
+    }
+
+    fn check_mount_point(&self, mount: &Mount, parent: &Mount) -> Result<()> {
+        let Some(shown) = parent.shows.as_ref().filter(|_| parent.is_live()) else { return Ok(()) };
+        if rebase(&mount.target, &parent.target, shown).exists() {
+            return Ok(());
+        }
+        let target = printable(&mount.target);
+        let shown = printable(shown);
+        Err(Error::refused(format!("cannot mount {target}: that would make it in {shown}"))
+            .with_help(
+                "choose a `workdir` outside the system's folders and the grants, such as /app",
+            ))
+    }
 }

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::draft::{Draft, overlap};
-use super::host::Trace;
+use super::draft::Draft;
+use super::host::{Trace, overlap};
 use super::role::ProjectAccess;
 use super::{Access, Kind};
 use crate::error::Context;
@@ -15,8 +15,6 @@ const RESERVED: [&str; 2] = ["/proc", "/coldroom"];
 
 pub(super) fn add(draft: &mut Draft, project: ProjectAccess) -> Result<()> {
     let policy = draft.policy;
-    let mut writable: Vec<PathBuf> = vec![draft.workspace.to_owned()];
-    writable.extend(policy.rw.iter().flat_map(|path| Trace::of(path)).map(|trace| trace.real));
     // Where a path is granted twice, the weaker grant is the later one, and stands.
     let lists = [
         ("device", &policy.device, None),
@@ -25,14 +23,14 @@ pub(super) fn add(draft: &mut Draft, project: ProjectAccess) -> Result<()> {
     ];
     for (key, paths, access) in lists {
         for path in paths {
-            let origin = policy.origin(key, path);
+            let origin = policy.location(key, path);
             let rule = match &origin {
                 Some(origin) => format!("{key} at {origin}"),
                 None => format!("--{key} {}", printable(path)),
             };
             let mut grant = || {
                 let trace = Trace::of(path).cannot_at("grant", path)?;
-                check_links(&trace, &writable)?;
+                check_links(&trace, &draft.scope.writable)?;
                 check_place(draft, &trace.real)?;
                 if let Some(access) = access {
                     check_role(draft, project, &trace.real, access)?;
@@ -45,10 +43,10 @@ pub(super) fn add(draft: &mut Draft, project: ProjectAccess) -> Result<()> {
                 }
                 check_devices(&trace.real, access.is_none())?;
                 match access {
-                    Some(access) => draft.show(&trace, access, &rule),
+                    Some(access) => draft.show(&trace, access, rule.as_str()),
                     None => {
-                        draft.mount(&trace.real, Kind::Device, Access::Write, &rule);
-                        draft.show_links(&trace, &rule);
+                        draft.mount(&trace.real, Kind::Device, Access::Write, rule.as_str());
+                        draft.show_links(&trace, rule.as_str());
                     }
                 }
                 Ok(())
@@ -66,7 +64,7 @@ pub(super) fn is_reserved(path: &Path) -> bool {
 /// Refuses a host path that no sandbox may be shown.
 pub(super) fn check_place(draft: &Draft, path: &Path) -> Result<()> {
     let shown = printable(path);
-    if let Some(store) = draft.store_at(path) {
+    if let Some(store) = draft.scope.store_at(path) {
         return Err(Error::refused(format!(
             "no role can be given {shown}, which overlaps the store {}",
             printable(store)
@@ -101,7 +99,7 @@ fn check_role(draft: &Draft, project: ProjectAccess, path: &Path, access: Access
     let (role, shown) = (draft.role, printable(path));
     match (project, access) {
         (ProjectAccess::ReadOnly | ProjectAccess::Frozen, Access::Write)
-            if overlap(path, draft.workspace) =>
+            if overlap(path, &draft.scope.workspace) =>
         {
             let help = match project {
                 ProjectAccess::Frozen => {
@@ -112,7 +110,7 @@ fn check_role(draft: &Draft, project: ProjectAccess, path: &Path, access: Access
             let message = format!("the {role} role cannot be given write access to {shown}");
             Err(Error::refused(message).with_help(help))
         }
-        (ProjectAccess::Frozen, Access::Read) if path.starts_with(draft.workspace) => {
+        (ProjectAccess::Frozen, Access::Read) if path.starts_with(&draft.scope.workspace) => {
             Err(Error::refused(format!(
                 "the {role} role cannot be shown {shown} of the live workspace"
             ))

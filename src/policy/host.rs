@@ -45,47 +45,86 @@ pub(crate) struct Trace {
     pub(crate) exists: bool,
 }
 
+/// What is at a path, as far as resolving it is concerned.
+pub(crate) enum Entry {
+    Missing,
+    Symlink(PathBuf),
+    Other,
+}
+
+impl Entry {
+    pub(crate) fn on_host(path: &Path) -> io::Result<Self> {
+        match fs::read_link(path) {
+            Ok(to) => Ok(Self::Symlink(to)),
+            Err(error) => match error.kind() {
+                io::ErrorKind::InvalidInput => Ok(Self::Other),
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Ok(Self::Missing),
+                _ => Err(error),
+            },
+        }
+    }
+}
+
+type Lookup<'a> = &'a dyn Fn(&Path) -> io::Result<Entry>;
+
 impl Trace {
-    /// Follows a path as far as it exists, and takes the rest as it is written.
+    /// Follows a host path as far as it exists, and takes the rest as it is written.
     pub(crate) fn of(path: &Path) -> io::Result<Self> {
-        let mut trace = Self { real: "/".into(), links: Vec::new(), exists: true };
-        trace.follow(&std::path::absolute(path)?)?;
-        Ok(trace)
+        Self::through(&std::path::absolute(path)?, &Entry::on_host)
     }
 
-    /// Follows a path that must exist.
+    /// Follows a host path that must exist.
     pub(crate) fn existing(path: &Path) -> io::Result<Self> {
         let trace = Self::of(path)?;
         if trace.exists { Ok(trace) } else { Err(rustix::io::Errno::NOENT.into()) }
     }
 
-    fn follow(&mut self, path: &Path) -> io::Result<()> {
+    /// Follows an absolute path in the tree that `lookup` describes.
+    pub(crate) fn through(path: &Path, lookup: Lookup) -> io::Result<Self> {
+        let mut trace = Self { real: "/".into(), links: Vec::new(), exists: true };
+        trace.follow(path, lookup)?;
+        Ok(trace)
+    }
+
+    fn follow(&mut self, path: &Path, lookup: Lookup) -> io::Result<()> {
         for part in path.components() {
             match part {
                 Component::RootDir => self.real = "/".into(),
                 Component::ParentDir => _ = self.real.pop(),
-                Component::Normal(name) => self.enter(name)?,
+                Component::Normal(name) => self.enter(name, lookup)?,
                 Component::CurDir | Component::Prefix(_) => {}
             }
         }
         Ok(())
     }
 
-    fn enter(&mut self, name: &OsStr) -> io::Result<()> {
+    fn enter(&mut self, name: &OsStr, lookup: Lookup) -> io::Result<()> {
         self.real.push(name);
-        match fs::read_link(&self.real) {
-            Ok(_) if self.links.len() == MOST_LINKS => return Err(rustix::io::Errno::LOOP.into()),
-            Ok(to) => {
+        match lookup(&self.real)? {
+            Entry::Symlink(_) if self.links.len() == MOST_LINKS => {
+                return Err(rustix::io::Errno::LOOP.into());
+            }
+            Entry::Symlink(to) => {
                 self.links.push((self.real.clone(), to.clone()));
                 self.real.pop();
-                self.follow(&to)?;
+                self.follow(&to, lookup)?;
             }
-            Err(error) => match error.kind() {
-                io::ErrorKind::InvalidInput => {}
-                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => self.exists = false,
-                _ => return Err(error),
-            },
+            Entry::Missing => self.exists = false,
+            Entry::Other => {}
         }
         Ok(())
+    }
+}
+
+/// Whether one path is, or lies in, the other.
+pub(crate) fn overlap(a: &Path, b: &Path) -> bool {
+    a.starts_with(b) || b.starts_with(a)
+}
+
+/// Where `path` ends up if `from` moves to `to`. A path outside `from` stays as it is.
+pub(crate) fn rebase(path: &Path, from: &Path, to: &Path) -> PathBuf {
+    match path.strip_prefix(from) {
+        Ok(rest) => to.iter().chain(rest).collect(),
+        Err(_) => path.to_owned(),
     }
 }

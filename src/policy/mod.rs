@@ -1,11 +1,16 @@
 //! Roles, files and flags, resolved to one blueprint. This decides, and makes no change.
 
 pub(crate) mod blueprint;
-pub(crate) mod draft;
+pub(crate) mod caches;
+mod draft;
 mod grants;
+pub(crate) mod guarded;
 pub(crate) mod guards;
 pub(crate) mod host;
 pub(crate) mod hosts;
+mod mount;
+pub(crate) mod mounts;
+pub(crate) mod patterns;
 mod resolve;
 mod role;
 pub(crate) mod selection;
@@ -17,7 +22,9 @@ pub(crate) mod units;
 mod variables;
 mod words;
 
-pub(crate) use blueprint::{Access, Blueprint, HOME, Kind, Limits, Mount, Upper};
+pub(crate) use blueprint::{Blueprint, HOME, Limits};
+pub(crate) use draft::Scope;
+pub(crate) use mount::{Access, Kind, Mount, Origin, Upper};
 pub(crate) use resolve::{Project, Request, Root, check_breadth};
 pub use role::Role;
 pub(crate) use selection::Selection;

@@ -5,9 +5,11 @@ use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 use super::blueprint::{Limits, User};
-use super::draft::Draft;
+use super::caches::{self, OpenCache};
+use super::draft::{Draft, Scope};
 use super::host::{Host, Trace};
 use super::hosts::Network;
+use super::mounts::Mounts;
 use super::role::ProjectAccess;
 use super::{
     Access, Blueprint, Kind, Mount, Policy, Role, Variables, grants, guards, system, toolchains,
@@ -19,16 +21,20 @@ use crate::{Error, Result};
 /// The id inside for a caller who is root.
 const STAND_IN: u32 = 1000;
 
+/// Everything that goes into a blueprint.
 pub(crate) struct Request<'a> {
     pub(crate) role: Role,
-    pub(crate) workspace: &'a Path,
-    pub(crate) project: &'a Project,
     pub(crate) policy: &'a Policy,
-    /// The stores that must stay out of sight, whether or not they exist yet.
-    pub(crate) stores: &'a [PathBuf],
+    /// As the user named it.
+    pub(crate) workspace: &'a Path,
+    pub(crate) scope: &'a Scope,
+    pub(crate) project: &'a Project,
     pub(crate) image: Option<&'a Root>,
+    pub(crate) caches: &'a [OpenCache],
     /// Coldroom's own mounts, such as the evidence folder. No rule for grants applies to them.
     pub(crate) extra: &'a [Mount],
+    /// From opening the caches.
+    pub(crate) warnings: &'a [String],
 }
 
 /// What stands at the workspace's path.
@@ -36,14 +42,17 @@ pub(crate) struct Request<'a> {
 pub(crate) enum Project {
     Live,
     Absent,
-    /// A candidate's view and its scratch folders.
+    /// A candidate's view and its scratch folders, at the workspace's host path.
     Frozen(Vec<Mount>),
 }
 
 /// An image that stands in for the host's system folders.
 pub(crate) struct Root {
     pub(crate) digest: String,
-    pub(crate) mount: Mount,
+    /// Where it is unpacked.
+    pub(crate) directory: PathBuf,
+    /// The layout or archive that it came from, if it is a local one.
+    pub(crate) source: Option<PathBuf>,
     pub(crate) env: Vec<(OsString, OsString)>,
     /// Where commands start when there is no project.
     pub(crate) folder: Option<PathBuf>,
@@ -52,23 +61,43 @@ pub(crate) struct Root {
     pub(crate) groups: String,
 }
 
+impl Scope {
+    /// The stores must stay out of sight whether or not they exist yet.
+    pub(crate) fn new(workspace: &Path, stores: &[PathBuf], policy: &Policy) -> Result<Self> {
+        let real = |path: &Path| Ok(Trace::of(path).cannot_at("find", path)?.real);
+        let workspace = real(workspace)?;
+        let stores = stores.iter().map(|store| real(store)).collect::<Result<_>>()?;
+        // A grant that cannot be followed is refused later, with its place in the policy.
+        let granted = policy.rw.iter().flat_map(|path| real(path));
+        let writable = granted.chain([workspace.clone()]).collect();
+        Ok(Self { workspace, stores, writable })
+    }
+
+    /// Whether the workspace is a directory that a sandbox could be given. Nothing is kept in the
+    /// store for one that is about to be refused.
+    pub(crate) fn is_project(&self, host: &Host, policy: &Policy) -> bool {
+        let is_allowed = policy.force || self.store_at(&self.workspace).is_none();
+        self.workspace.is_dir()
+            && is_allowed
+            && check_breadth(host, &self.workspace, policy).is_ok()
+    }
+}
+
 impl Request<'_> {
     pub(crate) fn resolve(&self, host: &Host) -> Result<Blueprint> {
-        let (role, policy) = (self.role, self.policy);
+        let Self { role, policy, scope, .. } = *self;
         check_settings(role, policy)?;
         let rules = role.rules();
         let workspace = self.find_workspace(host)?;
-        let stores = self.stores.iter().map(|store| Trace::of(store).cannot_at("find", store));
-        let stores: Vec<PathBuf> = stores.map(|store| Ok(store?.real)).collect::<Result<_>>()?;
         let mut draft = Draft {
             host,
             role,
             policy,
-            workspace: &workspace.real,
-            stores: &stores,
-            mounts: BTreeMap::new(),
+            scope,
+            workdir: self.workdir()?,
+            mounts: Mounts::default(),
             env: BTreeMap::new(),
-            warnings: Vec::new(),
+            warnings: self.warnings.to_vec(),
         };
         let user = match (policy.writable_root, host.uid) {
             (Some(true), _) => User { uid: 0, gid: 0 },
@@ -81,32 +110,37 @@ impl Request<'_> {
         }
         self.add_project(&mut draft, &workspace, rules.project)?;
         grants::add(&mut draft, rules.project)?;
+        self.keep_project_in_one_place(&mut draft, rules.project);
+        let network = add_network(&mut draft)?;
+        self.add_extra(&mut draft);
 
-        let network = Network {
-            allow_hosts: policy.allow_hosts.clone(),
-            host_ports: policy.host_ports.clone(),
-            publish: policy.publish.clone(),
+        let folder = match (&policy.workdir, self.project, self.image) {
+            (None, Project::Absent, Some(Root { folder: Some(folder), .. })) => {
+                Path::new("/").join(folder)
+            }
+            _ => draft.workdir.clone(),
         };
-        network.check()?;
-        let clients = network.clients(|name| host.var(name));
-        clients.variables.into_iter().for_each(|(name, value)| draft.set(name, value));
-        for (path, text) in clients.files {
-            draft.file(path, text, "the caller's certificate authorities");
+        for (name, value) in &rules.env {
+            draft.set(name, value);
         }
-        rules.env.iter().for_each(|(name, value)| draft.set(name, value));
-        self.extra.iter().for_each(|mount| draft.add(mount.clone()));
-        let guards = guards::add(&mut draft, self.project, &rules.protect)?;
-        let folder = self.place_project(&mut draft)?;
         draft.set("PWD", &folder);
         add_variables(&mut draft)?;
+        caches::add(&mut draft, self.caches);
+
+        // Last, so that they hold over every other mount.
+        let image_source = self.image.and_then(|image| image.source.clone());
+        let steering = policy.protected_files.iter().cloned().chain(rules.protect);
+        let steering: Vec<PathBuf> = steering.chain(image_source).collect();
+        let guards = guards::add(&mut draft, self.project, &steering)?;
+        draft.finish_mounts()?;
 
         Ok(Blueprint {
             version: 1,
             role,
-            workspace: workspace.real.clone(),
+            workspace: workspace.real,
             folder,
             user,
-            mounts: draft.ordered_mounts(),
+            mounts: draft.mounts,
             env: draft.env,
             network,
             limits: Limits {
@@ -120,31 +154,21 @@ impl Request<'_> {
             without: policy.without.clone(),
             image: self.image.map(|image| image.digest.clone()),
             warnings: draft.warnings,
-            stores: stores.clone(),
+            stores: scope.stores.clone(),
             guards,
         })
     }
 
-    /// Moves the project to the policy's `workdir`, and returns where commands start.
-    fn place_project(&self, draft: &mut Draft) -> Result<PathBuf> {
-        let images_own = self.image.and_then(|image| image.folder.clone());
-        match (&self.policy.workdir, self.project, images_own) {
-            (Some(workdir), ..) => {
-                let is_plain =
-                    workdir.components().skip(1).all(|part| matches!(part, Component::Normal(_)));
-                if !workdir.is_absolute() || !is_plain || grants::is_reserved(workdir) {
-                    let message = format!("the project cannot be shown at {}", printable(workdir));
-                    return Err(
-                        Error::invalid(message).with_help("`workdir` takes a path such as /app")
-                    );
-                }
-                let workdir: PathBuf = workdir.components().collect();
-                draft.move_project(&workdir);
-                Ok(workdir)
-            }
-            (None, Project::Absent, Some(folder)) => Ok(Path::new("/").join(folder)),
-            _ => Ok(draft.workspace.to_owned()),
+    /// Where the workspace is shown.
+    fn workdir(&self) -> Result<PathBuf> {
+        let Some(workdir) = &self.policy.workdir else { return Ok(self.scope.workspace.clone()) };
+        let is_plain =
+            workdir.components().skip(1).all(|part| matches!(part, Component::Normal(_)));
+        if !workdir.is_absolute() || !is_plain || grants::is_reserved(workdir) {
+            let message = format!("the project cannot be shown at {}", printable(workdir));
+            return Err(Error::invalid(message).with_help("`workdir` takes a path such as /app"));
         }
+        Ok(workdir.components().collect())
     }
 
     fn find_workspace(&self, host: &Host) -> Result<Trace> {
@@ -165,14 +189,8 @@ impl Request<'_> {
 
     fn add_project(&self, draft: &mut Draft, at: &Trace, access: ProjectAccess) -> Result<()> {
         let role = self.role;
-        if self.policy.force && draft.host.home_is_in(&at.real) {
-            // HOME usually holds the store, which stays out of sight even then.
-            for store in draft.stores.iter().filter(|store| store.starts_with(&at.real)) {
-                if matches!(self.project, Project::Live) {
-                    draft.mount(store, Kind::Hidden, Access::Read, "no role sees the store");
-                }
-            }
-        } else {
+        let is_forced = self.policy.force && draft.host.home_is_in(&at.real);
+        if !is_forced {
             grants::check_place(draft, &at.real)?;
         }
         match (self.project, access) {
@@ -180,12 +198,8 @@ impl Request<'_> {
                 show_live(draft, at, Access::Write, "the developer's workspace");
             }
             (Project::Live, ProjectAccess::ReadOnly) => {
-                show_live(
-                    draft,
-                    at,
-                    Access::Read,
-                    &format!("the {role} cannot change the project"),
-                );
+                let rule = format!("the {role} cannot change the project");
+                show_live(draft, at, Access::Read, &rule);
             }
             (Project::Live, ProjectAccess::Frozen) => {
                 return Err(Error::refused(format!("the {role} role needs a frozen candidate"))
@@ -193,21 +207,64 @@ impl Request<'_> {
             }
             (Project::Absent, _) => {
                 let rule = format!("the {role} has no view of the project");
-                draft.mount(&at.real, Kind::Tmpfs { size: None }, Access::Read, &rule);
+                draft.mount(draft.workdir.clone(), Kind::Tmpfs { size: None }, Access::Read, rule);
             }
             (Project::Frozen(mounts), _) => {
-                mounts.iter().for_each(|mount| draft.add(mount.clone()));
+                for mount in mounts {
+                    let target = draft.inside(&mount.target);
+                    draft.mounts.insert(Mount { target, ..mount.clone() });
+                }
+                for mount in mounts.iter().filter(|mount| mount.kind == Kind::Protected) {
+                    draft.mounts.pin_above(&draft.inside(&mount.target));
+                }
                 draft.show_links(at, "the way to the project");
             }
         }
-        if access != ProjectAccess::ReadWrite {
-            draft.pin_above(&at.real);
-        }
-        let fixed = draft.mounts.values().filter(|mount| mount.kind == Kind::Hidden);
-        for store in fixed.map(|mount| mount.target.clone()).collect::<Vec<_>>() {
-            draft.pin_above(&store);
+        // A forced HOME usually holds the store, which stays out of sight even then.
+        for store in self.scope.stores.iter().filter(|_| is_forced) {
+            for view in draft.mounts.views_of(store) {
+                if draft.mounts.supplying(&view).is_live() {
+                    draft.mount(&view, Kind::Hidden, Access::Read, "no role sees the store");
+                    draft.mounts.pin_above(&view);
+                }
+            }
         }
         Ok(())
+    }
+
+    /// A grant that holds the workspace would let a command move it, or beside a `workdir` show
+    /// the live one to a role that has a candidate or nothing.
+    fn keep_project_in_one_place(&self, draft: &mut Draft, access: ProjectAccess) {
+        let workspace = &self.scope.workspace;
+        let workdir = draft.workdir.clone();
+        if !matches!(self.project, Project::Live) && workspace.is_dir() {
+            for view in draft.mounts.views_of(workspace) {
+                if draft.mounts.supplying(&view).is_live() && view != workdir {
+                    let rule = format!("the {} does not see the live workspace", self.role);
+                    draft.mount(&view, Kind::Tmpfs { size: None }, Access::Read, rule);
+                    draft.mounts.pin_above(&view);
+                }
+            }
+        }
+        let is_in_grant = workdir.parent().is_some_and(|up| draft.mounts.deciding(up).is_live());
+        if access != ProjectAccess::ReadWrite || workdir != *workspace || is_in_grant {
+            draft.mounts.pin_above(&workdir);
+        }
+    }
+
+    fn add_extra(&self, draft: &mut Draft) {
+        for mount in self.extra {
+            let mut mount = mount.clone();
+            match &mount.kind {
+                Kind::Hidden => mount.target = draft.inside(&mount.target),
+                // Such as a skill, which is the user's, and so obeys the user's guards.
+                Kind::Bind { source } if self.scope.store_at(source).is_none() => {
+                    mount.shows = Some(source.clone());
+                }
+                _ => {}
+            }
+            draft.mounts.insert(mount);
+        }
     }
 }
 
@@ -224,6 +281,19 @@ fn show_live(draft: &mut Draft, workspace: &Trace, access: Access, rule: &str) {
             draft.show(&trace, access, rule);
         }
     }
+}
+
+fn add_network(draft: &mut Draft) -> Result<Network> {
+    let network = draft.policy.network();
+    network.check()?;
+    let clients = network.clients(|name| draft.host.var(name));
+    for (name, value) in clients.variables {
+        draft.set(name, value);
+    }
+    for (path, text) in clients.files {
+        draft.file(path, text, "the caller's certificate authorities");
+    }
+    Ok(network)
 }
 
 /// Refuses a workspace that holds far more than a project.

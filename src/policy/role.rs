@@ -40,6 +40,10 @@ pub(super) struct RoleRules {
 }
 
 impl Role {
+    pub(crate) fn writes_project(self) -> bool {
+        self == Self::Developer
+    }
+
     pub(super) fn rules(self) -> RoleRules {
         super::built_in(match self {
             Self::Planner => include_str!("../../policies/planner.toml"),

@@ -5,45 +5,12 @@ use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
 
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use serde::Deserialize;
 
-use crate::error::Context;
+use super::guarded::{GuardedPaths, Symlinks};
+pub(crate) use super::patterns::Patterns;
 use crate::text::printable;
 use crate::{Error, Result};
-
-/// Globs over paths that start at the workspace. One without a slash matches at any depth.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Patterns(GlobSet);
-
-impl Patterns {
-    pub(crate) fn new(globs: &[String]) -> Result<Self> {
-        let mut set = GlobSetBuilder::new();
-        for written in globs {
-            let bad = |why: &dyn std::fmt::Display| {
-                Error::invalid(format!("`{}` is not a usable glob: {why}", printable(written)))
-            };
-            let glob = written.trim_end_matches('/');
-            let anchored = glob.strip_prefix("./").or_else(|| glob.strip_prefix('/'));
-            if anchored.unwrap_or(glob).split('/').any(|part| matches!(part, "" | "." | "..")) {
-                return Err(bad(&"it must name something inside the workspace"));
-            }
-            let glob = match anchored {
-                Some(glob) => glob.to_owned(),
-                None if glob.contains('/') => glob.to_owned(),
-                None => format!("**/{glob}"),
-            };
-            let glob = GlobBuilder::new(&glob).literal_separator(true).build();
-            set.add(glob.map_err(|error| bad(error.kind()))?);
-        }
-        set.build().map(Self).cannot("compile the globs")
-    }
-
-    /// Whether this very path matches. What lies beneath a match is the caller's concern.
-    pub(crate) fn matches(&self, path: impl AsRef<Path>) -> bool {
-        !self.0.is_empty() && self.0.is_match(path)
-    }
-}
 
 /// What a freeze takes from a workspace. The default leaves out only what every freeze does.
 #[derive(Debug, Clone, Default)]
@@ -52,15 +19,36 @@ pub struct Selection {
     include: Vec<PathBuf>,
     scratch: Vec<PathBuf>,
     everything: bool,
+    hide: Vec<PathBuf>,
+    protect: Vec<PathBuf>,
+    workdir: Option<PathBuf>,
+}
+
+/// A selection, for one workspace.
+pub(crate) struct Selector<'a> {
+    selection: &'a Selection,
+    hidden: GuardedPaths,
+    protected: GuardedPaths,
 }
 
 /// What a folder's place in the tree means for its entries.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Scope {
-    /// The folder is left out, and is entered only to reach an included path.
-    passing: bool,
+    visit: Visit,
     /// Scratch folders of the projects above, that lie further down.
     scratch: Vec<PathBuf>,
+}
+
+/// Why a folder is entered.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+enum Visit {
+    #[default]
+    Taken,
+    /// It is left out, but an included path lies in it.
+    ForIncluded,
+    /// It is build output, but a protected path may lie in it. A marker file makes a folder build
+    /// output, and the Developer can write one.
+    ForProtected,
 }
 
 impl Selection {
@@ -77,8 +65,18 @@ impl Selection {
             exclude: Patterns::new(exclude)?,
             include: inside("include", include)?,
             scratch: inside("scratch", scratch)?,
-            everything: false,
+            ..Self::default()
         })
+    }
+
+    pub(super) fn with_guards(
+        self,
+        hide: &[PathBuf],
+        protect: &[PathBuf],
+        workdir: Option<&Path>,
+    ) -> Self {
+        let workdir = workdir.map(Path::to_owned);
+        Self { hide: hide.to_vec(), protect: protect.to_vec(), workdir, ..self }
     }
 
     /// Leaves nothing out, not even `.git`.
@@ -86,31 +84,86 @@ impl Selection {
         Self { everything: true, ..Self::default() }
     }
 
+    /// `workspace` is a real path.
+    pub(crate) fn at(&self, workspace: &Path) -> Result<Selector<'_>> {
+        let workdir = self.workdir.as_deref();
+        Ok(Selector {
+            selection: self,
+            hidden: GuardedPaths::new(&self.hide, workspace, workdir, Symlinks::Ignore)?,
+            protected: GuardedPaths::new(&self.protect, workspace, workdir, Symlinks::Follow)?,
+        })
+    }
+}
+
+impl Scope {
+    /// Whether the folder belongs to the candidate only if something in it does.
+    pub(crate) fn is_tentative(&self) -> bool {
+        self.visit == Visit::ForProtected
+    }
+}
+
+impl Selector<'_> {
     /// The scratch folders that the user named.
-    pub(crate) fn scratch(&self) -> &[PathBuf] {
-        &self.scratch
+    pub(crate) fn named_scratch(&self) -> &[PathBuf] {
+        &self.selection.scratch
+    }
+
+    pub(crate) fn is_protected(&self, path: &Path) -> bool {
+        self.protected.covers(path)
+    }
+
+    /// The scratch folders that the file at `path` implies. A protected folder is one only if the
+    /// Developer could not have put the file there.
+    pub(crate) fn scratch_beside(&self, path: &Path) -> Vec<PathBuf> {
+        let mut folders = scratch_beside(path);
+        if !folders.is_empty() && !path.parent().is_some_and(|parent| self.is_protected(parent)) {
+            folders.retain(|folder| !self.is_protected(folder));
+        }
+        folders
     }
 
     /// Notes that the folder of `scope` holds the file `path`, which may mark a project.
     pub(crate) fn notice(&self, scope: &mut Scope, path: &Path) {
-        if !self.everything {
-            scope.scratch.extend(scratch_beside(path));
+        if !self.selection.everything {
+            scope.scratch.extend(self.scratch_beside(path));
         }
     }
 
     /// `None` if the entry is left out, else the scope for what it holds.
     pub(crate) fn admit(&self, scope: &Scope, path: &Path, is_folder: bool) -> Option<Scope> {
-        let is_scratch = || scope.scratch.iter().chain(&self.scratch).any(|other| other == path);
-        let left_out = scope.passing
-            || path.as_os_str() == ".git"
-            || self.exclude.matches(path)
-            || is_folder && (path.ends_with("__pycache__") || is_scratch());
-        let passing = left_out && !self.everything && !self.include.iter().any(|kept| kept == path);
-        if passing && !(is_folder && self.include.iter().any(|kept| kept.starts_with(path))) {
-            return None;
-        }
+        let visit = self.visit(scope, path, is_folder)?;
         let below = scope.scratch.iter().filter(|other| is_folder && other.starts_with(path));
-        Some(Scope { passing, scratch: below.cloned().collect() })
+        Some(Scope { visit, scratch: below.cloned().collect() })
+    }
+
+    fn visit(&self, scope: &Scope, path: &Path, is_folder: bool) -> Option<Visit> {
+        let Selection { exclude, include, scratch, everything, .. } = self.selection;
+        let is_among = |paths: &[PathBuf]| paths.iter().any(|other| other == path);
+        if *everything || is_among(include) {
+            return Some(Visit::Taken);
+        }
+        let is_left_out = scope.visit == Visit::ForIncluded
+            || path.as_os_str() == ".git"
+            || exclude.matches(path)
+            || self.hidden.names(path)
+            || is_folder && (path.ends_with("__pycache__") || is_among(scratch));
+        let is_output = scope.is_tentative() || is_folder && is_among(&scope.scratch);
+        if !is_left_out && (!is_output || self.protected.names(path)) {
+            Some(Visit::Taken)
+        } else if is_folder && !is_left_out && self.may_hold_protected(path) {
+            Some(Visit::ForProtected)
+        } else if is_folder && include.iter().any(|kept| kept.starts_with(path)) {
+            Some(Visit::ForIncluded)
+        } else {
+            None
+        }
+    }
+
+    /// A glob such as `test_*.py` is not meant for the packages that a tool installs in its output.
+    fn may_hold_protected(&self, folder: &Path) -> bool {
+        let holds_packages = folder.file_name().is_some_and(is_dependency_folder);
+        self.protected.has_literal_in(folder)
+            || !holds_packages && self.protected.may_match_in(folder)
     }
 }
 
@@ -142,14 +195,17 @@ static PROJECTS: LazyLock<Projects> =
     LazyLock::new(|| super::built_in(include_str!("../../policies/projects.toml")));
 
 /// The scratch folders that the file at `path` implies, if it marks a project.
-pub(crate) fn scratch_beside(path: &Path) -> Vec<PathBuf> {
-    let listed = |names: &[String], name: &OsStr| names.iter().any(|other| name == other.as_str());
+fn scratch_beside(path: &Path) -> Vec<PathBuf> {
     let Some(name) = path.file_name() else { return Vec::new() };
     (PROJECTS.types.values())
-        .filter(|project| listed(&project.markers, name))
-        .filter(|_| !path.iter().any(|part| listed(&PROJECTS.dependencies, part)))
+        .filter(|project| project.markers.iter().any(|marker| name == marker.as_str()))
+        .filter(|_| !path.iter().any(is_dependency_folder))
         .flat_map(|project| project.scratch.iter().map(|scratch| path.with_file_name(scratch)))
         .collect()
+}
+
+fn is_dependency_folder(name: &OsStr) -> bool {
+    PROJECTS.dependencies.iter().any(|other| name == other.as_str())
 }
 
 #[cfg(test)]

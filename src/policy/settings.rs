@@ -1,5 +1,6 @@
 //! What a user asks for, by file, flag or builder.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::hosts::{HostRule, Publish};
+use super::hosts::{HostRule, Network, Publish};
 use super::units::{Size, Span};
 use super::variables::Variables;
 use super::words::words;
@@ -137,16 +138,11 @@ pub struct Policy {
     #[serde(skip)]
     pub(crate) protected_files: Vec<PathBuf>,
     #[serde(skip)]
-    origins: Vec<Origin>,
+    locations: Locations,
 }
 
-/// Where a file gave a path.
-#[derive(Debug, Clone)]
-struct Origin {
-    key: &'static str,
-    path: PathBuf,
-    location: String,
-}
+/// For each key and path that a file gave, its `file:line:column`.
+type Locations = BTreeMap<(&'static str, PathBuf), String>;
 
 impl Policy {
     /// A policy that adds nothing to the role.
@@ -170,14 +166,16 @@ impl Policy {
             ("protect", &mut self.protect, Path::new("")),
         ];
         for (key, paths, start) in lists {
+            let locations = source.locate_all(key);
             for path in paths {
-                let location = source.locate(key, &path.to_string_lossy());
+                let location = locations.get(&*path.to_string_lossy()).cloned();
                 *path = match (path.strip_prefix("~"), std::env::home_dir()) {
                     (Ok(rest), Some(home)) => home.join(rest),
                     _ => start.join(&*path),
                 };
-                let origin = |location| Origin { key, path: path.clone(), location };
-                self.origins.extend(location.map(origin));
+                if let Some(location) = location {
+                    self.locations.insert((key, path.clone()), location);
+                }
             }
         }
         self.image = self.image.map(|image| match image.split_once(':') {
@@ -190,9 +188,16 @@ impl Policy {
     }
 
     /// The `file:line:column` that gave `path` under `key`, if a file did.
-    pub(crate) fn origin(&self, key: &str, path: &Path) -> Option<String> {
-        let origin = self.origins.iter().find(|origin| origin.key == key && origin.path == path);
-        origin.map(|origin| origin.location.clone())
+    pub(crate) fn location(&self, key: &'static str, path: &Path) -> Option<String> {
+        self.locations.get(&(key, path.to_owned())).cloned()
+    }
+
+    pub(crate) fn network(&self) -> Network {
+        Network {
+            allow_hosts: self.allow_hosts.clone(),
+            host_ports: self.host_ports.clone(),
+            publish: self.publish.clone(),
+        }
     }
 
     /// Adds `other`: its lists extend these, and its single values replace these.
@@ -209,17 +214,18 @@ impl Policy {
         }
         fields! {
             lists: ro rw device hide protect scratch exclude include allow_hosts host_ports publish
-                without protected_files origins;
+                without protected_files locations;
             values: role image workdir writable_root build overlay timeout memory pids cpus tmpfs_size
                 scratch_size max_output audit
         }
         self
     }
 
-    /// What a freeze under this policy takes. What is hidden is left out too.
+    /// What a freeze under this policy takes. What is hidden is left out too, and what is
+    /// protected is kept even where it lies in a folder of build output.
     pub fn selection(&self) -> Result<Selection> {
-        let left_out = [self.exclude.clone(), super::guards::hidden_globs(&self.hide)].concat();
-        Selection::new(&left_out, &self.include, &self.scratch)
+        let selection = Selection::new(&self.exclude, &self.include, &self.scratch)?;
+        Ok(selection.with_guards(&self.hide, &self.protect, self.workdir.as_deref()))
     }
 
     /// Allows a host through the proxy: `HOST`, `HOST:PORT` or `*.DOMAIN`.

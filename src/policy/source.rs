@@ -1,5 +1,6 @@
 //! A TOML file that a user wrote, with errors that point into it.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
@@ -101,22 +102,49 @@ impl Source {
 
     /// Where the file gives `key` the string `value`, alone or in a list, in any table.
     pub(crate) fn locate(&self, key: &str, value: &str) -> Option<String> {
+        self.locate_all(key).remove(value)
+    }
+
+    /// Each string that the file gives `key`, with where it first does.
+    pub(crate) fn locate_all(&self, key: &str) -> BTreeMap<String, String> {
         fn search(
             at: &Spanned<DeValue>,
             under: &str,
-            sought: (&str, &str),
-        ) -> Option<Range<usize>> {
+            key: &str,
+            found: &mut BTreeMap<usize, String>,
+        ) {
             match at.get_ref() {
-                DeValue::String(text) => ((under, text.as_ref()) == sought).then(|| at.span()),
-                DeValue::Array(items) => items.iter().find_map(|item| search(item, under, sought)),
-                DeValue::Table(table) => {
-                    table.iter().find_map(|(key, item)| search(item, key.get_ref(), sought))
+                DeValue::String(text) if under == key => {
+                    found.insert(at.span().start, text.to_string());
                 }
-                _ => None,
+                DeValue::Array(items) => {
+                    items.iter().for_each(|item| search(item, under, key, found));
+                }
+                DeValue::Table(table) => {
+                    table.iter().for_each(|(name, item)| search(item, name.get_ref(), key, found));
+                }
+                _ => {}
             }
         }
-        let root = Spanned::new(0..0, DeValue::Table(self.root().ok()?.into_inner()));
-        search(&root, "", (key, value)).map(|span| self.location(span))
+        let mut found = BTreeMap::new();
+        if let Some(Ok(root)) = self.text.contains(key).then(|| self.root()) {
+            search(&Spanned::new(0..0, DeValue::Table(root.into_inner())), "", key, &mut found);
+        }
+        // One pass over the text, since a file may list thousands of paths.
+        let mut locations = BTreeMap::new();
+        let mut row = 1;
+        let mut column = 1;
+        for (offset, character) in self.text.char_indices() {
+            if let Some(text) = found.remove(&offset) {
+                locations.entry(text).or_insert(format!("{}:{row}:{column}", self.name.display()));
+            }
+            column += 1;
+            if character == '\n' {
+                row += 1;
+                column = 1;
+            }
+        }
+        locations
     }
 
     fn root(&self) -> Result<Spanned<DeTable<'_>>> {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::blueprint::{HOME, User};
 use super::draft::Draft;
 use super::resolve::Root;
-use super::{Access, Kind, Layer};
+use super::{Access, Kind, Layer, Origin, Upper};
 
 pub(crate) const HOSTNAME: &str = "coldroom";
 const RULE: &str = "the system view";
@@ -38,7 +38,11 @@ pub(super) fn add(draft: &mut Draft, user: User, image: Option<&Root>) {
     }
     match image {
         Some(image) => {
-            draft.add(image.mount.clone());
+            // Mount points are made in a layer above the image, which is sealed unless it is writable.
+            let upper = Some(Upper::Memory { size: None });
+            let kind = Kind::Overlay { layers: vec![image.directory.clone()], upper };
+            let access = if user.uid == 0 { Access::Write } else { Access::Read };
+            draft.mount("/", kind, access, Origin::Image);
             draft.env.extend(image.env.iter().cloned());
         }
         None => {
@@ -83,7 +87,7 @@ fn add_host_folders(draft: &mut Draft, system: &System) {
         let Ok(found) = path.symlink_metadata() else { continue };
         let kind = match found.is_symlink().then(|| path.canonicalize()) {
             None => Kind::System,
-            Some(Ok(to)) if draft.mount_of(&to).kind == Kind::System => Kind::Link { to },
+            Some(Ok(to)) if draft.mounts.deciding(&to).kind == Kind::System => Kind::Link { to },
             Some(Ok(_)) => Kind::System,
             Some(Err(_)) => continue,
         };
@@ -91,8 +95,8 @@ fn add_host_folders(draft: &mut Draft, system: &System) {
     }
     // Either may lie in a system folder, such as /opt or /usr/home.
     let home = draft.host.home.iter().filter(|home| home.components().count() > 2);
-    for private in draft.stores.iter().chain(home) {
-        if draft.mount_of(private).kind == Kind::System && private.is_dir() {
+    for private in draft.scope.stores.iter().chain(home) {
+        if draft.mounts.deciding(private).kind == Kind::System && private.is_dir() {
             let rule = "no role sees the store or the caller's HOME";
             draft.mount(private, Kind::Tmpfs { size: None }, Access::Read, rule);
         }

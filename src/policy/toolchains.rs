@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::draft::Draft;
 use super::host::Trace;
-use super::{Access, Kind, Source};
+use super::{Access, Kind, Mount, Origin, Source};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -26,7 +26,9 @@ pub(super) fn add(draft: &mut Draft) {
     let host = draft.host;
     let prefixes: Vec<PathBuf> = std::env::split_paths(host.var("PATH").unwrap_or_default())
         .filter(|folder| folder.is_absolute() && folder.ends_with("bin"))
-        .filter(|folder| !matches!(draft.mount_of(folder).kind, Kind::System | Kind::Link { .. }))
+        .filter(|folder| {
+            !matches!(draft.mounts.deciding(folder).kind, Kind::System | Kind::Link { .. })
+        })
         .filter_map(|folder| folder.parent().map(Path::to_owned))
         .collect();
     for (name, toolchain) in &table {
@@ -37,54 +39,47 @@ pub(super) fn add(draft: &mut Draft) {
         });
         for folder in named.map(PathBuf::from).or_else(usual).iter().chain(marked) {
             if folder.is_absolute() && folder.is_dir() {
-                toolchain.add(draft, folder, &format!("the {name} toolchain"));
+                toolchain.add(draft, folder, &Origin::Toolchain(name.clone()));
             }
         }
     }
 }
 
 impl Toolchain {
-    fn add(&self, draft: &mut Draft, folder: &Path, rule: &str) {
+    fn add(&self, draft: &mut Draft, folder: &Path, origin: &Origin) {
         if let Some(variable) = &self.variable {
             draft.set(variable, folder);
         }
-        let Some(whole) = showable(draft, folder) else { return };
+        let Some(whole) = draft.scope.safe_to_show(draft.host, folder) else { return };
         if self.parts.is_empty() {
-            return show(draft, &whole, rule);
+            return show(draft, &whole, origin);
         }
         if self.private {
-            draft.temporary(&whole.real, rule);
-            draft.show_links(&whole, rule);
+            draft.temporary(&whole.real, origin.clone());
+            draft.show_links(&whole, origin.clone());
         }
         for part in &self.parts {
-            if let Some(part) = showable(draft, &folder.join(part)) {
-                show(draft, &part, rule);
+            if let Some(part) = draft.scope.safe_to_show(draft.host, &folder.join(part)) {
+                show(draft, &part, origin);
             }
         }
         for name in &self.settings {
-            if let Ok(mut settings) = Source::read(folder.join(name)).and_then(|s| s.parse()) {
+            let Some(file) = draft.scope.safe_to_show(draft.host, &folder.join(name)) else {
+                continue;
+            };
+            if let Ok(mut settings) = Source::read(&file.real).and_then(|source| source.parse()) {
                 remove_secrets(&mut settings);
-                draft.file(whole.real.join(name), settings.to_string(), rule);
+                let copy = Mount::file(whole.real.join(name), settings.to_string(), origin.clone());
+                draft.mounts.insert(copy.showing(file.real));
             }
         }
     }
 }
 
-/// A toolchain is shown unasked, so never when that would show something private. One that is
-/// in the workspace, or reached through it, is the Developer's to change: it grants nothing.
-fn showable(draft: &Draft, path: &Path) -> Option<Trace> {
-    let trace = Trace::existing(path).ok()?;
-    let is_unsafe = trace.real.starts_with(draft.workspace)
-        || trace.links.iter().any(|(link, _)| link.starts_with(draft.workspace))
-        || draft.host.home_is_in(&trace.real)
-        || draft.store_at(&trace.real).is_some();
-    (!is_unsafe).then_some(trace)
-}
-
-fn show(draft: &mut Draft, trace: &Trace, rule: &str) {
-    match draft.mount_of(&trace.real).kind {
-        Kind::System | Kind::Bind { .. } => draft.show_links(trace, rule),
-        _ => draft.show(trace, Access::Read, rule),
+fn show(draft: &mut Draft, trace: &Trace, origin: &Origin) {
+    match draft.mounts.deciding(&trace.real).kind {
+        Kind::System | Kind::Bind { .. } => draft.show_links(trace, origin.clone()),
+        _ => draft.show(trace, Access::Read, origin.clone()),
     }
 }
 

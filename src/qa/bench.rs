@@ -1,7 +1,7 @@
 //! A candidate laid out for testing, with what its build added. Many Testers can share one.
 
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use super::view::{Setup, Tree};
 use crate::Result;
@@ -9,15 +9,21 @@ use crate::error::Context;
 use crate::policy::host::Trace;
 use crate::policy::{Blueprint, Policy};
 use crate::sandbox::report::{Build, Judgement};
-use crate::sandbox::{Order, Output, Report, Verdict};
+use crate::sandbox::{Order, Output, Purpose, Report, Verdict};
 use crate::store::{Candidate, Rehash, View};
 
 pub(crate) struct Bench {
     workspace: PathBuf,
     /// The candidate, and then what the build added.
     pub(super) layers: Vec<Layer>,
-    pub(super) scratch: Vec<PathBuf>,
+    pub(super) scratch: Vec<Scratch>,
     pub(super) built: Option<Built>,
+}
+
+pub(super) struct Scratch {
+    pub(super) path: PathBuf,
+    /// The outermost entries of the candidate in it. They are there because they are protected.
+    pub(super) protected: Vec<PathBuf>,
 }
 
 pub(super) struct Layer {
@@ -56,13 +62,20 @@ impl Bench {
         Self::build(candidate, workspace, &Order { policy: policy.clone(), ..Order::default() })
     }
 
-    pub(super) fn new(candidate: &Candidate, workspace: &Path, policy: &Policy) -> Result<Self> {
-        Ok(Self {
-            workspace: Trace::of(workspace).cannot_at("find", workspace)?.real,
-            scratch: candidate.scratch_folders(&policy.selection()?)?,
-            layers: vec![Layer::new(candidate.clone())?],
-            built: None,
-        })
+    /// Lays the candidate out, and builds nothing.
+    pub(crate) fn new(candidate: &Candidate, workspace: &Path, policy: &Policy) -> Result<Self> {
+        let workspace = Trace::of(workspace).cannot_at("find", workspace)?.real;
+        let selection = policy.selection()?;
+        let selector = selection.at(&workspace)?;
+        let mut scratch = Vec::new();
+        for path in candidate.scratch_folders(&selector)? {
+            let mut protected: Vec<PathBuf> =
+                candidate.entries_in(&path).map(|entry| entry.path.clone()).collect();
+            protected.retain(|path| selector.is_protected(path));
+            protected.dedup_by(|inner, outer| inner.starts_with(outer));
+            scratch.push(Scratch { path, protected });
+        }
+        Ok(Self { workspace, scratch, layers: vec![Layer::new(candidate.clone())?], built: None })
     }
 
     /// Like [`Self::prepare`]. The build has the policy, the log and the audience of `tester`.
@@ -83,7 +96,7 @@ impl Bench {
             (order.streams.stdout, order.streams.stderr) =
                 (Output::to(std::io::stderr()), Output::Inherit);
         }
-        let setup = Setup::new(&bench, &order, Tree::Writable)?;
+        let setup = Setup::new(&bench, &order, Tree::Writable, Purpose::Run)?;
         let mut report = bench.judge(&setup, order)?;
         let mut build = Build { command: command.clone(), outcome: report.outcome, layer: None };
         if report.success() {
@@ -114,20 +127,21 @@ impl Bench {
         self.built.as_ref().map(|built| &built.report)
     }
 
-    pub(crate) fn set_up(&self, order: &Order) -> Result<Setup> {
+    pub(crate) fn set_up(&self, order: &Order, purpose: Purpose) -> Result<Setup> {
         let is_overlay = order.policy.overlay == Some(true);
-        Setup::new(self, order, if is_overlay { Tree::Writable } else { Tree::ReadOnly })
+        Setup::new(self, order, if is_overlay { Tree::Writable } else { Tree::ReadOnly }, purpose)
     }
 
-    pub(super) fn test(&self, order: Order) -> Result<(Blueprint, Report)> {
-        if let Some(Built { setup, report }) =
-            self.built.as_ref().filter(|built| !built.report.success())
-        {
-            return Ok((setup.blueprint.clone(), report.clone()));
+    /// The sandbox that a Tester on this bench would have. Nothing is run.
+    pub(crate) fn blueprint(&self, order: &Order) -> Result<Arc<Blueprint>> {
+        Ok(self.set_up(order, Purpose::Explain)?.blueprint.blueprint)
+    }
+
+    pub(super) fn test(&self, order: Order) -> Result<Report> {
+        if let Some(failed) = self.build_report().filter(|build| !build.success()) {
+            return Ok(failed.clone());
         }
-        let setup = self.set_up(&order)?;
-        let report = self.judge(&setup, order)?;
-        Ok((setup.blueprint, report))
+        self.judge(&self.set_up(&order, Purpose::Run)?, order)
     }
 
     fn judge(&self, setup: &Setup, order: Order) -> Result<Report> {

@@ -3,13 +3,15 @@
 //! The kernel copies a file up before it can be changed, and leaves a mark where one was removed.
 //! Either stays though the bytes are put back, which equal hashes would not show.
 
-use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rustix::fs::OFlags;
 
 use crate::Result;
 use crate::error::Context;
-use crate::store::Kind;
+use crate::store::{Folder, Kind};
 
 /// The mode of every folder in a view.
 const FOLDER_MODE: u32 = 0o755;
@@ -38,6 +40,15 @@ pub(super) fn find(upper: &Path, kind_at: &dyn Fn(&Path) -> Option<Kind>) -> Res
         }
     }
     Ok(changed)
+}
+
+/// Whether the command made `path`, or a symlink on the way to it, or shut a folder on the way.
+pub(super) fn may_have(upper: &Path, path: &Path) -> bool {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW;
+    let is_missing = |error: io::Error| {
+        matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
+    };
+    !Folder::open(upper).is_ok_and(|upper| upper.at(path, flags, 0).is_err_and(is_missing))
 }
 
 /// Whether a folder was removed and made again, and so hides the one beneath.

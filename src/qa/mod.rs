@@ -11,7 +11,7 @@ pub(crate) use self::bench::Bench;
 use self::view::Setup;
 use crate::audit::{Recorder, Tested};
 use crate::policy::{Blueprint, Policy};
-use crate::sandbox::{Order, Report, order_methods};
+use crate::sandbox::{Order, Prepared, Purpose, Report, order_methods};
 use crate::store::{Candidate, Rehash};
 use crate::{Error, Result};
 
@@ -70,19 +70,18 @@ impl Qa {
     }
 
     /// The sandbox that [`Self::run`] would make, but for what a build adds. Nothing is run.
-    pub(crate) fn blueprint(&self) -> Result<Blueprint> {
-        let bench = Bench::new(&self.candidate, &self.place(), &self.order.policy)?;
-        Ok(bench.set_up(&self.order)?.blueprint)
+    pub(crate) fn blueprint(&self) -> Result<Arc<Blueprint>> {
+        Bench::new(&self.candidate, &self.place(), &self.order.policy)?.blueprint(&self.order)
     }
 
     /// Runs the build, if the policy has one, and then the command. Both hashes read every byte.
     pub fn run(mut self) -> Result<Report> {
         let recorder = self.recorder();
-        let (blueprint, mut report) = match &self.bench {
+        let mut report = match &self.bench {
             Some(bench) => bench.test(self.order)?,
             None => Bench::build(&self.candidate, &self.place(), &self.order)?.test(self.order)?,
         };
-        sign(recorder, &self.candidate, &blueprint, self.evidence.as_deref(), &mut report)?;
+        sign(recorder, &self.candidate, self.evidence.as_deref(), &mut report)?;
         Ok(report)
     }
 
@@ -102,7 +101,7 @@ impl Qa {
                 build.outcome
             )));
         }
-        let (setup, before) = (bench.set_up(&self.order)?, bench.hashes()?);
+        let (setup, before) = (bench.set_up(&self.order, Purpose::Run)?, bench.hashes()?);
         let (evidence, overlay) = (self.evidence.clone(), self.order.policy.overlay == Some(true));
         Ok(Trial { setup, bench, before, evidence, overlay })
     }
@@ -118,7 +117,7 @@ pub(crate) struct Trial {
 }
 
 impl Trial {
-    pub(crate) fn blueprint(&self) -> &Blueprint {
+    pub(crate) fn blueprint(&self) -> &Prepared {
         &self.setup.blueprint
     }
 
@@ -130,21 +129,20 @@ impl Trial {
     pub(crate) fn conclude(self, report: &mut Report, recorder: Option<Recorder>) -> Result<()> {
         self.bench.conclude(&self.setup, self.before, self.overlay, report)?;
         let candidate = self.bench.candidate();
-        sign(recorder, candidate, &self.setup.blueprint, self.evidence.as_deref(), report)
+        sign(recorder, candidate, self.evidence.as_deref(), report)
     }
 }
 
 fn sign(
     recorder: Option<Recorder>,
     candidate: &Candidate,
-    blueprint: &Blueprint,
     evidence: Option<&Path>,
     report: &mut Report,
 ) -> Result<()> {
     let Some(recorder) = recorder else { return Ok(()) };
     let (run, receipt) = recorder.finish_qa(Tested {
         candidate: candidate.id().to_string(),
-        blueprint,
+        blueprint: &report.blueprint,
         report: &*report,
         stdout: report.stdout.digest.clone(),
         stderr: report.stderr.digest.clone(),

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use super::{Bench, changes};
 use crate::error::Context;
-use crate::policy::{Access, Blueprint, Kind, Mount, Project, Role, Selection, Upper};
-use crate::sandbox::{Order, Place};
+use crate::policy::units::Size;
+use crate::policy::{Access, Kind, Mount, Origin, Project, Role, Selection, Upper};
+use crate::sandbox::{Order, Place, Prepared, Purpose};
 use crate::store::{Candidate, Store, TempDir};
 use crate::{Error, Result};
 
@@ -18,7 +19,7 @@ pub(super) enum Tree {
 }
 
 pub(crate) struct Setup {
-    pub(crate) blueprint: Blueprint,
+    pub(crate) blueprint: Prepared,
     tree: Tree,
     folder: TempDir,
 }
@@ -26,8 +27,10 @@ pub(crate) struct Setup {
 const UPPER: &str = "upper";
 
 impl Setup {
-    pub(super) fn new(bench: &Bench, order: &Order, tree: Tree) -> Result<Self> {
-        let (store, size) = (bench.candidate().store(), order.policy.scratch_size);
+    pub(super) fn new(bench: &Bench, order: &Order, tree: Tree, purpose: Purpose) -> Result<Self> {
+        let store = bench.candidate().store();
+        let workspace = bench.workspace();
+        let size = order.policy.scratch_size;
         if size.is_some() && (tree == Tree::Writable || bench.built.is_some()) {
             return Err(Error::unsupported(
                 "`scratch_size` cannot be enforced with `build` or `overlay`",
@@ -35,63 +38,47 @@ impl Setup {
             .with_help("their files go to disk: put the store on a file system with a quota"));
         }
         let folder = store.temp_dir()?;
-        let make =
-            |path: PathBuf| fs::create_dir_all(&path).cannot_at("make", &path).map(|()| path);
 
         // The lowest layer gives the scratch folders places to be mounted on.
         let skeleton = make(folder.path().join("skeleton"))?;
         let mut mounts = Vec::new();
-        for (index, path) in bench.scratch.iter().enumerate() {
-            make(skeleton.join(path))?;
-            let fresh = || make(scratch(&folder, index));
-            let kind = match (&bench.built, size) {
-                (Some(built), _) => Kind::Overlay {
-                    layers: vec![scratch(&built.setup.folder, index)],
-                    upper: Some(Upper::Disk(fresh()?)),
-                },
-                (None, None) => Kind::Bind { source: fresh()? },
-                (None, size) => Kind::Tmpfs { size },
-            };
-            mounts.push(Mount::new(
-                bench.workspace().join(path),
-                kind,
-                Access::Write,
-                "a scratch folder",
-            ));
+        for (index, scratch) in bench.scratch.iter().enumerate() {
+            make(skeleton.join(&scratch.path))?;
+            mounts.push(scratch_mount(bench, index, &folder, size)?);
+            for path in &scratch.protected {
+                let rule = "it is protected, and part of the candidate";
+                mounts.push(Mount::new(workspace.join(path), Kind::Protected, Access::Read, rule));
+            }
         }
-        let layers = bench
-            .layers
-            .iter()
-            .map(|layer| layer.view.path().to_owned())
-            .chain([skeleton])
-            .collect();
+        let views = bench.layers.iter().map(|layer| layer.view.path().to_owned());
+        let layers = views.chain([skeleton]).collect();
         let (upper, access, rule) = match tree {
             Tree::ReadOnly => (None, Access::Read, "the tester cannot change the candidate"),
-            Tree::Writable => {
-                let upper = Upper::Disk(make(folder.path().join(UPPER))?);
-                (
-                    Some(upper),
-                    Access::Write,
-                    "files may be added; changing the candidate voids the verdict",
-                )
-            }
+            Tree::Writable => (
+                Some(Upper::Disk(make(folder.path().join(UPPER))?)),
+                Access::Write,
+                "files may be added; changing the candidate voids the verdict",
+            ),
         };
-        mounts.push(Mount::new(bench.workspace(), Kind::Overlay { layers, upper }, access, rule));
+        let candidate = Mount::new(workspace, Kind::Overlay { layers, upper }, access, rule);
+        mounts.push(candidate.showing(workspace));
 
-        let (workspace, project) = (bench.workspace(), &Project::Frozen(mounts));
+        let project = &Project::Frozen(mounts);
         let place = Place { role: Role::Tester, workspace, project, store: Some(store.path()) };
-        Ok(Self { blueprint: order.blueprint(&place)?, tree, folder })
+        Ok(Self { blueprint: order.prepare(&place, purpose)?, tree, folder })
     }
 
-    /// The paths of the bench's trees that the command changed in its own view.
+    /// The paths of the bench's trees that the command changed in its own view, and the protected
+    /// paths that it added.
     pub(super) fn changes(&self, bench: &Bench) -> Result<Vec<PathBuf>> {
-        match self.tree {
-            Tree::ReadOnly => Ok(Vec::new()),
-            Tree::Writable => {
-                let kind_at = |path: &Path| bench.trees().find_map(|tree| tree.kind_at(path));
-                changes::find(&self.upper(), &kind_at)
-            }
+        if self.tree == Tree::ReadOnly {
+            return Ok(Vec::new());
         }
+        let kind_at = |path: &Path| bench.trees().find_map(|tree| tree.kind_at(path));
+        let mut changed = changes::find(&self.upper(), &kind_at)?;
+        let absent = self.blueprint.guards.absent.iter();
+        changed.extend(absent.filter(|path| changes::may_have(&self.upper(), path)).cloned());
+        Ok(changed)
     }
 
     pub(super) fn freeze_additions(&self, store: &Store) -> Result<Candidate> {
@@ -103,6 +90,34 @@ impl Setup {
     }
 }
 
-fn scratch(folder: &TempDir, index: usize) -> PathBuf {
-    folder.path().join(format!("scratch-{index}"))
+fn scratch_mount(
+    bench: &Bench,
+    index: usize,
+    folder: &TempDir,
+    size: Option<Size>,
+) -> Result<Mount> {
+    let scratch = &bench.scratch[index];
+    let target = bench.workspace().join(&scratch.path);
+    let name = format!("scratch-{index}");
+    let mut layers = Vec::new();
+    if let Some(built) = &bench.built {
+        let built = built.setup.folder.path().join(&name);
+        layers.push(if scratch.protected.is_empty() { built } else { built.join(Upper::CHANGES) });
+    }
+    if !scratch.protected.is_empty() {
+        layers.push(bench.layers[0].view.path().join(&scratch.path));
+    }
+    let fresh = || make(folder.path().join(&name));
+    let kind = match (layers.is_empty(), size) {
+        (true, None) => Kind::Bind { source: fresh()? },
+        (true, Some(_)) => Kind::Tmpfs { size },
+        (false, None) => Kind::Overlay { layers, upper: Some(Upper::Disk(fresh()?)) },
+        (false, Some(_)) => Kind::Overlay { layers, upper: Some(Upper::Memory { size }) },
+    };
+    let mount = Mount::new(&target, kind, Access::Write, Origin::Scratch);
+    Ok(if scratch.protected.is_empty() { mount } else { mount.showing(target) })
+}
+
+fn make(path: PathBuf) -> Result<PathBuf> {
+    fs::create_dir_all(&path).cannot_at("make", &path).map(|()| path)
 }

@@ -1,9 +1,10 @@
 //! The way to run a Planner's or a Developer's command.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::Report;
-use super::order::{Order, Place, order_methods};
+use super::order::{Order, order_methods};
+use super::{Place, Prepared, Purpose, Report};
 use crate::Result;
 use crate::audit::Recorder;
 use crate::policy::{Blueprint, Project, Role};
@@ -61,14 +62,20 @@ impl Sandbox {
         matches!(self.project, Project::Live)
     }
 
-    pub(crate) fn blueprint(&self) -> Result<Blueprint> {
+    pub(crate) fn prepare(&self, purpose: Purpose) -> Result<Prepared> {
         let Self { role, workspace, project, store, order } = self;
-        order.blueprint(&Place { role: *role, workspace, project, store: store.as_deref() })
+        order.prepare(&Place { role: *role, workspace, project, store: store.as_deref() }, purpose)
+    }
+
+    /// The sandbox that [`Self::run`] would make.
+    pub(crate) fn blueprint(&self) -> Result<Arc<Blueprint>> {
+        Ok(self.prepare(Purpose::Explain)?.blueprint)
     }
 
     /// Runs the command to its end. Nothing that it started is left.
     pub fn run(mut self) -> Result<Report> {
-        let (blueprint, recorder) = (self.blueprint()?, self.recorder());
+        let blueprint = self.prepare(Purpose::Run)?;
+        let recorder = self.recorder();
         let on_warning = self.order.on_warning;
         let mut report = self.order.run(&blueprint)?;
         // The command has run, and the report has its violations even if the store cannot.

@@ -11,7 +11,6 @@ use rustix::io::Errno;
 use rustix::net::AddressFamily;
 use rustix::process::{PidfdFlags, Signal};
 
-use super::caches::Caches;
 use super::cgroup::Cgroup;
 use super::guard::Guard;
 use super::ids::Ids;
@@ -19,10 +18,9 @@ use super::observer::Observer;
 use super::plan::Plan;
 use super::report::Enforced;
 use super::wire::{Channel, Message, Tag};
-use super::{doctor, init, sys};
+use super::{Prepared, doctor, init, sys};
 use crate::audit::Violations;
 use crate::error::Context;
-use crate::policy::Blueprint;
 use crate::text::printable;
 use crate::{Error, Result, egress};
 
@@ -47,7 +45,6 @@ pub(crate) struct Live {
     pub(super) channel: Arc<Channel>,
     pub(super) enforced: Enforced,
     pub(super) violations: Violations,
-    pub(super) caches: Caches,
     pub(super) ids: Ids,
 }
 
@@ -62,7 +59,7 @@ impl Drop for Init {
 }
 
 impl Live {
-    pub(crate) fn start(blueprint: &Blueprint, violations: &Violations) -> Result<Self> {
+    pub(crate) fn start(blueprint: &Prepared, violations: &Violations) -> Result<Self> {
         let mut guard = Guard::before(blueprint)?;
         let cgroup = Cgroup::create(&blueprint.limits)?;
         let mut ids = Ids::choose(blueprint.user)?;
@@ -93,8 +90,9 @@ impl Live {
 
         let enforced = Enforced::new(blueprint, &plan, ids.host.uid);
         let is_observed = plan.filter.as_ref().is_some_and(|filter| filter.notifies);
-        let mut observer =
-            is_observed.then(|| Observer::start(blueprint, violations.clone())).transpose()?;
+        let mut observer = is_observed
+            .then(|| Observer::start(&blueprint.blueprint, violations.clone()))
+            .transpose()?;
         let listener = match (
             channel.receive(&mut [0; FAILURE_ROOM]).cannot("hear from the sandbox")?,
             admitted,
@@ -124,7 +122,6 @@ impl Live {
             channel: Arc::new(channel),
             enforced,
             violations: violations.clone(),
-            caches: Caches::default(),
             ids,
         };
         let network = &blueprint.network;

@@ -14,6 +14,7 @@ mod launch;
 mod observer;
 mod order;
 mod plan;
+mod prepared;
 mod relay;
 pub(crate) mod report;
 mod seccomp;
@@ -25,7 +26,8 @@ mod sys;
 mod wire;
 
 pub use builder::Sandbox;
-pub(crate) use order::{Order, Place, order_methods};
+pub(crate) use order::{Order, order_methods};
+pub(crate) use prepared::{Place, Prepared, Purpose};
 pub use report::{Limit, Outcome, Report, Verdict};
 pub use signals::Cancel;
 pub(crate) use signals::Signals;

@@ -3,23 +3,18 @@
 use std::any::Any;
 use std::ffi::OsString;
 use std::net::TcpListener;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::caches::Caches;
 use super::launch::Live;
 use super::report::{Limit, Usage};
 use super::streams::Streams;
 use super::supervise::{Ended, Job};
-use super::{Cancel, Door, Outcome, Report, Signals, Standing};
+use super::{Cancel, Door, Outcome, Place, Prepared, Purpose, Report, Signals, Standing};
 use crate::Result;
 use crate::audit::{Log, Recorder, Violations};
-use crate::image::{self, Image};
-use crate::policy::host::Host;
-use crate::policy::{
-    Access, Blueprint, Kind, Mount, Policy, Project, Request, Role, Root, Upper, Version,
-};
-use crate::store::Store;
+use crate::policy::{Mount, Policy, Role, Version};
 
 /// Takes a listener on the sandbox's loopback, and returns what keeps it served.
 pub(crate) type Server = Box<dyn FnOnce(TcpListener) -> Result<Box<dyn Any + Send>> + Send>;
@@ -42,47 +37,18 @@ pub(crate) struct Order {
     pub(crate) on_warning: Option<fn(&str)>,
 }
 
-/// Where a sandbox stands.
-pub(crate) struct Place<'a> {
-    pub(crate) role: Role,
-    pub(crate) workspace: &'a Path,
-    pub(crate) project: &'a Project,
-    pub(crate) store: Option<&'a Path>,
-}
-
 impl Order {
-    pub(crate) fn blueprint(&self, place: &Place) -> Result<Blueprint> {
-        let mut stores: Vec<PathBuf> = place.store.map(Path::to_owned).into_iter().collect();
-        stores.extend(Store::default_dir().ok().filter(|usual| place.store != Some(usual)));
-        if self.policy.force {
-            // A store that came into being later, in a forced HOME, could not be hidden.
-            stores.iter().try_for_each(|store| Store::open(store).map(drop))?;
-        }
-        let image = self
-            .policy
-            .image
-            .as_ref()
-            .map(|image| root(&stores, image, &self.policy))
-            .transpose()?;
-        let request = Request {
-            role: place.role,
-            workspace: place.workspace,
-            project: place.project,
-            policy: &self.policy,
-            stores: &stores,
-            image: image.as_ref(),
-            extra: &self.extra,
-        };
-        request.resolve(&Host::current())
+    pub(crate) fn prepare(&self, place: &Place, purpose: Purpose) -> Result<Prepared> {
+        Prepared::new(&self.policy, &self.extra, place, purpose)
     }
 
     /// Runs the command in a new sandbox, which has gone when this returns.
-    pub(crate) fn run(mut self, blueprint: &Blueprint) -> Result<Report> {
+    pub(crate) fn run(mut self, blueprint: &Prepared) -> Result<Report> {
         let signals = self.foreground.then(Signals::hold).transpose()?;
-        let (mut live, blueprint) = self.launch(blueprint)?;
+        let mut live = self.launch(blueprint)?;
         let job = Job {
             command: &self.command,
-            door: &Door::new(&blueprint, &live),
+            door: &Door::new(blueprint, &live),
             user: None,
             idle_timeout: self.idle_timeout,
             cancel: self.cancel.as_ref(),
@@ -94,7 +60,7 @@ impl Order {
             Ok(ended) => ended,
             Err(error) => return Err(live.abandon(error)),
         };
-        let report = live.conclude(&blueprint, &self.command, ended)?;
+        let report = live.conclude(blueprint, &self.command, ended)?;
         self.warn(&report.warnings[blueprint.warnings.len()..]);
         Ok(report)
     }
@@ -107,33 +73,18 @@ impl Order {
     }
 
     /// Starts a sandbox with no command.
-    pub(crate) fn stand(mut self, blueprint: &Blueprint) -> Result<Standing> {
-        let (live, blueprint) = self.launch(blueprint)?;
-        Standing::new(live, &blueprint)
+    pub(crate) fn stand(mut self, blueprint: &Prepared) -> Result<Standing> {
+        Standing::new(self.launch(blueprint)?, blueprint)
     }
 
-    /// Also returns the blueprint as it stands with the project's package caches.
-    fn launch(&mut self, blueprint: &Blueprint) -> Result<(Live, Blueprint)> {
-        let mut blueprint = blueprint.clone();
-        let store = blueprint.stores.first().cloned();
-        let attach =
-            |store: &PathBuf| Caches::attach(&mut blueprint, &self.policy, &Host::current(), store);
-        let caches = store.as_ref().map(attach).transpose()?.unwrap_or_default();
-        // This keeps `image rm` away.
-        let image = blueprint
-            .image
-            .as_ref()
-            .map(|digest| open_image(&blueprint.stores, digest))
-            .transpose()?;
+    fn launch(&mut self, blueprint: &Prepared) -> Result<Live> {
         self.warn(&blueprint.warnings);
-        let mut live = Live::start(&blueprint, &Violations::new(blueprint.role, self.log.clone()))?;
-        live.caches = caches;
-        live.keep(image);
+        let mut live = Live::start(blueprint, &Violations::new(blueprint.role, self.log.clone()))?;
         for (port, server) in std::mem::take(&mut self.servers) {
             let service = server(live.listen(port)?)?;
             live.keep(service);
         }
-        Ok((live, blueprint))
+        Ok(live)
     }
 
     fn warn(&self, warnings: &[String]) {
@@ -141,43 +92,20 @@ impl Order {
     }
 }
 
-/// The first of `stores` is the one in use.
-fn open_image(stores: &[PathBuf], reference: &str) -> Result<Image> {
-    let store = stores.first().cloned().map_or_else(Store::default_dir, Ok)?;
-    image::open(&Store::open(store)?, reference)
-}
-
-/// Mount points are made in a layer above the image, which is then sealed unless it is to be writable.
-fn root(stores: &[PathBuf], reference: &str, policy: &Policy) -> Result<Root> {
-    let image = open_image(stores, reference)?;
-    let access = if policy.writable_root == Some(true) { Access::Write } else { Access::Read };
-    let kind = Kind::Overlay { layers: vec![image.root.clone()], upper: Some(Upper::Memory) };
-    Ok(Root {
-        mount: Mount::new("/", kind, access, "the image"),
-        users: image.read("/etc/passwd"),
-        groups: image.read("/etc/group"),
-        env: image
-            .details
-            .env
-            .into_iter()
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect(),
-        folder: image.details.working_dir.map(PathBuf::from),
-        digest: image.details.digest,
-    })
-}
-
 impl Live {
     /// Ends the sandbox, and gives the account of it.
     pub(crate) fn conclude(
         self,
-        blueprint: &Blueprint,
+        blueprint: &Prepared,
         command: &[OsString],
         ended: Ended,
     ) -> Result<Report> {
-        let (violations, caches) = (self.violations.clone(), self.caches.hashes.clone());
+        let violations = self.violations.clone();
         let mut warnings = blueprint.warnings.clone();
         warnings.extend(ended.not_executed);
+        if !ended.outcome.success() {
+            warnings.extend_from_slice(blueprint.hints());
+        }
         let (cgroup, enforced) = self.stop(&mut warnings)?;
         let (used, mut limits_hit) = (cgroup.usage(), ended.hit);
         limits_hit.extend(used.hit);
@@ -199,12 +127,13 @@ impl Live {
             },
             limits_hit,
             enforced,
-            caches,
+            caches: blueprint.cache_hashes(),
             denied: violations.finish(),
             warnings,
             stdout,
             stderr,
             qa: None,
+            blueprint: Arc::clone(&blueprint.blueprint),
             run: None,
             receipt: None,
         })

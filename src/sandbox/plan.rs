@@ -1,9 +1,11 @@
 //! A blueprint in the kernel's terms, with all the memory that init will need already allocated.
 
+use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, OsStr};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::mount::MountAttrFlags;
 use rustix::process::Gid;
@@ -13,6 +15,8 @@ use super::seccomp::Filter;
 use super::sys::StartStrings;
 use crate::error::Context;
 use crate::policy::blueprint::User;
+use crate::policy::host::rebase;
+use crate::policy::mounts::Mounts;
 use crate::policy::units::Size;
 use crate::policy::{Access, Blueprint, HOME, Kind, Layer, Mount, Upper};
 use crate::{Error, Result};
@@ -28,6 +32,8 @@ pub(super) struct Plan {
     pub(super) empty_file: Route,
     pub(super) empty_folder: Route,
     pub(super) root_pins: Route,
+    /// What the view is built in.
+    pub(super) staging: FileSystem,
     pub(super) process_limit: Option<u64>,
     pub(super) landlock_abi: Option<u32>,
     pub(super) filter: Option<Filter>,
@@ -40,6 +46,7 @@ pub(super) struct Operation {
     pub(super) attributes: MountAttrFlags,
     /// Whether a missing mount point may be made: never in a folder that the user keeps.
     pub(super) make_place: bool,
+    /// Deepest first.
     pub(super) pins: Vec<Route>,
     /// Whether it becomes read-only once the mounts beneath it are in place.
     pub(super) seal: bool,
@@ -47,6 +54,17 @@ pub(super) struct Operation {
     pub(super) writes: Option<Writes>,
     /// Whether it is a tmpfs with a size.
     pub(super) limited: bool,
+    /// Where to keep a copy of it as it is at first, for the protected paths in it to be taken from.
+    /// The kernel looks at every mount in a tree to copy any part of it.
+    pub(super) keep_copy: Option<CString>,
+    /// Set by init, once it has mounted this.
+    pub(super) mount_id: Cell<Option<u64>>,
+}
+
+impl Operation {
+    pub(super) fn is_read_only(&self) -> bool {
+        self.seal || self.attributes.contains(MountAttrFlags::MOUNT_ATTR_RDONLY)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -66,8 +84,11 @@ pub(super) enum Action {
         overlay: FileSystem,
     },
     File(Vec<u8>),
+    /// A file that must be read-only in a directory that is not.
+    ProtectedFile(Vec<u8>),
     Link(CString),
-    Protect,
+    /// With the path to take it from, which starts with the `keep_copy` of a mount above.
+    Protect(CString),
     Hide,
 }
 
@@ -115,19 +136,14 @@ impl Plan {
         ids: &mut Ids,
         cgroup_limits_pids: bool,
     ) -> Result<Self> {
-        let mounts = blueprint.mounts.iter().enumerate();
-        let operations = mounts.map(|(index, mount)| {
-            let mut earlier = blueprint.mounts[..index].iter();
-            let above = earlier.rfind(|above| mount.target.starts_with(&above.target));
-            operation(mount, above.is_some_and(Mount::is_private), ids)
-        });
         Ok(Self {
             user: blueprint.user,
-            operations: operations.collect::<Result<_>>()?,
+            operations: operations(&blueprint.mounts, ids)?,
             groups: ids.groups(),
             empty_file: Route::new("/coldroom/empty/file")?,
             empty_folder: Route::new("/coldroom/empty/folder")?,
             root_pins: Route::new("/coldroom/empty/pins")?,
+            staging: tmpfs(c"755", None)?,
             // Init is a process too.
             process_limit: (blueprint.limits.pids.filter(|_| !cgroup_limits_pids))
                 .map(|count| u64::from(count) + 1),
@@ -167,9 +183,31 @@ fn attributes(access: Access) -> MountAttrFlags {
     if access == Access::Read { always | MountAttrFlags::MOUNT_ATTR_RDONLY } else { always }
 }
 
-fn operation(mount: &Mount, make_place: bool, ids: &mut Ids) -> Result<Operation> {
+fn operations(mounts: &Mounts, ids: &mut Ids) -> Result<Vec<Operation>> {
+    let mut operations: Vec<Operation> = Vec::new();
+    let mut indices: BTreeMap<&Path, usize> = BTreeMap::new();
+    for mount in mounts.iter() {
+        let holder = mount.target.parent().map(|parent| mounts.supplying(parent));
+        let mut operation = operation(mount, holder, ids)?;
+        if let Some(holder) = holder.filter(|_| mount.kind == Kind::Protected) {
+            let index = indices[holder.target.as_path()];
+            let copy = PathBuf::from(index.to_string());
+            operation.action =
+                Action::Protect(c_string(rebase(&mount.target, &holder.target, &copy))?);
+            operations[index].keep_copy = Some(c_string(copy)?);
+        }
+        indices.insert(&mount.target, operations.len());
+        operations.push(operation);
+    }
+    Ok(operations)
+}
+
+/// `holder` is the mount that its mount point is in.
+fn operation(mount: &Mount, holder: Option<&Mount>, ids: &mut Ids) -> Result<Operation> {
     let for_devices = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NOEXEC;
-    let seal = mount.is_private() && mount.access == Access::Read;
+    let make_place = holder.is_some_and(|holder| holder.kind.is_private());
+    let is_private = mount.kind.is_private() || mount.kind == Kind::Protected && make_place;
+    let seal = is_private && mount.access == Access::Read;
     let usual = attributes(if seal { Access::Write } else { mount.access });
     let (action, attributes) = match &mount.kind {
         Kind::System => (Action::Bind(Tree::System(c_string(&mount.target)?)), usual),
@@ -196,9 +234,15 @@ fn operation(mount: &Mount, make_place: bool, ids: &mut Ids) -> Result<Operation
             let options = options.map(|(key, value)| (key, Some(value.to_owned()))).into();
             (Action::New(FileSystem { kind: c"devpts", options }), for_devices)
         }
+        Kind::File { content }
+            if mount.access == Access::Read
+                && holder.is_some_and(|it| it.access == Access::Write) =>
+        {
+            (Action::ProtectedFile(content.clone()), usual)
+        }
         Kind::File { content } => (Action::File(content.clone()), usual),
         Kind::Link { to } => (Action::Link(c_string(to)?), usual),
-        Kind::Protected => (Action::Protect, usual),
+        Kind::Protected => (Action::Protect(CString::default()), usual),
         Kind::Hidden => (Action::Hide, usual),
     };
     Ok(Operation {
@@ -206,14 +250,20 @@ fn operation(mount: &Mount, make_place: bool, ids: &mut Ids) -> Result<Operation
         action,
         attributes,
         make_place,
-        pins: mount.pins.iter().map(Route::new).collect::<Result<_>>()?,
+        pins: mount.pins.iter().rev().map(Route::new).collect::<Result<_>>()?,
         seal,
         writes: match (mount.access, &mount.kind) {
             (Access::Read, _) | (_, Kind::File { .. }) => None,
             (_, Kind::Device | Kind::Proc | Kind::Terminals) => Some(Writes::ExistingFiles),
             _ => Some(Writes::Anything),
         },
-        limited: matches!(mount.kind, Kind::Tmpfs { size: Some(_) }),
+        limited: matches!(
+            mount.kind,
+            Kind::Tmpfs { size: Some(_) }
+                | Kind::Overlay { upper: Some(Upper::Memory { size: Some(_) }), .. }
+        ),
+        keep_copy: None,
+        mount_id: Cell::new(None),
     })
 }
 
@@ -228,7 +278,7 @@ fn tmpfs(mode: &CStr, size: Option<Size>) -> Result<FileSystem> {
     Ok(FileSystem { kind: c"tmpfs", options })
 }
 
-fn overlay(lower: &[std::path::PathBuf], upper: Option<&Upper>, ids: &mut Ids) -> Result<Action> {
+fn overlay(lower: &[PathBuf], upper: Option<&Upper>, ids: &mut Ids) -> Result<Action> {
     let names: Vec<String> = (0..lower.len()).map(|index| index.to_string()).collect();
     let mut options = vec![(c"userxattr", None), (c"lowerdir", Some(c_string(names.join(":"))?))];
     let mut layers = Vec::new();
@@ -236,11 +286,15 @@ fn overlay(lower: &[std::path::PathBuf], upper: Option<&Upper>, ids: &mut Ids) -
         layers.push((c_string(name)?, ids.tree(path, Access::Read)?, attributes(Access::Read)));
     }
     let mut folders = Vec::new();
+    let mut size = None;
     match upper {
         Some(Upper::Disk(path)) => {
             layers.push((c"up".into(), ids.tree(path, Access::Write)?, attributes(Access::Write)));
         }
-        Some(Upper::Memory) => folders.push(c"up".into()),
+        Some(Upper::Memory { size: limit }) => {
+            folders.push(c"up".into());
+            size = *limit;
+        }
         None => {}
     }
     if upper.is_some() {
@@ -254,5 +308,5 @@ fn overlay(lower: &[std::path::PathBuf], upper: Option<&Upper>, ids: &mut Ids) -
         ]);
     }
     let overlay = FileSystem { kind: c"overlay", options };
-    Ok(Action::Overlay { stage: tmpfs(c"755", None)?, layers, folders, overlay })
+    Ok(Action::Overlay { stage: tmpfs(c"755", size)?, layers, folders, overlay })
 }

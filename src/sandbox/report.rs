@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -118,12 +119,12 @@ pub(crate) struct Enforced {
 
 impl Enforced {
     pub(super) fn new(blueprint: &Blueprint, plan: &Plan, host_uid: u32) -> Self {
-        let writable = || blueprint.mounts.iter().filter(|mount| mount.access == Access::Write);
+        let is_writable = |path: &Path| {
+            blueprint.mounts.get(path).is_some_and(|mount| mount.access == Access::Write)
+        };
         let alone = blueprint.mounts.iter().filter(|mount| {
             let is_tree = matches!(mount.kind, Kind::Bind { .. } | Kind::Overlay { .. });
-            is_tree
-                && mount.access == Access::Read
-                && writable().any(|above| mount.target.starts_with(&above.target))
+            is_tree && mount.access == Access::Read && mount.target.ancestors().any(is_writable)
         });
         let landlock_abi = plan.landlock_abi.unwrap_or(0);
         Self {
@@ -209,6 +210,9 @@ pub struct Report {
     pub(crate) stderr: Stream,
     #[serde(flatten)]
     pub(crate) qa: Option<Judgement>,
+    /// What the sandbox was made from.
+    #[serde(skip)]
+    pub(crate) blueprint: Arc<Blueprint>,
     /// The folder in the store that records this run, if one does.
     #[serde(skip)]
     pub(crate) run: Option<PathBuf>,

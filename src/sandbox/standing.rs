@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::launch::{FAILURE_ROOM, Live, failure};
 use super::supervise::Ended;
 use super::wire::{Channel, Tag};
-use super::{Cancel, Outcome, Report};
+use super::{Cancel, Outcome, Prepared, Report};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::Blueprint;
@@ -89,7 +89,7 @@ impl Standing {
     }
 
     /// Ends the sandbox. `outcome` stands for its commands.
-    pub(crate) fn stop(mut self, blueprint: &Blueprint, outcome: Outcome) -> Result<Report> {
+    pub(crate) fn stop(mut self, blueprint: &Prepared, outcome: Outcome) -> Result<Report> {
         let (live, ended) = self.end().expect("only a drop ends it otherwise")?;
         live.conclude(blueprint, &[], Ended { outcome, ..ended })
     }

@@ -13,10 +13,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use self::exec::{Exec, Finished};
 use crate::audit::Recorder;
 use crate::error::Context;
-use crate::policy::{Blueprint, Policy};
+use crate::policy::Policy;
 use crate::qa::{Qa, Trial};
 use crate::sandbox::report::Entered;
-use crate::sandbox::{Channel, Outcome, Report, Sandbox, Standing};
+use crate::sandbox::{Channel, Outcome, Prepared, Purpose, Report, Sandbox, Standing};
 use crate::store::{Candidate, Store};
 use crate::{Error, Result};
 
@@ -38,7 +38,7 @@ const MOST_TESTED: usize = 10_000;
 pub struct Session {
     // First, so that the sandbox has gone before the folders that it has mounted.
     standing: Standing,
-    blueprint: Blueprint,
+    blueprint: Prepared,
     policy: Policy,
     has_project: bool,
     recorder: Option<Recorder>,
@@ -51,7 +51,7 @@ pub struct Session {
 impl Sandbox {
     /// Starts the sandbox with no command. The policy's timeout applies to each that follows.
     pub fn start(mut self) -> Result<Session> {
-        let (blueprint, recorder) = (self.blueprint()?, self.recorder());
+        let (blueprint, recorder) = (self.prepare(Purpose::Run)?, self.recorder());
         let (policy, has_project) = (self.order.policy.clone(), self.has_project());
         let standing = self.order.stand(&blueprint)?;
         Ok(Session { has_project, ..Session::new(standing, blueprint, policy, recorder, None) })
@@ -72,7 +72,7 @@ impl Qa {
 impl Session {
     fn new(
         standing: Standing,
-        blueprint: Blueprint,
+        blueprint: Prepared,
         policy: Policy,
         recorder: Option<Recorder>,
         trial: Option<Trial>,

@@ -13,7 +13,7 @@ use super::stamps::Cache;
 use super::tree::{self, Entry, Kind};
 use super::{CANDIDATES, CandidateId, Store, TempDir, corrupt, names_in, work};
 use crate::error::Context;
-use crate::policy::selection::{Selection, scratch_beside};
+use crate::policy::selection::Selector;
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
 
@@ -200,9 +200,9 @@ impl Candidate {
     }
 
     /// The Tester's scratch folders, sorted and none inside another: those that `selection` names,
-    /// and those of the projects in the tree. None hides an entry or crosses a link.
-    pub(crate) fn scratch_folders(&self, selection: &Selection) -> Result<Vec<PathBuf>> {
-        for path in selection.scratch() {
+    /// and those of the projects in the tree. None crosses a link, or holds any but protected entries.
+    pub(crate) fn scratch_folders(&self, selection: &Selector) -> Result<Vec<PathBuf>> {
+        for path in selection.named_scratch() {
             if let Some(obstacle) = self.obstacle(path) {
                 let verb = if obstacle.kind == Kind::Link { "cross the link" } else { "hide" };
                 let (path, obstacle) = (printable(path), printable(&obstacle.path));
@@ -215,25 +215,37 @@ impl Candidate {
             path.parent().is_some_and(|up| up == "" || self.kind_at(up) == Some(Kind::Folder))
         };
         let mut folders: Vec<PathBuf> = (self.walk().filter(|entry| entry.kind.is_file()))
-            .flat_map(|entry| scratch_beside(&entry.path))
-            .filter(|path| has_parent(path) && self.obstacle(path).is_none())
+            .flat_map(|entry| selection.scratch_beside(&entry.path))
+            .filter(|path| has_parent(path) && self.holds_only_protected(path, selection))
             .collect();
         folders.sort_by_cached_key(|path| (path.iter().count(), path.clone()));
         folders.dedup();
         folders.truncate(MAX_AUTOMATIC_SCRATCH);
-        folders.extend_from_slice(selection.scratch());
+        folders.extend_from_slice(selection.named_scratch());
         folders.sort();
         folders.dedup_by(|inner, outer| inner.starts_with(outer));
         Ok(folders)
     }
 
+    /// The entries beneath a folder.
+    pub(crate) fn entries_in<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a Entry> {
+        let after = self.index_of(folder).map_or(&[][..], |index| &self.entries()[index + 1..]);
+        after.iter().take_while(move |entry| entry.path.starts_with(folder))
+    }
+
+    /// Whether a folder is missing, empty, or in the tree only for the protected paths in it.
+    fn holds_only_protected(&self, folder: &Path, selection: &Selector) -> bool {
+        let is_kept =
+            |entry: &Entry| entry.kind == Kind::Folder || selection.is_protected(&entry.path);
+        self.kind_at(folder).is_none_or(|kind| kind == Kind::Folder)
+            && self.entries_in(folder).all(is_kept)
+    }
+
     /// An entry that a folder mounted at `path` would cover or pass through.
-    fn obstacle(&self, path: &Path) -> Option<&Entry> {
+    fn obstacle<'a>(&'a self, path: &'a Path) -> Option<&'a Entry> {
         let entries = self.entries();
         let mut on_the_way = path.ancestors().filter_map(|up| Some(&entries[self.index_of(up)?]));
-        on_the_way.find(|entry| entry.kind != Kind::Folder).or_else(|| {
-            entries.get(self.index_of(path)? + 1).filter(|next| next.path.starts_with(path))
-        })
+        on_the_way.find(|entry| entry.kind != Kind::Folder).or_else(|| self.entries_in(path).next())
     }
 }
 

@@ -4,10 +4,11 @@ use std::ffi::{CString, OsStr};
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, Dir, Mode, OFlags, ResolveFlags, openat2, unlinkat};
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, openat2, unlinkat};
 use rustix::io::Errno;
 
 use crate::Result;
@@ -100,13 +101,46 @@ pub(crate) fn remove_tree(path: impl AsRef<Path>) -> Result<()> {
     remove().cannot_at("remove", path)
 }
 
+/// Gives the owner back the right to read everything in a tree that a sandbox wrote.
+pub(crate) fn make_readable(path: &Path) -> Result<()> {
+    let (above, name) = path.parent().zip(path.file_name()).expect("it lies in the store");
+    let above = Folder::open(above)?;
+    let mut pending = vec![PathBuf::from(name)];
+    while let Some(next) = pending.pop() {
+        let mut visit = || -> io::Result<()> {
+            let handle = above.at(&next, OFlags::PATH | OFlags::NOFOLLOW, 0)?;
+            let mode = rustix::fs::fstat(&handle)?.st_mode;
+            let kind = FileType::from_raw_mode(mode);
+            let needed = if kind.is_dir() { 0o500 } else { 0o400 };
+            if (kind.is_dir() || kind.is_file()) && mode & needed != needed {
+                set_mode(&handle, Mode::from_raw_mode(mode & 0o777 | needed))?;
+            }
+            if kind.is_dir() {
+                for entry in Dir::new(above.at(&next, OFlags::DIRECTORY, 0)?)? {
+                    let name = entry?.file_name().to_bytes().to_owned();
+                    if !matches!(&name[..], b"." | b"..") {
+                        pending.push(next.join(OsStr::from_bytes(&name)));
+                    }
+                }
+            }
+            Ok(())
+        };
+        visit().cannot_at("read", path.with_file_name(&next))?;
+    }
+    Ok(())
+}
+
+/// fchmod refuses an O_PATH descriptor, and chmod by name could follow a link.
+fn set_mode(handle: &OwnedFd, mode: Mode) -> rustix::io::Result<()> {
+    rustix::fs::chmod(format!("/proc/self/fd/{}", handle.as_raw_fd()), mode)
+}
+
 fn enter(parent: impl AsFd, name: impl rustix::path::Arg) -> io::Result<OwnedFd> {
     let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
     let resolve = ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
     let handle = openat2(parent, name, flags | OFlags::PATH, Mode::empty(), resolve)?;
     if rustix::fs::fstat(&handle)?.st_mode & 0o700 != 0o700 {
-        // fchmod refuses an O_PATH descriptor, and chmod by name could follow a link.
-        rustix::fs::chmod(format!("/proc/self/fd/{}", handle.as_raw_fd()), Mode::RWXU)?;
+        set_mode(&handle, Mode::RWXU)?;
     }
     Ok(rustix::fs::openat(handle, ".", flags, Mode::empty())?)
 }

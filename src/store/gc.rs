@@ -185,7 +185,7 @@ impl Store {
 
 /// Whether a project's `workspace` link leads nowhere, and no sandbox has one of its caches.
 fn is_abandoned_cache(project: &Path) -> Result<bool> {
-    let link = project.join("workspace");
+    let link = project.join(super::projects::WORKSPACE);
     if !link.is_symlink() || link.try_exists().unwrap_or(true) {
         return Ok(false);
     }

@@ -16,6 +16,7 @@ mod id;
 mod manifest;
 mod pack;
 mod progress;
+mod projects;
 mod stamps;
 pub(crate) mod tarball;
 #[cfg(test)]
@@ -31,10 +32,13 @@ use std::path::{Path, PathBuf};
 
 pub use candidate::Candidate;
 pub use diff::{Change, ChangeKind, diff};
-pub(crate) use files::{Folder, TempDir, lock_if_idle, names_in, remove_tree, write_sparse};
+pub(crate) use files::{
+    Folder, TempDir, lock_if_idle, make_readable, names_in, remove_tree, write_sparse,
+};
 pub use freeze::Frozen;
 pub use id::CandidateId;
 pub(crate) use progress::Progress;
+pub(crate) use projects::{cache_folder, first_run_folder};
 pub(crate) use tree::{Entry, Kind};
 pub(crate) use view::{Rehash, View};
 

@@ -200,8 +200,10 @@ fn scratch_folders_follow_the_projects_and_hide_nothing() {
     fixture.freeze_with(&["Cargo.toml", "a/Cargo.toml", "a/target/stale", "vendor/v/Cargo.toml"]);
     symlink("a", fixture.workspace.join("target")).unwrap();
     let candidate = fixture.freeze_with(&["js/package.json", "src/lib.rs"]);
-    let scratch =
-        |path: &str| candidate.scratch_folders(&Selection::new(&[], &[], &[path.into()]).unwrap());
+    let scratch = |path: &str| {
+        let selection = Selection::new(&[], &[], &[path.into()]).unwrap();
+        candidate.scratch_folders(&selection.at(&fixture.workspace).unwrap())
+    };
     let automatic = ["a/target", "js/.nyc_output"].map(Path::new);
     assert_eq!(scratch("a/target/inner").unwrap(), automatic);
     assert_eq!(scratch("src/out").unwrap().last().unwrap(), "src/out");

@@ -15,7 +15,7 @@ use super::stamps::Stamp;
 use super::tree::{Budget, Entry, Kind, bytes};
 use super::work;
 use crate::error::Context;
-use crate::policy::selection::{Scope, Selection};
+use crate::policy::selection::{Scope, Selection, Selector};
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -35,11 +35,13 @@ struct Listing {
     found: Vec<(Entry, Stamp)>,
     folders: Vec<(PathBuf, Scope)>,
     skipped: Vec<PathBuf>,
+    /// Whether the folder is left out unless something in it is taken.
+    is_tentative: bool,
 }
 
-/// `shown` is the path of `root`, for messages.
+/// `shown` is the real path of `root`.
 pub(super) fn walk(root: &Folder, shown: &Path, selection: &Selection) -> Result<Walk> {
-    let walker = Walker { root, shown, selection, budget: Mutex::default() };
+    let walker = Walker { root, shown, selection: selection.at(shown)?, budget: Mutex::default() };
     let (mut walk, mut levels, mut count) = (Walk::default(), Vec::new(), 0);
     // Level by level, so that each thread has one folder open however deep the tree is.
     let mut folders = vec![(PathBuf::new(), Scope::default())];
@@ -66,7 +68,9 @@ pub(super) fn walk(root: &Folder, shown: &Path, selection: &Selection) -> Result
 /// A depth-first visit meets each level's folders in the order in which they were listed.
 fn flatten(levels: &mut [std::vec::IntoIter<Listing>], walk: &mut Walk) {
     let Some((level, deeper)) = levels.split_first_mut() else { return };
-    for (entry, stamp) in level.next().unwrap_or_default().found {
+    let listing = level.next().unwrap_or_default();
+    let before = walk.entries.len();
+    for (entry, stamp) in listing.found {
         let kind = entry.kind;
         walk.entries.push(entry);
         walk.stamps.push(stamp);
@@ -74,12 +78,17 @@ fn flatten(levels: &mut [std::vec::IntoIter<Listing>], walk: &mut Walk) {
             flatten(deeper, walk);
         }
     }
+    if listing.is_tentative && walk.entries.len() == before {
+        // That is the folder's own entry.
+        walk.entries.pop();
+        walk.stamps.pop();
+    }
 }
 
 struct Walker<'a> {
     root: &'a Folder,
     shown: &'a Path,
-    selection: &'a Selection,
+    selection: Selector<'a>,
     budget: Mutex<Budget>,
 }
 
@@ -130,6 +139,7 @@ impl Walker<'_> {
     /// An entry without a stamp is a special file.
     fn select(&self, all: Vec<(Entry, Option<Stamp>)>, scope: &Scope) -> Result<Listing> {
         let mut listing = Listing { found: Vec::with_capacity(all.len()), ..Listing::default() };
+        listing.is_tentative = scope.is_tentative();
         for (entry, stamp) in all {
             let is_folder = entry.kind == Kind::Folder;
             let Some(inner) = self.selection.admit(scope, &entry.path, is_folder) else { continue };

@@ -215,9 +215,6 @@ fn covers_follow_the_project_to_its_workdir() {
     let running = watched(&world, &flags, &once_covered("f", "cat a/f b.key; pwd"));
     world.host("sed -i s/1/2/ a/f");
     assert_eq!(running.resume().ok(), "/srv/project");
-
-    let nested = ["-w", "a", "--ro", ".", "--workdir", "/srv/project", "--hide", "f"];
-    run(&world, &nested, "true").exits(125).says("a second time");
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod eval;
 mod everyday;
 mod evidence;
 mod git;
+mod guard_views;
 mod guards;
 mod hoh;
 mod images;

@@ -52,6 +52,16 @@ fn no_capability_is_left_or_can_be_gained() {
 }
 
 #[test]
+fn a_writable_root_keeps_seven_capabilities() {
+    let status = World::new().sh(DEVELOPER, &["--writable-root"], "cat /proc/self/status");
+    // CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID, SETUID and NET_BIND_SERVICE, by capabilities(7).
+    let kept: u64 = [0, 1, 3, 5, 6, 7, 10].iter().map(|number| 1 << number).sum();
+    for set in ["CapPrm", "CapEff", "CapBnd"] {
+        assert!(status.contains(&format!("{set}:\t{kept:016x}")), "{set} in {status}");
+    }
+}
+
+#[test]
 fn every_namespace_is_new() {
     let world = World::new();
     let list = "cd /proc/self/ns; readlink user mnt pid net ipc uts cgroup";

@@ -22,6 +22,7 @@ use crate::{Error, Result};
 
 const MESSAGE: &str = "message.txt";
 pub(super) const REPORT: &str = "report.json";
+pub(super) const POLICY: &str = "policy.json";
 /// How many violations a record holds. The report has all.
 const KEPT: usize = 20;
 
@@ -87,6 +88,7 @@ impl Driver<'_> {
 
         reply.report.warnings().iter().for_each(|warning| self.warn(&printable(warning)));
         keep(REPORT, &serde_json::to_vec_pretty(&reply.report).cannot("write the report")?)?;
+        keep(POLICY, &serde_json::to_vec(&*reply.report.blueprint).cannot("write the policy")?)?;
         let mut stop: Option<Result<Stop>> = None;
         let answer = match reply.message {
             Ok(message) => {

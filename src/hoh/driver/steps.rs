@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::calls::REPORT;
+use super::calls::{POLICY, REPORT};
 use super::trials::Job;
 use super::{Driver, branch};
 use crate::Result;
@@ -22,7 +22,7 @@ use crate::hoh::summary::LoopSummary;
 use crate::hoh::{preview, workspace};
 use crate::policy::host::Trace;
 use crate::policy::selection::Patterns;
-use crate::policy::{Blueprint, Role, Version};
+use crate::policy::{Role, Version};
 use crate::store::{Candidate, CandidateId, diff};
 use crate::text::printable;
 
@@ -35,8 +35,8 @@ struct Predicate<'a> {
     time: Time,
     #[serde(rename = "loop")]
     summary: LoopSummary<'a>,
-    /// The Tester's, which is also that of checks and replays.
-    policy: Blueprint,
+    /// The blueprint that the last Tester call ran under, or with none, the last checks.
+    policy: serde_json::Value,
     /// Of each Tester call: its outcome, protections, violations, and hashes before and after.
     reports: Vec<serde_json::Value>,
     /// The loop's prompts, transcripts, logs and evidence.
@@ -100,7 +100,8 @@ impl Driver<'_> {
 
     pub(super) fn freeze(&mut self) -> Result<()> {
         let selection = self.config.tester.policy.selection()?;
-        let new = match self.snapshot().and_then(|new| new.scratch_folders(&selection).map(|_| new))
+        let selector = selection.at(self.workspace())?;
+        let new = match self.snapshot().and_then(|new| new.scratch_folders(&selector).map(|_| new))
         {
             // The errors that name a way out are those whose cause is in the tree.
             Err(error) if error.help().is_some() && self.current().round().unfrozen.is_none() => {
@@ -237,13 +238,33 @@ impl Driver<'_> {
             run: &self.run.name,
             time: Time::now(),
             summary: LoopSummary { commit: commit.as_deref(), ..summary },
-            policy: preview::blueprint(self.store, self.config, Role::Tester, &candidate)?,
+            policy: self.tester_policy(&candidate)?,
             reports: reports.collect::<Result<_>>()?,
             digests: files::digests(&self.run.dir, format!("loop-{}", current.index).as_ref())?,
         };
         let path = self.journal.receipt(receipt::Kind::Loop, candidate.id(), &predicate)?;
         let receipt = path.strip_prefix(&self.run.dir).unwrap_or(&path).display().to_string();
         self.record_with(Event::Closed(Closing { receipt: receipt.clone(), commit }), &[receipt])
+    }
+
+    fn tester_policy(&self, candidate: &Candidate) -> Result<serde_json::Value> {
+        let current = self.current();
+        let folder = self.run.dir.join(format!("loop-{}", current.index));
+        let checks = (1..).map(|number| folder.join(format!("checks-{number}.log")));
+        let checks = checks.take_while(|log| log.exists()).last();
+        let call = current.round().tester_calls.last().map(|call| self.file_of(call, POLICY));
+        match call.or(checks.map(|log| log.with_extension(POLICY))).filter(|path| path.exists()) {
+            Some(path) => {
+                let bytes = std::fs::read(&path).cannot_at("read", &path)?;
+                serde_json::from_slice(&bytes).cannot_at("read", &path)
+            }
+            // Nothing tested this candidate, or release 0.1.0 did, which kept no blueprint.
+            None => {
+                let blueprint =
+                    preview::blueprint(self.store, self.config, Role::Tester, candidate)?;
+                serde_json::to_value(&*blueprint).cannot("write the policy")
+            }
+        }
     }
 
     pub(super) fn candidate(&self) -> CandidateId {

@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::Driver;
+use super::calls::POLICY;
 use crate::error::Context;
 use crate::harness::EVIDENCE;
 use crate::hoh::excerpt;
@@ -70,9 +71,24 @@ impl TrialLog {
         Ok(Trial { run: run.into(), exit, duration_ms, output })
     }
 
+    /// Keeps the blueprint of the step's first command. The others differ only in their timeouts
+    /// and in the temporary folders behind their mounts.
+    fn keep_policy(&self, report: &Report) -> Result<()> {
+        let path = self.path.with_extension(POLICY);
+        match File::create_new(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(()),
+            file => {
+                let json = serde_json::to_vec(&*report.blueprint).cannot_at("write", &path)?;
+                file.and_then(|mut file| file.write_all(&json)).cannot_at("write", &path)
+            }
+        }
+    }
+
     /// What a record should bind.
     pub(super) fn written(self) -> Vec<String> {
-        Vec::from_iter(self.path.exists().then_some(self.name))
+        let policy = Path::new(&self.name).with_extension(POLICY).display().to_string();
+        let files = [(self.path.with_extension(POLICY), policy), (self.path, self.name)];
+        files.into_iter().filter(|(path, _)| path.exists()).map(|(_, name)| name).collect()
     }
 }
 
@@ -147,6 +163,7 @@ impl Driver<'_> {
                 qa = qa.mount(run_dir.join(folder), EVIDENCE, Access::Read);
             }
             let report = qa.log(violations.clone()).command(["sh", "-c", job.run]).run()?;
+            log.keep_policy(&report)?;
             log.keep(job.label, job.run, &report)
         })
     }

@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::cover::{is_writable, shown_through};
 use super::walk::{Found, Walk};
-use super::{Cover, Guards};
+use super::{Guards, Mask};
 use crate::policy::draft::Draft;
 use crate::policy::host::Trace;
 use crate::text::printable;
@@ -19,7 +18,7 @@ pub(super) fn refuse_second_names(
 ) -> Result<()> {
     let mut reachable = None;
     for hidden in [true, false] {
-        let paths = guards.watched.iter().filter(|(_, how)| (how.cover == Cover::Hide) == hidden);
+        let paths = guards.watched.iter().filter(|(_, how)| (how.mask == Mask::Hide) == hidden);
         let guarded = Walk::links(&paths.map(|(path, _)| path.clone()).collect::<Vec<_>>())?;
         let guarded: HashMap<_, _> =
             guarded.into_iter().map(|file| (file.inode, file.path)).collect();
@@ -32,19 +31,21 @@ pub(super) fn refuse_second_names(
                 let grants = draft.policy.rw.iter().chain(&draft.policy.ro);
                 let mut roots: Vec<PathBuf> =
                     grants.flat_map(|path| Trace::of(path)).map(|to| to.real).collect();
-                roots.extend([draft.workspace].into_iter().chain(shared).map(Path::to_owned));
-                roots.retain(|root| shown_through(draft, root).is_some());
+                roots.extend(
+                    [draft.scope.workspace.as_path()].into_iter().chain(shared).map(Path::to_owned),
+                );
+                roots.retain(|root| draft.mounts.shows_live(root));
                 reachable.insert(Walk::links(&roots)?)
             }
         };
         let is_open = |path| match hidden {
-            true => shown_through(draft, path).is_some(),
-            false => is_writable(draft.mount_of(path)),
+            true => draft.mounts.shows_live(path),
+            false => draft.mounts.can_write(path),
         };
         if let Some(other) =
             names.iter().find(|name| guarded.contains_key(&name.inode) && is_open(&name.path))
         {
-            let verb = if hidden { Cover::Hide } else { Cover::Protect }.verb();
+            let verb = if hidden { Mask::Hide } else { Mask::Protect }.verb();
             let (path, other) = (printable(&guarded[&other.inode]), printable(&other.path));
             return Err(Error::refused(format!(
                 "cannot {verb} {path}: {other} is a hard link to it"
@@ -62,7 +63,7 @@ pub(super) fn warning(draft: &Draft, found: &Found) -> Option<String> {
         *inside.entry(file.inode).or_default() += 1;
     }
     let shared = found.linked.iter().filter(|file| inside[&file.inode] < file.names);
-    let shared: Vec<_> = shared.filter(|file| is_writable(draft.mount_of(&file.path))).collect();
+    let shared: Vec<_> = shared.filter(|file| draft.mounts.can_write(&file.path)).collect();
     let first = printable(shared.iter().map(|file| &file.path).min()?);
     let which = match shared.len() {
         1 => format!("{first} is"),

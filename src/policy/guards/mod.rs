@@ -1,24 +1,26 @@
 //! `hide`, `protect`, and what keeps the user's git from running a command's code.
 
-mod cover;
 mod git;
 mod gitconfig;
 mod globs;
 mod links;
+mod masks;
+mod repository;
 mod survey;
 mod walk;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use self::cover::Covers;
-pub(crate) use self::git::placeholder;
-use self::globs::Glob;
-pub(crate) use self::globs::hidden_globs;
+use self::globs::Search;
+use self::masks::Masks;
+pub(crate) use self::repository::placeholder;
 pub(crate) use self::survey::Survey;
 use self::walk::Walk;
 use super::draft::Draft;
+use super::patterns::PathPattern;
 use super::{Access, Project};
+use crate::error::Context;
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -29,109 +31,131 @@ pub(crate) struct Guards {
     pub(crate) watched: BTreeMap<PathBuf, Watched>,
     /// For each git folder, the names in it that are protected even if they are missing.
     pub(crate) placeholders: BTreeMap<PathBuf, BTreeSet<&'static str>>,
+    /// Protected paths, from the workspace, that a writable candidate lacks and may not gain.
+    pub(crate) absent: Vec<PathBuf>,
     pub(crate) survey: Survey,
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct Watched {
-    pub(crate) cover: Cover,
-    /// The highest folder through which the sandbox sees the path.
+    pub(crate) mask: Mask,
+    /// The highest host directory through which the sandbox sees the path.
     pub(crate) top: PathBuf,
+    /// Where it is inside.
+    pub(crate) views: BTreeSet<PathBuf>,
 }
 
+/// The stronger comes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Cover {
+pub(crate) enum Mask {
     Hide,
     Protect,
     /// Part of a repository other than the project's, which the host is free to remove.
     ProtectWhileThere,
 }
 
-impl Cover {
+impl Mask {
     pub(crate) fn verb(self) -> &'static str {
         if self == Self::Hide { "hide" } else { "protect" }
     }
 }
 
 /// One entry of `hide` or `protect`.
-struct Wish {
-    cover: Cover,
-    written: PathBuf,
-    origin: Option<String>,
-    glob: Option<Glob>,
+struct GuardRule<'a> {
+    mask: Mask,
+    written: &'a Path,
+    /// Where a file gave it.
+    location: Option<String>,
+    literals: Vec<PathBuf>,
+    searches: Vec<Search>,
 }
 
-/// `always` is what the role protects wherever it exists.
-pub(super) fn add(draft: &mut Draft, project: &Project, always: &[PathBuf]) -> Result<Guards> {
-    let (policy, workspace) = (draft.policy, draft.workspace);
+/// `steering` are the files that tell Coldroom what to do, which are protected wherever they exist.
+pub(super) fn add(draft: &mut Draft, project: &Project, steering: &[PathBuf]) -> Result<Guards> {
+    let policy = draft.policy;
+    let workspace = &draft.scope.workspace;
     let is_live = matches!(project, Project::Live);
-    let is_writable = is_live && draft.mount_of(workspace).access == Access::Write;
+    let is_writable = is_live && draft.role.writes_project();
     let settings = git::introduce(draft)?;
     let shared = if is_live { git::grant_folder(draft)? } else { None };
-    let mut covers = Covers { draft, guards: Guards::default() };
+    draft.drop_unplaceable();
+    let mut masks = Masks { draft, project, guards: Guards::default() };
 
-    let hide = policy.hide.iter().map(|path| (Cover::Hide, path));
-    let wishes = hide.chain(policy.protect.iter().map(|path| (Cover::Protect, path)));
-    let wishes = wishes.map(|(cover, path)| Wish::new(covers.draft, cover, path));
-    let wishes: Vec<Wish> = wishes.collect::<Result<_>>()?;
+    let hide = policy.hide.iter().map(|path| (Mask::Hide, path));
+    let entries = hide.chain(policy.protect.iter().map(|path| (Mask::Protect, path)));
+    let rules = entries.map(|(mask, path)| GuardRule::new(&masks, mask, path));
+    let rules: Vec<GuardRule> = rules.collect::<Result<_>>()?;
 
     let mut roots = Vec::new();
     if is_writable {
-        roots.extend([workspace.to_owned()].into_iter().chain(shared.clone()));
+        roots.push(workspace.clone());
+        roots.extend(shared.clone());
     }
-    let globs = wishes.iter().filter_map(|wish| wish.glob.as_ref());
-    let found = Walk::before(&roots, globs.collect()).run()?;
+    let found = Walk::before(&roots, rules.iter().flat_map(|rule| &rule.searches)).run()?;
 
-    for wish in &wishes {
-        wish.grant(&mut covers, is_writable).map_err(|error| error.at(wish.origin.clone()))?;
+    for rule in &rules {
+        let exists = rule.apply(&mut masks).map_err(|error| error.at(rule.location.clone()))?;
+        if is_writable && !exists && rule.mask == Mask::Protect {
+            return Err(rule.names_nothing());
+        }
     }
-    for path in policy.protected_files.iter().chain(always) {
-        covers.path(&workspace.join(path), Cover::Protect, "it tells Coldroom what to do")?;
+    for path in steering {
+        masks.path(&workspace.join(path), Mask::Protect, "it tells Coldroom what to do")?;
     }
-    git::protect(&mut covers, &found, &settings, shared.as_deref())?;
-    covers.refuse_second_view()?;
-    links::refuse_second_names(covers.draft, &covers.guards, shared.as_deref())?;
-    covers.draft.warnings.extend(links::warning(covers.draft, &found));
-    covers.guards.survey.begin(roots, found);
-    Ok(covers.guards)
+    git::protect(&mut masks, &found, &settings, shared.as_deref())?;
+    masks.forget_unseen();
+    let Masks { draft, mut guards, .. } = masks;
+    links::refuse_second_names(draft, &guards, shared.as_deref())?;
+    draft.warnings.extend(links::warning(draft, &found));
+    guards.survey.begin(roots, found);
+    Ok(guards)
 }
 
-impl Wish {
-    fn new(draft: &Draft, cover: Cover, written: &Path) -> Result<Self> {
-        let origin = draft.policy.origin(cover.verb(), written);
-        // Someone who sets `workdir` may name a file as the command sees it.
-        let moved = draft.policy.workdir.as_ref().and_then(|to| written.strip_prefix(to).ok());
-        let written = moved.map_or_else(|| written.to_owned(), |rest| Path::new(".").join(rest));
-        match Glob::new(draft, cover, &written) {
-            Ok(glob) => Ok(Self { cover, written, origin, glob }),
-            Err(error) => Err(error.at(origin)),
+impl<'a> GuardRule<'a> {
+    fn new(masks: &Masks, mask: Mask, written: &'a Path) -> Result<Self> {
+        let Draft { policy, scope, .. } = *masks.draft;
+        let location = policy.location(mask.verb(), written);
+        let located = |error: Error| error.at(location.clone());
+        let readings = PathPattern::readings(written, &scope.workspace, policy.workdir.as_deref());
+        let mut literals = Vec::new();
+        let mut searches = Vec::new();
+        for PathPattern { literal, glob } in readings.map_err(located)? {
+            if glob.is_none() || masks.exists(&literal) {
+                literals.push(literal);
+            }
+            if let Some(glob) = glob {
+                let roots = masks.search_roots(&glob.start, mask).cannot_at(mask.verb(), written);
+                let name = format!("{} {}", mask.verb(), printable(written));
+                searches.push(Search::new(name, glob, roots.map_err(located)?));
+            }
         }
+        Ok(Self { mask, written, location, literals, searches })
     }
 
-    fn grant(&self, covers: &mut Covers, must_exist: bool) -> Result<()> {
-        let (verb, shown) = (self.cover.verb(), printable(&self.written));
-        let rule = match &self.origin {
-            Some(origin) => format!("{verb} at {origin}"),
-            None => format!("--{verb} {shown}"),
+    /// Returns whether it names anything.
+    fn apply(&self, masks: &mut Masks) -> Result<bool> {
+        let verb = self.mask.verb();
+        let rule = match &self.location {
+            Some(location) => format!("{verb} at {location}"),
+            None => format!("--{verb} {}", printable(self.written)),
         };
-        let literal = covers.draft.workspace.join(&self.written);
-        let mut paths = self.glob.as_ref().map(Glob::matches).unwrap_or_default();
-        // A name such as `[id].tsx` is a file as well as a glob.
-        if self.glob.is_none() || literal.symlink_metadata().is_ok() {
-            paths.push(literal);
+        let workdir = masks.draft.mounts.deciding(&masks.draft.workdir);
+        let may_add_files =
+            matches!(masks.project, Project::Frozen(_)) && workdir.access == Access::Write;
+        if may_add_files && self.mask == Mask::Protect {
+            self.literals.iter().for_each(|path| masks.keep_absent(path));
         }
-        if let Some(glob) = self.glob.as_ref().filter(|_| !paths.is_empty()) {
-            covers.links(&glob.start, self.cover, &rule);
-        }
+        let matches = self.searches.iter().flat_map(Search::matches);
         let mut exists = false;
-        for path in paths {
-            covers.path(&path, self.cover, &rule)?;
-            exists = exists || path.exists();
+        for path in matches.chain(self.literals.clone()) {
+            exists |= masks.named_path(&path, self.mask, &rule)?;
         }
-        if must_exist && !exists && self.cover == Cover::Protect {
-            return Err(Error::refused(format!("cannot protect {shown}: there is no such file"))
-                .with_help("create it first, or protect the folder that will hold it"));
-        }
-        Ok(())
+        Ok(exists)
+    }
+
+    fn names_nothing(&self) -> Error {
+        Error::refused(format!("cannot protect {}: there is no such file", printable(self.written)))
+            .with_help("create it first, or protect the folder that will hold it")
+            .at(self.location.clone())
     }
 }

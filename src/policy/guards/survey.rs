@@ -6,8 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use super::git;
 use super::gitconfig::read_small;
+use super::repository;
 use super::walk::{Found, Walk};
 use crate::Result;
 
@@ -71,7 +71,7 @@ fn findings(found: Found) -> BTreeMap<PathBuf, (&'static str, Stamp)> {
         stamp(entry, REDIRECTS);
     }
     for folder in &found.git_folders {
-        for name in git::FILES.iter().filter(|name| !is_as_if_missing(folder, name)) {
+        for name in repository::FILES.iter().filter(|name| !is_as_if_missing(folder, name)) {
             stamp(folder.join(name), CHANGED);
         }
         let hooks = fs::read_dir(folder.join("hooks")).into_iter().flatten().flatten();
@@ -94,7 +94,8 @@ fn findings(found: Found) -> BTreeMap<PathBuf, (&'static str, Stamp)> {
 
 fn is_as_if_missing(folder: &Path, name: &str) -> bool {
     let path = folder.join(name);
-    !path.is_symlink() && read_small(&path).ok().flatten().as_deref() == git::placeholder(name)
+    !path.is_symlink()
+        && read_small(&path).ok().flatten().as_deref() == repository::placeholder(name)
 }
 
 /// Whether `git rebase --continue` would run a command.

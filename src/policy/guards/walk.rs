@@ -1,5 +1,6 @@
 //! One pass over a tree, for globs, repositories and hard links. It follows no link.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirEntry};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -7,8 +8,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
 
-use super::git;
-use super::globs::Glob;
+use super::globs::Search;
+use super::repository::is_repository;
 use crate::text::printable;
 use crate::{Error, Result, work};
 
@@ -49,7 +50,7 @@ struct Folder<'a> {
     is_surveyed: bool,
     is_git_internal: bool,
     /// Each glob that may match here, with this folder's path as that glob sees it.
-    globs: Vec<(&'a Glob, PathBuf)>,
+    globs: Vec<(&'a Search, PathBuf)>,
 }
 
 pub(super) struct Walk<'a> {
@@ -62,19 +63,17 @@ impl<'a> Walk<'a> {
         Self { purpose, roots: roots.iter().map(|root| Folder::root(root, true)).collect() }
     }
 
-    pub(super) fn before(roots: &[PathBuf], globs: Vec<&'a Glob>) -> Self {
-        let mut walk = Self::new(Purpose::Before, roots);
-        for glob in globs {
-            for place in &glob.places {
-                let known = walk.roots.iter().position(|root| root.path == *place);
-                let index = known.unwrap_or_else(|| {
-                    walk.roots.push(Folder::root(place, false));
-                    walk.roots.len() - 1
-                });
-                walk.roots[index].globs.push((glob, PathBuf::new()));
+    pub(super) fn before(roots: &[PathBuf], searches: impl Iterator<Item = &'a Search>) -> Self {
+        let mut by_path: BTreeMap<&Path, Folder> =
+            roots.iter().map(|root| (root.as_path(), Folder::root(root, true))).collect();
+        for search in searches {
+            for root in &search.roots {
+                let new = || Folder::root(&root.directory, false);
+                let folder = by_path.entry(&root.directory).or_insert_with(new);
+                folder.globs.push((search, root.prefix.clone()));
             }
         }
-        walk
+        Self { purpose: Purpose::Before, roots: by_path.into_values().collect() }
     }
 
     pub(super) fn after(roots: &[PathBuf], start: i64) -> Self {
@@ -127,7 +126,7 @@ struct Visit<'a> {
 
 impl<'a> Folder<'a> {
     fn root(path: &Path, is_surveyed: bool) -> Self {
-        let is_git_internal = git::is_repository(path) && !path.join(".git").exists();
+        let is_git_internal = is_repository(path) && !path.join(".git").exists();
         Self { path: path.to_owned(), is_surveyed, is_git_internal, globs: Vec::new() }
     }
 
@@ -161,7 +160,11 @@ impl<'a> Folder<'a> {
         let mut globs = Vec::new();
         for (glob, folder) in &self.globs {
             let path = folder.join(&name);
-            if !glob.offer(&path)? && kind.is_dir() && !is_git && path.iter().count() < glob.depth {
+            if !glob.offer(&path)?
+                && kind.is_dir()
+                && !is_git
+                && path.iter().count() < glob.glob.depth
+            {
                 globs.push((*glob, path));
             }
         }
@@ -169,7 +172,7 @@ impl<'a> Folder<'a> {
             let found = &mut visit.found;
             if is_git {
                 found.entries.push(entry.path());
-            } else if name.eq_ignore_ascii_case("HEAD") && git::is_repository(&self.path) {
+            } else if name.eq_ignore_ascii_case("HEAD") && is_repository(&self.path) {
                 found.git_folders.push(self.path.clone());
             } else if self.is_git_internal && kind.is_symlink() && entry.path().is_dir() {
                 found.unknown.push(entry.path());

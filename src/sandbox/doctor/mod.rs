@@ -9,7 +9,7 @@ use serde::Serialize;
 
 pub(crate) use self::advice::advice;
 use super::cgroup::Cgroup;
-use super::{Limit, Order, Place, Report};
+use super::{Limit, Order, Place, Purpose, Report};
 use crate::error::Context;
 use crate::policy::units::Size;
 use crate::policy::{
@@ -151,7 +151,7 @@ fn run(policy: Policy, project: &Project, script: &str) -> Result<Report> {
     let command = ["/bin/sh", "-c", script].map(Into::into).into();
     let order = Order { policy, command, ..Order::default() };
     let place = Place { role: Role::Planner, workspace: WORKSPACE.as_ref(), project, store: None };
-    let blueprint = order.blueprint(&place)?;
+    let blueprint = order.prepare(&place, Purpose::Run)?;
     let report = order.run(&blueprint)?;
     if report.success() {
         return Ok(report);

@@ -5,7 +5,6 @@ mod restore;
 mod watch;
 
 use std::os::fd::BorrowedFd;
-use std::path::PathBuf;
 use std::time::Instant;
 
 use rustix::process::Pid;
@@ -23,8 +22,6 @@ const MOST_WARNINGS: usize = 50;
 pub(crate) struct Guard {
     watch: Watch,
     namespaces: Option<Namespaces>,
-    /// The workspace, and its path inside.
-    project: (PathBuf, PathBuf),
     survey: Survey,
     _placeholders: Vec<Placeholders>,
 }
@@ -39,7 +36,6 @@ impl Guard {
             _placeholders: placeholders.collect::<Result<_>>()?,
             watch: Watch::new(&guards.watched),
             namespaces: None,
-            project: (blueprint.workspace.clone(), blueprint.folder.clone()),
             survey: guards.survey.clone(),
         })
     }
@@ -47,7 +43,7 @@ impl Guard {
     /// Runs while init's namespaces can still be opened through /proc.
     pub(super) fn attach(&mut self, init: Pid) -> Result<()> {
         if !self.watch.is_idle() {
-            self.namespaces = Some(Namespaces::of(init, self.project.clone())?);
+            self.namespaces = Some(Namespaces::of(init)?);
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 use rustix::io::Errno;
@@ -15,34 +15,32 @@ use rustix::thread::move_into_link_name_space;
 
 use crate::Result;
 use crate::error::Context;
-use crate::policy::guards::Cover;
+use crate::policy::guards::Mask;
 use crate::sandbox::init::rootfs::{attach, copy, is_folder, open};
 use crate::sandbox::sys;
 
 pub(super) struct Namespaces {
     user: File,
     mounts: File,
-    workspace: PathBuf,
-    /// Where the workspace is shown.
-    inside: PathBuf,
 }
 
 impl Namespaces {
-    pub(super) fn of(init: Pid, (workspace, inside): (PathBuf, PathBuf)) -> Result<Self> {
+    pub(super) fn of(init: Pid) -> Result<Self> {
         let open = |name| {
             let path = format!("/proc/{}/ns/{name}", init.as_raw_pid());
             File::open(&path).cannot_at("open", path)
         };
-        Ok(Self { user: open("user")?, mounts: open("mnt")?, workspace, inside })
+        Ok(Self { user: open("user")?, mounts: open("mnt")? })
     }
 
     /// A program with threads cannot join a user namespace, so a child does. It stays out of the
     /// sandbox's PID namespace, where the command could see it.
-    pub(super) fn cover(&self, paths: &[(&Path, Cover)]) -> io::Result<()> {
-        let paths = paths.iter().map(|&(path, cover)| {
-            let moved = path.strip_prefix(&self.workspace).map(|rest| self.inside.join(rest));
-            Ok((CString::new(moved.as_deref().unwrap_or(path).as_os_str().as_bytes())?, cover))
-        });
+    pub(super) fn cover<'a>(
+        &self,
+        views: impl Iterator<Item = (&'a Path, Mask)>,
+    ) -> io::Result<()> {
+        let paths =
+            views.map(|(path, mask)| Ok((CString::new(path.as_os_str().as_bytes())?, mask)));
         let paths: Vec<_> = paths.collect::<io::Result<_>>()?;
         let (mut answers, answer) = io::pipe()?;
         let child = sys::fork(0, |_| {
@@ -65,7 +63,7 @@ impl Namespaces {
     }
 }
 
-fn cover(path: &CStr, how: Cover) -> Result<(), Errno> {
+fn cover(path: &CStr, how: Mask) -> Result<(), Errno> {
     // On a writable root a command can remove these, which must not pass for a missing `path`.
     let empty = |path| open(CWD, path).and_then(|it| copy(it.as_fd(), c"")).or(Err(Errno::NODATA));
     let covered = open(CWD, path).and_then(|place| {
@@ -74,8 +72,8 @@ fn cover(path: &CStr, how: Cover) -> Result<(), Errno> {
             return Ok(());
         }
         let tree = match (how, is_folder(place.as_fd())?) {
-            (Cover::Hide, true) => empty(c"/coldroom/empty/folder")?,
-            (Cover::Hide, false) => empty(c"/coldroom/empty/file")?,
+            (Mask::Hide, true) => empty(c"/coldroom/empty/folder")?,
+            (Mask::Hide, false) => empty(c"/coldroom/empty/file")?,
             _ => copy(place.as_fd(), c"")?,
         };
         sys::set_mount_attributes(tree.as_fd(), MountAttrFlags::MOUNT_ATTR_RDONLY, true, None)?;

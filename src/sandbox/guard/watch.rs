@@ -15,7 +15,7 @@ use rustix::io::Errno;
 
 use super::restore::Namespaces;
 use crate::error::Context;
-use crate::policy::guards::{Cover, Watched};
+use crate::policy::guards::{Mask, Watched};
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -115,7 +115,10 @@ impl Watch {
         self.listen(&paths);
         let bare = self.review(&paths)?;
         if let [(first, _), ..] = bare[..] {
-            namespaces.cover(&bare).cannot_at("guard the replaced", first)?;
+            let views = bare.iter().flat_map(|&(path, mask)| {
+                self.files[path].how.views.iter().map(move |view| (view.as_path(), mask))
+            });
+            namespaces.cover(views).cannot_at("guard the replaced", first)?;
             self.judge(&bare)?;
         }
         for path in paths.difference(&self.changed) {
@@ -138,7 +141,7 @@ impl Watch {
     }
 
     /// All that is queued by now may have happened while these paths were bare.
-    fn judge(&mut self, bare: &[(&Path, Cover)]) -> Result<()> {
+    fn judge(&mut self, bare: &[(&Path, Mask)]) -> Result<()> {
         self.read_events()?;
         let is_unheard = |file: &Guarded| file.is_secret() && !file.is_bare;
         match bare.iter().find(|(path, _)| is_unheard(&self.files[*path])) {
@@ -237,14 +240,14 @@ impl Watch {
     }
 
     /// Compares paths with what was covered, and returns those that need a new cover.
-    fn review<'p>(&mut self, paths: &'p BTreeSet<PathBuf>) -> Result<Vec<(&'p Path, Cover)>> {
+    fn review<'p>(&mut self, paths: &'p BTreeSet<PathBuf>) -> Result<Vec<(&'p Path, Mask)>> {
         let mut bare = Vec::new();
         for path in paths {
             let file = self.files.get_mut(path).expect("only guarded paths are reviewed");
-            let (cover, now) = (file.how.cover, Identity::of(path));
+            let (cover, now) = (file.how.mask, Identity::of(path));
             let before = std::mem::replace(&mut file.covered, now);
             let Some(now) = now else {
-                if cover == Cover::Protect {
+                if cover == Mask::Protect {
                     self.missing.entry(path.clone()).or_insert_with(Instant::now);
                 }
                 continue;
@@ -256,16 +259,16 @@ impl Watch {
             // What happens in a new folder is not heard, and nothing holds the folder in place.
             let is_simple = now.is_file && path.parent().and_then(Identity::of) == file.folder;
             file.note = match cover {
-                Cover::Hide if file.folder.is_none() => {
+                Mask::Hide if file.folder.is_none() => {
                     Some("appeared during the run, and could be read until it was hidden")
                 }
-                Cover::ProtectWhileThere if !is_simple => continue,
-                Cover::ProtectWhileThere => None,
+                Mask::ProtectWhileThere if !is_simple => continue,
+                Mask::ProtectWhileThere => None,
                 _ if !is_simple => {
                     return Err(stop(path, "or a folder above it was replaced from outside"));
                 }
-                Cover::Hide => Some("was replaced during the run, and hidden again"),
-                Cover::Protect => Some(
+                Mask::Hide => Some("was replaced during the run, and hidden again"),
+                Mask::Protect => Some(
                     "was replaced during the run, and was writable for a moment: check that the change is yours",
                 ),
             };
@@ -277,7 +280,7 @@ impl Watch {
 
 impl Guarded {
     fn is_secret(&self) -> bool {
-        self.how.cover == Cover::Hide && self.folder.is_some()
+        self.how.mask == Mask::Hide && self.folder.is_some()
     }
 
     /// An event does not say who caused it, so what the host does here counts against the command.
@@ -291,7 +294,7 @@ impl Guarded {
         let is_written = what.intersects(ReadFlags::MODIFY | ReadFlags::CLOSE_WRITE);
         if self.opens > 0 && self.is_secret() {
             Err(stop(path, "was replaced from outside, and opened before it could be hidden again"))
-        } else if self.opens > 0 && is_written && self.how.cover != Cover::Hide {
+        } else if self.opens > 0 && is_written && self.how.mask != Mask::Hide {
             Err(stop(
                 path,
                 "was replaced from outside, opened before it could be protected again, and written",

@@ -6,6 +6,7 @@
 mod confine;
 pub(super) mod rootfs;
 mod tend;
+mod verify;
 
 use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};

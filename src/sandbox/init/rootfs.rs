@@ -13,36 +13,48 @@ use rustix::mount::{
     OpenTreeFlags, UnmountFlags,
 };
 
-use super::{Doing, Step};
+use super::{Doing, Step, verify};
 use crate::sandbox::plan::{Action, FileSystem, Operation, Plan, Route, Tree};
 use crate::sandbox::sys;
 
 const FOLDER: Mode = Mode::from_raw_mode(0o755);
 const FILE: Mode = Mode::from_raw_mode(0o644);
 
-/// The new root is built over the host's /proc, which Coldroom needs anyway and no grant lies in.
-/// Built over `/`, whatever lay under it would stay stacked on the old root, and the one unmount
-/// after `pivot_root` would remove that instead of the old root.
-const BUILD_AT: &CStr = c"/proc";
+/// The view is built in a tmpfs over the host's /proc, which Coldroom needs anyway and no grant lies
+/// in. Built over `/`, whatever lay under the new root would stay stacked on the old, and the one
+/// unmount after `pivot_root` would remove that instead of the old root.
+const STAGING: &CStr = c"/proc";
+// Names in that tmpfs, which goes with the old root.
+const NEW_ROOT: &CStr = c"root";
+const EMPTY_FILE: &CStr = c"file";
+const EMPTY_FOLDER: &CStr = c"folder";
 
 pub(super) fn enter(plan: &Plan) -> Step<'_> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
     rustix::mount::mount_change(c"/", private).doing("make the mounts private")?;
+    let old_root = open(CWD, c"/").doing("open the root")?;
     let umask = rustix::process::umask(Mode::empty());
-    let place = open(CWD, BUILD_AT).doing_at("open", BUILD_AT)?;
+    let new_root = build(plan)?;
+    rustix::process::umask(umask);
+    rustix::process::fchdir(&new_root)
+        .and_then(|()| rustix::process::pivot_root(c".", c"."))
+        .and_then(|()| rustix::mount::unmount(c".", UnmountFlags::DETACH))
+        .doing("move into the new root")?;
+    verify::view(plan, old_root.as_fd())
+}
+
+fn build(plan: &Plan) -> Step<'_, OwnedFd> {
+    let staging = make_staging(plan).doing("make a place for the new root")?;
     let (first, rest) = plan.operations.split_first().expect("the root is mounted first");
-    View { root: place.as_fd(), plan }.apply(first)?;
-    // An overlay is two mounts, and this finds the upper one.
-    let root = open(CWD, BUILD_AT).doing("open the new root")?;
-    let view = View { root: root.as_fd(), plan };
+    let place = open(staging.as_fd(), NEW_ROOT).doing("make a place for the new root")?;
+    let root = View { root: place.as_fd(), staging: &staging }.apply(first)?;
+    let root = root.expect("the root is a mount");
+    let view = View { root: root.as_fd(), staging: &staging };
     for operation in rest {
-        if let Some(mounted) = view.apply(operation)?.filter(|_| !operation.pins.is_empty()) {
-            view.pin(&mounted, operation)
-                .doing_at("pin the folders in", &operation.route.absolute)?;
-        }
+        view.apply(operation)?;
     }
     if !first.pins.is_empty() {
-        view.pin_in_root(&first.pins).doing_at("pin the folders in", c"/")?;
+        view.pin_in_root(&first.pins, &plan.root_pins).doing_at("pin the folders in", c"/")?;
     }
     // The guard may need these later, when the root is read-only.
     for (route, is_folder) in [(&plan.empty_file, false), (&plan.empty_folder, true)] {
@@ -54,11 +66,16 @@ pub(super) fn enter(plan: &Plan) -> Step<'_> {
             .and_then(|mount| sys::set_mount_attributes(mount.as_fd(), read_only, false, None))
             .doing_at("make read-only", &route.absolute)?;
     }
-    rustix::process::umask(umask);
-    rustix::process::fchdir(&root)
-        .and_then(|()| rustix::process::pivot_root(c".", c"."))
-        .and_then(|()| rustix::mount::unmount(c".", UnmountFlags::DETACH))
-        .doing("move into the new root")
+    Ok(root)
+}
+
+fn make_staging(plan: &Plan) -> Result<OwnedFd> {
+    let staging = create(&plan.staging, MountAttrFlags::empty())?;
+    attach(&staging, open(CWD, STAGING)?)?;
+    make_in(&staging, NEW_ROOT, true)?;
+    make_in(&staging, EMPTY_FOLDER, true)?;
+    make_in(&staging, EMPTY_FILE, false)?;
+    Ok(staging)
 }
 
 /// A handle to a path, which may end in a link but passes through none.
@@ -73,7 +90,7 @@ pub(crate) fn is_folder(fd: BorrowedFd) -> Result<bool> {
 
 struct View<'a> {
     root: BorrowedFd<'a>,
-    plan: &'a Plan,
+    staging: &'a OwnedFd,
 }
 
 impl View<'_> {
@@ -84,7 +101,15 @@ impl View<'_> {
             Action::File(content) => ("write", self.write(route, content).map(|()| None)),
             Action::Link(to) => ("make the link", self.link(route, to).map(|()| None)),
             Action::Hide => ("hide", self.hide(route, *attributes).map(Some)),
-            Action::Protect => ("protect", self.protect(route, *attributes).map(Some)),
+            Action::ProtectedFile(content) => {
+                let written = self.write(route, content);
+                let file = written.and_then(|()| open(self.root, route.relative()));
+                ("protect", file.and_then(|file| self.protect(&file, operation)).map(Some))
+            }
+            Action::Protect(source) => {
+                let source = open(self.staging.as_fd(), source);
+                ("protect", source.and_then(|source| self.protect(&source, operation)).map(Some))
+            }
             Action::Bind(tree) => {
                 let tree = take(tree, *attributes);
                 ("bind", tree.and_then(|tree| self.mount(tree, operation)).map(Some))
@@ -110,7 +135,22 @@ impl View<'_> {
                 ("mount an overlay at", mounted)
             }
         };
-        mounted.doing_at(action, &route.absolute)
+        let Some(mut mounted) = mounted.doing_at(action, &route.absolute)? else { return Ok(None) };
+        if let Some(name) = &operation.keep_copy {
+            self.keep_copy(&mounted, name).doing_at("protect the paths in", &route.absolute)?;
+        }
+        if !operation.pins.is_empty() && !route.names.is_empty() {
+            mounted =
+                self.pin(mounted, operation).doing_at("pin the folders in", &route.absolute)?;
+        }
+        let id = verify::mount_id(mounted.as_fd(), c"").doing_at(action, &route.absolute)?;
+        operation.mount_id.set(Some(id));
+        Ok(Some(mounted))
+    }
+
+    fn keep_copy(&self, mounted: &OwnedFd, name: &CStr) -> Result<()> {
+        make_in(self.staging, name, true)?;
+        attach(&copy(mounted.as_fd(), c"")?, open(self.staging.as_fd(), name)?)
     }
 
     fn mount(&self, tree: OwnedFd, operation: &Operation) -> Result<OwnedFd> {
@@ -129,7 +169,7 @@ impl View<'_> {
     /// The kernel refuses to rename a folder that is a mount point anywhere in the namespace. So
     /// each gets a mount, and a copy of the tree from before covers them all. Files then move
     /// between those folders as usual, since no path crosses a mount.
-    fn pin(&self, mounted: &OwnedFd, operation: &Operation) -> Result<()> {
+    fn pin(&self, mounted: OwnedFd, operation: &Operation) -> Result<OwnedFd> {
         let cover = copy(mounted.as_fd(), c"")?;
         for route in &operation.pins {
             let place = match operation.action {
@@ -138,27 +178,26 @@ impl View<'_> {
             };
             attach(&self.empty(true)?, place)?;
         }
-        attach(&cover, mounted)
+        attach(&cover, mounted).map(|()| cover)
     }
 
     /// What lies under the root leaves with the old root. So the root's pins go on a copy of it,
     /// which stays inside, covered.
-    fn pin_in_root(&self, pins: &[Route]) -> Result<()> {
+    fn pin_in_root(&self, pins: &[Route], place: &Route) -> Result<()> {
         let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
         let copy = rustix::mount::open_tree(self.root, c".", flags)?;
-        attach(&copy, self.make(&self.plan.root_pins, true)?)?;
-        let in_copy = View { root: copy.as_fd(), plan: self.plan };
+        attach(&copy, self.make(place, true)?)?;
+        let in_copy = View { root: copy.as_fd(), staging: self.staging };
         for route in pins {
             attach(&self.empty(true)?, in_copy.make(route, true)?)?;
         }
-        self.hide(&self.plan.root_pins, MountAttrFlags::MOUNT_ATTR_RDONLY).map(drop)
+        self.hide(place, MountAttrFlags::MOUNT_ATTR_RDONLY).map(drop)
     }
 
-    fn protect(&self, route: &Route, attributes: MountAttrFlags) -> Result<OwnedFd> {
-        let place = open(self.root, route.relative())?;
-        let tree = copy(place.as_fd(), c"")?;
-        sys::set_mount_attributes(tree.as_fd(), attributes, true, None)?;
-        attach(&tree, place).map(|()| tree)
+    fn protect(&self, source: &OwnedFd, operation: &Operation) -> Result<OwnedFd> {
+        let tree = copy(source.as_fd(), c"")?;
+        sys::set_mount_attributes(tree.as_fd(), operation.attributes, true, None)?;
+        attach(&tree, open(self.root, operation.route.relative())?).map(|()| tree)
     }
 
     fn hide(&self, route: &Route, attributes: MountAttrFlags) -> Result<OwnedFd> {
@@ -170,8 +209,7 @@ impl View<'_> {
     }
 
     fn empty(&self, folder: bool) -> Result<OwnedFd> {
-        let route = if folder { &self.plan.empty_folder } else { &self.plan.empty_file };
-        copy(self.make(route, folder)?.as_fd(), c"")
+        copy(self.staging.as_fd(), if folder { EMPTY_FOLDER } else { EMPTY_FILE })
     }
 
     fn write(&self, route: &Route, mut content: &[u8]) -> Result<()> {

@@ -23,7 +23,7 @@ pub(super) struct Denial {
 }
 
 impl Denial {
-    pub(super) fn new(op: Op, target: impl Into<PathBuf>, rule: &str) -> Self {
+    pub(super) fn new(op: Op, target: impl Into<PathBuf>, rule: impl Into<String>) -> Self {
         Self { op, target: target.into(), rule: rule.into(), grant: None }
     }
 }
@@ -51,14 +51,14 @@ impl Judge<'_> {
 
     /// Denies the use of something that the host has, and that the sandbox does not see.
     pub(super) fn unseen(&self, op: Op, Place { path, found }: Place) -> Option<Denial> {
-        let mount = self.blueprint.mount_of(&path);
+        let mount = self.blueprint.mounts.deciding(&path);
         let rule = advice::why_unseen(self.blueprint, mount)?;
         let is_missed = found.is_none() || mount.kind == Kind::Hidden;
         (is_missed && self.on_host(&path).is_some()).then(|| Denial::new(op, path, rule))
     }
 
     pub(super) fn change(&self, intent: Intent, Place { path, found }: Place) -> Option<Denial> {
-        let mount = advice::deciding(self.blueprint, &path);
+        let mount = self.blueprint.mounts.deciding(&path);
         let parent = path.parent().unwrap_or(&path);
         let has_parent = || self.view.kind(self.task, parent) == Ok(FileType::Directory);
         let rule = if mount.access == Access::Read {
@@ -68,17 +68,17 @@ impl Judge<'_> {
             let would_work = can_work(intent, found, has_parent)
                 || is_veiled
                     && can_work(intent, self.on_host(&path), || self.on_host(parent).is_some());
-            would_work.then_some(mount.rule.as_str())?
+            would_work.then(|| mount.origin.to_string())?
         } else if matches!(intent, Intent::Move | Intent::Replace) && mount.pins.contains(&path) {
             // Such a folder is never empty, so removing it would fail under any policy.
-            "it holds a path that the role cannot change"
+            "it holds a path that the role cannot change".into()
         } else {
             // The private /tmp shares its names with the host's, so only a clear aim counts.
             let is_aimed_at_host = matches!(mount.kind, Kind::Tmpfs { .. })
                 && matches!((intent, found), (Intent::Write | Intent::Put, None))
                 && !has_parent()
                 && self.on_host(&path) == Some(FileType::RegularFile);
-            is_aimed_at_host.then_some(UNGRANTED)?
+            is_aimed_at_host.then(|| UNGRANTED.into())?
         };
         Some(Denial::new(Op::Write, &path, rule))
     }

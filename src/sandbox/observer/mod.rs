@@ -39,7 +39,7 @@ pub(crate) struct Observer {
 
 impl Observer {
     /// Starts the thread, which can get ready while the sandbox is still being built.
-    pub(crate) fn start(blueprint: &Blueprint, violations: Violations) -> Result<Self> {
+    pub(crate) fn start(blueprint: &Arc<Blueprint>, violations: Violations) -> Result<Self> {
         let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).cannot("start the observer")?);
         let (blueprint, stopped) = (blueprint.clone(), Arc::clone(&stop));
         let (listener, given) = mpsc::sync_channel(1);
@@ -83,7 +83,7 @@ impl Drop for Observer {
 }
 
 struct Watch {
-    blueprint: Blueprint,
+    blueprint: Arc<Blueprint>,
     violations: Violations,
     view: View,
     ports: sockets::Ports,

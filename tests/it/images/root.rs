@@ -42,3 +42,24 @@ fn a_writable_root_holds_a_repository_and_a_deep_workdir_in_place() {
         assert!(!world.can(DEVELOPER, &flags, &format!("stat /etc/..{}", text(&world.canary))));
     }
 }
+
+#[test]
+fn an_images_own_files_can_be_hidden_and_protected_through_its_symlinks() {
+    let world = World::new();
+    let writable = [&on_image(&world)[..], &["--writable-root"]].concat();
+    for named in ["/opt/release", "/etc/os-release", "/opt/rel*"] {
+        let hide = [&writable[..], &["--hide", named]].concat();
+        assert_eq!(world.sh(DEVELOPER, &hide, "cat /opt/release"), "");
+        let protect = [&writable[..], &["--protect", named]].concat();
+        assert!(!world.can(DEVELOPER, &protect, "echo >> /opt/release || mv /opt /moved"));
+    }
+    assert!(world.can(DEVELOPER, &writable, "grep . /opt/release; echo >> /opt/release"));
+}
+
+#[test]
+fn a_developer_cannot_rewrite_the_image_that_its_tester_will_run_on() {
+    let world = World::new();
+    let image = [&on_image(&world)[..], &["--rw", "../oci"]].concat();
+    assert!(!world.can(DEVELOPER, &image, "touch ../oci/index.json"));
+    assert!(world.can(DEVELOPER, &["--rw", "../oci"], "touch ../oci/index.json"));
+}

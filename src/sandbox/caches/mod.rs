@@ -1,0 +1,221 @@
+//! Opens the package caches that `policy::caches` names.
+//!
+//! A cache is an overlay. The user's own cache lies below, and what the Developer adds is kept in
+//! `<store>/caches/<project>/<cache>/changes`, so seeding copies nothing. Other roles get a frozen
+//! copy of the additions, which no running Developer can reach, and only the additions are hashed.
+
+mod first_run;
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use self::first_run::FirstRun;
+use super::prepared::Purpose;
+use crate::Result;
+use crate::error::Context;
+use crate::policy::caches::{self, Cache, OpenCache};
+use crate::policy::host::Host;
+use crate::policy::{Access, Kind, Policy, Role, Scope, Selection, Upper};
+use crate::store::{
+    CandidateId, Store, View, cache_folder, lock_if_idle, make_readable, names_in, remove_tree,
+};
+use crate::text::printable;
+
+/// File systems on which the kernel keeps no overlay's changes: overlay, NFS, FUSE and 9p.
+const NO_UPPER: [u64; 4] = [0x794c_7630, 0x6969, 0x6573_5546, 0x0102_1997];
+
+/// The caches of one sandbox. This must live until the sandbox has ended.
+#[derive(Default)]
+pub(super) struct Caches {
+    pub(super) open: Vec<OpenCache>,
+    /// For each cache that is mounted read-only, the hash of what the Developer added to it.
+    pub(super) hashes: BTreeMap<String, CandidateId>,
+    pub(super) warnings: Vec<String>,
+    /// What may explain a command's failure.
+    pub(super) hints: Vec<String>,
+    views: Vec<View>,
+    locks: Vec<File>,
+}
+
+/// The sandbox that the caches are for.
+pub(super) struct CacheUser<'a> {
+    pub(super) host: &'a Host,
+    pub(super) scope: &'a Scope,
+    pub(super) role: Role,
+    pub(super) policy: &'a Policy,
+    pub(super) purpose: Purpose,
+}
+
+impl CacheUser<'_> {
+    fn can_download(&self) -> bool {
+        self.role.writes_project() && !self.policy.network().listening_ports().is_empty()
+    }
+
+    fn seed(&self, cache: &Cache) -> Option<PathBuf> {
+        cache.seed(self.host, self.scope, self.policy)
+    }
+}
+
+impl Caches {
+    /// With no project there is nothing for a cache to belong to, so nothing is kept or shared.
+    pub(super) fn without_project(user: &CacheUser) -> Self {
+        let mut opened = Self::default();
+        if !user.can_download() {
+            return opened;
+        }
+        // A toolchain shows these read-only, which would stop every download.
+        for (name, cache) in caches::all().into_iter().filter(|(_, cache)| cache.in_toolchain) {
+            if let Some(seed) = user.seed(&cache) {
+                let upper = Some(Upper::Memory { size: user.policy.tmpfs_size });
+                let kind = Kind::Overlay { layers: vec![seed.clone()], upper };
+                let seed = Some(seed);
+                opened.open.push(OpenCache { name, cache, seed, kind, access: Access::Write });
+            }
+        }
+        opened
+    }
+
+    pub(super) fn of_project(user: &CacheUser, store: &Path) -> Result<Self> {
+        let workspace = &user.scope.workspace;
+        let project = cache_folder(store, workspace);
+        if !user.can_download() && !project.is_dir() {
+            return Ok(Self::before_any_download(user, store));
+        }
+        let store = Store::open(store)?;
+        if user.purpose == Purpose::Run {
+            store.make_project_folder(&project, workspace)?;
+        }
+        let mut opened = Self::default();
+        for (name, cache) in caches::all() {
+            let seed = user.seed(&cache);
+            let folder = project.join(&name);
+            let (kind, access) = if user.role.writes_project() {
+                (Some(opened.writable(user, &store, &folder, seed.clone())?), Access::Write)
+            } else {
+                let added = opened.freeze(&store, &folder);
+                opened.hashes.extend(added.as_ref().map(|(id, _)| (name.clone(), *id)));
+                (read_only(added.map(|(_, view)| view), seed.clone()), Access::Read)
+            };
+            opened.open.extend(kind.map(|kind| OpenCache { name, cache, seed, kind, access }));
+        }
+        Ok(opened)
+    }
+
+    /// The user's own caches, read-only, for the kinds of project that this was at its first run.
+    fn before_any_download(user: &CacheUser, store: &Path) -> Self {
+        let workspace = &user.scope.workspace;
+        let all = caches::all();
+        let first_run = FirstRun::of(store, workspace, &all, user.purpose);
+        let mut opened = Self::default();
+        for (name, cache) in all {
+            let marker = cache.markers.iter().find(|file| workspace.join(file).exists()).cloned();
+            let Some(marker) = marker else { continue };
+            let Some(seed) = user.seed(&cache) else { continue };
+            match &first_run {
+                Ok(first_run) if first_run.has(&name) => {
+                    let kind = Kind::Bind { source: seed.clone() };
+                    let seed = Some(seed);
+                    opened.open.push(OpenCache { name, cache, seed, kind, access: Access::Read });
+                }
+                Ok(_) => opened.hints.push(format!(
+                    "your {name} cache was not shown, since a sandbox could have made {}: to show it, remove {}",
+                    printable(marker),
+                    printable(FirstRun::path(store, workspace))
+                )),
+                Err(error) => opened.warnings.push(format!("your {name} cache is not shown: {error}")),
+            }
+        }
+        opened
+    }
+
+    fn writable(
+        &mut self,
+        user: &CacheUser,
+        store: &Store,
+        folder: &Path,
+        seed: Option<PathBuf>,
+    ) -> Result<Kind> {
+        let changes = folder.join(Upper::CHANGES);
+        if user.purpose == Purpose::Run {
+            fs::create_dir_all(&changes).cannot_at("create", &changes)?;
+            if names_in(&changes).is_err() {
+                make_readable(&changes)?;
+            }
+        }
+        let Some(seed) = seed else { return Ok(Kind::Bind { source: changes }) };
+        let disk = rustix::fs::statfs(store.path()).cannot_at("examine", store.path())?;
+        let obstacle = if NO_UPPER.contains(&(disk.f_type as u64)) {
+            "the store's file system cannot hold an overlay"
+        } else if self.lock(folder, user.purpose)? {
+            let upper = Some(Upper::Disk(folder.into()));
+            return Ok(Kind::Overlay { layers: vec![seed], upper });
+        } else {
+            "another Developer of this project is running"
+        };
+        let warning = format!("packages that this command downloads will not be kept: {obstacle}");
+        if user.can_download() && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
+        let added = self.freeze(store, folder).map(|(_, view)| view);
+        let layers = added.into_iter().chain([seed]).collect();
+        Ok(Kind::Overlay { layers, upper: Some(Upper::Memory { size: None }) })
+    }
+
+    /// Whether this sandbox can have the cache's changes to itself.
+    fn lock(&mut self, folder: &Path, purpose: Purpose) -> Result<bool> {
+        let Some(lock) = lock_if_idle(folder)? else { return Ok(!folder.exists()) };
+        match purpose {
+            Purpose::Explain => _ = lock.unlock(),
+            Purpose::Run => {
+                self.locks.push(lock);
+                // An overlay that skips syncing leaves a mark there, which bars the next mount.
+                remove_tree(folder.join("work"))?;
+            }
+        }
+        Ok(true)
+    }
+
+    /// The hash and a copy of what was added, if anything was. Unchanged files are not read again.
+    /// The Developer shapes that tree, so no fault in it may stop another role.
+    fn freeze(&mut self, store: &Store, folder: &Path) -> Option<(CandidateId, PathBuf)> {
+        let changes = folder.join(Upper::CHANGES);
+        if names_in(&changes).is_ok_and(|names| names.is_empty()) {
+            return None;
+        }
+        let freeze = || {
+            let candidate = store.freeze_selected(&changes, &Selection::everything())?.candidate;
+            Ok((candidate.id(), candidate.view()?))
+        };
+        let frozen: Result<_> = freeze();
+        match frozen.or_else(|_| make_readable(&changes).and_then(|()| freeze())) {
+            Ok((id, view)) => {
+                let path = view.path().to_owned();
+                self.views.push(view);
+                Some((id, path))
+            }
+            Err(error) => {
+                self.warnings.push(format!(
+                    "what the Developer added to a cache is not shown: {}; to empty it, remove {}",
+                    printable(error.message()),
+                    printable(folder)
+                ));
+                None
+            }
+        }
+    }
+}
+
+impl Drop for Caches {
+    fn drop(&mut self) {
+        // Closing would not do: a child that another thread forked may share the descriptor.
+        self.locks.iter().for_each(|lock| _ = lock.unlock());
+    }
+}
+
+fn read_only(added: Option<PathBuf>, seed: Option<PathBuf>) -> Option<Kind> {
+    Some(match (added, seed) {
+        (Some(added), Some(seed)) => Kind::Overlay { layers: vec![added, seed], upper: None },
+        (added, seed) => Kind::Bind { source: added.or(seed)? },
+    })
+}

@@ -1,0 +1,120 @@
+//! A final blueprint, with a hold on everything in the store that it mounts.
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::caches::{CacheUser, Caches};
+use crate::Result;
+use crate::image::{self, Image};
+use crate::policy::host::Host;
+use crate::policy::{Blueprint, Mount, Origin, Policy, Project, Request, Role, Root, Scope};
+use crate::store::{CandidateId, Store};
+
+/// Where a sandbox stands.
+pub(crate) struct Place<'a> {
+    pub(crate) role: Role,
+    pub(crate) workspace: &'a Path,
+    pub(crate) project: &'a Project,
+    pub(crate) store: Option<&'a Path>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    Run,
+    /// The same blueprint, but nothing that a later run depends on is made or settled.
+    Explain,
+}
+
+#[derive(Clone)]
+pub(crate) struct Prepared {
+    pub(crate) blueprint: Arc<Blueprint>,
+    caches: Arc<Caches>,
+    /// This keeps `image rm` away.
+    _image: Option<Arc<Image>>,
+}
+
+impl Prepared {
+    pub(crate) fn new(
+        policy: &Policy,
+        extra: &[Mount],
+        place: &Place,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let Place { role, workspace, project, store } = *place;
+        // The first is the one in use.
+        let mut stores: Vec<PathBuf> = store.map(Path::to_owned).into_iter().collect();
+        stores.extend(Store::default_dir().ok().filter(|usual| store != Some(usual)));
+        if policy.force {
+            // A store that came into being later, in a forced HOME, could not be hidden.
+            stores.iter().try_for_each(|store| Store::open(store).map(drop))?;
+        }
+        let host = &Host::current();
+        let scope = &Scope::new(workspace, &stores, policy)?;
+
+        let mut image = None;
+        let mut root = None;
+        if let Some(reference) = &policy.image {
+            let store = stores.first().cloned().map_or_else(Store::default_dir, Ok)?;
+            let opened = image::open(&Store::open(store)?, reference)?;
+            root = Some(root_of(&opened, reference));
+            image = Some(Arc::new(opened));
+        }
+        let user = CacheUser { host, scope, role, policy, purpose };
+        let has_project = !matches!(project, Project::Absent) && scope.is_project(host, policy);
+        let caches = match scope.stores.first() {
+            Some(store) if has_project => Caches::of_project(&user, store)?,
+            _ => Caches::without_project(&user),
+        };
+
+        let request = Request {
+            role,
+            policy,
+            workspace,
+            scope,
+            project,
+            image: root.as_ref(),
+            caches: &caches.open,
+            extra,
+            warnings: &caches.warnings,
+        };
+        let blueprint = Arc::new(request.resolve(host)?);
+        Ok(Self { blueprint, caches: Arc::new(caches), _image: image })
+    }
+
+    /// For each read-only cache that is in view, the hash of what the Developer added to it.
+    pub(super) fn cache_hashes(&self) -> BTreeMap<String, CandidateId> {
+        let mounted = self.mounts.iter().filter_map(|mount| match &mount.origin {
+            Origin::Cache(name) => Some((name.clone(), *self.caches.hashes.get(name)?)),
+            _ => None,
+        });
+        mounted.collect()
+    }
+
+    /// What to tell the user if the command fails.
+    pub(super) fn hints(&self) -> &[String] {
+        &self.caches.hints
+    }
+}
+
+impl Deref for Prepared {
+    type Target = Blueprint;
+
+    fn deref(&self) -> &Blueprint {
+        &self.blueprint
+    }
+}
+
+fn root_of(image: &Image, reference: &str) -> Root {
+    let details = &image.details;
+    Root {
+        digest: details.digest.clone(),
+        directory: image.root.clone(),
+        source: image::local_path(reference),
+        env: details.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
+        folder: details.working_dir.as_ref().map(PathBuf::from),
+        users: image.read("/etc/passwd"),
+        groups: image.read("/etc/group"),
+    }
+}
