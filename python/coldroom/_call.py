@@ -44,6 +44,16 @@ class Result:
         return bool(self.report["outcome"]["kind"] == "timeout")
 
     @property
+    def out_of_memory(self) -> bool:
+        """Whether the kernel killed it at the memory limit."""
+        return bool(self.report["outcome"]["kind"] == "out_of_memory")
+
+    @property
+    def limits_hit(self) -> list[str]:
+        """The limits that were reached while it ran, such as `memory`, `pids` or `output`."""
+        return list(self.report["limits_hit"])
+
+    @property
     def verdict(self) -> str | None:
         """A Tester's `pass`, `fail` or `void`."""
         return self.report.get("verdict")

@@ -119,7 +119,7 @@ class Sandbox(_Calls):
         self._copy(f"{self.name}:{source}", os.path.abspath(target)).run()
 
     def freeze(self) -> str:
-        """Freezes the workspace with the sandbox paused, and gives the candidate's id."""
+        """Freezes the workspace, and gives the candidate's id. All commands wait meanwhile."""
         return self._freeze().run()
 
     def stop(self, *, receipt: Path | None = None) -> dict[str, Any]:

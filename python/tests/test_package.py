@@ -19,7 +19,8 @@ def test_a_result_tells_failure_timeout_and_refusal_apart(app):
     assert coldroom.run(["cat", "note", "-"], workspace=app, input=b"\xff").stdout == b"hello\xff"
     denied = coldroom.run(["touch", "new"], workspace=app, role="planner")
     assert denied.report["violations"][0]["target"] == str(app / "new") and not denied.success
-    assert coldroom.run(["sleep", "60"], workspace=app, timeout=0.1).timed_out
+    late = coldroom.run(["sleep", "60"], workspace=app, timeout=0.1)
+    assert late.timed_out and late.limits_hit == ["timeout"] and not late.out_of_memory
     assert not coldroom.run(["sh", "-c", "exit 124"], workspace=app).timed_out
     assert coldroom.run(["sh", "-c", "exit 125"], workspace=app).returncode == 125
     with pytest.raises(coldroom.ColdroomError, match="write access"):

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use schemars::JsonSchema;
@@ -13,7 +14,7 @@ use super::{Journal, Log, Time, log, receipt};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::{Blueprint, Version};
-use crate::store::Store;
+use crate::store::{Store, remove_tree};
 
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "snake_case")]
@@ -60,7 +61,7 @@ struct Bound {
     violations: String,
 }
 
-/// Touches the disk only once there is something to keep.
+/// Touches the disk only once there is something to keep, or at [`Self::begin`].
 pub(crate) struct Recorder(Arc<Lazy>);
 
 struct Lazy {
@@ -68,19 +69,39 @@ struct Lazy {
     kind: &'static str,
     command: Vec<String>,
     journal: Mutex<Option<Result<Journal<Record>>>>,
+    /// Whether the record stays even if the recorder is dropped unfinished.
+    is_kept: AtomicBool,
 }
 
 impl Recorder {
     /// `kind`, such as `run` or `qa`, becomes part of the run's name.
     pub(crate) fn new(store: &Path, kind: &'static str, command: &[impl AsRef<OsStr>]) -> Self {
         let command = command.iter().map(|word| word.as_ref().to_string_lossy().into()).collect();
-        Self(Arc::new(Lazy { store: store.to_owned(), kind, command, journal: Mutex::new(None) }))
+        Self(Arc::new(Lazy {
+            store: store.to_owned(),
+            kind,
+            command,
+            journal: Mutex::new(None),
+            is_kept: AtomicBool::new(false),
+        }))
+    }
+
+    /// Starts the record now, so that a kill leaves it as interrupted. A failure is kept for the end.
+    pub(crate) fn begin(&self) {
+        let mut journal = self.0.journal.lock().unwrap_or_else(PoisonError::into_inner);
+        journal.get_or_insert_with(|| self.0.start());
+    }
+
+    /// From now on a drop, too, leaves the record as interrupted.
+    pub(crate) fn keep(&self) {
+        self.0.is_kept.store(true, Ordering::Relaxed);
     }
 
     pub(crate) fn log(&self) -> Log {
         let lazy = Arc::clone(&self.0);
         Log::new(move |line| {
             let mut journal = lazy.journal.lock().unwrap_or_else(PoisonError::into_inner);
+            lazy.is_kept.store(true, Ordering::Relaxed);
             // A failure to start is kept for `finish`.
             if let Ok(journal) = journal.get_or_insert_with(|| lazy.start()) {
                 journal.write_log(line);
@@ -119,6 +140,17 @@ impl Recorder {
 
     fn take(&self) -> Option<Result<Journal<Record>>> {
         self.0.journal.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+impl Drop for Recorder {
+    /// A run that was refused with an error was not interrupted.
+    fn drop(&mut self) {
+        if !self.0.is_kept.load(Ordering::Relaxed)
+            && let Some(Ok(journal)) = self.take()
+        {
+            _ = remove_tree(journal.dir());
+        }
     }
 }
 

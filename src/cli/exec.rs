@@ -59,14 +59,15 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         Some(file) => file.write_json(&serde_json::json!({
             "version": 1,
             "outcome": ended.outcome,
+            "cancelled": ended.cancelled,
             "duration_ms": ended.duration.as_millis() as u64,
             "limits_hit": ended.hit,
-            "warnings": ended.not_executed.as_slice(),
+            "warnings": ended.warnings(),
             "stdout": ended.streams[0],
             "stderr": ended.streams[1],
         }))?,
         None => {
-            ended.not_executed.iter().for_each(print::warning);
+            ended.warnings().iter().for_each(print::warning);
             run::print_limits(&ended.hit);
         }
     }

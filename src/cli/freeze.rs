@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::{Global, print};
 use crate::Result;
 use crate::policy::Policy;
+use crate::session::freeze::Paused;
 use crate::session::named::Named;
 use crate::store::Store;
 use crate::text::printable;
@@ -44,15 +45,19 @@ impl Global {
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let pause = |name: String| Named::new(&global.store_dir()?, &name)?.pause();
     let paused = args.sandbox.map(pause).transpose()?;
-    let (dir, mut policy) = match &paused {
-        Some(paused) => (&paused.workspace, paused.policy.clone()),
-        None => (&args.dir, Policy::new()),
-    };
+    let mut policy = paused.as_ref().map_or_else(Policy::new, |paused| paused.policy.clone());
     policy.exclude.extend(args.exclude);
     policy.include.extend(args.include);
     policy.scratch.extend(args.scratch);
-    let frozen = global.store()?.freeze_selected(dir, &policy.selection()?)?;
-    drop(paused);
+    let store = global.store()?;
+    let selection = policy.selection()?;
+    let frozen = match paused {
+        Some(mut paused) => {
+            let workspace = paused.workspace.clone();
+            paused.freeze(&store, &workspace, &selection)?
+        }
+        None => store.freeze_selected(&args.dir, &selection)?,
+    };
     warn_of_skipped(&frozen.skipped);
     print::line(frozen.candidate.id())?;
     // Freeing a large tree entry by entry takes longer than exiting does.

@@ -84,6 +84,10 @@ impl Selection {
         Self { everything: true, ..Self::default() }
     }
 
+    pub(crate) fn is_everything(&self) -> bool {
+        self.everything
+    }
+
     /// `workspace` is a real path.
     pub(crate) fn at(&self, workspace: &Path) -> Result<Selector<'_>> {
         let workdir = self.workdir.as_deref();

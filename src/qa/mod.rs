@@ -87,7 +87,7 @@ impl Qa {
 
     /// Makes this a run of its own, unless it logs to another.
     pub(crate) fn recorder(&mut self) -> Option<Recorder> {
-        self.order.record(self.candidate.store().path(), "qa")
+        self.order.record(self.candidate.store().path(), "qa").inspect(Recorder::begin)
     }
 
     /// Builds, and takes the first hash, for a sandbox that is to stay up.

@@ -13,6 +13,7 @@ mod init;
 mod launch;
 mod observer;
 mod order;
+mod pause;
 mod plan;
 mod prepared;
 mod relay;
@@ -27,6 +28,7 @@ mod wire;
 
 pub use builder::Sandbox;
 pub(crate) use order::{Order, order_methods};
+pub(crate) use pause::{Pause, Threads};
 pub(crate) use prepared::{Place, Prepared, Purpose};
 pub use report::{Limit, Outcome, Report, Verdict};
 pub use signals::Cancel;

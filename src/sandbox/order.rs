@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::launch::Live;
-use super::report::{Limit, Usage};
+use super::report::Usage;
 use super::streams::Streams;
 use super::supervise::{Ended, Job};
-use super::{Cancel, Door, Outcome, Place, Prepared, Purpose, Report, Signals, Standing};
+use super::{Cancel, Door, Place, Prepared, Purpose, Report, Signals, Standing};
 use crate::Result;
 use crate::audit::{Log, Recorder, Violations};
 use crate::policy::{Mount, Policy, Role, Version};
@@ -98,20 +98,17 @@ impl Live {
         self,
         blueprint: &Prepared,
         command: &[OsString],
-        ended: Ended,
+        mut ended: Ended,
     ) -> Result<Report> {
         let violations = self.violations.clone();
         let mut warnings = blueprint.warnings.clone();
-        warnings.extend(ended.not_executed);
+        warnings.extend(ended.warnings());
         if !ended.outcome.success() {
             warnings.extend_from_slice(blueprint.hints());
         }
         let (cgroup, enforced) = self.stop(&mut warnings)?;
-        let (used, mut limits_hit) = (cgroup.usage(), ended.hit);
-        limits_hit.extend(used.hit);
-        // The kernel may pick the command, init, or a child whose status a shell passes on.
-        let ran_out = limits_hit.contains(&Limit::Memory)
-            && ended.outcome.exit_status() == Outcome::OutOfMemory.exit_status();
+        let used = cgroup.usage();
+        ended.add_limits(used.hit);
         let [stdout, stderr] = ended.streams;
         Ok(Report {
             version: Version,
@@ -119,13 +116,14 @@ impl Live {
             command: command.iter().map(|word| word.display().to_string()).collect(),
             commands: Vec::new(),
             workspace: blueprint.workspace.display().to_string(),
-            outcome: if ran_out { Outcome::OutOfMemory } else { ended.outcome },
+            outcome: ended.outcome,
+            cancelled: ended.cancelled,
             duration: ended.duration,
             usage: Usage {
                 cpu_ms: used.cpu_time.unwrap_or(ended.cpu_time).as_millis() as u64,
                 peak_memory: used.peak_memory.unwrap_or(ended.peak_memory),
             },
-            limits_hit,
+            limits_hit: ended.hit,
             enforced,
             caches: blueprint.cache_hashes(),
             denied: violations.finish(),

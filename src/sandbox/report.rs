@@ -194,6 +194,9 @@ pub struct Report {
     pub(crate) commands: Vec<Entered>,
     pub(crate) workspace: String,
     pub(crate) outcome: Outcome,
+    /// Whether the caller cancelled the command. Coldroom 0.1.0 did not write this.
+    #[schemars(skip_serializing_if = "std::ops::Not::not", default)]
+    pub(crate) cancelled: bool,
     #[serde(rename = "duration_ms", serialize_with = "milliseconds")]
     #[schemars(with = "u64")]
     pub(crate) duration: Duration,
@@ -224,6 +227,11 @@ impl Report {
     /// How the command ended.
     pub fn outcome(&self) -> Outcome {
         self.outcome
+    }
+
+    /// Whether a [`Cancel`](crate::Cancel) ended it. The outcome is then that of a SIGKILL.
+    pub fn was_cancelled(&self) -> bool {
+        self.cancelled
     }
 
     /// A Tester's verdict.

@@ -7,17 +7,20 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use nix::sys::signal::Signal;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use serde::{Deserialize, Serialize};
 
+use super::cgroup::Counter;
 use super::launch::{FAILURE_ROOM, Live, failure};
 use super::supervise::Ended;
 use super::wire::{Channel, Tag};
-use super::{Cancel, Outcome, Prepared, Report};
+use super::{Cancel, Outcome, Pause, Prepared, Report, Threads};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::Blueprint;
+
+/// How long init has to end the sandbox, before it is killed itself.
+const LAST_WORDS: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
 
 /// What every command of a sandbox starts with.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -30,6 +33,7 @@ pub(crate) struct Door {
     pub(crate) stranger: Option<u32>,
     /// The uids that a command may have.
     pub(crate) uids: std::ops::Range<u32>,
+    pub(crate) counters: Vec<Counter>,
 }
 
 impl Door {
@@ -41,6 +45,7 @@ impl Door {
             max_output: blueprint.limits.max_output.map(|size| size.0),
             stranger: live.ids.stranger(),
             uids: live.ids.uids(),
+            counters: live.cgroup.counters(),
         }
     }
 
@@ -77,10 +82,18 @@ impl Standing {
             .cannot("reach the sandbox, which has ended")
     }
 
-    /// Stops every process inside, or lets them all go on.
-    pub(crate) fn pause(&self, paused: bool) -> Result<()> {
-        let signal = if paused { Signal::SIGSTOP } else { Signal::SIGCONT };
-        self.channel.ask(Tag::Everyone, signal as i64).map(drop).cannot("pause the sandbox")
+    /// Admit no command until the pause is given to [`Self::resume`].
+    pub(crate) fn pause(&self) -> Result<Pause> {
+        Pause::begin(&self.channel)
+    }
+
+    /// Returns once every process inside has stopped.
+    pub(crate) fn settle(&self, pause: &mut Pause) -> Result<Threads> {
+        pause.settle(&self.channel)
+    }
+
+    pub(crate) fn resume(&self, pause: Pause) -> Result<()> {
+        pause.end(&self.channel)
     }
 
     /// Readable once the sandbox has ended by itself.
@@ -91,12 +104,20 @@ impl Standing {
     /// Ends the sandbox. `outcome` stands for its commands.
     pub(crate) fn stop(mut self, blueprint: &Prepared, outcome: Outcome) -> Result<Report> {
         let (live, ended) = self.end().expect("only a drop ends it otherwise")?;
-        live.conclude(blueprint, &[], Ended { outcome, ..ended })
+        let report = live.conclude(blueprint, &[], ended)?;
+        Ok(Report { outcome, ..report })
     }
 
     fn end(&mut self) -> Option<Result<(Live, Ended)>> {
+        let watcher = self.watcher.take()?;
         _ = self.channel.send(Tag::Kill, &[], &[]);
-        Some(self.watcher.take()?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        if let Ok(gone) = self.gone.descriptor() {
+            let mut fds = [PollFd::from_borrowed_fd(gone, PollFlags::IN)];
+            _ = rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, Some(&LAST_WORDS)));
+        }
+        // This wakes the watcher even if init is stuck.
+        _ = rustix::net::shutdown(&*self.channel, rustix::net::Shutdown::Read);
+        Some(watcher.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     }
 }
 

@@ -45,8 +45,11 @@ impl Output {
 pub(crate) struct Stream {
     /// How many bytes the command wrote.
     pub(crate) bytes: u64,
-    /// Whether some were dropped, being past the limit.
+    /// Whether some were dropped: past the limit, or unread at a timeout, signal or cancellation.
     pub(crate) cut: bool,
+    /// Whether Coldroom stopped waiting for the reader.
+    #[serde(skip)]
+    pub(crate) abandoned: bool,
     #[serde(skip)]
     pub(crate) captured: Vec<u8>,
     /// `sha256:HEX` of all the bytes, for a Tester.

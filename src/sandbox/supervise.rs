@@ -48,11 +48,13 @@ pub(crate) struct Ended {
     pub(crate) streams: [Stream; 2],
     /// Why the program could not be executed.
     pub(crate) not_executed: Option<String>,
+    /// Whether a [`Cancel`] killed it, or dropped its output.
+    pub(crate) cancelled: bool,
 }
 
 impl Ended {
     /// What holds until the sandbox says otherwise.
-    pub(super) fn killed() -> Self {
+    pub(crate) fn killed() -> Self {
         Self {
             outcome: Outcome::Signaled { signal: libc::SIGKILL },
             duration: Duration::ZERO,
@@ -61,7 +63,28 @@ impl Ended {
             hit: Vec::new(),
             streams: Default::default(),
             not_executed: None,
+            cancelled: false,
         }
+    }
+
+    /// Adds the limits that the sandbox's cgroup reached while the command ran.
+    pub(crate) fn add_limits(&mut self, reached: impl IntoIterator<Item = Limit>) {
+        self.hit.extend(reached);
+        // The kernel may pick the command, init, or a child whose status a shell passes on.
+        if self.hit.contains(&Limit::Memory)
+            && !self.cancelled
+            && self.outcome.exit_status() == Outcome::OutOfMemory.exit_status()
+        {
+            self.outcome = Outcome::OutOfMemory;
+        }
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::from_iter(self.not_executed.clone());
+        if self.streams.iter().any(|stream| stream.abandoned) {
+            warnings.push("output was dropped: its reader had not taken it by the end".into());
+        }
+        warnings
     }
 
     /// Reads the numbers of [`Tag::Exited`].
@@ -105,6 +128,22 @@ impl Job<'_> {
             .run()
     }
 
+    /// What has come from the caller since the command ended.
+    fn interruption(&self) -> Option<Interruption> {
+        if self.cancel.is_some_and(Cancel::is_cancelled) {
+            return Some(Interruption::Cancel);
+        }
+        let signals = self.signals?;
+        match signals.next()? {
+            Signal::SIGWINCH => None,
+            Signal::SIGTSTP => {
+                signals.suspend(false);
+                None
+            }
+            signal => Some(Interruption::Signal(signal)),
+        }
+    }
+
     fn command_line(&self) -> Result<CommandLine> {
         if self.command.is_empty() {
             return Err(Error::invalid("no command was given"));
@@ -122,6 +161,14 @@ impl Job<'_> {
     }
 }
 
+/// Why Coldroom no longer waits for the reader of a command's output.
+#[derive(Clone, Copy)]
+enum Interruption {
+    Timeout,
+    Cancel,
+    Signal(Signal),
+}
+
 struct Watch<'a> {
     job: &'a Job<'a>,
     channel: &'a Channel,
@@ -137,25 +184,41 @@ impl Watch<'_> {
         while self.step()? {}
         self.ended.duration = self.started.elapsed();
         tracing::debug!(outcome = ?self.ended.outcome, "the command ended");
-        let Self { job, relay, mut ended, killed, started, .. } = self;
+        let Self { job, relay, mut ended, killed, .. } = self;
+        let timed_out = ended.hit.iter().any(|limit| matches!(limit, Limit::Timeout | Limit::Idle));
+        if timed_out {
+            ended.outcome = Outcome::Timeout;
+        } else if killed.is_some() {
+            // It may have ended by itself just before.
+            ended.cancelled = ended.outcome == Outcome::Signaled { signal: libc::SIGKILL };
+        }
+
+        // The time limit is the command's. If that ended in time, its reader may take any time.
+        let mut interruption = None;
         let give_up = || {
-            killed.is_some_and(|at| at.elapsed() > MOMENT)
-                || job
-                    .door
-                    .timeout
-                    .is_some_and(|timeout| started.elapsed() > timeout.saturating_add(MOMENT))
-                || job.cancel.is_some_and(Cancel::is_cancelled)
-                || job
-                    .signals
-                    .and_then(Signals::next)
-                    .is_some_and(|signal| signal != Signal::SIGWINCH)
+            let is_late = timed_out && killed.is_some_and(|at| at.elapsed() > MOMENT);
+            interruption = interruption
+                .or(is_late.then_some(Interruption::Timeout))
+                .or_else(|| job.interruption());
+            interruption.is_some()
         };
         ended.streams = relay.finish(give_up).cannot("pass on the command's output")?;
-        if ended.hit.iter().any(|limit| matches!(limit, Limit::Timeout | Limit::Idle)) {
-            ended.outcome = Outcome::Timeout;
-        }
         if ended.streams.iter().any(|stream| stream.cut) {
             ended.hit.push(Limit::Output);
+        }
+        for stream in &mut ended.streams {
+            stream.cut |= stream.abandoned;
+        }
+        let signal = match interruption {
+            None | Some(Interruption::Timeout) => return Ok(ended),
+            Some(Interruption::Signal(signal)) => signal,
+            Some(Interruption::Cancel) => {
+                ended.cancelled |= !timed_out;
+                Signal::SIGKILL
+            }
+        };
+        if ended.outcome.success() {
+            ended.outcome = Outcome::Signaled { signal: signal as i32 };
         }
         Ok(ended)
     }

@@ -31,7 +31,8 @@ pub(crate) enum Tag {
     Terminal,
     /// Asks for a process that runs one command for whoever holds the channel that it carries.
     Keeper,
-    /// Asks init to send the numbered signal to every other process, and to answer when it has.
+    /// Asks init to send the numbered signal to every other process, unless that is 0, and
+    /// then to answer with its /proc.
     Everyone,
     /// Carries what was asked for.
     Answer,

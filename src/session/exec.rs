@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::transfer::Runner;
+use super::wait::Wait;
 use crate::policy::blueprint::User;
 use crate::sandbox::{
     Cancel, Channel, Door, Ended, Input, Job, Limit, Outcome, Output, Signals, Streams,
@@ -53,6 +54,7 @@ impl Exec {
     }
 
     /// After this long, kills the command and its descendants, and nothing else in the sandbox.
+    /// A command that a freeze holds back waits this long at most, and then has its whole time.
     pub fn timeout(self, time: Duration) -> Self {
         Self { timeout: Some(time), ..self }
     }
@@ -91,10 +93,21 @@ impl Exec {
         self.command.iter().map(|word| word.display().to_string()).collect()
     }
 
-    /// Looks the user up inside, where an earlier command may have added it.
-    pub(super) fn find_user(mut self, run: Runner) -> Result<Self> {
-        let Some(user) = &self.user else { return Ok(self) };
-        let accounts = run(Self::new(["/bin/cat", "/etc/passwd"]).max_output(1 << 20))?;
+    pub(super) fn wait(&self) -> Wait {
+        Wait::new(self.timeout, self.cancel.clone())
+    }
+
+    /// Gives the command to `run`, once its user has been looked up inside, where an earlier command
+    /// may have added it.
+    pub(super) fn run_as_user(mut self, run: Runner) -> Result<Finished> {
+        let Some(user) = &self.user else { return run(self) };
+        let lookup = Self::new(["/bin/cat", "/etc/passwd"]).max_output(1 << 20);
+        let mut accounts =
+            run(Self { timeout: self.timeout, cancel: self.cancel.clone(), ..lookup })?;
+        if accounts.was_cancelled() || accounts.outcome() == Outcome::Timeout {
+            accounts.0.streams = Default::default();
+            return Ok(accounts);
+        }
         let accounts = String::from_utf8_lossy(accounts.stdout());
         let listed = accounts.lines().find_map(|line| {
             let [name, _, uid, gid, _, home, _] =
@@ -108,7 +121,7 @@ impl Exec {
             .ok_or_else(|| cannot_be(user, "the sandbox has none of that name"))?;
         let variables = [("USER", name), ("LOGNAME", name), ("HOME", home)];
         self.env.splice(..0, variables.map(|(name, value)| (name.into(), value.into())));
-        Ok(Self { account: Some(account), ..self })
+        run(Self { account: Some(account), ..self })
     }
 
     /// `keeper` leads to a keeper of the sandbox behind `door`.
@@ -131,6 +144,7 @@ impl Exec {
             max_output: self.max_output.into_iter().chain(door.max_output).min(),
             stranger: door.stranger,
             uids: door.uids.clone(),
+            counters: door.counters.clone(),
         };
         let signals = self.foreground.then(Signals::hold).transpose()?;
         let job = Job {
@@ -142,7 +156,13 @@ impl Exec {
             signals: signals.as_ref(),
             hash_output: false,
         };
-        job.run(keeper, self.streams, None).map(Finished)
+        // The counts are the whole sandbox's, so only what they gain from now on is this command's.
+        let before: Vec<u64> = door.counters.iter().map(|counter| counter.read()).collect();
+        let mut ended = job.run(keeper, self.streams, None)?;
+        let counts = door.counters.iter().zip(before);
+        let reached = counts.filter(|(counter, before)| counter.read() > *before);
+        ended.add_limits(reached.map(|(counter, _)| counter.limit));
+        Ok(Finished(ended))
     }
 }
 
@@ -165,6 +185,11 @@ impl Finished {
         self.0.outcome.success()
     }
 
+    /// Whether a [`Cancel`] ended it. The outcome is then that of a SIGKILL.
+    pub fn was_cancelled(&self) -> bool {
+        self.0.cancelled
+    }
+
     /// Its standard output, if that was captured.
     pub fn stdout(&self) -> &[u8] {
         &self.0.streams[0].captured
@@ -175,7 +200,8 @@ impl Finished {
         &self.0.streams[1].captured
     }
 
-    /// The limits of time, output and space that it reached.
+    /// The limits that were reached while it ran. Commands that run at once share those of memory,
+    /// processes and CPU.
     pub fn limits_hit(&self) -> &[Limit] {
         &self.0.hit
     }

@@ -2,21 +2,26 @@
 
 mod asynchronous;
 mod exec;
+pub(crate) mod freeze;
 pub(crate) mod named;
 mod protocol;
 pub(crate) mod supervisor;
 pub(crate) mod transfer;
+mod wait;
 
 use std::os::fd::OwnedFd;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
 pub use self::exec::{Exec, Finished};
+use self::freeze::Paused;
 use crate::audit::Recorder;
 use crate::error::Context;
 use crate::policy::Policy;
 use crate::qa::{Qa, Trial};
 use crate::sandbox::report::Entered;
-use crate::sandbox::{Channel, Outcome, Prepared, Purpose, Report, Sandbox, Standing};
+use crate::sandbox::{
+    Channel, Outcome, Pause, Prepared, Purpose, Report, Sandbox, Standing, Threads,
+};
 use crate::store::{Candidate, Store};
 use crate::{Error, Result};
 
@@ -45,7 +50,12 @@ pub struct Session {
     trial: Option<Trial>,
     /// A Tester's commands. One that is still running counts as killed.
     entered: Mutex<Vec<Entered>>,
+    /// How many freezes are under way. It is locked while a command is admitted, so that a pause
+    /// finds that command's keeper there.
     pauses: Mutex<usize>,
+    /// Shared by those freezes: the sandbox goes on when the last one ends.
+    pause: Mutex<Option<Pause>>,
+    resumed: Condvar,
 }
 
 impl Sandbox {
@@ -65,7 +75,11 @@ impl Qa {
         let (recorder, policy) = (self.recorder(), self.order.policy.clone());
         let trial = self.trial()?;
         let blueprint = trial.blueprint().clone();
-        Ok(Session::new(self.order.stand(&blueprint)?, blueprint, policy, recorder, Some(trial)))
+        let standing = self.order.stand(&blueprint)?;
+        if let Some(recorder) = &recorder {
+            recorder.keep();
+        }
+        Ok(Session::new(standing, blueprint, policy, recorder, Some(trial)))
     }
 }
 
@@ -77,30 +91,52 @@ impl Session {
         recorder: Option<Recorder>,
         trial: Option<Trial>,
     ) -> Self {
-        let (entered, pauses) = Default::default();
-        Self { standing, blueprint, policy, has_project: true, recorder, trial, entered, pauses }
+        Self {
+            standing,
+            blueprint,
+            policy,
+            has_project: true,
+            recorder,
+            trial,
+            entered: Mutex::default(),
+            pauses: Mutex::default(),
+            pause: Mutex::default(),
+            resumed: Condvar::new(),
+        }
     }
 
-    /// Runs a command to its end, under the sandbox's whole policy.
+    /// Runs a command to its end, under the sandbox's whole policy. During a freeze it waits.
     pub fn exec(&self, exec: Exec) -> Result<Finished> {
-        let exec = exec.find_user(&|lookup| self.exec(lookup))?;
+        exec.run_as_user(&|exec| self.enter(exec))
+    }
+
+    fn enter(&self, exec: Exec) -> Result<Finished> {
+        let wait = exec.wait();
         let (ours, theirs) = Channel::pair().cannot("make a socket pair")?;
+        let mut pauses = lock(&self.pauses);
+        while *pauses > 0 {
+            if let Some(finished) = wait.expired() {
+                return Ok(finished);
+            }
+            let woken = self.resumed.wait_timeout(pauses, wait::TICK);
+            (pauses, _) = woken.unwrap_or_else(PoisonError::into_inner);
+        }
         let ticket = self.admit(exec.words(), theirs.0)?;
+        drop(pauses);
         let finished = exec.run(&self.standing.door, &ours)?;
         self.note(ticket, finished.outcome());
         Ok(finished)
     }
 
-    /// Freezes the workspace, with every process in the sandbox stopped meanwhile.
+    /// Freezes the workspace. Meanwhile every process in the sandbox is stopped, and new commands
+    /// wait.
     pub fn freeze(&self, store: &Store) -> Result<Candidate> {
         if let Some(trial) = &self.trial {
             return Ok(trial.candidate().clone());
         }
         let selection = self.policy.selection()?;
-        self.pause(true)?;
-        let frozen = store.freeze_selected(&self.blueprint.workspace, &selection);
-        self.pause(false)?;
-        Ok(frozen?.candidate)
+        let mut paused = self.pause()?;
+        Ok(paused.freeze(store, &self.blueprint.workspace, &selection)?.candidate)
     }
 
     /// Ends everything inside. A Tester's report has the verdict and the receipt.
@@ -144,14 +180,63 @@ impl Session {
             .for_each(|entered| entered.outcome = outcome);
     }
 
-    /// Pauses nest: the sandbox goes on when the last one ends.
-    fn pause(&self, paused: bool) -> Result<()> {
-        if paused && !self.has_project {
+    fn pause(&self) -> Result<PausedSession<'_>> {
+        if self.trial.is_some() {
+            return Err(Error::invalid("a tester's sandbox is on a frozen candidate already"));
+        }
+        if !self.has_project {
             return Err(Error::invalid("this sandbox has no project to freeze"));
         }
-        let mut pauses = lock(&self.pauses);
-        *pauses = if paused { *pauses + 1 } else { pauses.saturating_sub(1) };
-        self.standing.pause(*pauses > 0)
+        *lock(&self.pauses) += 1;
+        let mut paused = PausedSession { session: self, still: None };
+        paused.settle()?;
+        Ok(paused)
+    }
+
+    fn is_paused(&self) -> bool {
+        *lock(&self.pauses) > 0
+    }
+}
+
+struct PausedSession<'a> {
+    session: &'a Session,
+    still: Option<Threads>,
+}
+
+impl Paused for PausedSession<'_> {
+    fn settle(&mut self) -> Result<()> {
+        let standing = &self.session.standing;
+        let mut current = lock(&self.session.pause);
+        let pause = match &mut *current {
+            Some(pause) => pause,
+            None => current.insert(standing.pause()?),
+        };
+        self.still = Some(standing.settle(pause)?);
+        Ok(())
+    }
+
+    fn has_stayed_still(&self) -> Result<bool> {
+        match &*lock(&self.session.pause) {
+            Some(pause) => Ok(Some(pause.threads()?) == self.still),
+            None => Ok(false),
+        }
+    }
+}
+
+impl Drop for PausedSession<'_> {
+    fn drop(&mut self) {
+        let mut pauses = lock(&self.session.pauses);
+        *pauses -= 1;
+        if *pauses > 0 {
+            return;
+        }
+        if let Some(pause) = lock(&self.session.pause).take()
+            && let Err(error) = self.session.standing.resume(pause)
+        {
+            // The sandbox has ended or is stuck, which its next command reports.
+            tracing::debug!("{error}");
+        }
+        self.session.resumed.notify_all();
     }
 }
 

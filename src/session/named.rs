@@ -3,14 +3,19 @@
 //! Each has a folder `sandboxes/NAME` in the store, which its supervisor keeps locked.
 
 use std::fs::{self, File};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
+use rustix::net::sockopt;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::freeze::Paused;
 pub(crate) use super::protocol::Stopped;
-use super::protocol::{self, Answer, Request};
+use super::protocol::{self, Answer, FIRST_SOCKET, Request, SOCKET};
+use super::wait::TICK;
 use super::{Exec, Finished};
 use crate::audit::Time;
 use crate::error::Context;
@@ -22,6 +27,12 @@ use crate::{Error, ErrorKind, Result};
 
 pub(super) const SANDBOXES: &str = "sandboxes";
 pub(super) const ABOUT: &str = "about.json";
+
+/// A supervisor that sends not even a heartbeat for this long is stuck.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+/// That of Coldroom 0.1.0 is silent while it hashes a Tester's candidate.
+const LONGEST_FIRST_STOP: Duration = Duration::from_secs(120);
+const LONGEST_TURN: Duration = Duration::from_secs(2);
 
 /// What `ps` shows of a sandbox.
 #[derive(Serialize, Deserialize)]
@@ -52,17 +63,31 @@ pub(super) fn folder_of(store: &Path, name: &str) -> Result<PathBuf> {
 pub(crate) fn list(store: &Path) -> Result<Vec<About>> {
     let (all, mut running) = (store.join(SANDBOXES), Vec::new());
     let Ok(turn) = File::open(&all) else { return Ok(running) };
-    // A new folder is locked only a moment after it is made.
-    turn.lock().cannot_at("lock", &all)?;
+    // A new folder is locked only a moment after it is made, so removing one takes the turn.
+    let has_turn = take_turn(&turn).cannot_at("lock", &all)?;
     for name in names_in(&all)? {
         let folder = all.join(name);
         if let Some(_lock) = lock_if_idle(&folder)? {
-            remove_tree(&folder)?;
+            if has_turn {
+                remove_tree(&folder)?;
+            }
         } else if let Ok(json) = fs::read(folder.join(ABOUT)) {
             running.extend(serde_json::from_slice::<About>(&json));
         }
     }
     Ok(running)
+}
+
+/// False if the holder of the lock seems to be stuck.
+fn take_turn(turn: &File) -> io::Result<bool> {
+    let started = Instant::now();
+    while started.elapsed() < LONGEST_TURN {
+        match turn.try_lock() {
+            Err(fs::TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
+            locked => return Ok(locked.map(|()| true)?),
+        }
+    }
+    Ok(false)
 }
 
 /// A sandbox that some supervisor keeps up.
@@ -71,11 +96,22 @@ pub(crate) struct Named {
     folder: PathBuf,
 }
 
-/// While this lives, every process in the sandbox is stopped.
-pub(crate) struct Paused {
+/// While this lives, every process in the sandbox is stopped, and new commands wait.
+pub(crate) struct PausedSandbox {
     pub(crate) workspace: PathBuf,
+    /// Only the keys of a policy file.
     pub(crate) policy: Policy,
-    _connection: Channel,
+    connection: Connection,
+}
+
+impl Paused for PausedSandbox {
+    fn settle(&mut self) -> Result<()> {
+        self.connection.ask(&Request::Settle)
+    }
+
+    fn has_stayed_still(&self) -> Result<bool> {
+        self.connection.ask(&Request::HasStayedStill)
+    }
 }
 
 impl Named {
@@ -84,54 +120,138 @@ impl Named {
     }
 
     pub(crate) fn exec(&self, exec: Exec) -> Result<Finished> {
-        let exec = exec.find_user(&|lookup| self.exec(lookup))?;
+        exec.run_as_user(&|exec| self.enter(exec))
+    }
+
+    fn enter(&self, exec: Exec) -> Result<Finished> {
+        let wait = exec.wait();
         let (ours, theirs) = Channel::pair().cannot("make a socket pair")?;
-        let request = Request::Exec { command: exec.words() };
-        let (door, connection): (Door, _) = self.ask(&request, Some(theirs.as_fd()))?;
+        let connection = self.connect(SOCKET)?;
+        connection.send(&Request::Exec { command: exec.words() }, Some(theirs.as_fd()))?;
         drop(theirs);
+        let mut silence = Duration::ZERO;
+        let door = loop {
+            if let Some(answer) = connection.listen::<Answer<Door>>(&mut silence)? {
+                break answer?;
+            }
+            if let Some(finished) = wait.expired() {
+                return Ok(finished);
+            }
+        };
         let finished = exec.run(&door, &ours)?;
         // If the sandbox was stopped meanwhile, it has counted the command as killed.
-        _ = protocol::send(&connection, &Request::Done { outcome: finished.outcome() }, None);
+        _ = connection.send(&Request::Done { outcome: finished.outcome() }, None);
         Ok(finished)
     }
 
-    pub(crate) fn pause(&self) -> Result<Paused> {
-        let ((workspace, policy), _connection) =
-            self.ask::<(std::ffi::OsString, _)>(&Request::Pause, None)?;
-        Ok(Paused { workspace: workspace.into(), policy, _connection })
+    pub(crate) fn pause(&self) -> Result<PausedSandbox> {
+        let connection = self.connect(SOCKET)?;
+        let (workspace, policy) = connection.ask::<(std::ffi::OsString, _)>(&Request::Pause)?;
+        Ok(PausedSandbox { workspace: workspace.into(), policy, connection })
     }
 
     /// Returns once nothing of the sandbox is left.
     pub(crate) fn stop(&self) -> Result<Stopped> {
-        let (stopped, connection) = self.ask(&Request::Stop, None)?;
-        _ = connection.receive(&mut []);
+        let connection;
+        let stopped = if self.is_of_first_version() {
+            connection = Connection { patience: LONGEST_FIRST_STOP, ..self.connect(FIRST_SOCKET)? };
+            connection.exchange::<Answer<_, String>>(&Request::Stop)?.map_err(Error::failed)?
+        } else {
+            connection = self.connect(SOCKET)?;
+            connection.ask(&Request::Stop)?
+        };
+        // The connection ends with the supervisor.
+        _ = protocol::is_readable(&connection.channel, LONGEST_SILENCE);
         Ok(stopped)
     }
 
-    fn ask<T: DeserializeOwned>(
-        &self,
-        request: &Request,
-        fd: Option<BorrowedFd>,
-    ) -> Result<(T, Channel)> {
-        let connection = File::open(&self.folder).and_then(|folder| {
-            let socket = protocol::socket()?;
-            rustix::net::connect(&socket, &protocol::address(&folder)?)?;
-            Ok(Channel(socket))
-        });
-        let connection = connection.map_err(|cause| {
-            let cause = match cause.kind() {
-                std::io::ErrorKind::NotFound => String::new(),
-                _ => format!(": {cause}"),
-            };
-            Error::new(
-                ErrorKind::NotFound,
-                format!("no sandbox named {} is running{cause}", self.name),
-            )
-            .with_help("`coldroom ps` lists those that are; an idle one stops by itself")
-        })?;
-        let answer = protocol::send(&connection, request, fd)
-            .and_then(|()| protocol::receive::<Answer<T>>(&connection));
-        let (answer, _) = answer.cannot(&format!("reach the sandbox {}", self.name))?;
-        Ok((answer.map_err(Error::failed)?, connection))
+    fn is_of_first_version(&self) -> bool {
+        self.folder.join(FIRST_SOCKET).exists()
     }
+
+    fn connect(&self, socket: &str) -> Result<Connection> {
+        let name = &self.name;
+        match self.dial(socket) {
+            Ok(channel) => {
+                Ok(Connection { name: name.clone(), channel, patience: LONGEST_SILENCE })
+            }
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => Err(stuck(name, None)),
+            Err(_) if socket != FIRST_SOCKET && self.dial(FIRST_SOCKET).is_ok() => {
+                Err(Error::unsupported(format!("the sandbox {name} was started by Coldroom 0.1.0"))
+                    .with_help(format!("run `coldroom stop {name}`, and start it again")))
+            }
+            Err(cause) => {
+                let cause = match cause.kind() {
+                    io::ErrorKind::NotFound => String::new(),
+                    _ => format!(": {cause}"),
+                };
+                let message = format!("no sandbox named {name} is running{cause}");
+                Err(Error::new(ErrorKind::NotFound, message)
+                    .with_help("`coldroom ps` lists those that are; an idle one stops by itself"))
+            }
+        }
+    }
+
+    fn dial(&self, name: &str) -> io::Result<Channel> {
+        let folder = File::open(&self.folder)?;
+        let socket = protocol::socket()?;
+        // Connecting waits while the supervisor's queue is full.
+        sockopt::set_socket_timeout(&socket, sockopt::Timeout::Send, Some(LONGEST_SILENCE))?;
+        rustix::net::connect(&socket, &protocol::address(&folder, name)?)?;
+        Ok(Channel(socket))
+    }
+}
+
+struct Connection {
+    name: String,
+    channel: Channel,
+    /// The longest silence to put up with.
+    patience: Duration,
+}
+
+impl Connection {
+    fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        self.exchange::<Answer<T>>(request)?
+    }
+
+    fn exchange<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        self.send(request, None)?;
+        let mut silence = Duration::ZERO;
+        loop {
+            if let Some(answer) = self.listen(&mut silence)? {
+                return Ok(answer);
+            }
+        }
+    }
+
+    fn send(&self, request: &Request, fd: Option<BorrowedFd>) -> Result<()> {
+        protocol::send(&self.channel, request, fd).cannot(&self.action())
+    }
+
+    /// Waits a moment for the answer. Silence is counted in such moments, so that the time for which
+    /// this process was suspended is not held against the supervisor.
+    fn listen<T: DeserializeOwned>(&self, silence: &mut Duration) -> Result<Option<T>> {
+        if protocol::is_readable(&self.channel, TICK).cannot(&self.action())? {
+            *silence = Duration::ZERO;
+            let answer = protocol::receive(&self.channel).cannot(&self.action())?;
+            return Ok(answer.map(|(answer, _)| answer));
+        }
+        *silence += TICK;
+        if *silence < self.patience {
+            return Ok(None);
+        }
+        let supervisor = sockopt::socket_peercred(&self.channel).ok();
+        Err(stuck(&self.name, supervisor.map(|peer| peer.pid.as_raw_pid())))
+    }
+
+    fn action(&self) -> String {
+        format!("reach the sandbox {}", self.name)
+    }
+}
+
+fn stuck(name: &str, supervisor: Option<i32>) -> Error {
+    let pid = supervisor.map_or("PID".into(), |pid| pid.to_string());
+    Error::failed(format!("the supervisor of the sandbox {name} does not answer")).with_help(
+        format!("`kill -CONT {pid}` resumes it if it is suspended, and `kill -KILL {pid}` ends the sandbox"),
+    )
 }

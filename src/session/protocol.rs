@@ -3,32 +3,45 @@
 use std::fs::File;
 use std::io::{self, Seek};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::Error;
 use crate::audit::Denied;
 use crate::sandbox::{Channel, Outcome, Tag};
 
 /// A supervisor may outlive an upgrade of Coldroom. Its socket's name holds the version of all that
 /// it and its sandbox speak.
-const SOCKET: &str = "socket-1";
+pub(super) const SOCKET: &str = "socket-2";
+/// That of Coldroom 0.1.0, which understands [`Request::Stop`] alike. It sends no heartbeat, and its
+/// errors are text.
+pub(super) const FIRST_SOCKET: &str = "socket-1";
+
+/// How often a supervisor tells a client that waits for an answer that it is still at work.
+pub(super) const HEARTBEAT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
-    /// Carries the channel for a keeper, and is answered with the door.
+    /// Carries the channel for a keeper, and is answered with the door once no pause is under way.
     Exec { command: Vec<String> },
     /// Follows `Exec` on the same connection. It has no answer.
     Done { outcome: Outcome },
     /// The sandbox stays paused until the connection ends. It is answered with the policy.
     Pause,
+    /// Follows `Pause`, and stops again whatever has woken.
+    Settle,
+    /// Follows `Pause`, and is answered with whether nothing has run since that, or since `Settle`.
+    HasStayedStill,
     /// Is answered with [`Stopped`].
     Stop,
 }
 
-/// An answer, or the text of an error.
-pub(super) type Answer<T> = Result<T, String>;
+pub(super) type Answer<T, E = Error> = Result<T, E>;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Stopped {
@@ -51,8 +64,8 @@ pub(super) fn socket() -> io::Result<OwnedFd> {
 }
 
 /// By way of the open folder, since a socket's address holds only 107 bytes.
-pub(super) fn address(folder: &File) -> io::Result<SocketAddrUnix> {
-    Ok(SocketAddrUnix::new(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()))?)
+pub(super) fn address(folder: &File, socket: &str) -> io::Result<SocketAddrUnix> {
+    Ok(SocketAddrUnix::new(format!("/proc/self/fd/{}/{socket}", folder.as_raw_fd()))?)
 }
 
 /// The JSON travels in a memory file, so it has no size limit and sending never blocks.
@@ -65,9 +78,63 @@ pub(super) fn send(to: &Channel, value: &impl Serialize, fd: Option<BorrowedFd>)
     Ok(to.send(Tag::Answer, &[], &fds)?)
 }
 
-pub(super) fn receive<T: DeserializeOwned>(from: &Channel) -> io::Result<(T, Option<OwnedFd>)> {
-    let Some([Some(file), fd, ..]) = from.receive(&mut [])?.map(|message| message.fds) else {
+/// `None` for a heartbeat.
+pub(super) fn receive<T: DeserializeOwned>(
+    from: &Channel,
+) -> io::Result<Option<(T, Option<OwnedFd>)>> {
+    let Some([file, fd, ..]) = from.receive(&mut [])?.map(|message| message.fds) else {
         return Err(io::Error::other("it has ended"));
     };
-    Ok((serde_json::from_reader(io::BufReader::new(File::from(file)))?, fd))
+    let Some(file) = file else { return Ok(None) };
+    Ok(Some((serde_json::from_reader(io::BufReader::new(File::from(file)))?, fd)))
+}
+
+/// Only while there is ample room, so that a suspended client cannot block the supervisor.
+pub(super) fn send_heartbeat(to: &Channel) {
+    let mut fds = [PollFd::new(to, PollFlags::OUT)];
+    if rustix::event::poll(&mut fds, Some(&Timespec::default())) == Ok(1) {
+        _ = to.send(Tag::Answer, &[], &[]);
+    }
+}
+
+/// Does `work`, which may take long, with heartbeats to the client that waits for it.
+pub(super) fn with_heartbeats<T>(to: &Channel, work: impl FnOnce() -> T) -> T {
+    std::thread::scope(|scope| {
+        let (_working, done) = mpsc::channel::<()>();
+        // Without the thread, the client only gives up sooner.
+        _ = std::thread::Builder::new().name("heartbeat".into()).spawn_scoped(scope, move || {
+            while done.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+                send_heartbeat(to);
+            }
+        });
+        work()
+    })
+}
+
+/// Whether a message, or the end, has come within `time`.
+pub(super) fn is_readable(from: &Channel, time: Duration) -> io::Result<bool> {
+    let time = Timespec::try_from(time).map_err(io::Error::other)?;
+    let mut fds = [PollFd::new(from, PollFlags::IN)];
+    Ok(rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, Some(&time)))? > 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ErrorKind;
+
+    #[test]
+    fn an_error_crosses_the_socket_whole_after_a_heartbeat() {
+        let (client, supervisor) = Channel::pair().unwrap();
+        let sent = Error::refused("no").with_help("ask").at(Some("a.toml:1:2".into()));
+        send_heartbeat(&supervisor);
+        send(&supervisor, &Answer::<()>::Err(sent.clone()), None).unwrap();
+        assert!(receive::<Answer<()>>(&client).unwrap().is_none());
+        let got = receive::<Answer<()>>(&client).unwrap().unwrap().0.unwrap_err();
+        assert_eq!(
+            (got.kind(), got.message(), got.help()),
+            (ErrorKind::Refused, "no", Some("ask"))
+        );
+        assert_eq!(got.to_string(), sent.to_string());
+    }
 }

@@ -10,15 +10,19 @@ use nix::sys::signal::Signal;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::SocketFlags;
 
-use super::Session;
+use super::freeze::Paused;
 use super::named::{self, ABOUT, About, SANDBOXES, Stopped};
-use super::protocol::{self, Answer, Request};
+use super::protocol::{self, Answer, HEARTBEAT, Request, SOCKET};
+use super::{PausedSession, Session};
 use crate::audit::Time;
 use crate::error::Context;
 use crate::policy::Version;
 use crate::sandbox::{Channel, Report, Signals};
 use crate::store::{Store, remove_tree};
 use crate::{Error, Result};
+
+/// How long the clients of a sandbox that has ended by itself have to read its limits' counters.
+const LINGER: Duration = Duration::from_secs(2);
 
 /// A name that is taken for as long as this lives.
 pub(crate) struct Claim {
@@ -63,13 +67,14 @@ pub(crate) struct Supervisor {
     session: Session,
     claim: Claim,
     listener: OwnedFd,
-    clients: Vec<Client>,
 }
 
-struct Client {
+struct Client<'a> {
     channel: Channel,
+    /// A command and its keeper's channel, until no pause is under way.
+    held: Option<(Vec<String>, OwnedFd)>,
     ticket: Option<usize>,
-    has_paused: bool,
+    paused: Option<PausedSession<'a>>,
 }
 
 /// What ends a sandbox besides `stop`.
@@ -94,26 +99,27 @@ impl Supervisor {
         };
         let listener = protocol::socket().and_then(|socket| {
             fs::write(claim.path.join(ABOUT), serde_json::to_vec(&about)?)?;
-            rustix::net::bind(&socket, &protocol::address(&claim.folder)?)?;
+            rustix::net::bind(&socket, &protocol::address(&claim.folder, SOCKET)?)?;
             rustix::net::listen(&socket, 1024)?;
             Ok(socket)
         });
-        Ok(Self {
-            session,
-            listener: listener.cannot_at("listen in", &claim.path)?,
-            claim,
-            clients: Vec::new(),
-        })
+        Ok(Self { session, listener: listener.cannot_at("listen in", &claim.path)?, claim })
     }
 
     /// Serves until the sandbox is stopped. `summary` puts a Tester's verdict into words.
     pub(crate) fn serve(
-        mut self,
+        self,
         lifetime: &Lifetime,
         summary: fn(&Report) -> Option<String>,
     ) -> Result<()> {
         let stopper = self.wait_for_stop(lifetime)?;
-        let stopped = self.session.stop().and_then(|report| {
+        // Whoever calls from now on is refused, and does not wait.
+        drop(self.listener);
+        let stopped = match &stopper {
+            Some(stopper) => protocol::with_heartbeats(stopper, || self.session.stop()),
+            None => self.session.stop(),
+        };
+        let stopped = stopped.and_then(|report| {
             Ok(Stopped {
                 report: serde_json::to_value(&report).cannot("write the report")?,
                 status: report.exit_status(),
@@ -132,11 +138,17 @@ impl Supervisor {
     }
 
     /// Returns the client that asked for the stop, if one did.
-    fn wait_for_stop(&mut self, lifetime: &Lifetime) -> Result<Option<Channel>> {
+    fn wait_for_stop(&self, lifetime: &Lifetime) -> Result<Option<Channel>> {
+        let mut clients: Vec<Client> = Vec::new();
         let mut busy_at = Instant::now();
+        let mut beat_at = Instant::now();
         loop {
-            let left = lifetime.idle.saturating_sub(busy_at.elapsed());
-            let left = Timespec::try_from(left).ok().filter(|_| self.clients.is_empty());
+            let left = if clients.is_empty() {
+                Some(lifetime.idle.saturating_sub(busy_at.elapsed()))
+            } else {
+                clients.iter().any(|client| client.held.is_some()).then_some(HEARTBEAT)
+            };
+            let left = left.and_then(|left| Timespec::try_from(left).ok());
             let gone = self.session.standing.gone()?;
             let own = [
                 self.listener.as_fd(),
@@ -144,8 +156,7 @@ impl Supervisor {
                 gone,
                 lifetime.caller.as_ref().map_or(gone, AsFd::as_fd),
             ];
-            let all =
-                own.into_iter().chain(self.clients.iter().map(|client| client.channel.as_fd()));
+            let all = own.into_iter().chain(clients.iter().map(|client| client.channel.as_fd()));
             let mut fds: Vec<PollFd> =
                 all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
             let count = rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, left.as_ref()));
@@ -157,70 +168,101 @@ impl Supervisor {
                     lifetime.signals.next(),
                     Some(Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP)
                 );
-            if count.cannot("wait for commands")? == 0 || is_told || gone || orphaned {
+            let is_idle = count.cannot("wait for commands")? == 0 && clients.is_empty();
+            if gone {
+                self.linger(clients);
+                return Ok(None);
+            }
+            if is_idle || is_told || orphaned {
                 return Ok(None);
             }
             busy_at = Instant::now();
             let mut stopper = None;
-            for (mut client, &spoken) in std::mem::take(&mut self.clients).into_iter().zip(spoken) {
+            for (mut client, &spoken) in std::mem::take(&mut clients).into_iter().zip(spoken) {
                 match spoken.then(|| self.hear(&mut client)) {
-                    None | Some(Ok(false)) => self.clients.push(client),
+                    None | Some(Ok(false)) => clients.push(client),
                     Some(Ok(true)) => stopper = Some(client.channel),
-                    Some(Err(_)) if client.has_paused => self.session.pause(false)?,
                     Some(Err(_)) => {}
                 }
             }
             if stopper.is_some() {
                 return Ok(stopper);
             }
+            if !self.session.is_paused() {
+                clients.retain_mut(|client| self.admit(client).is_ok());
+            } else if beat_at.elapsed() >= HEARTBEAT {
+                beat_at = Instant::now();
+                for client in clients.iter().filter(|client| client.held.is_some()) {
+                    protocol::send_heartbeat(&client.channel);
+                }
+            }
             if called
                 && let Ok(socket) = rustix::net::accept_with(&self.listener, SocketFlags::CLOEXEC)
                 && is_own(&socket)
             {
-                self.clients.push(Client {
+                clients.push(Client {
                     channel: Channel(socket),
+                    held: None,
                     ticket: None,
-                    has_paused: false,
+                    paused: None,
                 });
             }
         }
     }
 
     /// Returns whether the client asked for the stop. An error ends its connection.
-    fn hear(&self, client: &mut Client) -> io::Result<bool> {
+    fn hear<'a>(&'a self, client: &mut Client<'a>) -> io::Result<bool> {
         let session = &self.session;
-        match protocol::receive(&client.channel)? {
-            (Request::Exec { command }, Some(keeper)) => {
-                let ticket = session.admit(command, keeper);
-                client.ticket = ticket.as_ref().ok().copied();
-                answer(&client.channel, ticket.map(|_| &session.standing.door))?;
+        let channel = &client.channel;
+        let Some((request, fd)) = protocol::receive(channel)? else { return Ok(false) };
+        match (request, fd, &mut client.paused) {
+            (Request::Exec { command }, Some(keeper), None) => {
+                client.held = Some((command, keeper))
             }
-            (Request::Done { outcome }, _) => {
-                client.ticket.into_iter().for_each(|t| session.note(t, outcome))
+            (Request::Done { outcome }, ..) => {
+                if let Some(ticket) = client.ticket {
+                    session.note(ticket, outcome);
+                }
             }
-            (Request::Pause, _) if session.trial.is_some() => {
-                answer::<()>(
-                    &client.channel,
-                    Err(Error::invalid("a tester's sandbox is on a frozen candidate already")),
-                )?;
-            }
-            (Request::Pause, _) if !client.has_paused => {
-                client.has_paused = true;
+            (Request::Pause, _, None) => {
+                let paused = protocol::with_heartbeats(channel, || session.pause());
+                let paused = paused.map(|paused| client.paused = Some(paused));
                 let workspace = session.blueprint.workspace.as_os_str();
-                answer(
-                    &client.channel,
-                    session.pause(true).map(|()| (workspace, &session.policy)),
-                )?;
+                answer(channel, paused.map(|()| (workspace, &session.policy)))?;
             }
-            (Request::Stop, _) => return Ok(true),
+            (Request::Settle, _, Some(paused)) => {
+                answer(channel, protocol::with_heartbeats(channel, || paused.settle()))?;
+            }
+            (Request::HasStayedStill, _, Some(paused)) => {
+                answer(channel, paused.has_stayed_still())?
+            }
+            (Request::Stop, ..) => return Ok(true),
             _ => return Err(io::ErrorKind::InvalidData.into()),
         }
         Ok(false)
     }
+
+    /// Lets the client's command in, if it has one that waits.
+    fn admit(&self, client: &mut Client) -> io::Result<()> {
+        let Some((command, keeper)) = client.held.take() else { return Ok(()) };
+        let ticket = self.session.admit(command, keeper);
+        client.ticket = ticket.as_ref().ok().copied();
+        answer(&client.channel, ticket.map(|_| &self.session.standing.door))
+    }
+
+    /// The kernel may have killed init for memory, which only the cgroup can tell the commands.
+    fn linger<'a>(&'a self, clients: Vec<Client<'a>>) {
+        let started = Instant::now();
+        for mut client in clients.into_iter().filter(|client| client.ticket.is_some()) {
+            let left = LINGER.saturating_sub(started.elapsed());
+            if protocol::is_readable(&client.channel, left).unwrap_or(false) {
+                _ = self.hear(&mut client);
+            }
+        }
+    }
 }
 
-fn answer<T: serde::Serialize>(to: &Channel, result: Result<T>) -> io::Result<()> {
-    let answer: Answer<T> = result.map_err(|error| error.to_string());
+fn answer<T: serde::Serialize>(to: &Channel, answer: Answer<T>) -> io::Result<()> {
     protocol::send(to, &answer, None)
 }
 

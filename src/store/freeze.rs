@@ -55,6 +55,9 @@ impl Store {
         let ((last, known), walked) =
             work::both(|| (last(), Objects::load(self)), || walk(&root, &origin, selection));
         let mut walked = walked?;
+        if !selection.is_everything() {
+            super::placeholders::leave_out(&root, &mut walked);
+        }
         let (old, old_stamps) = last.as_ref().map_or((&[][..], &[][..]), |(c, s)| (c.entries(), s));
         let unread = reuse_digests(old, old_stamps, &mut walked);
         tracing::debug!(entries = walked.entries.len(), unread = unread.len(), "walked");

@@ -15,6 +15,7 @@ mod gc;
 mod id;
 mod manifest;
 mod pack;
+mod placeholders;
 mod progress;
 mod projects;
 mod stamps;

@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 use crate::world::*;
 
 /// A started sandbox, which is stopped even if the test fails.
-struct Started<'a>(&'a World, String);
+pub struct Started<'a>(&'a World, pub String);
 
 impl<'a> Started<'a> {
-    fn new(world: &'a World, flags: &[&str]) -> Self {
+    pub fn new(world: &'a World, flags: &[&str]) -> Self {
         Self(world, world.cli(&[&["start"], flags].concat()).ok())
     }
 
-    fn exec(&self, flags: &[&str], script: &str) -> Done {
+    pub fn exec(&self, flags: &[&str], script: &str) -> Done {
         self.0.cli(&[&["exec", &self.1], flags, &["--", "sh", "-ec", script]].concat())
     }
 
@@ -30,11 +30,11 @@ impl Drop for Started<'_> {
     }
 }
 
-fn running(world: &World) -> Vec<Value> {
+pub fn running(world: &World) -> Vec<Value> {
     world.cli(&["ps", "--json"]).json()["sandboxes"].as_array().unwrap().clone()
 }
 
-fn nap(seconds: u32) -> String {
+pub fn nap(seconds: u32) -> String {
     format!("{seconds}.{}", std::process::id())
 }
 

@@ -33,5 +33,6 @@ mod qa;
 mod receipts;
 mod released;
 mod roles;
+mod started;
 mod store;
 mod terminal;

@@ -60,10 +60,8 @@ impl Group {
         read(&self.path, file).trim().parse().ok()
     }
 
-    /// A value in a file of `key value` lines.
     pub(super) fn field(&self, file: &str, key: &str) -> Option<u64> {
-        let text = read(&self.path, file);
-        text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
+        field(&self.path, file, key)
     }
 }
 
@@ -81,6 +79,12 @@ impl Drop for Group {
 /// A file of a group. That of a controller which is off reads as empty.
 pub(super) fn read(group: &Path, file: &str) -> String {
     fs::read_to_string(group.join(file)).unwrap_or_default()
+}
+
+/// A value in a file of `key value` lines.
+pub(super) fn field(group: &Path, file: &str, key: &str) -> Option<u64> {
+    let text = read(group, file);
+    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
 }
 
 /// Removes the empty groups in `parent` whose makers are dead, and counts them.

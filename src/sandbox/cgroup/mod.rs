@@ -1,11 +1,13 @@
 //! Limits on memory, processes and CPU for a whole sandbox, by cgroup v2 or v1.
 
+mod counter;
 mod group;
 mod hierarchy;
 mod place;
 
 use std::time::Duration;
 
+pub(crate) use self::counter::Counter;
 use self::group::Group;
 use self::hierarchy::{Hierarchy, Version};
 use super::Limit;
@@ -159,17 +161,24 @@ impl Cgroup {
         self.group_of(limit).map(|group| group.version as u8)
     }
 
-    pub(crate) fn usage(&self) -> Usage {
-        let was_hit = |&&(limit, index): &&(Controller, usize)| {
+    /// One for each limit in force.
+    pub(crate) fn counters(&self) -> Vec<Counter> {
+        let counter = |&(controller, index): &(Controller, usize)| {
             let group = &self.groups[index];
-            let count = match (limit, group.version) {
-                (Controller::Memory, Version::One) => group.field("memory.oom_control", "oom_kill"),
-                (Controller::Memory, Version::Two) => group.field("memory.events", "oom_kill"),
-                (Controller::Pids, _) => group.field("pids.events", "max"),
-                (Controller::Cpus, _) => group.field("cpu.stat", "nr_throttled"),
+            let (file, key) = match (controller, group.version) {
+                (Controller::Memory, Version::One) => ("memory.oom_control", "oom_kill"),
+                (Controller::Memory, Version::Two) => ("memory.events", "oom_kill"),
+                (Controller::Pids, _) => ("pids.events", "max"),
+                (Controller::Cpus, _) => ("cpu.stat", "nr_throttled"),
             };
-            count > Some(0)
+            let group = group.path.clone().into();
+            Counter { limit: controller.limit(), group, file: file.into(), key: key.into() }
         };
+        self.enforced.iter().map(counter).collect()
+    }
+
+    pub(crate) fn usage(&self) -> Usage {
+        let reached = self.counters().into_iter().filter(|counter| counter.read() > 0);
         Usage {
             peak_memory: self.groups.iter().find_map(|group| match group.version {
                 Version::One => group.number("memory.max_usage_in_bytes"),
@@ -179,12 +188,7 @@ impl Cgroup {
                 Version::One => group.number("cpuacct.usage").map(Duration::from_nanos),
                 Version::Two => group.field("cpu.stat", "usage_usec").map(Duration::from_micros),
             }),
-            hit: self
-                .enforced
-                .iter()
-                .filter(was_hit)
-                .map(|(controller, _)| controller.limit())
-                .collect(),
+            hit: reached.map(|counter| counter.limit).collect(),
         }
     }
 }

@@ -98,8 +98,8 @@ impl Tender<'_> {
             }
             (Tag::Everyone, [Some(asker), ..]) => {
                 _ = NixSignal::try_from(number as i32).and_then(signal_everyone);
-                let done = rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC);
-                answer(asker, done);
+                let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+                answer(asker, rustix::fs::open(c"/proc", flags, Mode::empty()));
             }
             (Tag::Keeper, [Some(holder), ..]) if self.is_init => self.fork_keeper(&Channel(holder)),
             _ => return Ok(false),

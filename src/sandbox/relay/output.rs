@@ -79,8 +79,11 @@ impl Outlet {
             match ended.recv_timeout(Duration::from_millis(100)) {
                 Ok(Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error),
                 Err(RecvTimeoutError::Timeout) if !give_up() => continue,
-                Err(RecvTimeoutError::Timeout) => lock(&self.tally).stream.cut = true,
-                _ => {}
+                Err(RecvTimeoutError::Timeout) => lock(&self.tally).stream.abandoned = true,
+                Err(RecvTimeoutError::Disconnected) => {
+                    return Err(io::Error::other("its writer panicked"));
+                }
+                Ok(_) => {}
             }
             break;
         }
