@@ -11,6 +11,7 @@ mod eval;
 pub mod fuzz;
 mod harness;
 mod hoh;
+mod host_path;
 mod image;
 mod policy;
 mod qa;

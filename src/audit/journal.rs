@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,9 @@ pub(crate) struct Entry<R> {
     /// The line's number, from 1.
     pub(crate) seq: usize,
     pub(crate) time: Time,
+    /// Since the writer's last record, by a clock that cannot step. 0.1.0 did not write it.
+    #[serde(default)]
+    pub(crate) after_ms: Option<u64>,
     pub(super) prev: String,
     pub(crate) record: R,
     /// The files that this record binds, named from the run's folder.
@@ -81,6 +84,9 @@ pub(crate) struct Journal<R> {
     logged: u64,
     /// Whether each record is on the disk, and so survives a power cut, before `append` returns.
     durable: bool,
+    opened: Instant,
+    /// From `opened` to the last record, in whole milliseconds.
+    elapsed: Duration,
     records: PhantomData<fn(R)>,
 }
 
@@ -131,7 +137,19 @@ impl<R: Serialize> Journal<R> {
         let log =
             Arc::new(LogFile { file: log.cannot_at("open", path)?, failure: OnceLock::new() });
         let (dir, records) = (dir.to_owned(), PhantomData);
-        Ok(Self { dir, key, head, file, length: 0, log, logged: 0, durable: true, records })
+        Ok(Self {
+            dir,
+            key,
+            head,
+            file,
+            length: 0,
+            log,
+            logged: 0,
+            durable: true,
+            opened: Instant::now(),
+            elapsed: Duration::ZERO,
+            records,
+        })
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -140,6 +158,11 @@ impl<R: Serialize> Journal<R> {
 
     pub(crate) fn dir(&self) -> &Path {
         &self.dir
+    }
+
+    /// The sum of `after_ms` over the records that this writer has appended.
+    pub(crate) fn elapsed(&self) -> Duration {
+        self.elapsed
     }
 
     /// The log for this run's sandboxes. Each record binds what was logged before it.
@@ -171,10 +194,12 @@ impl<R: Serialize> Journal<R> {
         }
         let lines = self.unbound_log()?;
         let bytes = lines.len() as u64;
+        let after_ms = self.opened.elapsed().saturating_sub(self.elapsed).as_millis() as u64;
         let entry = Entry {
             version: Version,
             seq: self.head.records + 1,
             time: Time::now(),
+            after_ms: Some(after_ms),
             prev: self.head.digest.clone(),
             record,
             files: bound,
@@ -189,6 +214,7 @@ impl<R: Serialize> Journal<R> {
             .cannot_at("write", self.dir.join(FILE))?;
         self.commit(Head { records: entry.seq, digest: digest(line), ..self.head.clone() })?;
         (self.length, self.logged) = (end, self.logged + bytes);
+        self.elapsed += Duration::from_millis(after_ms);
         Ok(())
     }
 

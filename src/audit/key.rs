@@ -14,6 +14,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::files;
 use crate::error::Context;
+use crate::host_path::Writable;
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
 
@@ -76,7 +77,8 @@ fn make(path: &Path) -> io::Result<()> {
 
 /// The text of a PEM file, without what editors and mail add to it.
 fn read_pem(path: &Path) -> Result<String> {
-    let bytes = files::read(File::open(path), LARGEST_PEM).cannot_at("read the key", path)?;
+    let file = Writable::here().open(path)?;
+    let bytes = files::read(Ok(file), LARGEST_PEM).cannot_at("read the key", path)?;
     let text = String::from_utf8_lossy(&bytes);
     let lines = text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim);
     Ok(lines.filter(|line| !line.is_empty()).flat_map(|line| [line, "\n"]).collect())

@@ -1,6 +1,6 @@
 //! Receipts: in-toto statements about a candidate, each in a signed envelope.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::envelope::Envelope;
 use super::{Key, PublicKey, corrupt, files, runs};
 use crate::error::Context;
+use crate::host_path::Writable;
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -85,7 +86,7 @@ pub(super) fn sign(
 
 /// Verifies the receipt in a file. A mismatch is an error of the kind `Corrupt`.
 pub(crate) fn verify(path: &Path, key: &PublicKey) -> Result<Statement<Value>> {
-    let bytes = files::read(File::open(path), LARGEST).cannot_at("read", path)?;
+    let bytes = files::read(Ok(Writable::here().open(path)?), LARGEST).cannot_at("read", path)?;
     open(&bytes, Some(key), &printable(path))
 }
 

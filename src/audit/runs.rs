@@ -1,7 +1,9 @@
 //! The folders in a store's `runs`, named like `20260131-093000-qa-4f2a`.
 
-use std::fs::{self, DirBuilder};
+use std::collections::HashMap;
+use std::fs::{self, DirBuilder, File};
 use std::io::ErrorKind::{AlreadyExists, NotFound};
+use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
@@ -11,23 +13,37 @@ use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
 
 const FOLDER: &str = "runs";
+/// The runs' names in the order in which they were made, since the clock that named them can step.
+/// The number is the version of the format.
+const ORDER: &str = ".order-1";
 
 /// Makes a run's folder. Gives its name and its path.
 pub(super) fn create(store: &Path, kind: &str) -> Result<(String, PathBuf)> {
     let runs = store.join(FOLDER);
     DirBuilder::new().recursive(true).mode(0o700).create(&runs).cannot_at("make", &runs)?;
+    let now = Time::now();
+    let time = now.to_string()[..19].replace(['-', ':'], "").replace('T', "-");
+    let mut suffix =
+        now.0.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().subsec_nanos() >> 14;
     loop {
-        let now = Time::now();
-        let time = now.to_string()[..19].replace(['-', ':'], "").replace('T', "-");
-        // The fraction of the second keeps the names apart, and runs of one kind in order.
-        let nanos = now.0.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().subsec_nanos();
-        let name = format!("{time}-{kind}-{:04x}", nanos >> 14);
+        let name = format!("{time}-{kind}-{suffix:04x}");
         let dir = runs.join(&name);
         match fs::create_dir(&dir) {
-            Err(error) if error.kind() == AlreadyExists => {}
-            made => return made.cannot_at("make", &dir).map(|()| (name, dir)),
+            Err(error) if error.kind() == AlreadyExists => suffix += 1,
+            made => {
+                made.cannot_at("make", &dir)?;
+                append_to_order(&runs, &name).cannot_at("write", runs.join(ORDER))?;
+                return Ok((name, dir));
+            }
         }
     }
+}
+
+/// In one write, which the kernel keeps whole. The newline comes first, to end a line that a full
+/// disk cut short.
+fn append_to_order(runs: &Path, name: &str) -> std::io::Result<()> {
+    let mut file = File::options().append(true).create(true).open(runs.join(ORDER))?;
+    file.write_all(format!("\n{name}").as_bytes())
 }
 
 /// The name of the run in `dir`.
@@ -40,7 +56,7 @@ pub(crate) fn kind(dir: &Path) -> String {
     name(dir).split('-').nth(2).unwrap_or_default().into()
 }
 
-/// The folders of a store's runs, oldest first.
+/// The folders of a store's runs, oldest first. Those that 0.1.0 made come before the others, by name.
 pub(crate) fn list(store: &Path) -> Result<Vec<PathBuf>> {
     let runs = store.join(FOLDER);
     let entries = match fs::read_dir(&runs) {
@@ -49,10 +65,17 @@ pub(crate) fn list(store: &Path) -> Result<Vec<PathBuf>> {
     };
     let mut dirs: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
     dirs.retain(|dir| dir.join(journal::HEAD).exists());
+    let order = match fs::read(runs.join(ORDER)) {
+        Err(error) if error.kind() == NotFound => Vec::new(),
+        order => order.cannot_at("read", runs.join(ORDER))?,
+    };
+    let order = String::from_utf8_lossy(&order);
+    let places: HashMap<&str, usize> = order.lines().zip(0..).collect();
     dirs.sort_by_cached_key(|dir| {
         let name = name(dir);
         let parts: Vec<_> = name.split('-').map(String::from).collect();
-        (parts.first().cloned(), parts.get(1).cloned(), parts.last().cloned())
+        let place = places.get(name.as_str()).copied();
+        (place, parts.first().cloned(), parts.get(1).cloned(), parts.last().cloned())
     });
     Ok(dirs)
 }

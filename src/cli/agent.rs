@@ -5,7 +5,6 @@ use std::io::{self, IsTerminal, Read};
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use super::destination::Destination;
 use super::options::Options;
 use super::run::{Ending, warn};
 use super::{Global, audit, print};
@@ -95,8 +94,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let (agent, policy, workspace) = args.settings(&store)?;
     agent.check(&workspace, &policy)?;
     agent.warnings().iter().for_each(print::warning);
-    let report = args.report.as_ref().map(|file| Destination::choose_for(file, Some(&workspace)));
-    let ending = Ending::new(report.transpose()?, &args.auditing)?;
+    let writable = || policy.writable(&workspace);
+    let ending = Ending::new(args.report.as_deref(), &args.auditing, &writable)?;
     let (agent, store, workspace) = (&agent, &store, workspace.as_path());
     let single = Single { agent, store, policy, workspace, resume: args.resume, warn };
 
@@ -144,7 +143,7 @@ impl Args {
             ..Agent::default()
         };
         let workspace = self.workspace.clone().unwrap_or(workspace);
-        let policy = self.auditing.policy(policy.merge(self.options.policy()?))?;
+        let policy = self.auditing.policy(policy.merge(self.options.policy_in(&workspace)?))?;
         Ok((agent.merge(flags), policy, workspace))
     }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::Global;
 use crate::sandbox::{Input, Output};
 use crate::session::named::Named;
-use crate::session::transfer;
+use crate::session::{reach, transfer};
 use crate::{Error, Result};
 
 /// Copy a file or folder into or out of a started sandbox, with the sandbox's own rights
@@ -32,12 +32,13 @@ pub(crate) fn run(Args { from, to }: Args, global: &Global) -> Result<u8> {
         }
     };
     let sandbox = Named::new(&global.store_dir()?, name)?;
+    let writable = reach::writable(&global.store_dir()?, name)?;
     let run = &|exec| sandbox.exec(exec);
     match is_inward {
         true if from == "-" => transfer::write_file(run, inside, Input::Inherit),
-        true => transfer::copy_in(run, from.as_ref(), inside),
+        true => transfer::copy_in(run, from.as_ref(), inside, &writable),
         false if to == "-" => transfer::read_file(run, inside, Output::Inherit),
-        false => transfer::copy_out(run, inside, to.as_ref()),
+        false => transfer::copy_out(run, inside, to.as_ref(), &writable),
     }
     .map(|()| 0)
 }

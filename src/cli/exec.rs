@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::destination::Destination;
 use super::{Global, print, run};
 use crate::Result;
 use crate::policy::Variables;
@@ -41,7 +40,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
-    let report = args.report.as_deref().map(Destination::choose).transpose()?;
+    let report = global.destination_for(&args.name, args.report.as_deref())?;
     let mut exec = Exec::new(args.command).cwd(args.cwd.unwrap_or_default()).foreground();
     exec = args.timeout.into_iter().fold(exec, |exec, time| exec.timeout(time.0));
     exec = args.max_output.into_iter().fold(exec, |exec, size| exec.max_output(size.0));

@@ -41,7 +41,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
-    let policy = args.options.policy()?;
+    let policy = args.options.policy_in(&args.workspace)?;
     let blueprint = match args.role.or(policy.role).unwrap_or(Role::Developer) {
         Role::Tester => {
             qa::tester(&global.store()?, None, Some(&args.workspace), policy)?.blueprint()?

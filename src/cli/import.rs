@@ -1,13 +1,12 @@
 //! `coldroom import`.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 
 use super::{Global, print};
 use crate::Result;
 use crate::audit::receipt;
-use crate::error::Context;
+use crate::host_path::Writable;
 
 /// Read an exported candidate and its receipts, check its id, and print it
 #[derive(clap::Args)]
@@ -22,7 +21,7 @@ pub(crate) struct Args {
 pub(crate) fn run(Args { file }: Args, global: &Global) -> Result<u8> {
     let source: Box<dyn Read> = match file.to_str() {
         Some("-") => Box::new(io::stdin()),
-        _ => Box::new(File::open(&file).cannot_at("read", &file)?),
+        _ => Box::new(Writable::here().open(&file)?),
     };
     let store = global.store()?;
     let adopt = |id, bytes: &[u8]| receipt::import(store.path(), id, bytes).map(drop);

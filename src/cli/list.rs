@@ -6,6 +6,7 @@ use indicatif::HumanBytes;
 use serde::Serialize;
 
 use super::{Global, print};
+use crate::audit::Time;
 use crate::store::{CACHES, CandidateId};
 use crate::text::printable;
 use crate::{ErrorKind, Result};
@@ -50,7 +51,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         let time = candidate.frozen_at()?;
         let row = Row {
             id,
-            frozen: humantime::format_rfc3339_seconds(time).to_string(),
+            frozen: humantime::format_rfc3339_seconds(Time(time).clamped().0).to_string(),
             files: candidate.walk().filter(|entry| entry.kind.is_file()).count(),
             bytes: candidate.size(),
             runs: pins.get(&id).map_or(0, Vec::len),

@@ -6,7 +6,6 @@ mod checkout;
 mod completions;
 mod cp;
 mod demo;
-mod destination;
 mod diff;
 mod doctor;
 mod eval;
@@ -33,12 +32,15 @@ mod status;
 mod stop;
 mod verify;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
 use crate::Result;
+use crate::hoh::template;
+use crate::host_path::Destination;
+use crate::session::reach;
 
 /// Coldroom itself refused or failed.
 const FAILURE: u8 = 125;
@@ -62,6 +64,14 @@ pub(crate) struct Global {
     /// Log each step on stderr
     #[arg(short, long, global = true, display_order = 101)]
     verbose: bool,
+}
+
+impl Global {
+    /// The file that a flag names, for a command that works on a started sandbox.
+    fn destination_for(&self, sandbox: &str, path: Option<&Path>) -> Result<Option<Destination>> {
+        let Some(path) = path else { return Ok(None) };
+        Destination::choose(path, &reach::writable(&self.store_dir()?, sandbox)?).map(Some)
+    }
 }
 
 // Each command's help comes from the doc comment on its `Args`.
@@ -137,6 +147,9 @@ impl Command {
 
 /// Runs the `coldroom` command on this process's arguments.
 pub fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| name == template::PROGRAM) {
+        return template::serve();
+    }
     let Cli { global, command } = parse();
     if global.verbose {
         tracing_subscriber::fmt()

@@ -1,12 +1,12 @@
 //! The flags that say what a sandbox may do.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::Result;
 use crate::policy::hosts::{HostRule, Publish};
 use crate::policy::units::{Size, Span};
-use crate::policy::{Audit, Layer, Policy};
+use crate::policy::{Audit, Layer, Policy, Source};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Policy")]
@@ -109,7 +109,8 @@ pub(crate) struct HostOptions {
 }
 
 impl Options {
-    pub(crate) fn policy(&self) -> Result<Policy> {
+    /// `workspace` is where a sandbox may have left a link or a FIFO in place of a policy file.
+    pub(crate) fn policy_in(&self, workspace: &Path) -> Result<Policy> {
         let mut flags = self.host.policy();
         macro_rules! take {
             ($($same:ident)+; $($key:ident = $value:expr,)+) => {
@@ -126,11 +127,12 @@ impl Options {
             writable_root = self.writable_root.then_some(true),
         }
         self.env.iter().for_each(|entry| flags.env.add(entry));
-        let files = self
-            .policy
-            .iter()
-            .try_fold(Policy::new(), |all, file| Policy::read(file).map(|one| all.merge(one)));
-        Ok(files?.merge(flags))
+        let mut files = Policy::new();
+        for file in &self.policy {
+            let source = Source::read_in(file, &flags.writable_for_reading(workspace)?)?;
+            files = files.merge(source.parse::<Policy>()?.anchor(&source));
+        }
+        Ok(files.merge(flags))
     }
 }
 

@@ -6,14 +6,14 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 
 use crate::error::Context;
+use crate::host_path::write_stream;
 use crate::{Error, Result};
 
 /// Prints one line of the result.
 pub(crate) fn line(text: impl Display) -> Result<()> {
-    match writeln!(io::stdout(), "{text}") {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.cannot("write to standard output"),
-    }
+    write_stream(io::stdout().lock(), "standard output", |out| {
+        writeln!(out, "{text}").cannot("write to standard output")
+    })
 }
 
 /// Prints the result as one JSON document.

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::destination::Destination;
 use super::run::{Common, Ending, warn};
 use super::{Global, print};
 use crate::Result;
 use crate::audit::Op;
 use crate::error::Context;
+use crate::host_path::Destination;
 use crate::policy::host::Host;
 use crate::policy::{self, Policy};
 use crate::qa::Qa;
@@ -51,9 +51,12 @@ pub(super) fn test(
     policy: Policy,
     global: &Global,
 ) -> Result<u8> {
-    let ending = Ending::prepare(common)?;
+    let ending = Ending::prepare(common, &policy)?;
     let may_add_files = policy.build.is_some() || policy.overlay == Some(true);
-    let receipt = common.destination(extras.receipt.as_deref())?;
+    let receipt = match &extras.receipt {
+        Some(path) => Some(Destination::choose(path, &policy.writable(common.workspace())?)?),
+        None => None,
+    };
     let mut qa =
         tester(&global.store()?, extras.candidate.as_deref(), common.workspace.as_deref(), policy)?;
     if let Some(folder) = &extras.evidence {

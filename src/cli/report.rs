@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use super::destination::Destination;
 use super::r#loop::outcome;
 use super::{Global, print};
 use crate::Result;
 use crate::audit::{PublicKey, verify};
 use crate::hoh::Run;
+use crate::host_path::{Destination, Writable};
 use crate::report::page;
 
 /// Show a run of loops, or write it as one self-contained page
@@ -31,7 +31,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     match args.html {
         Some(path) => {
             let page = page::render(&store, &run, &seal)?;
-            Destination::choose(&path)?.write(page.as_bytes())?;
+            let writable = Writable::here().and(&run.state.start.workspace);
+            Destination::choose(&path, &writable)?.write(page.as_bytes())?;
         }
         None => print::line(outcome(&run))?,
     }

@@ -1,12 +1,12 @@
 //! `coldroom run`.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::destination::Destination;
 use super::options::Options;
 use super::{Global, audit, print, qa};
 use crate::Result;
+use crate::host_path::{Destination, Writable};
 use crate::policy::{Policy, Role};
 use crate::sandbox::{Limit, Report, Sandbox};
 
@@ -41,14 +41,11 @@ pub(crate) struct Common {
 
 impl Common {
     pub(super) fn policy(&self) -> Result<Policy> {
-        self.auditing.policy(self.options.policy()?)
+        self.auditing.policy(self.options.policy_in(self.workspace())?)
     }
 
-    pub(super) fn destination(
-        &self,
-        path: Option<&std::path::Path>,
-    ) -> Result<Option<Destination>> {
-        path.map(|path| Destination::choose_for(path, self.workspace.as_deref())).transpose()
+    pub(super) fn workspace(&self) -> &Path {
+        self.workspace.as_deref().unwrap_or(".".as_ref())
     }
 }
 
@@ -58,8 +55,8 @@ pub(crate) fn run(Args { role, common }: Args, global: &Global) -> Result<u8> {
     if role == Role::Tester {
         return qa::test(&qa::Extras::default(), &common, policy, global);
     }
-    let ending = Ending::prepare(&common)?;
-    let sandbox = Sandbox::new(role, common.workspace.as_deref().unwrap_or(".".as_ref()));
+    let ending = Ending::prepare(&common, &policy)?;
+    let sandbox = Sandbox::new(role, common.workspace());
     let sandbox = sandbox.store_dir(&global.store_dir()?).policy(policy).command(&common.command);
     ending.finish(&sandbox.foreground(warn).run()?)
 }
@@ -75,12 +72,19 @@ pub(super) struct Ending {
 }
 
 impl Ending {
-    pub(super) fn prepare(common: &Common) -> Result<Self> {
-        Self::new(common.destination(common.report.as_deref())?, &common.auditing)
+    pub(super) fn prepare(common: &Common, policy: &Policy) -> Result<Self> {
+        let writable = || policy.writable(common.workspace());
+        Self::new(common.report.as_deref(), &common.auditing, &writable)
     }
 
-    pub(super) fn new(report: Option<Destination>, auditing: &audit::Flags) -> Result<Self> {
-        Ok(Self { report, auditing: auditing.prepare()? })
+    /// `writable` is asked only if there is a file to write, which keeps a plain start quick.
+    pub(super) fn new(
+        report: Option<&Path>,
+        auditing: &audit::Flags,
+        writable: &dyn Fn() -> Result<Writable>,
+    ) -> Result<Self> {
+        let choose = |path: &Path| Destination::choose(path, &writable()?);
+        Ok(Self { report: report.map(choose).transpose()?, auditing: auditing.prepare(&choose)? })
     }
 
     pub(super) fn finish(self, report: &Report) -> Result<u8> {

@@ -95,7 +95,10 @@ fn supervise(args: &Args, global: &Global, caller: Option<Pid>) -> Result<()> {
     rustix::process::setsid().cannot("leave the caller's session")?;
     let lifetime = Lifetime { idle: args.idle_timeout.0, caller, signals: Signals::hold()? };
 
-    let (policy, store) = (args.options.policy()?, global.store()?);
+    let (policy, store) = (
+        args.options.policy_in(args.workspace.as_deref().unwrap_or(".".as_ref()))?,
+        global.store()?,
+    );
     let role = args.role.or(policy.role).unwrap_or(if args.candidate.is_some() {
         Role::Tester
     } else {

@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use super::destination::Destination;
 use super::{Global, audit, print};
 use crate::Result;
 use crate::session::named::Named;
@@ -22,9 +21,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
-    let [report, receipt] = [args.report, args.receipt]
-        .map(|path| path.as_deref().map(Destination::choose).transpose());
-    let (report, receipt) = (report?, receipt?);
+    let report = global.destination_for(&args.name, args.report.as_deref())?;
+    let receipt = global.destination_for(&args.name, args.receipt.as_deref())?;
     let stopped = Named::new(&global.store_dir()?, &args.name)?.stop()?;
     stopped.warnings.iter().for_each(print::warning);
     audit::summarise(&stopped.denied, None);

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{Global, print};
 use crate::audit::journal::State;
 use crate::audit::{PublicKey, receipt, runs, verify};
+use crate::host_path::{LastLink, Writable};
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
 
@@ -54,7 +55,7 @@ fn check(args: &Args, global: &Global) -> Result<Found> {
     let (path, name) = (&args.subject, args.subject.to_string_lossy());
     let is_hex = name.trim().chars().all(|c| c.is_ascii_hexdigit());
     if path.is_dir() {
-        check_run(path, &key()?)
+        check_run(&Writable::here().locate("read", path, LastLink::Follow)?.real, &key()?)
     } else if path.exists() {
         check_receipt(path, &key()?)
     } else if is_hex || name.trim().to_lowercase().starts_with("sha256:") {

@@ -34,19 +34,24 @@ pub(super) fn read_table(
 ) -> Result<(Keys, Policy)> {
     let (keys, policy): (Keys, Policy) = source.parse_split(&["grader"], &["tests", "at"])?;
     let policy = policy.anchor(source);
-    require_trust(store, source.path(), &policy, consent)?;
+    // Without `..`, so that a new key does not compile until it is considered here.
+    let Keys { tests, at: _ } = &keys;
+    let mut asked = policy.clone();
+    asked.ro.extend(tests.iter().map(|tests| source.dir().join(tests)));
+    require_trust(store, source.path(), &[asked], consent)?;
     Ok((keys, policy))
 }
 
-/// Approval for a policy that no agent goes with.
+/// Approval for policies that no agent goes with.
 pub(super) fn require_trust(
     store: &Store,
     file: &Path,
-    policy: &Policy,
+    policies: &[Policy],
     consent: Consent,
 ) -> Result<()> {
     let nobody = Agent::command(vec!["true".into()]);
-    trust::require(store, file, &[(&nobody, policy)], None, consent)
+    let roles: Vec<_> = policies.iter().map(|policy| (&nobody, policy)).collect();
+    trust::require(store, file, &roles, None, consent)
 }
 
 /// Hides folders, and the history of each repository that holds one, even where a grant or a system

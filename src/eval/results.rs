@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use super::record::{Cell, Failed, Finished, Plan};
 use super::summary::Summary;
 use crate::error::Context;
+use crate::host_path::{DraftFile, LastLink, Writable};
 use crate::policy::Version;
 use crate::store::{lock_if_idle, names_in, remove_tree};
 use crate::text::printable;
@@ -29,6 +30,7 @@ impl Results {
     /// Takes a folder for these cells. To resume, it may hold results of the same inputs.
     pub(super) fn create(dir: &Path, cells: Vec<Cell>, resume: bool) -> Result<Self> {
         let shown = printable(dir);
+        let dir = &Writable::here().locate("write", dir, LastLink::Follow)?.real;
         if resume {
             Self::open(dir)?;
         } else if !names_in(dir)?.is_empty() {
@@ -122,10 +124,11 @@ impl Results {
 }
 
 fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    match fs::read(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        bytes => serde_json::from_slice(&bytes.cannot_at("read", path)?).cannot_at("read", path),
+    if path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
+        return Ok(None);
     }
+    let file = io::BufReader::new(Writable::here().open(path)?);
+    serde_json::from_reader(file).cannot_at("read", path)
 }
 
 fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
@@ -134,16 +137,15 @@ fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
 
 /// A kill leaves the old file or the new one.
 pub(super) fn write(path: &Path, bytes: &[u8]) -> Result<()> {
-    use std::os::unix::fs::PermissionsExt;
-
+    let writable = Writable::here();
+    let folder = writable.locate("write", path.parent().unwrap_or(path), LastLink::Follow)?.real;
+    fs::create_dir_all(&folder).cannot_at("write", path)?;
+    let folder = writable.open_folder(&folder)?;
     let write = || {
-        let folder = path.parent().unwrap_or(path);
-        fs::create_dir_all(folder)?;
-        let usual = fs::Permissions::from_mode(0o666);
-        let mut draft = tempfile::Builder::new().permissions(usual).tempfile_in(folder)?;
-        draft.write_all(bytes)?;
-        draft.as_file().sync_data()?;
-        io::Result::Ok(draft.persist(path).map(drop)?)
+        let mut draft = DraftFile::new(&folder, 0o666)?;
+        draft.file.write_all(bytes)?;
+        draft.file.sync_data()?;
+        draft.replace(path.file_name().unwrap_or_default())
     };
     write().cannot_at("write", path)
 }

@@ -49,6 +49,9 @@ pub(crate) struct Agent {
     pub(crate) stall_timeout: Option<Span>,
     /// How long the agent may print nothing.
     pub(crate) idle_timeout: Option<Span>,
+    /// What `skills` held when the file was read, which is what the user approves.
+    #[serde(skip)]
+    pub(crate) pinned_skills: Option<skills::Skills>,
 }
 
 macro_rules! keys {
@@ -56,7 +59,7 @@ macro_rules! keys {
         pub(crate) const KEYS: &[&str] = &[$(stringify!($value),)+ $(stringify!($list),)+];
 
         fn overlay(mut self, over: Self) -> Self {
-            let Self { $($value,)+ $($list,)+ } = over;
+            let Self { $($value,)+ $($list,)+ pinned_skills: _ } = over;
             $(self.$value = $value.or(self.$value);)+
             $(self.$list.extend($list);)+
             self
@@ -99,9 +102,15 @@ impl Agent {
         self
     }
 
-    /// The skill folders, which the Developer must not be able to change.
-    pub(crate) fn skills(&self) -> &[PathBuf] {
-        &self.skills
+    /// From now on a call is refused if the skills are no longer these.
+    pub(crate) fn pin_skills(self) -> Self {
+        // If they cannot be found, `check` says why.
+        Self { pinned_skills: Some(skills::find(&self.skills).unwrap_or_default()), ..self }
+    }
+
+    /// The skill folders and where their links lead, which the Developer must not be able to change.
+    pub(crate) fn skills(&self) -> impl Iterator<Item = &PathBuf> {
+        self.skills.iter().chain(self.pinned_skills.iter().flat_map(BTreeMap::values))
     }
 
     /// Finds what would stop a call, without making one. With an image, the CLI is the image's.
@@ -112,7 +121,7 @@ impl Agent {
             login::read(driver)?;
         }
         Endpoint::of(self)?.map(|endpoint| endpoint.gateway()).transpose()?;
-        skills::find(&self.skills)?;
+        skills::of(self)?;
         Install::of(self, workspace, policy).map(drop)
     }
 

@@ -104,7 +104,7 @@ impl<'a> Outfit<'a> {
             extra.push(file(in_home(login.file), tokens.to_string()));
             policy = login.hosts.iter().try_fold(policy, |policy, host| policy.allow_host(host))?;
         }
-        for (name, folder) in skills::find(&agent.skills)? {
+        for (name, folder) in skills::of(agent)? {
             if overlap(&folder, store.path()) {
                 let shown = printable(&folder);
                 return Err(Error::refused(format!("the skill {shown} overlaps the store")));

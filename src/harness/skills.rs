@@ -5,13 +5,31 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::Agent;
 use crate::error::Context;
 use crate::text::printable;
 use crate::{Error, Result};
 
-/// The real path of each skill, by its name. A folder is one skill, or holds some. Of two skills
+/// The real path of each skill, by its name.
+pub(crate) type Skills = BTreeMap<OsString, PathBuf>;
+
+/// An agent's skills. A link that now leads elsewhere would show a path that nobody approved.
+pub(super) fn of(agent: &Agent) -> Result<Skills> {
+    let skills = find(&agent.skills)?;
+    let Some(pinned) = &agent.pinned_skills else { return Ok(skills) };
+    for (name, path) in &skills {
+        if pinned.get(name) != Some(path) {
+            let path = printable(path);
+            return Err(Error::refused(format!("{path} became a skill after the run began"))
+                .with_help("check the links in your skill folders, then run the command again"));
+        }
+    }
+    Ok(skills)
+}
+
+/// A folder is one skill, or holds some. Of two skills
 /// with one name the later stands, which lets a role replace one.
-pub(super) fn find(folders: &[PathBuf]) -> Result<BTreeMap<OsString, PathBuf>> {
+pub(super) fn find(folders: &[PathBuf]) -> Result<Skills> {
     let is_skill = |folder: &Path| folder.join("SKILL.md").is_file();
     let mut skills = BTreeMap::new();
     for folder in folders {

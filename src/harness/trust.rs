@@ -79,6 +79,116 @@ fn real(path: &Path) -> Result<PathBuf> {
     Ok(Trace::of(path).cannot_at("find", path)?.real)
 }
 
+enum Request {
+    Read(PathBuf),
+    Write(PathBuf),
+    Device(PathBuf),
+    LocalImage(PathBuf),
+    /// One that always needs approval, in words.
+    Other(String),
+}
+
+fn of_agent(agent: &Agent) -> Result<Vec<Request>> {
+    // Without `..`, so that a new key does not compile until it is considered here.
+    let Agent {
+        harness,
+        // `Endpoint` reads these.
+        base_url: _,
+        api_key_env: _,
+        api: _,
+        login: _,
+        // `skills::of` reads these.
+        skills: _,
+        pinned_skills: _,
+        // These run inside the role's sandbox.
+        command: _,
+        mcp: _,
+        // These only shape the calls.
+        model: _,
+        reasoning_effort: _,
+        retries: _,
+        max_requests: _,
+        stall_timeout: _,
+        idle_timeout: _,
+    } = agent;
+    let mut requests: Vec<_> = skills::of(agent)?.into_values().map(Request::Read).collect();
+    // A role that is never called need have no agent.
+    let endpoint = if harness.is_some() { Endpoint::of(agent)? } else { None };
+    if let Some(endpoint) = endpoint.filter(Endpoint::sends_key_abroad) {
+        let origin = endpoint.url.origin().ascii_serialization();
+        let key = endpoint.key_env.unwrap_or_default();
+        let path = endpoint.url.path();
+        requests.push(Request::Other(format!("send the key in {key} to {origin}{path}")));
+    }
+    if agent.logs_in() {
+        let harness = agent.driver()?.harness;
+        requests.push(Request::Other(format!("show the agent your {harness} login")));
+    }
+    Ok(requests)
+}
+
+fn of_policy(policy: &Policy) -> Vec<Request> {
+    // Without `..`, so that a new key does not compile until it is considered here.
+    let Policy {
+        ro,
+        rw,
+        device,
+        env,
+        allow_hosts,
+        host_ports,
+        publish,
+        image,
+        // The spec is among these, and it is read into every prompt.
+        protected_files,
+        // These only take away.
+        hide: _,
+        protect: _,
+        timeout: _,
+        memory: _,
+        pids: _,
+        cpus: _,
+        tmpfs_size: _,
+        scratch_size: _,
+        max_output: _,
+        // These stay within the project, or within the sandbox.
+        scratch: _,
+        exclude: _,
+        include: _,
+        workdir: _,
+        writable_root: _,
+        build: _,
+        overlay: _,
+        // These grant nothing.
+        version: _,
+        role: _,
+        audit: _,
+        locations: _,
+        // No file can set these.
+        without: _,
+        force: _,
+    } = policy;
+    let mut requests = Vec::new();
+    requests.extend(ro.iter().chain(protected_files).cloned().map(Request::Read));
+    requests.extend(rw.iter().cloned().map(Request::Write));
+    requests.extend(device.iter().cloned().map(Request::Device));
+    requests.extend(image.as_deref().map(of_image));
+    let passed = env.0.iter().filter(|(_, value)| value.is_none());
+    let others = (passed.map(|(name, _)| format!("read the variable {}", name.display())))
+        .chain(allow_hosts.iter().map(|host| format!("connect to {host}")))
+        .chain(host_ports.iter().map(|port| format!("connect to local port {port}")))
+        .chain(publish.iter().map(|port| format!("listen on local port {port}")));
+    requests.extend(others.map(Request::Other));
+    requests
+}
+
+/// A pull reaches a registry with the user's credentials, and a stored image may be private.
+fn of_image(reference: &str) -> Request {
+    match reference.trim().split(':').collect::<Vec<_>>()[..] {
+        ["oci" | "oci-archive" | "docker-archive", path, ..] => Request::LocalImage(path.into()),
+        _ => Request::Other(format!("use the image {reference}")),
+    }
+}
+
 /// Real paths.
 struct Scope {
     file: PathBuf,
@@ -94,42 +204,30 @@ impl Scope {
         roles: &[(&Agent, &Policy)],
         workspace: Option<&Path>,
     ) -> Result<BTreeSet<String>> {
-        let mut paths = Vec::from_iter(workspace.map(|path| ("write", path.to_owned())));
-        let mut requests = Vec::new();
+        let mut requests = Vec::from_iter(workspace.map(|path| Request::Write(path.to_owned())));
         for (agent, policy) in roles {
-            // A role that is never called need have no agent.
-            let endpoint = if agent.harness.is_some() { Endpoint::of(agent)? } else { None };
-            if let Some(endpoint) = endpoint.filter(Endpoint::sends_key_abroad) {
-                let origin = endpoint.url.origin().ascii_serialization();
-                let key = endpoint.key_env.unwrap_or_default();
-                requests.push(format!("send the key in {key} to {origin}{}", endpoint.url.path()));
-            }
-            if agent.logs_in() {
-                requests.push(format!("show the agent your {} login", agent.driver()?.harness));
-            }
-            let passed = policy.env.0.iter().filter(|(_, value)| value.is_none());
-            requests
-                .extend(passed.map(|(name, _)| format!("read the variable {}", name.display())));
-            requests.extend(policy.allow_hosts.iter().map(|host| format!("connect to {host}")));
-            requests.extend(policy.host_ports.iter().map(|p| format!("connect to local port {p}")));
-            requests
-                .extend(policy.publish.iter().map(|port| format!("listen on local port {port}")));
+            requests.extend(of_agent(agent)?);
+            requests.extend(of_policy(policy));
+        }
+        let mut texts = BTreeSet::new();
+        for request in requests {
+            texts.extend(self.describe(request)?.map(printable));
+        }
+        Ok(texts)
+    }
 
-            // The spec is among the protected files, and it is read into every prompt.
-            let read = policy.ro.iter().chain(&policy.protected_files).cloned();
-            let read = read.chain(skills::find(&agent.skills)?.into_values());
-            paths.extend(read.map(|path| ("read", path)));
-            paths.extend(policy.rw.iter().map(|path| ("write", path.clone())));
-            paths.extend(policy.device.iter().map(|path| ("use the device", path.clone())));
-        }
-        for (verb, path) in paths {
-            let path = real(&path)?;
-            let is_harmless = verb == "read" && (path == self.file || !self.is_private(&path));
-            if !self.is_own(&path) && !is_harmless {
-                requests.push(format!("{verb} {}", printable(path)));
-            }
-        }
-        Ok(requests.into_iter().map(printable).collect())
+    /// `None` if the request needs no approval. The words are the key of a stored approval.
+    fn describe(&self, request: Request) -> Result<Option<String>> {
+        let (verb, path) = match &request {
+            Request::Other(text) => return Ok(Some(text.clone())),
+            Request::Read(path) => ("read", real(path)?),
+            Request::Write(path) => ("write", real(path)?),
+            Request::Device(path) => ("use the device", real(path)?),
+            Request::LocalImage(path) => ("use the image", real(path)?),
+        };
+        let is_harmless =
+            matches!(request, Request::Read(_)) && (path == self.file || !self.is_private(&path));
+        Ok((!self.is_own(&path) && !is_harmless).then(|| format!("{verb} {}", printable(path))))
     }
 
     /// A file that was saved straight into HOME does not make all of HOME its project.
@@ -165,6 +263,7 @@ mod tests {
     fn the_project_its_provider_and_public_folders_need_no_approval() {
         let policy = "ro = ['/opt/tools']\nrw = ['/users/me/app/out']\nenv = ['CI=1']";
         assert_eq!(requests("", policy, "/users/me/app/src"), [""; 0]);
+        assert_eq!(requests("", "image = 'oci:/users/me/app/os:v1'", "/users/me/app"), [""; 0]);
     }
 
     #[test]
@@ -177,6 +276,10 @@ mod tests {
             ("", "ro = ['/users']", "read /users"),
             ("", "rw = ['/opt/tools']", "write /opt/tools"),
             ("", "device = ['/dev/kvm']", "use the device /dev/kvm"),
+            ("", "image = 'a.test/os:1'", "use the image a.test/os:1"),
+            ("", "image = 'sha256:abcd'", "use the image sha256:abcd"),
+            ("", "image = 'oci:/opt/os:v1'", "use the image /opt/os"),
+            ("", "image = 'OCI:/opt/os'", "use the image OCI:/opt/os"),
             ("", "env = ['TOKEN']", "read the variable TOKEN"),
             ("", "allow_hosts = ['a.test']", "connect to a.test"),
             ("", "host_ports = [5432]", "connect to local port 5432"),

@@ -13,6 +13,7 @@ use super::answer::{ID_RULE, is_id};
 use super::settings::{Budget, Check, ContinueFrom, Mode, Settings};
 use crate::error::Context;
 use crate::harness::{Agent, trust};
+use crate::host_path::Writable;
 use crate::policy::host::Host;
 use crate::policy::units::Span;
 use crate::policy::{Policy, Role, Source, Version, check_breadth};
@@ -144,7 +145,9 @@ impl Config {
             return Err(Error::invalid(format!("there is no {}", printable(path)))
                 .with_help("`coldroom init` writes one, and `-c FILE` names another"));
         }
-        Self::parse(&Source::read(path)?)
+        // The file's directory is the default workspace.
+        let writable = Writable::here().and_likely(&path.with_file_name("."));
+        Self::parse(&Source::read_in(path, &writable)?)
     }
 
     pub(crate) fn parse(source: &Source) -> Result<Self> {
@@ -156,7 +159,7 @@ impl Config {
             let (agent, policy): (Agent, Policy) = source.parse_split(&table, Agent::KEYS)?;
             let policy = file.sandbox.clone().merge(policy).anchor(source);
             Ok(Cast {
-                agent: file.agent.clone().merge(agent).anchor(dir),
+                agent: file.agent.clone().merge(agent).anchor(dir).pin_skills(),
                 policy: Policy::new().timeout(minutes * MINUTE).merge(policy),
                 prompt: prompt.as_ref().map(|path| dir.join(path)),
             })
@@ -245,7 +248,36 @@ impl Config {
         store: &Store,
         consent: trust::Consent,
     ) -> Result<()> {
-        let Some(file) = &self.file else { return Ok(()) };
+        // Without `..`, so that a new key does not compile until it is considered here.
+        let Self {
+            file,
+            // `policy` lists the spec, the templates and the skills among the files to read.
+            spec: _,
+            planner: Cast { agent: _, policy: _, prompt: _ },
+            developer: _,
+            tester: _,
+            // The caller passes it, if it is used.
+            workspace: _,
+            // Checks and git run in a role's sandbox, under that role's policy.
+            branch: _,
+            settings:
+                Settings {
+                    checks: _,
+                    // These only steer the loop.
+                    mode: _,
+                    loops: _,
+                    loops_in_file: _,
+                    repair_rounds: _,
+                    patience: _,
+                    continue_from: _,
+                    require_witnessed: _,
+                    budget: _,
+                },
+            blind_planner: _,
+            check_timeout: _,
+            jobs: _,
+        } = self;
+        let Some(file) = file else { return Ok(()) };
         let policies = ROLES.map(|role| self.policy(role));
         let agents = ROLES.iter().map(|role| &self.cast(*role).agent);
         let roles: Vec<_> = agents.zip(&policies).collect();
@@ -275,18 +307,24 @@ impl Config {
             let warning = "the budget of tokens misses an agent that uses no model gateway";
             warnings.insert(warning.into());
         }
-        if self.spec.text().is_ok_and(|text| text == super::init::SPEC) {
+        if self.spec_text().is_ok_and(|text| text == super::init::SPEC) {
             warnings.insert("the spec is still the empty form that `coldroom init` wrote".into());
         }
         warnings.into_iter().collect()
     }
 }
 
-impl Spec {
-    pub(super) fn text(&self) -> Result<String> {
-        let text = match self {
-            Self::Text(text) => text.clone(),
-            Self::File(path) => Source::read(path)?.text().to_owned(),
+impl Config {
+    /// Reads the spec or a template.
+    pub(super) fn read_text(&self, path: &Path) -> Result<String> {
+        let writable = self.developer.policy.writable_for_reading(&self.workspace)?;
+        Ok(Source::read_in(path, &writable)?.text().to_owned())
+    }
+
+    pub(super) fn spec_text(&self) -> Result<String> {
+        let text = match &self.spec {
+            Spec::Text(text) => text.clone(),
+            Spec::File(path) => self.read_text(path)?,
         };
         if text.trim().is_empty() {
             return Err(Error::invalid("the spec is empty").with_help("say in it what to build"));

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -40,11 +41,32 @@ pub(crate) struct Live {
     pub index: u32,
     pub activity: Activity,
     pub since: Time,
+    /// The same moment by the clock that cannot step. 0.1.0 did not write it.
+    #[serde(default)]
+    pub since_boot_ms: Option<u64>,
     /// Of the whole run, with the call under way.
     pub usage: Usage,
 }
 
+fn since_boot() -> Duration {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    Duration::try_from(now).unwrap_or_default()
+}
+
 impl Live {
+    pub(super) fn begin(index: u32, activity: Activity, usage: Usage) -> Self {
+        let since_boot_ms = Some(since_boot().as_millis() as u64);
+        Self { version: Version, index, activity, since: Time::now(), since_boot_ms, usage }
+    }
+
+    /// How long the activity has gone on.
+    pub(crate) fn elapsed(&self) -> Duration {
+        match self.since_boot_ms {
+            Some(start) => since_boot().saturating_sub(Duration::from_millis(start)),
+            None => self.since.0.elapsed().unwrap_or_default(),
+        }
+    }
+
     pub(crate) fn read(run: &Path) -> Option<Self> {
         serde_json::from_slice(&fs::read(run.join(FILE)).ok()?).ok()
     }

@@ -24,6 +24,7 @@ mod scaffold;
 pub(crate) mod settings;
 pub(crate) mod state;
 pub(crate) mod summary;
+pub(crate) mod template;
 mod workspace;
 
 pub(crate) use config::Config;

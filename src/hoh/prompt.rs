@@ -4,37 +4,22 @@
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::Serde;
-use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value};
 use serde_json::json;
 
 use super::config::{Config, ROLES};
 use super::record::{Answer, Call};
 use super::rules::{judge, order};
 use super::state::{Loop, State};
-use super::{evidence, excerpt, scaffold};
-use crate::policy::{Role, Source};
-use crate::{Error, Result};
+use super::{evidence, scaffold, template};
+use crate::Result;
+use crate::policy::Role;
 
 const CONTEXT: &str = "/coldroom/context";
 /// How many entries of a growing list a prompt shows.
 const LISTED: usize = 40;
 
-const TEMPLATES: [(&str, &str); 9] = [
-    ("planner", include_str!("prompts/planner.md")),
-    ("developer", include_str!("prompts/developer.md")),
-    ("tester", include_str!("prompts/tester.md")),
-    ("alone", include_str!("prompts/alone.md")),
-    ("parts", include_str!("prompts/parts.md")),
-    ("ledger", include_str!("prompts/ledger.md")),
-    ("plan", include_str!("prompts/plan.md")),
-    ("unfrozen", include_str!("prompts/unfrozen.md")),
-    ("repair", include_str!("prompts/repair.md")),
-];
-
 pub(super) struct Prompts {
-    templates: Environment<'static>,
+    custom: template::Custom,
     pub spec: String,
     blind_planner: bool,
 }
@@ -47,24 +32,13 @@ pub(crate) struct Prompt {
 
 impl Prompts {
     pub(super) fn load(config: &Config) -> Result<Self> {
-        let mut templates = Environment::new();
-        let syntax = SyntaxConfig::builder().trim_blocks(true).keep_trailing_newline(true).build();
-        templates.set_syntax(syntax.map_err(explain)?);
-        templates.set_undefined_behavior(UndefinedBehavior::Strict);
-        templates.set_auto_escape_callback(|_| AutoEscape::None);
-        templates.add_filter("excerpt", |text: &str, limit: usize| excerpt::head(text, limit));
-        for (name, text) in TEMPLATES {
-            templates.add_template(name, text).map_err(explain)?;
-            // So that a user's template can include the one that it replaces.
-            templates.add_template_owned(format!("default/{name}"), text).map_err(explain)?;
-        }
+        let mut custom = template::Custom::new();
         for role in ROLES {
             if let Some(path) = &config.cast(role).prompt {
-                let text = Source::read(path)?.text().to_owned();
-                templates.add_template_owned(role.to_string(), text).map_err(explain)?;
+                custom.insert(role.to_string(), config.read_text(path)?);
             }
         }
-        Ok(Self { templates, spec: config.spec.text()?, blind_planner: config.blind_planner })
+        Ok(Self { custom, spec: config.spec_text()?, blind_planner: config.blind_planner })
     }
 
     /// `previous` is the message that a repair request is about.
@@ -77,16 +51,13 @@ impl Prompts {
     ) -> Result<Prompt> {
         let mode = state.settings.mode;
         let mut context = self.context(role, state, current, previous);
-        let render = |name: &str, context: &serde_json::Value| {
-            let template = self.templates.get_template(name).map_err(explain)?;
-            template.render(Value::from(Serde(context))).map_err(explain)
-        };
-        let text =
-            render(&if mode.has_roles() { role.to_string() } else { "alone".into() }, &context)?;
+        let name = if mode.has_roles() { role.to_string() } else { "alone".into() };
+        let text = template::render(&self.custom, &name, &context)?;
 
         let file = |name, text: String| (Path::new(CONTEXT).join(name), text.into_bytes());
         context["listed"] = u32::MAX.into();
-        let mut files = vec![file("ledger.md", render("ledger", &context)?)];
+        let ledger = template::render(&template::Custom::new(), "ledger", &context)?;
+        let mut files = vec![file("ledger.md", ledger)];
         files.extend(previous.map(|message| file("previous.txt", message.into())));
         Ok(Prompt { text, files })
     }
@@ -160,11 +131,4 @@ fn summary(call: Option<&Call>) -> Option<String> {
         Answer::Invalid(errors) => format!("(None: {})", errors.join("; ")),
         _ => return None,
     })
-}
-
-fn explain(error: minijinja::Error) -> Error {
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-    Error::invalid(format!("cannot use a prompt template: {cause}"))
-        .with_help("docs/loop.md lists the names that a template can use")
 }

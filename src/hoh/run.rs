@@ -1,6 +1,7 @@
 //! A run in a store.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::record::Event;
 use super::rules::verdict;
@@ -54,7 +55,12 @@ impl Run {
             return Err(Error::invalid(format!("the run {} never started", printable(dir))));
         };
         let mut state = State::new(start, time.0);
-        entries.for_each(|entry| state.apply(entry.record, entry.time.0));
+        for Entry { record, time, after_ms, .. } in entries {
+            match after_ms {
+                Some(after) => state.apply_after(record, time.0, Duration::from_millis(after)),
+                None => state.apply(record, time.0),
+            }
+        }
         Ok(Self { name: runs::name(dir), dir: dir.into(), state })
     }
 

@@ -164,10 +164,16 @@ impl State {
         self.results().next_back().is_some_and(|(_, round)| round.accepted())
     }
 
+    /// For a record that has only the wall clock's time, as those of 0.1.0 do.
     pub(crate) fn apply(&mut self, event: Event, at: SystemTime) {
+        self.apply_after(event, at, at.duration_since(self.updated_at).unwrap_or_default());
+    }
+
+    /// `after` is the time since the record before.
+    pub(crate) fn apply_after(&mut self, event: Event, at: SystemTime, after: Duration) {
         // The time between a stop, or a kill, and the resume is nobody's.
         if !matches!(event, Event::Resumed { .. }) {
-            self.elapsed += at.duration_since(self.updated_at).unwrap_or_default();
+            self.elapsed = self.elapsed.saturating_add(after);
         }
         self.updated_at = at;
         match event {

@@ -88,8 +88,11 @@ impl Draft<'_> {
         }
         for target in targets {
             let kind = Kind::Bind { source: trace.real.clone() };
-            let mount = Mount::new(target, kind, access, origin.clone());
+            let mount = Mount::new(&target, kind, access, origin.clone());
             self.mounts.insert(mount.showing(&trace.real));
+            if target.parent().is_some_and(|up| self.mounts.deciding(up).writes_to_host()) {
+                self.mounts.pin_above(&target);
+            }
         }
         self.show_links(trace, origin);
     }

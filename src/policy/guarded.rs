@@ -3,9 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::Policy;
 use super::host::{Entry, Trace, overlap};
 use super::patterns::{Glob, PathPattern};
 use crate::Result;
+use crate::error::Context;
+use crate::host_path::Writable;
 
 /// What becomes of a symlink in the workspace that lies on the way to a guarded path.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -16,7 +19,7 @@ pub(crate) enum Symlinks {
     Ignore,
 }
 
-/// Its methods take paths that start at the workspace.
+/// Its methods take real paths, and a relative one starts at the workspace.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct GuardedPaths {
     workspace: PathBuf,
@@ -31,20 +34,53 @@ impl GuardedPaths {
         workspace: &Path,
         workdir: Option<&Path>,
         symlinks: Symlinks,
-    ) -> Result<Self> {
+    ) -> Self {
         let mut guarded = Self { workspace: workspace.to_owned(), ..Self::default() };
+        guarded.add(entries, workdir, symlinks);
+        guarded
+    }
+
+    /// All that any of these policies hides or protects, which the host must leave alone.
+    pub(crate) fn of(policies: &[Policy], workspace: &Path) -> Result<Self> {
+        let workspace = Trace::of(workspace).cannot_at("find the workspace", workspace)?.real;
+        let mut guarded = Self { workspace, ..Self::default() };
+        for policy in policies {
+            for file in &policy.protected_files {
+                guarded.add_literal(&guarded.workspace.join(file), Symlinks::Follow);
+            }
+            guarded.add(&policy.hide, policy.workdir.as_deref(), Symlinks::Follow);
+            guarded.add(&policy.protect, policy.workdir.as_deref(), Symlinks::Follow);
+        }
+        Ok(guarded)
+    }
+
+    /// If this symlink is named, what it leads to is guarded too.
+    pub(crate) fn notice_link(&mut self, link: &Path) {
+        if self.names(link) {
+            self.add_literal(&self.workspace.join(link), Symlinks::Follow);
+        }
+    }
+
+    fn add(&mut self, entries: &[PathBuf], workdir: Option<&Path>, symlinks: Symlinks) {
         for written in entries {
-            for PathPattern { literal, glob } in PathPattern::readings(written, workspace, workdir)?
-            {
-                let real = guarded.follow(&literal, symlinks);
-                guarded.literals.insert(real);
+            let Ok(readings) = PathPattern::readings(written, &self.workspace, workdir) else {
+                // What is no valid glob is only a name. If it is neither, a sandbox refuses it.
+                self.add_literal(&self.workspace.join(written), symlinks);
+                continue;
+            };
+            for PathPattern { literal, glob } in readings {
+                self.add_literal(&literal, symlinks);
                 if let Some(glob) = glob {
-                    let start = guarded.follow(&glob.start, symlinks);
-                    guarded.globs.push(Glob { start, ..glob });
+                    let start = self.follow(&glob.start, symlinks);
+                    self.globs.push(Glob { start, ..glob });
                 }
             }
         }
-        Ok(guarded)
+    }
+
+    fn add_literal(&mut self, path: &Path, symlinks: Symlinks) {
+        let real = self.follow(path, symlinks);
+        self.literals.insert(real);
     }
 
     fn follow(&mut self, path: &Path, symlinks: Symlinks) -> PathBuf {
@@ -94,13 +130,31 @@ impl GuardedPaths {
     }
 }
 
+impl Policy {
+    /// Where a Developer under this policy can write on the host.
+    pub(crate) fn writable(&self, workspace: &Path) -> Result<Writable> {
+        let mut writable = Writable::here().and(workspace);
+        for grant in &self.rw {
+            writable = writable.and(grant);
+        }
+        let guarded = GuardedPaths::of(std::slice::from_ref(self), workspace)?;
+        Ok(writable.guarding(move |path| guarded.covers(path)))
+    }
+
+    /// The same for a file that is only read, to which a link may lead though it is protected.
+    pub(crate) fn writable_for_reading(&self, workspace: &Path) -> Result<Writable> {
+        Self { protect: Vec::new(), protected_files: Vec::new(), ..self.clone() }
+            .writable(workspace)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn guarded(entries: &[&str], workspace: &Path, symlinks: Symlinks) -> GuardedPaths {
         let entries: Vec<PathBuf> = entries.iter().map(PathBuf::from).collect();
-        GuardedPaths::new(&entries, workspace, Some("/app".as_ref()), symlinks).unwrap()
+        GuardedPaths::new(&entries, workspace, Some("/app".as_ref()), symlinks)
     }
 
     #[test]

@@ -89,13 +89,13 @@ impl Selection {
     }
 
     /// `workspace` is a real path.
-    pub(crate) fn at(&self, workspace: &Path) -> Result<Selector<'_>> {
+    pub(crate) fn at(&self, workspace: &Path) -> Selector<'_> {
         let workdir = self.workdir.as_deref();
-        Ok(Selector {
+        Selector {
             selection: self,
-            hidden: GuardedPaths::new(&self.hide, workspace, workdir, Symlinks::Ignore)?,
-            protected: GuardedPaths::new(&self.protect, workspace, workdir, Symlinks::Follow)?,
-        })
+            hidden: GuardedPaths::new(&self.hide, workspace, workdir, Symlinks::Ignore),
+            protected: GuardedPaths::new(&self.protect, workspace, workdir, Symlinks::Follow),
+        }
     }
 }
 

@@ -70,7 +70,7 @@ impl From<Version> for u32 {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
-    version: Version,
+    pub(crate) version: Version,
     /// The role that this policy is for.
     pub(crate) role: Option<Role>,
     /// Host paths to read.
@@ -138,7 +138,7 @@ pub struct Policy {
     #[serde(skip)]
     pub(crate) protected_files: Vec<PathBuf>,
     #[serde(skip)]
-    locations: Locations,
+    pub(crate) locations: Locations,
 }
 
 /// For each key and path that a file gave, its `file:line:column`.

@@ -1,7 +1,6 @@
 //! A TOML file that a user wrote, with errors that point into it.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -11,6 +10,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, Deserializer};
 
 use crate::error::Context;
+use crate::host_path::Writable;
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -26,11 +26,13 @@ pub(crate) struct Source {
 
 impl Source {
     pub(crate) fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let name = path.as_ref();
+        Self::read_in(path.as_ref(), &Writable::here())
+    }
+
+    /// For a file that may lie where more than the current directory is writable.
+    pub(crate) fn read_in(name: &Path, writable: &Writable) -> Result<Self> {
         let mut bytes = Vec::new();
-        File::open(name)
-            .and_then(|file| file.take(LARGEST + 1).read_to_end(&mut bytes))
-            .cannot_at("read", name)?;
+        writable.open(name)?.take(LARGEST + 1).read_to_end(&mut bytes).cannot_at("read", name)?;
         let invalid = |what| Error::invalid(format!("{} {what}", printable(name)));
         if bytes.len() as u64 > LARGEST {
             return Err(invalid("is larger than the limit of 1 MiB"));

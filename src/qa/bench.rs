@@ -66,7 +66,7 @@ impl Bench {
     pub(crate) fn new(candidate: &Candidate, workspace: &Path, policy: &Policy) -> Result<Self> {
         let workspace = Trace::of(workspace).cannot_at("find", workspace)?.real;
         let selection = policy.selection()?;
-        let selector = selection.at(&workspace)?;
+        let selector = selection.at(&workspace);
         let mut scratch = Vec::new();
         for path in candidate.scratch_folders(&selector)? {
             let mut protected: Vec<PathBuf> =

@@ -5,6 +5,7 @@ mod exec;
 pub(crate) mod freeze;
 pub(crate) mod named;
 mod protocol;
+pub(crate) mod reach;
 pub(crate) mod supervisor;
 pub(crate) mod transfer;
 mod wait;

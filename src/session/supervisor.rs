@@ -99,6 +99,7 @@ impl Supervisor {
         };
         let listener = protocol::socket().and_then(|socket| {
             fs::write(claim.path.join(ABOUT), serde_json::to_vec(&about)?)?;
+            super::reach::record(&session, &claim.path)?;
             rustix::net::bind(&socket, &protocol::address(&claim.folder, SOCKET)?)?;
             rustix::net::listen(&socket, 1024)?;
             Ok(socket)

@@ -2,12 +2,14 @@
 //! own view and rights, and a link that it planted leads nowhere new. It needs `sh` and `tar` there.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::FileType;
+
 use super::{Exec, Finished};
 use crate::error::Context;
+use crate::host_path::{LastLink, Writable, draft_name, tar};
 use crate::sandbox::{Input, Limit, Output};
 use crate::text::{printable, printable_lines};
 use crate::{Error, Result};
@@ -18,55 +20,56 @@ const LARGEST: u64 = 16 << 30;
 /// A way to run commands in one sandbox.
 pub(crate) type Runner<'a> = &'a dyn Fn(Exec) -> Result<Finished>;
 
-/// Copies a file or a folder in. If `to` is a folder inside, the copy goes into it.
-pub(crate) fn copy_in(run: Runner, from: &Path, to: &Path) -> Result<()> {
-    let name = name_of(&from.canonicalize().cannot_at("read", from)?)?.to_owned();
-    let asked = script(run, r#"if [ -d "$1" ]; then echo; fi"#, &[to], |exec| exec)?;
-    let to = if asked.stdout().is_empty() {
-        to.to_owned()
-    } else {
-        to.join(from.file_name().unwrap_or(&name))
+/// Unpacks `$3` in the folder `$1`, and renames it to `$2` only once it is whole.
+const UNPACK_WHOLE: &str = r#"mkdir -p -- "$1" && cd -- "$1" || exit
+tar -xof - && mv -f -- "$3" "$2" && exit
+chmod -R u+rwx -- "$3" 2>/dev/null; rm -rf -- "$3"; exit 1"#;
+const UNPACK_OVER: &str = r#"cd -- "$1" && tar -xof -"#;
+
+/// Copies a file or a folder in. If `to` is a folder inside, the copy goes into it. A folder that
+/// is there already is added to, and anything else appears whole or not at all.
+pub(crate) fn copy_in(run: Runner, from: &Path, to: &Path, writable: &Writable) -> Result<()> {
+    let source = writable.locate("read", from, LastLink::Keep)?;
+    let own_name = name_of(&source.real)?;
+    let is_folder = |path: &Path| -> Result<bool> {
+        let asked = script(run, r#"if [ -d "$1" ]; then echo; fi"#, &[path], |exec| exec)?;
+        Ok(!asked.stdout().is_empty())
     };
-    let pack = || {
-        let mut archive = tar::Builder::new(tempfile::tempfile()?);
-        // An earlier sandbox may have written this tree.
-        archive.follow_symlinks(false);
-        let name = to.file_name().unwrap_or(&name);
-        match from.symlink_metadata()?.is_dir() {
-            true => archive.append_dir_all(name, from)?,
-            false => archive.append_path_with_name(from, name)?,
-        }
-        let mut file = archive.into_inner()?;
-        file.rewind().map(|()| file)
-    };
-    let archive = Input::File(pack().cannot_at("read", from)?);
-    let unpack = r#"mkdir -p -- "$1" && cd -- "$1" && tar -xof -"#;
-    script(run, unpack, &[&folder_of(&to)], |exec| exec.stdin(archive)).map(drop)
+    let mut to = to.to_owned();
+    let mut merges = false;
+    if is_folder(&to)? {
+        to.push(from.file_name().unwrap_or(own_name));
+        merges = is_folder(&to)?;
+    }
+    let name = to.file_name().unwrap_or(own_name);
+    let draft = draft_name();
+    let (unpack, packed_name) = if merges { (UNPACK_OVER, name) } else { (UNPACK_WHOLE, &*draft) };
+    let mut archive = tempfile::tempfile().cannot("make a temporary file")?;
+    tar::pack(&source, packed_name, &archive).cannot_at("read", from)?;
+    archive.rewind().cannot_at("read", from)?;
+    let arguments = [&folder_of(&to), Path::new(name), Path::new(&draft)];
+    script(run, unpack, &arguments, |exec| exec.stdin(Input::File(archive))).map(drop)
 }
 
 /// Copies a file or a folder out. If `to` is a folder, the copy goes into it. It replaces a file,
 /// and never writes through a link or into a folder that has the same name.
-pub(crate) fn copy_out(run: Runner, from: &Path, to: &Path) -> Result<()> {
-    let to = match (to.symlink_metadata().is_ok_and(|found| found.is_dir()), from.file_name()) {
-        (true, Some(name)) => to.join(name),
-        _ => to.to_owned(),
-    };
-    let stage = tempfile::tempdir_in(folder_of(&to)).cannot_at("write beside", &to)?;
-    let mut archive = tempfile::tempfile_in(&stage).cannot_at("write beside", &to)?;
-    let output = Output::to(archive.try_clone().cannot_at("write beside", &to)?);
+pub(crate) fn copy_out(run: Runner, from: &Path, to: &Path, writable: &Writable) -> Result<()> {
+    let mut target = writable.locate("write", to, LastLink::Keep)?;
+    if let Some(name) = from.file_name()
+        && target.kind().cannot_at("write", to)? == Some(FileType::Directory)
+    {
+        target = writable.locate("write", &to.join(name), LastLink::Keep)?;
+    }
+    target.require_parent().cannot_at("write", to)?;
+    // Beside the target, since /tmp may be too small for it.
+    let mut archive = target.parent.unnamed_file().cannot_at("write beside", &target.real)?;
+    let output = Output::to(archive.try_clone().cannot_at("write beside", &target.real)?);
     let name = Path::new(".").join(from.file_name().unwrap_or_default());
     let folder = if from.file_name().is_some() { folder_of(from) } else { from.to_owned() };
     let pack = r#"cd -- "$1" && tar -cf - "$2""#;
     script(run, pack, &[&folder, &name], |exec| exec.stdout(output).max_output(LARGEST))?;
-
-    let unpacked = stage.path().join("unpacked");
-    let mut unpack = || -> io::Result<()> {
-        archive.rewind()?;
-        // It keeps every entry beneath the folder, and drops owners and setuid bits.
-        tar::Archive::new(io::BufReader::<&File>::new(&archive)).unpack(&unpacked)?;
-        fs::rename(unpacked.join(&name).components().collect::<PathBuf>(), &to)
-    };
-    unpack().cannot_at("write", &to)
+    archive.rewind().cannot_at("write", &target.real)?;
+    tar::unpack(io::BufReader::new(archive), &name, &target).cannot_at("write", &target.real)
 }
 
 /// Streams one file in from `input`, or out to `output`.

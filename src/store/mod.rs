@@ -18,6 +18,7 @@ mod pack;
 mod placeholders;
 mod progress;
 mod projects;
+mod restore;
 mod stamps;
 pub(crate) mod tarball;
 #[cfg(test)]
@@ -33,9 +34,7 @@ use std::path::{Path, PathBuf};
 
 pub use candidate::Candidate;
 pub use diff::{Change, ChangeKind, diff};
-pub(crate) use files::{
-    Folder, TempDir, lock_if_idle, make_readable, names_in, remove_tree, write_sparse,
-};
+pub(crate) use files::{TempDir, lock_if_idle, names_in, write_sparse};
 pub use freeze::Frozen;
 pub use id::CandidateId;
 pub(crate) use progress::Progress;
@@ -44,6 +43,7 @@ pub(crate) use tree::{Entry, Kind};
 pub(crate) use view::{Rehash, View};
 
 use crate::error::Context;
+pub(crate) use crate::host_path::{Folder, remove_tree};
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result, work};
 

@@ -202,7 +202,7 @@ fn scratch_folders_follow_the_projects_and_hide_nothing() {
     let candidate = fixture.freeze_with(&["js/package.json", "src/lib.rs"]);
     let scratch = |path: &str| {
         let selection = Selection::new(&[], &[], &[path.into()]).unwrap();
-        candidate.scratch_folders(&selection.at(&fixture.workspace).unwrap())
+        candidate.scratch_folders(&selection.at(&fixture.workspace))
     };
     let automatic = ["a/target", "js/.nyc_output"].map(Path::new);
     assert_eq!(scratch("a/target/inner").unwrap(), automatic);

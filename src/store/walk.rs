@@ -41,7 +41,7 @@ struct Listing {
 
 /// `shown` is the real path of `root`.
 pub(super) fn walk(root: &Folder, shown: &Path, selection: &Selection) -> Result<Walk> {
-    let walker = Walker { root, shown, selection: selection.at(shown)?, budget: Mutex::default() };
+    let walker = Walker { root, shown, selection: selection.at(shown), budget: Mutex::default() };
     let (mut walk, mut levels, mut count) = (Walk::default(), Vec::new(), 0);
     // Level by level, so that each thread has one folder open however deep the tree is.
     let mut folders = vec![(PathBuf::new(), Scope::default())];

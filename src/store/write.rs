@@ -1,17 +1,18 @@
 //! Writes a candidate's entries into a folder.
 
 use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags, Timespec, Timestamps};
 
 use super::diff::unequal;
 use super::pack::{BUFFER, Objects};
 use super::tree::{self, Entry, Kind};
-use super::{Candidate, Folder, Progress, names_in, remove_tree, work, write_sparse};
+use super::{Candidate, Folder, Progress, work, write_sparse};
 use crate::error::Context;
+use crate::host_path::{DraftFolder, LastLink, Writable};
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -30,29 +31,45 @@ pub(super) enum Stamping {
 }
 
 impl Candidate {
-    /// Writes the tree into `dir`, which must be missing or empty.
+    /// Writes the tree into `dir`, which must be missing or empty. A failure leaves nothing.
+    ///
+    /// A symlink on the way is refused if it leads out of the current directory, or out of the
+    /// workspace that the candidate came from: a sandbox could have made it.
     pub fn checkout(&self, dir: impl AsRef<Path>) -> Result<()> {
         let dir = dir.as_ref();
-        if !names_in(dir)?.is_empty() {
-            return Err(Error::refused(format!("{} is not empty", printable(dir)))
-                .with_help("name a new folder: a checkout overwrites nothing"));
+        let located = self.writable().locate("write", dir, LastLink::Follow)?;
+        // An existing directory stays, since it may be a mount or someone's current one.
+        let (parent, missing) = if located.kind().cannot_at("examine", dir)?.is_some() {
+            let existing = located.open_folder().cannot_at("list", dir)?;
+            if !existing.names().cannot_at("list", dir)?.is_empty() {
+                return Err(Error::refused(format!("{} is not empty", printable(dir)))
+                    .with_help("name a new folder: a checkout overwrites nothing"));
+            }
+            (existing, PathBuf::new())
+        } else {
+            (located.parent, Path::new(&located.name).join(located.rest))
+        };
+        let draft = DraftFolder::new(&parent).cannot_at("create", dir)?;
+        let root = draft.create_folder(&missing).cannot_at("create", dir)?;
+        self.write_to(Target { root, dir, stamping: Stamping::Natural }, &[])?;
+        draft.add_all().cannot_at("write", dir)
+    }
+
+    /// Where the sandboxes that made this candidate could write, as far as is known.
+    pub(crate) fn writable(&self) -> Writable {
+        match self.origin() {
+            Some(origin) => Writable::here().and(origin),
+            None => Writable::here(),
         }
-        let existed = dir.exists();
-        fs::create_dir_all(dir).cannot_at("create", dir)?;
-        self.write(dir, &[], Stamping::Natural).inspect_err(|_| {
-            // Half a tree must not be taken for the candidate. The first error is the one to report.
-            for entry in self.walk().filter(|entry| entry.place().0 == 0) {
-                let _ = remove_tree(dir.join(&entry.path));
-            }
-            if !existed {
-                let _ = fs::remove_dir(dir);
-            }
-        })
     }
 
     /// Turns `dir`, which holds the tree `old`, into this candidate.
     pub(super) fn write(&self, dir: &Path, old: &[Entry], stamping: Stamping) -> Result<()> {
-        let target = Target { root: Folder::open(dir)?, dir, stamping };
+        self.write_to(Target { root: Folder::open(dir)?, dir, stamping }, old)
+    }
+
+    fn write_to(&self, target: Target, old: &[Entry]) -> Result<()> {
+        let Target { dir, stamping, .. } = target;
         let changes: Vec<_> = unequal(old, self.entries()).collect();
         // Backwards, so that a folder is empty by the time it goes.
         for entry in changes.iter().rev().filter_map(|(old, _)| *old) {
@@ -119,22 +136,36 @@ impl Target<'_> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
         let file = self.root.at(&entry.path, flags, entry.kind.mode() | 0o022);
         let file = File::from(file.cannot_at("create", &shown)?);
-        let (mut offset, mut may_end_in_hole) = (0, false);
-        objects.copy(entry, buffer, |data| {
-            write_sparse(&file, data, offset).cannot_at("write", &shown)?;
-            offset += data.len() as u64;
-            may_end_in_hole = data.last() == Some(&0);
-            progress.advance(data.len());
-            Ok(())
-        })?;
-        if may_end_in_hole {
-            file.set_len(entry.size).cannot_at("write", &shown)?;
-        }
+        write_content(&file, &shown, entry, objects, buffer, |count| progress.advance(count))?;
         if self.stamping == Stamping::Fixed {
             fix(&file, entry.kind).cannot_at("finish", &shown)?;
         }
         Ok(())
     }
+}
+
+/// Fills an empty file, and leaves holes for its zeros.
+pub(super) fn write_content(
+    file: &File,
+    shown: &Path,
+    entry: &Entry,
+    objects: &Objects,
+    buffer: &mut [u8],
+    advance: impl Fn(usize),
+) -> Result<()> {
+    let mut offset = 0;
+    let mut may_end_in_hole = false;
+    objects.copy(entry, buffer, |data| {
+        write_sparse(file, data, offset).cannot_at("write", shown)?;
+        offset += data.len() as u64;
+        may_end_in_hole = data.last() == Some(&0);
+        advance(data.len());
+        Ok(())
+    })?;
+    if may_end_in_hole {
+        file.set_len(entry.size).cannot_at("write", shown)?;
+    }
+    Ok(())
 }
 
 fn fix(file: &File, kind: Kind) -> io::Result<()> {

@@ -19,6 +19,7 @@ mod git;
 mod guard_views;
 mod guards;
 mod hoh;
+mod host_paths;
 mod images;
 mod init;
 mod library;

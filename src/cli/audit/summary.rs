@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use crate::audit::{Denied, Violation, advice, runs};
-use crate::cli::destination::Destination;
 use crate::cli::print;
+use crate::host_path::Destination;
 use crate::policy::{Audit, Layer, Policy};
 use crate::sandbox::Report;
 use crate::text::printable;
@@ -49,9 +49,15 @@ impl Flags {
         }
     }
 
-    pub(crate) fn prepare(&self) -> Result<Conclusion> {
-        let choose = |file: &Option<PathBuf>| file.as_deref().map(Destination::choose).transpose();
-        let learn = self.learn.as_ref().map(choose).transpose()?;
+    pub(crate) fn prepare(
+        &self,
+        choose: &dyn Fn(&Path) -> Result<Destination>,
+    ) -> Result<Conclusion> {
+        let learn = match &self.learn {
+            Some(Some(file)) => Some(Some(choose(file)?)),
+            Some(None) => Some(None),
+            None => None,
+        };
         Ok(Conclusion { fail_on_violation: self.fail_on_violation, learn })
     }
 }

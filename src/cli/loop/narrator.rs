@@ -212,7 +212,7 @@ fn seconds(time: Duration) -> humantime::FormattedDuration {
 
 /// Such as "loop 3 of 10: developer for 4m 2s, 1,204 tokens in all".
 pub(crate) fn progress(live: &Live, loops: u32) -> String {
-    let time = seconds(live.since.0.elapsed().unwrap_or_default());
+    let time = seconds(live.elapsed());
     let tokens = count(live.usage.total() as usize, "token");
     format!("loop {} of {loops}: {} for {time}, {tokens} in all", live.index, live.activity)
 }

@@ -121,6 +121,8 @@ pub(crate) struct Tasks {
     pub chosen: Vec<Task>,
     /// The folder of every task, chosen or not.
     pub(super) secrets: Vec<PathBuf>,
+    /// The images that the user named, which need no approval.
+    own_images: Vec<String>,
 }
 
 impl Tasks {
@@ -140,6 +142,7 @@ impl Tasks {
             ));
         }
         let images = choices.images.iter().chain(&choices.grader_images);
+        let own_images = images.clone().map(|choice| choice.reference.clone()).collect();
         let mut named = choices.only.iter().chain(images.flat_map(|choice| &choice.task));
         if let Some(name) = named.find(|name| !all.iter().any(|dir| name_of(dir) == **name)) {
             return Err(Error::invalid(format!("{} has no task `{name}`", printable(&dir))));
@@ -147,19 +150,22 @@ impl Tasks {
         let is_chosen =
             |dir: &&PathBuf| choices.only.is_empty() || choices.only.contains(&name_of(dir));
         let chosen = all.iter().filter(is_chosen).map(|dir| Task::load(dir, choices));
-        Ok(Self { chosen: chosen.collect::<Result<_>>()?, dir, secrets: all })
+        Ok(Self { chosen: chosen.collect::<Result<_>>()?, dir, secrets: all, own_images })
     }
 
-    /// Has the user approve, for all tasks at once, the hosts and variables that they ask for.
+    /// Has the user approve the hosts, variables and images that the tasks ask for, all at once.
     pub(crate) fn require_trust(&self, store: &Store, consent: Consent) -> Result<()> {
-        let mut asked = Policy::new();
+        let mut policies = Vec::new();
         for task in &self.chosen {
             for phase in [&task.development, &task.solution].into_iter().chain(&task.grading) {
-                asked.allow_hosts.extend(phase.policy.allow_hosts.iter().cloned());
+                let mut asked = Policy::new();
+                asked.allow_hosts = phase.policy.allow_hosts.clone();
+                asked.image = phase.policy.image.clone().filter(|it| !self.own_images.contains(it));
                 phase.reads.iter().for_each(|name| asked.env.add(name));
+                policies.push(asked);
             }
         }
-        require_trust(store, &self.dir.join("*"), &asked, consent)
+        require_trust(store, &self.dir.join("*"), &policies, consent)
     }
 }
 

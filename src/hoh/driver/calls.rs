@@ -84,7 +84,7 @@ impl Driver<'_> {
                 self.show(Live { usage, ..live });
             },
         })?;
-        let duration = live.since.0.elapsed().unwrap_or_default();
+        let duration = live.elapsed();
 
         reply.report.warnings().iter().for_each(|warning| self.warn(&printable(warning)));
         keep(REPORT, &serde_json::to_vec_pretty(&reply.report).cannot("write the report")?)?;

@@ -21,5 +21,10 @@ fi
 cd "$2"
 git --work-tree=. add --all
 commit=$(git commit-tree --no-gpg-sign ${parent:+-p "$parent"} -m "$3" "$(git write-tree)")
-git update-ref "$ref" "$commit"
+# A live git holds a ref's lock for an instant, and only one loop runs in a workspace. So a lock
+# that outlasts the wait was left by a git that was killed.
+if ! git -c core.filesRefLockTimeout=3000 update-ref "$ref" "$commit" 2>/dev/null; then
+    rm -f -- "$(git rev-parse --git-path "$ref.lock")"
+    git update-ref "$ref" "$commit"
+fi
 echo "$commit"

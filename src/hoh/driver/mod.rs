@@ -18,9 +18,8 @@ use super::rules::verdict::verdict;
 use super::run::{self, Run};
 use super::state::{Loop, State};
 use super::workspace::Lock;
-use crate::audit::{Journal, Time, digest, journal, runs, verify};
+use crate::audit::{Journal, digest, journal, runs, verify};
 use crate::error::Context;
-use crate::policy::Version;
 use crate::qa::Bench;
 use crate::store::Store;
 use crate::text::printable;
@@ -164,16 +163,21 @@ impl<'a> Driver<'a> {
 
     /// `paths`, in the run's folder, are bound to the record.
     fn record_with(&mut self, event: Event, paths: &[String]) -> Result<()> {
+        let before = self.journal.elapsed();
         self.journal.append_with(&event, paths)?;
         Live::clear(&self.run.dir);
-        self.run.state.apply(event.clone(), SystemTime::now());
+        self.run.state.apply_after(
+            event.clone(),
+            SystemTime::now(),
+            self.journal.elapsed() - before,
+        );
         (self.watch)(Notice::Recorded(&event, &self.run.state));
         Ok(())
     }
 
     fn begin(&self, activity: Activity) -> Live {
         let (index, usage) = (self.current().index, self.run.state.usage);
-        let live = Live { version: Version, index, activity, since: Time::now(), usage };
+        let live = Live::begin(index, activity, usage);
         self.show(live);
         live
     }

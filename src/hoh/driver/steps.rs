@@ -12,16 +12,15 @@ use crate::Result;
 use crate::audit::files::{self, Digests};
 use crate::audit::{Time, receipt};
 use crate::error::Context;
+use crate::hoh::config::ROLES;
 use crate::hoh::live::Activity;
+use crate::hoh::preview;
 use crate::hoh::record::{
     Answer, BUILD, Baseline, CheckResult, Closing, Event, Frozen, Origin, Replay,
 };
 use crate::hoh::rules::judge::{self, Court, Retried, Seen};
 use crate::hoh::rules::suspect;
 use crate::hoh::summary::LoopSummary;
-use crate::hoh::{preview, workspace};
-use crate::policy::host::Trace;
-use crate::policy::selection::Patterns;
 use crate::policy::{Role, Version};
 use crate::store::{Candidate, CandidateId, diff};
 use crate::text::printable;
@@ -64,19 +63,9 @@ impl Driver<'_> {
     pub(super) fn restore(&mut self, origin: Origin) -> Result<()> {
         let now = self.snapshot()?;
         self.record(Event::Saved { candidate: now.id() })?;
-        // Only the user changes these, and such a change is meant for the loops to come.
-        let steering = self.config.steering_files().flat_map(|path| Trace::of(&path));
-        let steering: Vec<_> = steering.map(|trace| trace.real).collect();
-        let policy = &self.config.developer.policy;
-        let protected = policy.protect.iter().chain(&policy.hide);
-        let protected = protected.map(|path| path.strip_prefix(self.workspace()).unwrap_or(path));
-        let protected: Vec<_> =
-            protected.flat_map(|p| Patterns::new(&[format!("./{}", p.display())])).collect();
-        let keep = |path: &Path| {
-            steering.iter().any(|kept| self.workspace().join(path).starts_with(kept))
-                || path.ancestors().any(|up| protected.iter().any(|kept| kept.matches(up)))
-        };
-        workspace::replace(self.workspace(), &now, &self.load(origin.candidate)?, keep)?;
+        // Only the user changes what a role guards, and such a change is meant for the loops to come.
+        let policies = ROLES.map(|role| self.config.policy(role));
+        self.load(origin.candidate)?.restore(self.workspace(), &now, &policies)?;
         self.record(Event::Restored)
     }
 
@@ -100,7 +89,7 @@ impl Driver<'_> {
 
     pub(super) fn freeze(&mut self) -> Result<()> {
         let selection = self.config.tester.policy.selection()?;
-        let selector = selection.at(self.workspace())?;
+        let selector = selection.at(self.workspace());
         let new = match self.snapshot().and_then(|new| new.scratch_folders(&selector).map(|_| new))
         {
             // The errors that name a way out are those whose cause is in the tree.

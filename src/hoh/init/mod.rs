@@ -1,7 +1,6 @@
 //! A first configuration and spec for the project at hand.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
 
@@ -13,8 +12,8 @@ use serde_json::json;
 
 use crate::error::Context;
 use crate::harness::Harness;
+use crate::host_path::{DraftFile, Folder, Writable};
 use crate::policy::built_in;
-use crate::store::Folder;
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -58,7 +57,7 @@ pub(crate) struct Written {
 
 /// Writes `coldroom.toml` in `dir`, and `SPEC.md` unless there is one. Overwrites nothing.
 pub(crate) fn init(dir: &Path) -> Result<Written> {
-    let project = Folder::open(dir)?;
+    let project = Writable::here().open_folder(dir)?;
     let mut proposals = built_in::<Table>(include_str!("proposals.toml")).proposals;
     let mut ids = BTreeSet::new();
     proposals.retain(|proposal| proposal.fits(&project) && ids.insert(proposal.id.clone()));
@@ -77,11 +76,11 @@ pub(crate) fn init(dir: &Path) -> Result<Written> {
         "checks": Vec::from_iter(proposals.iter().map(|it| json!({"id": it.id, "run": it.run}))),
     });
     let config = dir.join("coldroom.toml");
-    if !create(&config, &render(&values).cannot("fill in the configuration")?)? {
+    if !create(&project, &config, &render(&values).cannot("fill in the configuration")?)? {
         return Err(Error::refused(format!("{} exists already", printable(config)))
             .with_help("edit it, or move it away to start afresh"));
     }
-    let spec = create(&dir.join("SPEC.md"), SPEC)?;
+    let spec = create(&project, &dir.join("SPEC.md"), SPEC)?;
     Ok(Written { harness, is_installed: is_on_path(harness), checks: proposals.len(), spec })
 }
 
@@ -111,11 +110,11 @@ fn render(values: &serde_json::Value) -> Result<String, minijinja::Error> {
 }
 
 /// Whether the file was new. A link in its place, even a dangling one, counts as a file.
-fn create(path: &Path, text: &str) -> Result<bool> {
-    match File::create_new(path) {
+fn create(project: &Folder, path: &Path, text: &str) -> Result<bool> {
+    let mut draft = DraftFile::new(project, 0o666).cannot_at("write", path)?;
+    draft.file.write_all(text.as_bytes()).cannot_at("write", path)?;
+    match draft.add(path.file_name().unwrap_or_default()) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
-        file => (file.and_then(|mut file| file.write_all(text.as_bytes())))
-            .map(|()| true)
-            .cannot_at("write", path),
+        added => added.map(|()| true).cannot_at("write", path),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use super::gitconfig::read_small;
 use super::repository;
@@ -25,7 +25,8 @@ type Stamp = (u64, i64, i64);
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Survey {
     roots: Vec<PathBuf>,
-    start: i64,
+    /// When the command started, by the clock of files and by one that nobody sets.
+    start: Option<(SystemTime, Instant)>,
     before: BTreeMap<PathBuf, (&'static str, Stamp)>,
     absent: BTreeSet<PathBuf>,
 }
@@ -37,17 +38,25 @@ impl Survey {
     }
 
     pub(super) fn begin(&mut self, roots: Vec<PathBuf>, found: Found) {
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        // A file's clock is coarser than this one.
-        self.start = now.as_secs().cast_signed() - 2;
+        self.start = Some((SystemTime::now(), Instant::now()));
         self.roots = roots;
         self.before = findings(found);
+    }
+
+    /// The earliest second that a change during the run can bear, even if the clock was set back.
+    fn earliest_change(&self) -> i64 {
+        let Some((wall, steady)) = self.start else { return 0 };
+        let by_todays_clock = SystemTime::now().checked_sub(steady.elapsed());
+        let start =
+            by_todays_clock.and_then(|start| start.min(wall).duration_since(UNIX_EPOCH).ok());
+        // A file's clock is coarser than this one.
+        start.map_or(i64::MIN, |start| start.as_secs().cast_signed() - 2)
     }
 
     /// Each path that the user should look at, with the rest of a sentence about it.
     pub(crate) fn changes(&self) -> Result<BTreeMap<PathBuf, &'static str>> {
         let mut changes: BTreeMap<PathBuf, &str> = BTreeMap::new();
-        for (path, finding) in findings(Walk::after(&self.roots, self.start).run()?) {
+        for (path, finding) in findings(Walk::after(&self.roots, self.earliest_change()).run()?) {
             let is_in_new = finding.0 == CHANGED
                 && path.ancestors().any(|folder| changes.get(folder) == Some(&NEW_REPOSITORY));
             if self.before.get(&path) != Some(&finding) && !is_in_new {

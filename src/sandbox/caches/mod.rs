@@ -14,12 +14,11 @@ use self::first_run::FirstRun;
 use super::prepared::Purpose;
 use crate::Result;
 use crate::error::Context;
+use crate::host_path::make_readable;
 use crate::policy::caches::{self, Cache, OpenCache};
 use crate::policy::host::Host;
 use crate::policy::{Access, Kind, Policy, Role, Scope, Selection, Upper};
-use crate::store::{
-    CandidateId, Store, View, cache_folder, lock_if_idle, make_readable, names_in, remove_tree,
-};
+use crate::store::{CandidateId, Store, View, cache_folder, lock_if_idle, names_in, remove_tree};
 use crate::text::printable;
 
 /// File systems on which the kernel keeps no overlay's changes: overlay, NFS, FUSE and 9p.

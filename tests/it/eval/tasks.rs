@@ -40,7 +40,8 @@ fn a_task_runs_in_its_image_and_starts_from_the_images_working_folder() {
     let grade =
         "test -e /marker && echo >/root-is-writable && cat /src/made >/logs/verifier/reward.txt";
     world.write(dir.join("tests/test.sh"), grade);
-    let done = eval(&world, "hoh", &[]);
+    eval(&world, "hoh", &[]).exits(125).says("use the image");
+    let done = eval(&world, "hoh", &["--trust"]);
     assert_eq!(rewards(&done), json!([[0.25]]));
     assert_eq!(done.json()["results"][0]["loops"][0]["accepted"], true);
 }

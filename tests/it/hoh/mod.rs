@@ -1,7 +1,9 @@
 //! `coldroom loop`: the roles in turn, each under its own policy.
 
+mod bounds;
 mod control;
 mod long;
+mod restore;
 mod resume;
 pub mod script;
 mod tokens;

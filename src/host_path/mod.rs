@@ -1,0 +1,17 @@
+//! The one way in which the host touches a path that a sandbox could have shaped.
+//!
+//! [`Writable`] says where sandboxes write, and walks a path one descriptor at a time. Whatever is
+//! done next starts at the descriptor that was checked, so a later change of the path is harmless.
+
+mod destination;
+mod draft;
+mod folder;
+mod locate;
+mod stream;
+pub(crate) mod tar;
+
+pub(crate) use destination::Destination;
+pub(crate) use draft::{DraftFile, DraftFolder, draft_name};
+pub(crate) use folder::{Folder, make_readable, remove_tree};
+pub(crate) use locate::{LastLink, Located, Writable};
+pub(crate) use stream::write_stream;

@@ -1,0 +1,70 @@
+//! What a started sandbox can write on the host, kept for the commands that come later.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::Session;
+use super::named::{self, ABOUT, About};
+use crate::Result;
+use crate::error::Context;
+use crate::host_path::Writable;
+use crate::policy::{Access, Kind, Policy, Version};
+
+const FILE: &str = "reach.json";
+
+/// The paths are `OsString`s, since serde refuses a `PathBuf` that is not UTF-8.
+#[derive(Serialize, Deserialize)]
+struct Reach {
+    version: Version,
+    workspace: OsString,
+    workdir: Option<OsString>,
+    writable: Vec<OsString>,
+    guarded: Vec<OsString>,
+}
+
+pub(super) fn record(session: &Session, folder: &Path) -> io::Result<()> {
+    let mut writable = Vec::new();
+    for mount in session.blueprint.mounts.iter() {
+        if let Kind::Bind { source } = &mount.kind
+            && mount.access == Access::Write
+        {
+            writable.push(source.into());
+        }
+    }
+    let policy = &session.policy;
+    let guarded = policy.hide.iter().chain(&policy.protect).chain(&policy.protected_files);
+    let reach = Reach {
+        version: Version,
+        workspace: session.blueprint.workspace.clone().into(),
+        workdir: policy.workdir.clone().map(Into::into),
+        writable,
+        guarded: guarded.map(Into::into).collect(),
+    };
+    fs::write(folder.join(FILE), serde_json::to_vec(&reach)?)
+}
+
+/// Where the sandbox with this name writes.
+pub(crate) fn writable(store: &Path, name: &str) -> Result<Writable> {
+    let folder = named::folder_of(store, name)?;
+    let path = folder.join(FILE);
+    let reach: Reach = match fs::read(&path) {
+        // The sandbox is gone, which the caller is about to learn, or 0.1.0 started it.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            let about = fs::read(folder.join(ABOUT)).unwrap_or_default();
+            return Ok(match serde_json::from_slice::<About>(&about) {
+                Ok(about) => Writable::here().and(about.workspace.as_ref()),
+                Err(_) => Writable::here(),
+            });
+        }
+        json => serde_json::from_slice(&json.cannot_at("read", &path)?).cannot_at("read", &path)?,
+    };
+    let mut policy = Policy::new();
+    policy.rw = reach.writable.into_iter().map(PathBuf::from).collect();
+    policy.protect = reach.guarded.into_iter().map(PathBuf::from).collect();
+    policy.workdir = reach.workdir.map(PathBuf::from);
+    policy.writable(reach.workspace.as_ref())
+}
