@@ -107,7 +107,9 @@ impl View<'_> {
                 ("protect", file.and_then(|file| self.protect(&file, operation)).map(Some))
             }
             Action::Protect(source) => {
-                let source = open(self.staging.as_fd(), source);
+                // A folder of a writable root may be there only for the mounts beneath it.
+                let made = operation.make_place.then(|| self.make(route, true)).transpose();
+                let source = made.and_then(|_| open(self.staging.as_fd(), source));
                 ("protect", source.and_then(|source| self.protect(&source, operation)).map(Some))
             }
             Action::Bind(tree) => {

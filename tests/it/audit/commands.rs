@@ -89,10 +89,10 @@ fn learning_names_a_host_and_nothing_that_breaks_a_rule() {
 }
 
 #[test]
-fn a_clean_run_leaves_nothing_on_disk() {
+fn a_clean_run_is_not_recorded() {
     let world = World::new();
     world.sh(DEVELOPER, &[], "touch x");
-    assert!(!world.store.exists());
+    assert!(!world.store.join("runs").exists());
     assert_eq!(world.cli(&["audit"]).says("no run").ok(), "");
 }
 

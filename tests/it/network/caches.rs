@@ -84,7 +84,7 @@ fn only_a_marker_that_was_there_at_the_first_run_shows_the_users_cache() {
     let world = seeded();
     let read = format!("cat {CACHE}/old");
     world.sh(DEVELOPER, &[], "mkdir inner; sleep 0.05; touch pom.xml inner/pom.xml");
-    for flags in [&[][..], &["-w", "inner"]] {
+    for flags in [&["-w", "inner"][..], &[]] {
         assert!(!world.can(PLANNER, flags, &read));
         let denied = world.run(&mut world.sandbox(DEVELOPER, flags, &read), "");
         // The user can vouch for the marker, as the message says.
