@@ -13,6 +13,7 @@ mod harness;
 mod hoh;
 mod host_path;
 mod image;
+mod parallel;
 mod policy;
 mod qa;
 mod report;
@@ -22,7 +23,6 @@ mod schemas;
 mod session;
 mod store;
 mod text;
-mod work;
 
 pub use audit::{Op, Source, Violation};
 pub use error::{Error, ErrorKind, Result};

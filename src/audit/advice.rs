@@ -95,7 +95,8 @@ mod tests {
 
     #[test]
     fn a_grant_that_a_wider_one_includes_is_left_out() {
-        let (ro, rw) = (|p: &str| Grant::Ro(p.into()), |p: &str| Grant::Rw(p.into()));
+        let ro = |p: &str| Grant::Ro(p.into());
+        let rw = |p: &str| Grant::Rw(p.into());
         let wanted = [ro("/a"), rw("/a/b"), rw("/a/b"), ro("/a/b"), rw("/a/b/c"), rw("/a/bc")];
         let lacking = |grant| Violation::new(Op::Write, "", "", Source::Syscall).allowed_by(grant);
         assert_eq!(smallest(&wanted.map(lacking)), [ro("/a"), rw("/a/b"), rw("/a/bc")]);

@@ -41,7 +41,8 @@ pub(crate) fn digests(dir: &Path, path: &Path) -> Result<Digests> {
     {
         return Err(super::corrupt(format!("{} leads out of its run", printable(path))));
     }
-    let (mut found, mut bytes) = (Digests::new(), 0);
+    let mut found = Digests::new();
+    let mut bytes = 0;
     let mut pending = vec![path.components().collect::<std::path::PathBuf>()];
     while let Some(name) = pending.pop() {
         let full = dir.join(&name);
@@ -51,7 +52,8 @@ pub(crate) fn digests(dir: &Path, path: &Path) -> Result<Digests> {
         };
         bytes += metadata.len();
         if bytes > MOST_BYTES || found.len() + pending.len() >= MOST_FILES {
-            let (path, most) = (printable(dir.join(path)), MOST_BYTES >> 30);
+            let path = printable(dir.join(path));
+            let most = MOST_BYTES >> 30;
             let limit = format!("{MOST_FILES} files or {most} GiB");
             return Err(Error::invalid(format!("{path} holds more than {limit}")));
         }
@@ -77,7 +79,8 @@ pub(crate) fn digests(dir: &Path, path: &Path) -> Result<Digests> {
 }
 
 fn digest_of(mut from: impl Read) -> io::Result<String> {
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+    let mut hasher = Sha256::new();
+    let mut buffer = vec![0; 1 << 16];
     loop {
         match from.read(&mut buffer)? {
             0 => return Ok(finish(hasher)),
@@ -95,7 +98,8 @@ pub(super) fn open(path: &Path) -> io::Result<File> {
 
 /// Reads all of a file of at most `most` bytes.
 pub(super) fn read(file: io::Result<File>, most: u64) -> io::Result<Vec<u8>> {
-    let (file, mut bytes) = (file?, Vec::new());
+    let file = file?;
+    let mut bytes = Vec::new();
     if file.metadata()?.len() > most || file.take(most + 1).read_to_end(&mut bytes)? as u64 > most {
         return Err(io::Error::other(format!("it is larger than {most} bytes")));
     }

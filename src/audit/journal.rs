@@ -118,12 +118,14 @@ impl<R: Serialize> Journal<R> {
     where
         R: DeserializeOwned,
     {
-        let (key, file) = (Key::of(store)?, lock(dir)?);
+        let key = Key::of(store)?;
+        let file = lock(dir)?;
         let chain = Chain::read(dir, Some(&key.public()), false)?;
         let (_, logged) = chain.check_files()?;
         let entries = chain.entries()?;
         let mut journal = Self::new(dir, key, chain.head.clone(), file)?;
-        (journal.length, journal.logged) = (chain.signed_length(), logged);
+        journal.length = chain.signed_length();
+        journal.logged = logged;
         let whole = logged + journal.unbound_log()?.len() as u64;
         journal.log.file.set_len(whole).cannot_at("write", dir.join(log::FILE))?;
         journal.file.set_len(journal.length).cannot_at("write", dir.join(FILE))?;
@@ -136,7 +138,8 @@ impl<R: Serialize> Journal<R> {
         let log = File::options().read(true).append(true).create(true).open(&path);
         let log =
             Arc::new(LogFile { file: log.cannot_at("open", path)?, failure: OnceLock::new() });
-        let (dir, records) = (dir.to_owned(), PhantomData);
+        let dir = dir.to_owned();
+        let records = PhantomData;
         Ok(Self {
             dir,
             key,
@@ -213,7 +216,8 @@ impl<R: Serialize> Journal<R> {
             .and_then(|()| self.sync_files(&entry))
             .cannot_at("write", self.dir.join(FILE))?;
         self.commit(Head { records: entry.seq, digest: digest(line), ..self.head.clone() })?;
-        (self.length, self.logged) = (end, self.logged + bytes);
+        self.length = end;
+        self.logged = self.logged + bytes;
         self.elapsed += Duration::from_millis(after_ms);
         Ok(())
     }

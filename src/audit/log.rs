@@ -90,7 +90,8 @@ impl Reader {
             .and_then(|file| lines_after(&file, self.offset))
             .cannot_at("read", &self.path)?;
         self.offset += bytes.len() as u64;
-        let (mut denied, mut places) = (Denied::default(), BTreeMap::new());
+        let mut denied = Denied::default();
+        let mut places = BTreeMap::new();
         for line in serde_json::Deserializer::from_slice(&bytes).into_iter::<Line>() {
             match line.cannot_at("read", &self.path)?.event {
                 Event::Dropped { dropped } => denied.dropped += dropped,

@@ -46,7 +46,8 @@ pub(crate) fn about_host(blueprint: &Blueprint, typed: &str) -> Result<Answer> {
     let Some(to) = url.parse().ok().and_then(read) else {
         return Err(Error::invalid(format!("`{typed}` is not HOST or HOST:PORT")));
     };
-    let (network, target) = (&blueprint.network, to.to_string());
+    let network = &blueprint.network;
+    let target = to.to_string();
     let is_local =
         to.address() == Some(Ipv4Addr::LOCALHOST.into()) || to.host.to_string() == "localhost";
     let (allowed, rule, allow) = match network.rule_for(&to) {

@@ -85,7 +85,8 @@ pub(crate) fn find(store: &Path, run: &str) -> Result<PathBuf> {
     if run.contains('/') || Path::new(run).join(journal::FILE).exists() {
         return Path::new(run).canonicalize().cannot_at("find the run", run);
     }
-    let (mut runs, wanted) = (list(store)?, run.trim().to_lowercase());
+    let mut runs = list(store)?;
+    let wanted = run.trim().to_lowercase();
     match wanted.as_str() {
         "last" => runs = runs.pop().into_iter().collect(),
         part => runs.retain(|dir| name(dir).contains(part)),

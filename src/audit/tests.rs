@@ -120,7 +120,8 @@ fn a_changed_file_is_named() {
         ("echo >> violations.jsonl", "violations.jsonl was added to"),
         ("rm head.json", "head.json is missing"),
     ] {
-        let (run, mut shell) = (finished(), std::process::Command::new("sh"));
+        let run = finished();
+        let mut shell = std::process::Command::new("sh");
         assert!(shell.args(["-ec", script]).current_dir(&run.dir).status().unwrap().success());
         run.fails_with(words);
     }
@@ -161,7 +162,8 @@ fn a_run_that_is_live_changed_or_foreign_is_not_reopened() {
 
 #[test]
 fn a_receipt_is_found_by_its_candidate_and_imported_only_for_it() {
-    let (run, other) = (finished(), TempDir::new().unwrap());
+    let run = finished();
+    let other = TempDir::new().unwrap();
     assert_eq!(receipt::of(run.store.path(), CANDIDATE).unwrap(), [run.receipt.as_path()]);
     let bytes = fs::read(&run.receipt).unwrap();
     assert!(receipt::import(other.path(), CANDIDATE.replace('0', "1"), &bytes).is_err());

@@ -82,7 +82,8 @@ impl<'a> Chain<'a> {
 
     /// Goes back from the head, where trust starts, so that the record at fault is known exactly.
     fn check_lines(&self) -> Result<()> {
-        let (records, mut expected) = (self.head.records, self.head.digest.clone());
+        let records = self.head.records;
+        let mut expected = self.head.digest.clone();
         let lines: Vec<&[u8]> = self.lines().take(records.saturating_add(2)).collect();
         let parse = |line: &[u8]| serde_json::from_slice::<Entry<IgnoredAny>>(line);
         let fault =
@@ -159,7 +160,8 @@ impl<'a> Chain<'a> {
     }
 
     fn check_log(&self, entries: &[Entry<IgnoredAny>]) -> Result<u64> {
-        let (name, mut length) = (log::FILE, 0);
+        let name = log::FILE;
+        let mut length = 0;
         let log = files::open(&self.dir.join(name)).map_err(|cause| unreadable(name, cause))?;
         let next = |bytes| -> Result<Vec<u8>> {
             let mut stretch = Vec::new();

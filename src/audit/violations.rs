@@ -62,7 +62,8 @@ impl Violations {
         let tally = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         new.role = tally.role;
         new.target.truncate(new.target.floor_char_boundary(LONGEST));
-        let (identity, kept) = (new.identity(), &mut tally.denied.violations);
+        let identity = new.identity();
+        let kept = &mut tally.denied.violations;
         if let Some(&place) = tally.places.get(&identity) {
             kept[place].count += 1;
         } else if kept.len() == MOST || tally.under_rule.get(&new.rule) == Some(&MOST_FOR_A_RULE) {

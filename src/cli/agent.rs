@@ -96,7 +96,9 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     agent.warnings().iter().for_each(print::warning);
     let writable = || policy.writable(&workspace);
     let ending = Ending::new(args.report.as_deref(), &args.auditing, &writable)?;
-    let (agent, store, workspace) = (&agent, &store, workspace.as_path());
+    let agent = &agent;
+    let store = &store;
+    let workspace = workspace.as_path();
     let single = Single { agent, store, policy, workspace, resume: args.resume, warn };
 
     let Some(prompt) = args.prompt()? else {
@@ -124,12 +126,15 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
 
 impl Args {
     fn settings(&self, store: &Store) -> Result<(Agent, Policy, PathBuf)> {
-        let (mut agent, mut policy, mut workspace) = (Agent::default(), Policy::new(), ".".into());
+        let mut agent = Agent::default();
+        let mut policy = Policy::new();
+        let mut workspace = ".".into();
         if let Some(file) = &self.config {
             let config = Config::read(file)?;
             config.require_trust(store, if self.trust { Consent::Given } else { Consent::Ask })?;
             policy = config.policy(Role::Developer);
-            (agent, workspace) = (config.developer.agent, config.workspace);
+            agent = config.developer.agent;
+            workspace = config.workspace;
         }
         let flags = Agent {
             harness: self.harness,

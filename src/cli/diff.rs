@@ -18,10 +18,12 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store()?;
-    let (old, new) = (store.candidate(&args.old)?, store.candidate(&args.new)?);
+    let old = store.candidate(&args.old)?;
+    let new = store.candidate(&args.new)?;
     let changes = store::diff(&old, &new);
     if args.json {
-        let (old, new) = (old.id(), new.id());
+        let old = old.id();
+        let new = new.id();
         print::json(
             &serde_json::json!({"version": 1, "old": old, "new": new, "changes": changes}),
         )?;

@@ -113,7 +113,8 @@ pub(crate) fn run(mut args: Args, global: &Global) -> Result<u8> {
         ignore_resources: args.ignore_resources,
     };
     args.cell.iter().for_each(|cell| choices.narrow(cell));
-    let (tasks, store) = (Tasks::load(&args.dir, &choices)?, Store::open(global.store_dir()?)?);
+    let tasks = Tasks::load(&args.dir, &choices)?;
+    let store = Store::open(global.store_dir()?)?;
     let consent = if args.trust { Consent::Given } else { Consent::Ask };
     tasks.require_trust(&store, consent)?;
     if args.config.is_empty() && !args.solutions {
@@ -152,7 +153,8 @@ fn plan(args: &Args, matrix: &Matrix, results: &Results) -> Result<u8> {
     }
     let cells: Vec<_> = pending.iter().map(|c| json!({"cell": c.id(), "task": c.task})).collect();
     let tasks = matrix.tasks.chosen.iter().map(|task| {
-        let (policy, dir) = (&task.development.policy, task.dir.to_string_lossy());
+        let policy = &task.development.policy;
+        let dir = task.dir.to_string_lossy();
         let memory = policy.memory.map(|size| size.0);
         (task.name.clone(), json!({"dir": dir, "cpus": policy.cpus, "memory": memory}))
     });
@@ -171,7 +173,8 @@ fn drive(args: &Args, store: &Store, matrix: &Matrix, results: &Results) -> Resu
     }
     let total = cells.len();
     print::note(format!("cells to run: {total}; results go to {}", printable(results.dir())));
-    let (bar, warned) = (ProgressBar::new(total as u64), Mutex::new(BTreeSet::new()));
+    let bar = ProgressBar::new(total as u64);
+    let warned = Mutex::new(BTreeSet::new());
     let ended = |id: String, how: String| {
         // The bar is locked while it is suspended, so it is read first.
         let line = format!("[{}/{total}] {}: {how}", bar.position() + 1, printable(id));
@@ -227,7 +230,8 @@ fn show(args: &Args, summary: &Summary) -> Result<()> {
 /// Prints the end of an ordinary loop with its scores. A grader's failure does not lose the rest.
 pub(super) fn conclude_loop(run: &Run, scores: Result<Vec<Score>>, as_json: bool) -> Result<()> {
     if as_json {
-        let (mut document, scores) = (json!(run.summary()), scores.as_ref().ok());
+        let mut document = json!(run.summary());
+        let scores = scores.as_ref().ok();
         let each = |part: fn(&Score) -> serde_json::Value| {
             scores.map(|all| all.iter().map(part).collect::<Vec<_>>())
         };

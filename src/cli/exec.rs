@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::{Global, print, run};
 use crate::Result;
 use crate::policy::Variables;
-use crate::policy::units::{Size, Span};
+use crate::policy::units::{HumanDuration, Size};
 use crate::session::Exec;
 use crate::session::named::Named;
 
@@ -27,7 +27,7 @@ pub(crate) struct Args {
     user: Option<String>,
     /// Kill this command and its descendants after a time, such as 30s
     #[arg(long, value_name = "TIME")]
-    timeout: Option<Span>,
+    timeout: Option<HumanDuration>,
     /// Pass on only this much of each output stream
     #[arg(long, value_name = "SIZE")]
     max_output: Option<Size>,

@@ -61,7 +61,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     };
     if args.json {
         let mut document = json!(answer);
-        (document["version"], document["role"]) = (1.into(), json!(blueprint.role));
+        document["version"] = 1.into();
+        document["role"] = json!(blueprint.role);
         print::json(&document)?;
     } else {
         print_answer(blueprint.role, &answer)?;
@@ -100,7 +101,8 @@ pub(super) fn print_blueprint(blueprint: &Blueprint) -> Result<()> {
     }
     print::line("mounts, each over those above it")?;
     for mount in blueprint.mounts.iter() {
-        let (target, rule) = (printable(&mount.target), printable(mount.origin.to_string()));
+        let target = printable(&mount.target);
+        let rule = printable(mount.origin.to_string());
         let (access, what) = describe(mount);
         print::line(format!("  {access:6} {:44} {rule}", target + &printable(what)))?;
     }

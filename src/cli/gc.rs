@@ -4,7 +4,7 @@ use indicatif::HumanBytes;
 
 use super::{Global, print};
 use crate::Result;
-use crate::policy::units::Span;
+use crate::policy::units::HumanDuration;
 
 /// Remove the candidates that no run refers to, and what killed runs left behind
 #[derive(clap::Args)]
@@ -12,7 +12,7 @@ use crate::policy::units::Span;
 pub(crate) struct Args {
     /// Also keep the candidates that were frozen within this time
     #[arg(long, value_name = "TIME")]
-    older_than: Option<Span>,
+    older_than: Option<HumanDuration>,
     /// Say what would go, and remove nothing
     #[arg(long)]
     dry_run: bool,

@@ -50,7 +50,8 @@ fn table(issues: &[&Issue]) -> Result<()> {
     ))?;
     issues.iter().try_for_each(|issue| {
         let Issue { number, status, severity, cause, first_seen, last_seen, reopened, .. } = issue;
-        let (id, claim) = (printable(&issue.claim_id), printable(&issue.claim));
+let id = printable(&issue.claim_id);
+let claim = printable(&issue.claim);
         print::line(format!(
             "{number:>4}  {status:<7}  {severity:<8}  {cause:<10}  {first_seen:>5}  {last_seen:>4}  \
              {reopened:>8}  {id:width$}  {claim}"

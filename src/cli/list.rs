@@ -33,7 +33,8 @@ struct Row {
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store()?;
-    let (pins, mut rows) = (store.pins()?, Vec::new());
+    let pins = store.pins()?;
+    let mut rows = Vec::new();
     for id in store.ids()? {
         let candidate = match store.candidate(id.hex()) {
             Ok(candidate) => candidate,
@@ -66,7 +67,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     }
     print::line("CANDIDATE     FROZEN                  FILES         SIZE  RUNS  WORKSPACE")?;
     for Row { id, frozen, files, bytes, runs, workspace } in rows {
-        let (id, size) = (id.short(), HumanBytes(bytes).to_string());
+        let id = id.short();
+        let size = HumanBytes(bytes).to_string();
         let workspace = workspace.as_deref().unwrap_or("(imported)");
         print::line(format_args!(
             "{id}  {frozen}  {files:>7}  {size:>11}  {runs:>4}  {workspace}"

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Result;
 use crate::policy::hosts::{HostRule, Publish};
-use crate::policy::units::{Size, Span};
+use crate::policy::units::{HumanDuration, Size};
 use crate::policy::{Audit, Layer, Policy, Source};
 
 #[derive(clap::Args)]
@@ -73,7 +73,7 @@ pub(crate) struct Options {
 
     /// End the command after a time, such as 30s
     #[arg(long, value_name = "TIME", help_heading = "Limits")]
-    timeout: Option<Span>,
+    timeout: Option<HumanDuration>,
     /// Memory of all processes together, such as 512M
     #[arg(long, value_name = "SIZE", help_heading = "Limits")]
     memory: Option<Size>,
@@ -139,7 +139,8 @@ impl Options {
 impl HostOptions {
     pub(crate) fn policy(&self) -> Policy {
         let mut policy = Policy::new();
-        (policy.without, policy.force) = (self.without.clone(), self.force);
+        policy.without = self.without.clone();
+        policy.force = self.force;
         policy
     }
 }

@@ -25,8 +25,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         "NAME"
     ))?;
     for About { name, role, pid, started, workspace, .. } in sandboxes {
-        let (started, workspace) =
-            (humantime::format_rfc3339_seconds(started.0), printable(workspace));
+        let started = humantime::format_rfc3339_seconds(started.0);
+        let workspace = printable(workspace);
         print::line(format_args!("{name:width$}  {role:9}  {pid:>7}  {started}  {workspace}"))?;
     }
     Ok(0)

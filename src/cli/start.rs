@@ -11,9 +11,9 @@ use super::options::Options;
 use super::{FAILURE, Global, print, qa, run};
 use crate::error::Context;
 use crate::policy::Role;
-use crate::policy::units::Span;
+use crate::policy::units::HumanDuration;
 use crate::sandbox::{Sandbox, Signals};
-use crate::session::supervisor::{Claim, Lifetime, Supervisor};
+use crate::session::supervisor::{Lifetime, NameLock, Supervisor};
 use crate::{Error, Result};
 
 /// Marks the copy of this command that stays as the supervisor. Its value is the caller's pid.
@@ -42,7 +42,7 @@ pub(crate) struct Args {
     name: Option<String>,
     /// Stop after this long with no command running
     #[arg(long, value_name = "TIME", default_value = "1h")]
-    idle_timeout: Span,
+    idle_timeout: HumanDuration,
     /// Stop when the process that ran this command ends
     #[arg(long)]
     die_with_caller: bool,
@@ -95,10 +95,8 @@ fn supervise(args: &Args, global: &Global, caller: Option<Pid>) -> Result<()> {
     rustix::process::setsid().cannot("leave the caller's session")?;
     let lifetime = Lifetime { idle: args.idle_timeout.0, caller, signals: Signals::hold()? };
 
-    let (policy, store) = (
-        args.options.policy_in(args.workspace.as_deref().unwrap_or(".".as_ref()))?,
-        global.store()?,
-    );
+    let policy = args.options.policy_in(args.workspace.as_deref().unwrap_or(".".as_ref()))?;
+    let store = global.store()?;
     let role = args.role.or(policy.role).unwrap_or(if args.candidate.is_some() {
         Role::Tester
     } else {
@@ -108,7 +106,7 @@ fn supervise(args: &Args, global: &Global, caller: Option<Pid>) -> Result<()> {
         let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
         format!("{role}-{:08x}", random as u32)
     });
-    let claim = Claim::new(&store, &name)?;
+    let claim = NameLock::new(&store, &name)?;
     let session = match (role, &args.candidate, args.no_project) {
         (Role::Tester, candidate, false) => {
             qa::tester(&store, candidate.as_deref(), args.workspace.as_deref(), policy)?

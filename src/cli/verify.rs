@@ -41,7 +41,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         Err(error) => return Err(error),
     };
     if args.json {
-        (document["version"], document["intact"]) = (1.into(), (status == 0).into());
+        document["version"] = 1.into();
+        document["intact"] = (status == 0).into();
         print::json(&document)?;
     }
     Ok(status)
@@ -52,7 +53,8 @@ fn check(args: &Args, global: &Global) -> Result<Found> {
         Some(path) => PublicKey::read(path),
         None => PublicKey::of(&global.store_dir()?),
     };
-    let (path, name) = (&args.subject, args.subject.to_string_lossy());
+    let path = &args.subject;
+    let name = args.subject.to_string_lossy();
     let is_hex = name.trim().chars().all(|c| c.is_ascii_hexdigit());
     if path.is_dir() {
         check_run(&Writable::here().locate("read", path, LastLink::Follow)?.real, &key()?)
@@ -75,7 +77,9 @@ fn check_run(dir: &Path, key: &PublicKey) -> Result<Found> {
         State::Running => "still running",
         State::Interrupted => "interrupted before it finished",
     };
-    let (name, records, files) = (printable(&run.run), run.records, run.files);
+    let name = printable(&run.run);
+    let records = run.records;
+    let files = run.files;
     let text = format!("run {name} is intact, and {state} (records: {records}, files: {files})");
     Ok((text, json!(run)))
 }
@@ -102,11 +106,13 @@ fn check_receipt(path: &Path, key: &PublicKey) -> Result<Found> {
 
 fn check_candidate(id: &str, global: &Global) -> Result<Found> {
     let candidate = global.store()?.candidate(id)?;
-    let (id, damaged) = (candidate.id(), candidate.verify()?);
+    let id = candidate.id();
+    let damaged = candidate.verify()?;
     if damaged.is_empty() {
         return Ok((format!("candidate {id} is intact"), json!({"candidate": id})));
     }
     let names: Vec<String> = damaged.iter().take(20).map(printable).collect();
-    let (count, names) = (damaged.len(), names.join("\n  "));
+    let count = damaged.len();
+    let names = names.join("\n  ");
     Err(Error::new(ErrorKind::Corrupt, format!("{count} changed in the store's {id}:\n  {names}")))
 }

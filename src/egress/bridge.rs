@@ -46,7 +46,8 @@ pub(super) async fn to_sandbox(client: TcpStream, port: u16, make: Arc<SocketMak
 pub(super) async fn join(mut client: TcpStream, server: io::Result<TcpStream>) {
     let Ok(mut server) = server else { return reset(&client) };
     _ = server.set_nodelay(true);
-    let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
+    let (from_client, to_client) = client.split();
+    let (from_server, to_server) = server.split();
     if try_join(one_way(from_client, to_server), one_way(from_server, to_client)).await.is_err() {
         reset(&client);
         reset(&server);

@@ -112,13 +112,15 @@ async fn resolve(to: &Destination) -> io::Result<Vec<SocketAddr>> {
 }
 
 async fn reach(proxy: &Uri) -> io::Result<TcpStream> {
-    let (host, port) = (proxy.host().unwrap_or_default(), proxy.port_u16().unwrap_or(80));
+    let host = proxy.host().unwrap_or_default();
+    let port = proxy.port_u16().unwrap_or(80);
     connect(lookup_host(format!("{host}:{port}")).await?.collect()).await
 }
 
 /// The first of the addresses to answer.
 async fn connect(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
-    let (mut waiting, mut trying) = (addresses.into_iter(), JoinSet::new());
+    let mut waiting = addresses.into_iter();
+    let mut trying = JoinSet::new();
     let mut failure = io::Error::other("the name has no address");
     loop {
         if let Some(address) = waiting.next() {

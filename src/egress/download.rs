@@ -37,7 +37,8 @@ impl Download {
         length: u64,
         connection: Connection<TokioIo<TcpStream>, Incoming>,
     ) -> Self {
-        let ((head, mut body), mut start) = (response.into_parts(), Vec::new());
+        let (head, mut body) = response.into_parts();
+        let mut start = Vec::new();
         while let Some(Some(Ok(frame))) = tokio::task::unconstrained(body.frame()).now_or_never() {
             start.extend_from_slice(&frame.into_data().unwrap_or_default());
         }

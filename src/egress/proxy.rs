@@ -186,7 +186,8 @@ where
     client.preserve_header_case(true).title_case_headers(true);
     let (mut sender, connection) =
         client.handshake(TokioIo::new(link.stream)).await.map_err(failed)?;
-    let (mut connection, response) = (Box::new(connection), pin!(sender.send_request(request)));
+    let mut connection = Box::new(connection);
+    let response = pin!(sender.send_request(request));
     let (response, upstream) = match future::select(response, &mut connection).await {
         future::Either::Left((response, _)) => (response, Upstream::Open(connection)),
         future::Either::Right((_, response)) => {

@@ -71,7 +71,8 @@ impl Job<'_> {
     /// Starts the cell's run, or takes it up, and sees it to its end.
     fn develop(&self, stage: &Stage) -> Result<Run> {
         let work = self.results.work(self.cell);
-        let (config, marker) = (self.config(stage, &work.join("workspace"))?, work.join("run"));
+        let config = self.config(stage, &work.join("workspace"))?;
+        let marker = work.join("run");
         let driver = match fs::read_to_string(&marker) {
             Ok(name) => {
                 let run = Driver::resumable(self.store.path(), &config, Some(&name))?;
@@ -97,7 +98,8 @@ impl Job<'_> {
     fn config(&self, stage: &Stage, workspace: &Path) -> Result<Config> {
         let mut config = self.entrant.config.clone().with_policy(self.unseen);
         config.spec = Spec::Text(self.task.instruction.clone());
-        (config.workspace, config.settings.mode) = (workspace.into(), self.cell.mode);
+        config.workspace = workspace.into();
+        config.settings.mode = self.cell.mode;
         for cast in [&mut config.planner, &mut config.developer, &mut config.tester] {
             cast.policy = stage.policy(std::mem::take(&mut cast.policy))?;
         }
@@ -113,7 +115,8 @@ impl Job<'_> {
         tokens: u64,
         finished: &mut Finished,
     ) -> Result<()> {
-        let (candidate, index) = (self.store.candidate(id.to_string())?, finished.loops.len() + 1);
+        let candidate = self.store.candidate(id.to_string())?;
+        let index = finished.loops.len() + 1;
         let (file, metrics) = match grader {
             Some(grader) => {
                 let score = grader.grade(&candidate, Some(&finished.run))?;

@@ -88,7 +88,8 @@ impl Hidden {
         // The grader works in the Tester's system unless it names another.
         let mut base = Policy::new().timeout(TIMEOUT);
         let tester = &config.tester.policy;
-        (base.image, base.without) = (tester.image.clone(), tester.without.clone());
+        base.image = tester.image.clone();
+        base.without = tester.without.clone();
         let grader = Grader {
             at: at.transpose()?,
             tests: freeze_whole(store, &tests)?,

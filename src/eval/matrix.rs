@@ -16,7 +16,7 @@ use crate::harness::trust::Consent;
 use crate::hoh::Config;
 use crate::hoh::config::Spec;
 use crate::hoh::settings::Mode;
-use crate::policy::host::Trace;
+use crate::policy::host::ResolvedPath;
 use crate::policy::{Policy, Role, Source, Version};
 use crate::sandbox::Sandbox;
 use crate::store::Store;
@@ -37,10 +37,12 @@ pub(crate) struct Entrant {
 
 impl Entrant {
     pub(crate) fn read(store: &Store, file: &Path, consent: Consent) -> Result<Self> {
-        let (mut config, source) = (Config::read(file)?, Source::read(file)?);
+        let mut config = Config::read(file)?;
+        let source = Source::read(file)?;
         // Each task brings its own spec and its own workspace, which is no repository.
         config.spec = Spec::Text(String::new());
-        (config.workspace, config.branch) = (source.dir().into(), None);
+        config.workspace = source.dir().into();
+        config.branch = None;
         config.require_trust_in(None, store, consent)?;
         let name = file.file_stem().unwrap_or_default().to_string_lossy().replace("..", "_");
         let grader = read_table(store, &source, consent)?.1;
@@ -107,7 +109,7 @@ impl Matrix {
     /// The folder holds scores and other cells' work. It cannot be hidden, because it holds each
     /// role's own workspace too.
     fn check_unseen(&self, store: &Store, dir: &Path) -> Result<()> {
-        let dir = Trace::of(dir).cannot_at("find", dir)?.real;
+        let dir = ResolvedPath::of(dir).cannot_at("find", dir)?.real;
         let configs = self.entrants.iter().map(|entrant| &entrant.config);
         let casts = configs.flat_map(|config| [&config.planner, &config.developer, &config.tester]);
         let grants = casts.flat_map(|cast| cast.policy.ro.iter().chain(&cast.policy.rw));
@@ -147,7 +149,8 @@ impl Matrix {
     ) -> Result<()> {
         let secrets: Vec<PathBuf> =
             self.tasks.secrets.iter().flat_map(|dir| dir.canonicalize()).collect();
-        let (unseen, next) = (concealing(&secrets), AtomicUsize::new(0));
+        let unseen = concealing(&secrets);
+        let next = AtomicUsize::new(0);
         let work = || -> Result<()> {
             while let Some(cell) = cells.get(next.fetch_add(1, Ordering::Relaxed)) {
                 let task = self.tasks.chosen.iter().find(|task| task.name == cell.task);
@@ -186,7 +189,8 @@ fn settle(job: &Job, retries: u32) -> Result<()> {
             Err(error) => break error,
         }
     };
-    let (cell, transient) = (job.cell.clone(), error.kind() == ErrorKind::Failed);
+    let cell = job.cell.clone();
+    let transient = error.kind() == ErrorKind::Failed;
     let failed = Failed { version: Version, cell, error: error.to_string(), transient };
     job.results.keep_failure(&failed).map(|()| (job.watch)(Notice::Failed(&failed)))
 }

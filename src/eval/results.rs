@@ -104,7 +104,9 @@ impl Results {
 
     /// Sums up the cells so far. A candidate whose reward reaches `pass_at` counts as correct.
     pub(crate) fn summarise(&self, pass_at: f64) -> Result<Summary> {
-        let (mut results, mut failures, mut pending) = (Vec::new(), Vec::new(), Vec::new());
+        let mut results = Vec::new();
+        let mut failures = Vec::new();
+        let mut pending = Vec::new();
         for cell in &self.cells {
             match (self.finished(cell)?, read_json(&self.file(cell, FAILURE))?) {
                 (Some(finished), _) => results.push(finished),

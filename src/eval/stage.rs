@@ -52,7 +52,8 @@ impl<'a> Stage<'a> {
     pub(super) fn grader(&self, user: Policy) -> Result<Option<Grader>> {
         let Some(grading) = &self.task.grading else { return Ok(None) };
         let tests = freeze_whole(self.store, &self.task.dir.join("tests"))?;
-        let (workdir, policy) = (self.workdir.clone(), grading.over(user)?);
+        let workdir = self.workdir.clone();
+        let policy = grading.over(user)?;
         Ok(Some(Grader { tests, workdir, at: None, policy }))
     }
 
@@ -61,8 +62,8 @@ impl<'a> Stage<'a> {
         remove_tree(workspace)?;
         fs::create_dir_all(workspace).cannot_at("create", workspace)?;
         for source in self.in_image()?.iter().chain(&self.task.files) {
-            let (tree, layer) =
-                (freeze_whole(self.store, source)?, workspace.with_extension("layer"));
+            let tree = freeze_whole(self.store, source)?;
+            let layer = workspace.with_extension("layer");
             remove_tree(&layer)?;
             tree.checkout(&layer)?;
             for entry in tree.walk().filter(|entry| entry.path.ends_with(".git")) {
@@ -118,14 +119,17 @@ pub(crate) fn try_solution(
     roles: Policy,
     grader: Policy,
 ) -> Result<Trial> {
-    let (stage, solution) = (Stage::new(store, task)?, task.dir.join("solution"));
+    let stage = Stage::new(store, task)?;
+    let solution = task.dir.join("solution");
     let Some(grader) = stage.grader(grader)?.filter(|_| solution.join("solve.sh").exists()) else {
         return Err(Error::invalid(format!("the task {} has no solution/solve.sh", task.name)));
     };
     let temp = tempfile::tempdir().cannot("create a temporary folder")?;
-    let (workspace, copy) = (temp.path().join("workspace"), temp.path().join("solution"));
+    let workspace = temp.path().join("workspace");
+    let copy = temp.path().join("solution");
     let mut policy = task.solution.over(stage.policy(roles)?)?;
-    (policy.build, policy.overlay) = (None, None);
+    policy.build = None;
+    policy.overlay = None;
     let selection = policy.selection()?;
     let reward = || -> Result<f64> {
         let candidate = store.freeze_selected(&workspace, &selection)?.candidate;
@@ -141,7 +145,8 @@ pub(crate) fn try_solution(
         .command(script_command("/solution/solve.sh"))
         .run()?;
     if !report.success() {
-        let (outcome, said) = (report.outcome(), String::from_utf8_lossy(report.stdout()));
+        let outcome = report.outcome();
+        let said = String::from_utf8_lossy(report.stdout());
         let last = said.lines().next_back().unwrap_or_default();
         return Err(Error::failed(format!("the solution of {} {outcome}: {last}", task.name)));
     }

@@ -14,7 +14,7 @@ use super::mcp::Server;
 use super::provider::{Api, Endpoint};
 use super::{login, skills};
 use crate::policy::Policy;
-use crate::policy::units::Span;
+use crate::policy::units::HumanDuration;
 use crate::{Error, Result};
 
 /// Holds no secret: the key is named by its variable.
@@ -46,9 +46,9 @@ pub(crate) struct Agent {
     /// Model requests in one call.
     pub(crate) max_requests: Option<NonZero<u64>>,
     /// How long the model server may send nothing.
-    pub(crate) stall_timeout: Option<Span>,
+    pub(crate) stall_timeout: Option<HumanDuration>,
     /// How long the agent may print nothing.
-    pub(crate) idle_timeout: Option<Span>,
+    pub(crate) idle_timeout: Option<HumanDuration>,
     /// What `skills` held when the file was read, which is what the user approves.
     #[serde(skip)]
     pub(crate) pinned_skills: Option<skills::Skills>,
@@ -86,7 +86,9 @@ impl Agent {
         }
         // One role may log in where the others use a key.
         if over.logs_in() {
-            (self.base_url, self.api_key_env, self.api) = (None, None, None);
+            self.base_url = None;
+            self.api_key_env = None;
+            self.api = None;
         }
         self.overlay(over)
     }

@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::outfit::{Manner, Outfit, Stage};
+use super::agent_sandbox::{AgentSandbox, LaunchMode, Stage};
 use super::retry::{Retries, Step};
 use super::stream::Stream;
 use super::transcript::{Shared, Tail, Transcript, output};
@@ -14,7 +14,7 @@ use crate::Result;
 use crate::audit::Log;
 use crate::egress::gateway::Gateway;
 use crate::policy::Policy;
-use crate::policy::units::Span;
+use crate::policy::units::HumanDuration;
 use crate::sandbox::{Cancel, Input, Report, Verdict};
 use crate::store::Store;
 
@@ -65,24 +65,24 @@ pub(crate) fn call(call: Call) -> Result<Reply> {
 }
 
 pub(super) fn converse(call: Call, resume: bool) -> Result<Reply> {
-    let mut outfit = Outfit::new(call.agent, call.store, call.stage, call.policy.clone())?
+    let mut sandbox = AgentSandbox::new(call.agent, call.store, call.stage, call.policy.clone())?
         .for_loop(call.loop_index, call.files);
-    outfit.log = call.log.clone();
+    sandbox.log = call.log.clone();
     let mut caller = Caller {
         stdout: Transcript::create(call.transcript, STDOUT_ROOM)?,
         stderr: Transcript::create(&call.transcript.with_extension("stderr"), STDERR_ROOM)?,
         retries: Shared::new(Retries::new(call.agent.retries)),
         deadline: call.policy.timeout.and_then(|limit| Instant::now().checked_add(limit.0)),
-        manner: Manner { headless: true, session: call.session, resume },
+        mode: LaunchMode { headless: true, session: call.session, resume },
         own_count: Usage::default(),
         call: &call,
-        outfit,
+        sandbox,
     };
-    let (message, report) = match probe::first_broken(&caller.outfit)? {
+    let (message, report) = match probe::first_broken(&caller.sandbox)? {
         Some((failure, report)) => (Err(failure), report),
         None => caller.persist()?,
     };
-    let meter = caller.outfit.gateway.as_ref().map(Gateway::meter);
+    let meter = caller.sandbox.gateway.as_ref().map(Gateway::meter);
     let (usage, requests) = meter.map_or((caller.own_count, 0), |m| (m.usage(), m.requests()));
     Ok(Reply { message, usage, requests, report })
 }
@@ -91,8 +91,8 @@ type Attempt = (Result<String, Failure>, Report);
 
 struct Caller<'a> {
     call: &'a Call<'a>,
-    outfit: Outfit<'a>,
-    manner: Manner<'a>,
+    sandbox: AgentSandbox<'a>,
+    mode: LaunchMode<'a>,
     stdout: Shared<Transcript>,
     stderr: Shared<Transcript>,
     retries: Shared<Retries>,
@@ -144,27 +144,31 @@ impl Caller<'_> {
     }
 
     fn attempt(&mut self) -> Result<Attempt> {
-        let (call, outfit) = (self.call, &self.outfit);
-        let (stop, (tell, told)) = (Cancel::new(), mpsc::channel());
-        let gateway = outfit.gateway.clone().map(|gateway| self.watch(gateway, &stop, &tell));
-        let mut order = outfit.order(self.manner, gateway)?;
+        let call = self.call;
+        let sandbox = &self.sandbox;
+        let stop = Cancel::new();
+        let (tell, told) = mpsc::channel();
+        let gateway = sandbox.gateway.clone().map(|gateway| self.watch(gateway, &stop, &tell));
+        let mut invocation = sandbox.invocation(self.mode, gateway)?;
         let left = self.deadline.map(|end| end.saturating_duration_since(Instant::now()));
-        order.policy.timeout = left.map(|left| Span(left.max(TICK)));
+        invocation.spec.policy.timeout = left.map(|left| HumanDuration(left.max(TICK)));
         // A plain program need print nothing before its answer.
-        let usual_idle = (outfit.driver.harness != Harness::Command).then_some(IDLE_TIMEOUT);
-        order.idle_timeout = call.agent.idle_timeout.map(|limit| limit.0).or(usual_idle);
-        order.cancel = Some(stop.clone());
+        let usual_idle = (sandbox.driver.harness != Harness::Command).then_some(IDLE_TIMEOUT);
+        invocation.idle_timeout = call.agent.idle_timeout.map(|limit| limit.0).or(usual_idle);
+        invocation.cancel = Some(stop.clone());
 
-        let stream = Shared::new(Stream::new(outfit.driver.read));
+        let stream = Shared::new(Stream::new(sandbox.driver.read));
         let tail = Shared::<Tail>::default();
-        let (file, hears) = (self.stdout.clone(), stream.clone());
-        order.streams.stdin = Input::Bytes(call.prompt.into());
-        order.streams.stdout = output(move |bytes| {
+        let file = self.stdout.clone();
+        let hears = stream.clone();
+        invocation.streams.stdin = Input::Bytes(call.prompt.into());
+        invocation.streams.stdout = output(move |bytes| {
             hears.lock().feed(bytes);
             file.lock().keep(bytes)
         });
-        let (file, hears) = (self.stderr.clone(), tail.clone());
-        order.streams.stderr = output(move |bytes| {
+        let file = self.stderr.clone();
+        let hears = tail.clone();
+        invocation.streams.stderr = output(move |bytes| {
             hears.lock().keep(bytes);
             file.lock().keep(bytes)
         });
@@ -173,13 +177,13 @@ impl Caller<'_> {
             let running = scope.spawn(move || {
                 // The channel closes when the sandbox has ended, which wakes the loop below.
                 let _open = tell;
-                outfit.run(order)
+                sandbox.run(invocation)
             });
             loop {
                 match told.recv_timeout(TICK) {
                     Ok(notice) => {
                         notice.inspect(|line| (call.notice)(line));
-                        outfit.gateway.iter().for_each(|g| (call.progress)(g.meter().usage()));
+                        sandbox.gateway.iter().for_each(|g| (call.progress)(g.meter().usage()));
                     }
                     Err(RecvTimeoutError::Timeout) if !running.is_finished() => {}
                     Err(_) => break running.join(),
@@ -192,7 +196,7 @@ impl Caller<'_> {
         let report = report.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         let reading = stream.lock().finish();
         self.own_count += reading.usage;
-        let message = judge::message(outfit, &report, &reading, &tail.lock());
+        let message = judge::message(sandbox, &report, &reading, &tail.lock());
         Ok((self.retries.lock().overrule(message), report))
     }
 
@@ -203,7 +207,9 @@ impl Caller<'_> {
         stop: &Cancel,
         tell: &mpsc::Sender<Option<String>>,
     ) -> Gateway {
-        let (retries, stop, tell) = (self.retries.clone(), stop.clone(), tell.clone());
+        let retries = self.retries.clone();
+        let stop = stop.clone();
+        let tell = tell.clone();
         gateway
             .max_requests(self.call.agent.max_requests.map_or(MAX_REQUESTS, Into::into))
             .max_tokens(self.call.tokens_left.unwrap_or(u64::MAX))

@@ -9,7 +9,7 @@ use rustix::fs::Access;
 
 use super::Agent;
 use crate::policy::Policy;
-use crate::policy::host::Trace;
+use crate::policy::host::ResolvedPath;
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Debug, Default)]
@@ -85,7 +85,7 @@ impl Finder {
     fn find(&self, name: &str) -> Option<PathBuf> {
         let path = std::env::var_os("PATH").filter(|_| !name.contains('/'))?;
         let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
-        let mut found = folders.flat_map(|folder| Trace::existing(&folder.join(name)));
+        let mut found = folders.flat_map(|folder| ResolvedPath::existing(&folder.join(name)));
         let program = found.find(|trace| {
             let mut passed = trace.links.iter().map(|(link, _)| link).chain([&trace.real]);
             trace.real.is_file()

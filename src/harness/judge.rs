@@ -1,24 +1,26 @@
 //! Whether an agent's run gave a message. Its exit status and its events each mislead alone.
 
-use super::outfit::Outfit;
+use super::agent_sandbox::AgentSandbox;
 use super::stream::Reading;
 use super::transcript::Tail;
 use super::{Failure, FailureKind, Harness, retry};
 use crate::sandbox::{Limit, Outcome, Report};
 
 pub(super) fn message(
-    outfit: &Outfit,
+    sandbox: &AgentSandbox,
     report: &Report,
     reading: &Reading,
     stderr: &Tail,
 ) -> Result<String, Failure> {
-    let (outcome, is_cli) = (report.outcome, outfit.driver.harness != Harness::Command);
-    let name = if is_cli { outfit.driver.harness.to_string() } else { "the agent".into() };
+    let outcome = report.outcome;
+    let is_cli = sandbox.driver.harness != Harness::Command;
+    let name = if is_cli { sandbox.driver.harness.to_string() } else { "the agent".into() };
     let unexecuted = report.warnings.iter().find(|line| line.starts_with("cannot execute"));
-    let is_unheard = outfit.gateway.as_ref().is_some_and(|gateway| gateway.meter().requests() == 0);
+    let is_unheard =
+        sandbox.gateway.as_ref().is_some_and(|gateway| gateway.meter().requests() == 0);
     let kind = match (outcome, &reading.end) {
         (Outcome::Timeout, _) => FailureKind::Timeout,
-        (_, Some(Err(error))) if outfit.agent.logs_in() => retry::kind_in_words(error),
+        (_, Some(Err(error))) if sandbox.agent.logs_in() => retry::kind_in_words(error),
         _ if unexecuted.is_some() || (is_cli && is_unheard) => FailureKind::Setup,
         _ => FailureKind::Agent,
     };

@@ -1,6 +1,7 @@
 //! How to call an agent CLI, and how to read its answer.
 
 mod agent;
+mod agent_sandbox;
 mod answer;
 mod call;
 mod drivers;
@@ -11,7 +12,6 @@ mod install;
 mod judge;
 mod login;
 mod mcp;
-mod outfit;
 mod probe;
 mod provider;
 mod retry;
@@ -23,11 +23,11 @@ mod transcript;
 pub(crate) mod trust;
 
 pub(crate) use agent::Agent;
+pub(crate) use agent_sandbox::{AgentSandbox, EVIDENCE, Stage};
 pub(crate) use answer::parse_answer;
 pub(crate) use call::{Call, Reply, call};
 pub(crate) use drivers::Harness;
 pub(crate) use failure::{Failure, FailureKind};
-pub(crate) use outfit::{EVIDENCE, Outfit, Stage};
 pub(crate) use provider::Api;
 pub(crate) use single::Single;
 

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::agent_sandbox::AgentSandbox;
 use super::mcp::{PATIENCE, Server};
-use super::outfit::Outfit;
 use super::stream::{Reading, Stream};
 use super::transcript::{Shared, Tail, output};
 use super::{Failure, FailureKind};
@@ -15,9 +15,9 @@ use crate::sandbox::{Cancel, Report};
 const GREET: &str = r#"mkfifo ~/.in; { echo "$1"; exec sleep 999; } > ~/.in & shift; "$@" < ~/.in"#;
 
 /// The first server that does not start, with the report of its sandbox.
-pub(super) fn first_broken(outfit: &Outfit) -> Result<Option<(Failure, Report)>> {
-    for (name, server) in &outfit.agent.mcp {
-        if let (Some(cause), report) = greet(outfit, server)? {
+pub(super) fn first_broken(sandbox: &AgentSandbox) -> Result<Option<(Failure, Report)>> {
+    for (name, server) in &sandbox.agent.mcp {
+        if let (Some(cause), report) = greet(sandbox, server)? {
             let cause = format!("the MCP server `{name}` did not start: {cause}");
             return Ok(Some((FailureKind::Setup.because(cause), report)));
         }
@@ -25,33 +25,35 @@ pub(super) fn first_broken(outfit: &Outfit) -> Result<Option<(Failure, Report)>>
     Ok(None)
 }
 
-fn greet(outfit: &Outfit, server: &Server) -> Result<(Option<String>, Report)> {
+fn greet(sandbox: &AgentSandbox, server: &Server) -> Result<(Option<String>, Report)> {
     let greeting = json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {
         "protocolVersion": "2025-06-18",
         "capabilities": {},
         "clientInfo": {"name": "coldroom", "version": env!("CARGO_PKG_VERSION")},
     }});
-    let (stream, tail) = (Shared::new(Stream::new(Some(read))), Shared::<Tail>::default());
+    let stream = Shared::new(Stream::new(Some(read)));
+    let tail = Shared::<Tail>::default();
     let answered = Cancel::new();
 
-    let mut order = outfit.bare_order();
+    let mut invocation = sandbox.bare_invocation();
     let shell = ["sh".into(), "-c".into(), GREET.into(), "sh".into(), greeting.to_string()];
-    order.command = shell.iter().chain(&server.command).map(Into::into).collect();
+    invocation.command = shell.iter().chain(&server.command).map(Into::into).collect();
     let policy = server.env.iter().fold(Policy::new(), |policy, (name, to)| policy.env(name, to));
-    order.policy = order.policy.merge(policy).timeout(PATIENCE);
-    order.cancel = Some(answered.clone());
-    let (hears, keeps) = (stream.clone(), tail.clone());
-    order.streams.stdout = output(move |bytes| {
+    invocation.spec.policy = invocation.spec.policy.merge(policy).timeout(PATIENCE);
+    invocation.cancel = Some(answered.clone());
+    let hears = stream.clone();
+    let keeps = tail.clone();
+    invocation.streams.stdout = output(move |bytes| {
         if hears.lock().feed(bytes).end.is_some() {
             answered.cancel();
         }
         Ok(())
     });
-    order.streams.stderr = output(move |bytes| {
+    invocation.streams.stderr = output(move |bytes| {
         keeps.lock().keep(bytes);
         Ok(())
     });
-    let report = outfit.run(order)?;
+    let report = sandbox.run(invocation)?;
     let end = stream.lock().finish().end;
     let silence = || Err(tail.lock().after(format_args!("it {}", report.outcome)));
     Ok((end.unwrap_or_else(silence).err(), report))

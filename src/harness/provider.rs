@@ -48,7 +48,8 @@ impl Endpoint {
     /// `None` for an agent that does not go through the gateway.
     pub(super) fn of(agent: &Agent) -> Result<Option<Self>> {
         let driver = agent.driver()?;
-        let (harness, key_env) = (driver.harness, agent.api_key_env.as_deref());
+        let harness = driver.harness;
+        let key_env = agent.api_key_env.as_deref();
         let names_server = agent.base_url.is_some() || key_env.is_some() || agent.api.is_some();
         if agent.logs_in() || (harness == Harness::Command && !names_server) {
             return Ok(None);

@@ -40,7 +40,9 @@ impl Retries {
 
     pub(super) fn after_reply(&mut self, reply: Result<(), &Fault>) -> Step {
         let Err(fault) = reply else {
-            (self.streak, self.has_answered, self.pending) = (0, true, None);
+            self.streak = 0;
+            self.has_answered = true;
+            self.pending = None;
             return Step::Pass;
         };
         let failure = self.kind_of(fault).because(fault);

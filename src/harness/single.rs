@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+use super::agent_sandbox::{AgentSandbox, LaunchMode};
 use super::call::converse;
-use super::outfit::{Manner, Outfit};
 use super::{Agent, Call, Reply, Stage, probe};
 use crate::Result;
 use crate::egress::gateway::Meter;
@@ -56,20 +56,22 @@ impl Single<'_> {
     /// Hands the CLI this program's terminal. The user sees its errors, so nothing is retried for
     /// it, and nothing ends it but the policy.
     pub(crate) fn attach(self, arguments: &[OsString]) -> Result<(Report, Option<Meter>)> {
-        let (session, stage) = (self.session()?, Stage::Developer { workspace: self.workspace });
-        let outfit = Outfit::new(self.agent, self.store, stage, self.policy)?;
-        if let Some((failure, _)) = probe::first_broken(&outfit)? {
+        let session = self.session()?;
+        let stage = Stage::Developer { workspace: self.workspace };
+        let sandbox = AgentSandbox::new(self.agent, self.store, stage, self.policy)?;
+        if let Some((failure, _)) = probe::first_broken(&sandbox)? {
             return Err(failure.into());
         }
         let most = self.agent.max_requests.map_or(u64::MAX, Into::into);
-        let gateway = outfit.gateway.clone().map(|gateway| gateway.max_requests(most));
+        let gateway = sandbox.gateway.clone().map(|gateway| gateway.max_requests(most));
         let meter = gateway.as_ref().map(|gateway| gateway.meter());
-        let manner = Manner { headless: false, session: Some(&session), resume: self.resume };
-        let mut order = outfit.order(manner, gateway)?;
-        order.command.extend_from_slice(arguments);
-        order.streams = Streams::inherited();
-        (order.foreground, order.on_warning) = (true, Some(self.warn));
-        Ok((outfit.run(order)?, meter))
+        let mode = LaunchMode { headless: false, session: Some(&session), resume: self.resume };
+        let mut invocation = sandbox.invocation(mode, gateway)?;
+        invocation.command.extend_from_slice(arguments);
+        invocation.streams = Streams::inherited();
+        invocation.foreground = true;
+        invocation.on_warning = Some(self.warn);
+        Ok((sandbox.run(invocation)?, meter))
     }
 
     /// The folder that keeps this CLI's conversations about this project.

@@ -13,7 +13,7 @@ use super::provider::Endpoint;
 use super::{Agent, skills};
 use crate::error::Context;
 use crate::policy::Policy;
-use crate::policy::host::Trace;
+use crate::policy::host::ResolvedPath;
 use crate::policy::host::overlap;
 use crate::store::Store;
 use crate::text::printable;
@@ -76,7 +76,7 @@ fn confirm(asks: &str) -> io::Result<bool> {
 }
 
 fn real(path: &Path) -> Result<PathBuf> {
-    Ok(Trace::of(path).cannot_at("find", path)?.real)
+    Ok(ResolvedPath::of(path).cannot_at("find", path)?.real)
 }
 
 enum Request {

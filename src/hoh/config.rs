@@ -15,7 +15,7 @@ use crate::error::Context;
 use crate::harness::{Agent, trust};
 use crate::host_path::Writable;
 use crate::policy::host::Host;
-use crate::policy::units::Span;
+use crate::policy::units::HumanDuration;
 use crate::policy::{Policy, Role, Source, Version, check_breadth};
 use crate::store::{Frozen, Store};
 use crate::text::printable;
@@ -47,7 +47,7 @@ pub(crate) struct File {
     /// Gives the Planner no view of the code.
     blind_planner: bool,
     /// How long a check or a cited command may run. Default: 10m.
-    check_timeout: Option<Span>,
+    check_timeout: Option<HumanDuration>,
     /// How many checks or cited commands run at one time. Default: the number of cores.
     jobs: Option<NonZeroUsize>,
     /// A git branch of the workspace that gets one commit for each loop.
@@ -215,7 +215,8 @@ impl Config {
         let mut policy = self.cast(role).policy.clone();
         if role != Role::Tester {
             // In `[sandbox]` these are meant for the Tester alone.
-            (policy.build, policy.overlay) = (None, None);
+            policy.build = None;
+            policy.overlay = None;
         }
         self.steering_files().fold(policy, Policy::protect_path)
     }
@@ -286,7 +287,8 @@ impl Config {
 
     /// The workspace as a candidate.
     pub(super) fn freeze(&self, store: &Store) -> Result<Frozen> {
-        let (workspace, policy) = (self.real_workspace()?, &self.tester.policy);
+        let workspace = self.real_workspace()?;
+        let policy = &self.tester.policy;
         check_breadth(&Host::current(), &workspace, policy)?;
         store.freeze_selected(workspace, &policy.selection()?)
     }

@@ -32,9 +32,12 @@ pub(super) fn collect(from: &Path, to: &Path) -> Result<Evidence> {
         evidence.skipped.push((String::new(), "is in a folder that cannot be read".into()));
         return Ok(evidence);
     };
-    let (mut pending, mut entries, mut room) = (VecDeque::from([PathBuf::new()]), 0, MAX_TOTAL);
+    let mut pending = VecDeque::from([PathBuf::new()]);
+    let mut entries = 0;
+    let mut room = MAX_TOTAL;
     while let Some(path) = pending.pop_front() {
-        let (name, target) = (printable(&path), to.join(&path));
+        let name = printable(&path);
+        let target = to.join(&path);
         match read(&source, &path, room) {
             Ok(Found::Folder(mut names)) => {
                 fs::create_dir_all(&target).cannot_at("create", &target)?;

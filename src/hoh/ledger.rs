@@ -146,7 +146,8 @@ impl Ledger {
         self.claims.retain(|_, standing| {
             standing.witnesses.retain(|witness| witness.index <= kept);
             if standing.witnesses.is_empty() {
-                (standing.proof, standing.regressed) = (Proof::Attested, None);
+                standing.proof = Proof::Attested;
+                standing.regressed = None;
             }
             standing.since <= kept
         });
@@ -179,11 +180,14 @@ impl Ledger {
         judgement: &Judgement,
     ) {
         for CheckResult { id, trial } in checks {
-            let (claim_id, claim) = (&format!("check:{id}"), &format!("the check {id} passes"));
+            let claim_id = &format!("check:{id}");
+            let claim = &format!("the check {id} passes");
             if trial.passed() {
                 self.close(index, claim_id);
             } else {
-                let (severity, cause, detail) = (Severity::Blocker, Cause::Check, failure(trial));
+                let severity = Severity::Blocker;
+                let cause = Cause::Check;
+                let detail = failure(trial);
                 self.sight(index, Sighting { claim_id, claim, severity, cause, detail });
             }
         }
@@ -200,13 +204,15 @@ impl Ledger {
         }
         // After the gaps, so that a Tester's `note` cannot play a regression down.
         for regression in &replay.regressions {
-            let (claim_id, claim) = (&regression.claim_id, &regression.claim);
+            let claim_id = &regression.claim_id;
+            let claim = &regression.claim;
             if let Some(standing) = self.claims.get_mut(claim_id) {
                 standing.regressed = Some(regression.since);
             }
             let reported = judgement.gaps.iter().find(|gap| gap.finding.claim_id == *claim_id);
             let severity = reported.map_or(Severity::Major, |g| g.severity.max(Severity::Major));
-            let (cause, detail) = (Cause::Regression, failure(&regression.trial));
+            let cause = Cause::Regression;
+            let detail = failure(&regression.trial);
             self.sight(index, Sighting { claim_id, claim, severity, cause, detail });
         }
         for verified in &judgement.verified {
@@ -215,7 +221,8 @@ impl Ledger {
     }
 
     fn enter_gap(&mut self, index: u32, gap: &Gap, replay_held: bool) {
-        let (claim_id, claim) = (&gap.finding.claim_id, &gap.finding.claim);
+        let claim_id = &gap.finding.claim_id;
+        let claim = &gap.finding.claim;
         let (cause, detail) = match &gap.rejected {
             Some(reason) => (Cause::Unproven, reason.clone()),
             None => (Cause::Gap, observations(gap)),
@@ -283,8 +290,11 @@ impl Ledger {
         if !issue.is_open() {
             issue.turn(index, Change::Reopened);
         }
-        (issue.claim, issue.severity, issue.cause) = (claim.into(), severity, cause);
-        (issue.detail, issue.last_seen) = (detail, index);
+        issue.claim = claim.into();
+        issue.severity = severity;
+        issue.cause = cause;
+        issue.detail = detail;
+        issue.last_seen = index;
         issue
     }
 }

@@ -10,9 +10,9 @@ use super::prompt::Prompts;
 use super::record::{Event, Start};
 use super::state::State;
 use crate::Result;
-use crate::harness::{Outfit, Stage};
-use crate::policy::{Blueprint, Role, Version};
-use crate::qa::{Bench, Qa};
+use crate::harness::{AgentSandbox, Stage};
+use crate::policy::{Blueprint, Role, RunSpec, Version};
+use crate::qa::{PreparedCandidate, Qa};
 use crate::sandbox::Sandbox;
 use crate::store::{Candidate, Store};
 
@@ -41,14 +41,16 @@ pub(crate) fn dry_run(
     resumed: Option<State>,
     note: Option<String>,
 ) -> Result<Preview> {
-    let (prompts, workspace) = (Prompts::load(config)?, config.real_workspace()?);
+    let prompts = Prompts::load(config)?;
+    let workspace = config.real_workspace()?;
     let candidate = config.freeze(store)?.candidate;
     let now = SystemTime::now();
     let mut state = match resumed {
         Some(state) => state,
         None => State::new(Start::new(config, candidate.id(), String::new(), None)?, now),
     };
-    let (settings, spec) = (config.settings.clone(), state.start.spec.clone());
+    let settings = config.settings.clone();
+    let spec = state.start.spec.clone();
     state.apply(Event::Resumed { settings, spec, note }, now);
     if state.current().is_none() {
         state.apply(Event::Opened { index: state.loops.len() as u32 + 1, origin: None }, now);
@@ -58,7 +60,7 @@ pub(crate) fn dry_run(
         let agent = &config.cast(role).agent;
         let prompt = prompts.render(role, &state, current, None)?;
         let policy = config.policy(role);
-        let bench;
+        let prepared;
         let evidence = store.temp_dir()?;
         let stage = match role {
             Role::Planner => {
@@ -66,11 +68,12 @@ pub(crate) fn dry_run(
             }
             Role::Developer => Stage::Developer { workspace: &workspace },
             Role::Tester => {
-                bench = Arc::new(Bench::new(&candidate, &workspace, &policy)?);
-                Stage::Tester { bench: &bench, evidence: evidence.path() }
+                let spec = RunSpec { policy: policy.clone(), ..RunSpec::new(role, &workspace) };
+                prepared = Arc::new(PreparedCandidate::new(&candidate, &spec)?);
+                Stage::Tester { prepared: &prepared, evidence: evidence.path() }
             }
         };
-        let (policy, problem) = match Outfit::new(agent, store, stage, policy) {
+        let (policy, problem) = match AgentSandbox::new(agent, store, stage, policy) {
             Ok(outfit) => (outfit.for_loop(current.index, &prompt.files).blueprint()?, None),
             Err(error) => (blueprint(store, config, role, &candidate)?, Some(error.to_string())),
         };
@@ -92,7 +95,8 @@ pub(super) fn blueprint(
     role: Role,
     candidate: &Candidate,
 ) -> Result<Arc<Blueprint>> {
-    let (workspace, policy) = (config.real_workspace()?, config.policy(role));
+    let workspace = config.real_workspace()?;
+    let policy = config.policy(role);
     let live = || Sandbox::new(role, &workspace).store(store).policy(policy.clone());
     match role {
         Role::Tester => Qa::new(candidate).workspace(&workspace).policy(policy).blueprint(),

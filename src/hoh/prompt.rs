@@ -69,7 +69,8 @@ impl Prompts {
         current: &Loop,
         previous: Option<&str>,
     ) -> serde_json::Value {
-        let (settings, round) = (&state.settings, current.round());
+        let settings = &state.settings;
+        let round = current.round();
         let informed = role == Role::Tester || settings.mode.shares_evidence();
         let replay = round.replay.clone().unwrap_or_default();
         let fails_now = |id: &String| replay.regressions.iter().any(|it| it.claim_id == *id);

@@ -79,7 +79,8 @@ impl Start {
     ) -> crate::Result<Self> {
         let agents =
             config.roles().iter().map(|role| (*role, config.cast(*role).agent.to_string()));
-        let (workspace, settings) = (config.real_workspace()?, config.settings.clone());
+        let workspace = config.real_workspace()?;
+        let settings = config.settings.clone();
         Ok(Self {
             version: Version,
             workspace,

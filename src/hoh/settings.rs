@@ -4,7 +4,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::policy::units::Span;
+use crate::policy::units::HumanDuration;
 use crate::policy::words;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -93,7 +93,7 @@ pub(crate) struct Budget {
     /// Calls of any role, repair requests included.
     pub calls: Option<u32>,
     /// Time spent running, such as "8h".
-    pub time: Option<Span>,
+    pub time: Option<HumanDuration>,
 }
 
 /// A command of the user's that every accepted candidate passes.
@@ -105,5 +105,5 @@ pub(crate) struct Check {
     /// Run by `sh -c`, in a fresh Tester sandbox.
     pub run: String,
     /// Replaces `check_timeout` for this check.
-    pub timeout: Option<Span>,
+    pub timeout: Option<HumanDuration>,
 }

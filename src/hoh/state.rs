@@ -207,7 +207,9 @@ impl State {
         self.ledger
             .drop_checks(index, |id| id == BUILD || settings.checks.iter().any(|c| c.id == id));
         self.notes.extend(note);
-        (self.settings, self.spec, self.stop) = (settings, spec, None);
+        self.settings = settings;
+        self.spec = spec;
+        self.stop = None;
     }
 
     fn apply_to_loop(&mut self, event: Event) {
@@ -243,7 +245,8 @@ impl State {
             Event::Checked { checks } => round.checks = Some(checks),
             Event::Replayed(replay) => round.replay = Some(replay),
             Event::Judged(judgement) => {
-                (round.judgement, round.judged) = (Some(judgement), round.tester_calls.len());
+                round.judgement = Some(judgement);
+                round.judged = round.tester_calls.len();
             }
             Event::Concluded(verdict) => {
                 self.ledger.enter(

@@ -85,7 +85,8 @@ impl Run {
 
 impl<'a> LoopSummary<'a> {
     pub(crate) fn of(each: &'a Loop, round: &'a Round) -> Option<Self> {
-        let (judgement, replay) = (round.judgement.as_ref(), round.replay.as_ref());
+        let judgement = round.judgement.as_ref();
+        let replay = round.replay.as_ref();
         Some(Self {
             index: each.index,
             name: each.name()?,

@@ -62,7 +62,8 @@ impl Folder {
 
     /// Opens `path` as if this folder were `/`: links are followed, but cannot lead out of it.
     pub(crate) fn as_root(&self, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
-        let (path, flags) = (Path::new(".").join(path), flags | OFlags::CLOEXEC);
+        let path = Path::new(".").join(path);
+        let flags = flags | OFlags::CLOEXEC;
         let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
         // Any rename or mount on the machine can make the kernel give up on a `..`.
         let mut attempts = (0..100).map(|_| openat2(self, &path, flags, Mode::empty(), resolve));

@@ -98,7 +98,8 @@ mod tests {
     #[test]
     fn a_comma_in_quotes_does_not_end_a_challenges_value() {
         let header = r#"bearer scope="a:pull,realm=x", Realm="https://t.test/a?b=c",service=s"#;
-        let (realm, service) = ("https://t.test/a?b=c".into(), Some("s".into()));
+        let realm = "https://t.test/a?b=c".into();
+        let service = Some("s".into());
         assert_eq!(Challenge::parse(header), Some(Challenge::Bearer { realm, service }));
         assert_eq!(Challenge::parse(r#"Basic realm="r""#), Some(Challenge::Basic));
         assert_eq!(Challenge::parse("Bearer"), None);

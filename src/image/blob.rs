@@ -72,7 +72,8 @@ pub(super) fn document(source: impl Read, name: &str) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
     source.take(MAX_DOCUMENT + 1).read_to_end(&mut bytes).cannot_at("read", name)?;
     if bytes.len() as u64 > MAX_DOCUMENT {
-        let (name, most) = (printable(name), MAX_DOCUMENT >> 20);
+        let name = printable(name);
+        let most = MAX_DOCUMENT >> 20;
         return Err(Error::invalid(format!(
             "{name} is past the limit of {most} MiB for a document"
         )));

@@ -49,7 +49,9 @@ pub(super) struct Unpacker {
 
 impl Unpacker {
     pub(super) fn new(root: &Path) -> Result<Self> {
-        let (folders, fresh, buffer) = (HashMap::new(), HashSet::new(), vec![0; 128 << 10]);
+        let folders = HashMap::new();
+        let fresh = HashSet::new();
+        let buffer = vec![0; 128 << 10];
         Ok(Self { root: Folder::open(root)?, folders, fresh, entries: 0, bytes: 0, buffer })
     }
 
@@ -133,7 +135,8 @@ impl Unpacker {
         name: &OsStr,
         member: &mut Member<impl Read>,
     ) -> io::Result<()> {
-        let (kind, own) = (member.header().entry_type(), Attributes::of(member)?);
+        let kind = member.header().entry_type();
+        let own = Attributes::of(member)?;
         let parent = self.folder(parent)?;
         self.fresh.insert((inode(&parent)?, name.into()));
         if kind.is_dir()

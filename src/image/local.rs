@@ -107,7 +107,8 @@ impl Files {
             room.admit(io::copy(&mut source, &mut file).cannot_at("decompress", path)?)?;
             file.rewind().cannot_at("decompress", path)?;
         }
-        let (mut members, mut links) = (HashMap::new(), Vec::new());
+        let mut members = HashMap::new();
+        let mut links = Vec::new();
         tarball::each_header(&file, |path, member| {
             if members.len() + links.len() == MAX_MEMBERS || path.as_os_str().len() > 255 {
                 let limits = format!("{MAX_MEMBERS} members, with names of 255 bytes");

@@ -123,7 +123,8 @@ fn unpack(store: &Store, recipe: &Recipe) -> Result<Image> {
 
 /// Every image in the store, with the references that stand for it.
 pub(crate) fn list(store: &Store) -> Result<Vec<(Image, Vec<String>)>> {
-    let (names, mut images) = (names::all(store)?, Vec::new());
+    let names = names::all(store)?;
+    let mut images = Vec::new();
     for digest in digests(store)? {
         let own = names.iter().filter(|name| name.digest == digest).map(|name| name.name.clone());
         images.extend(Image::stored(store, &digest)?.map(|image| (image, own.collect())));
@@ -134,7 +135,8 @@ pub(crate) fn list(store: &Store) -> Result<Vec<(Image, Vec<String>)>> {
 /// Removes an image and all its names, and gives its digest.
 pub(crate) fn remove(store: &Store, reference: &str) -> Result<String> {
     let digest = digest_of(store, &Reference::parse(reference)?)?;
-    let (folder, temp) = (folder_of(store, &digest), store.temp_dir()?);
+    let folder = folder_of(store, &digest);
+    let temp = store.temp_dir()?;
     let Some(_lock) = lock_if_idle(&folder)? else {
         return Err(Error::refused(format!("the image {digest} is in use"))
             .with_help("stop the sandboxes that run in it"));

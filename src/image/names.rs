@@ -45,7 +45,8 @@ pub(super) fn set(store: &Store, name: &str, digest: &str) -> Result<()> {
     if digest_of(store, name)?.as_deref() == Some(digest) {
         return Ok(());
     }
-    let (temp, path) = (store.temp_dir()?, path_of(store, name));
+    let temp = store.temp_dir()?;
+    let path = path_of(store, name);
     let draft = temp.path().join("name");
     let json =
         serde_json::json!(Name { version: VERSION, name: name.into(), digest: digest.into() });

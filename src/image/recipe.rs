@@ -63,7 +63,8 @@ impl Recipe {
             let limits = format!("{MAX_LAYERS} layers and {MAX_GIB} GiB");
             return Err(Error::invalid(format!("an image may have at most {limits}")));
         }
-        let (mut unpacker, progress) = (Unpacker::new(root)?, store.progress("unpacking", size));
+        let mut unpacker = Unpacker::new(root)?;
+        let progress = store.progress("unpacking", size);
         for (layer, content) in self.layers.iter().zip(contents) {
             let source = self.source.open(layer)?.take(layer.size + 1);
             let mut stream = Hashed::new(Watched(source, &progress));

@@ -105,7 +105,8 @@ impl Registry {
     }
 
     fn accept(&self, answer: Response) -> Result<Response> {
-        let (status, host) = (answer.status(), self.name.registry());
+        let status = answer.status();
+        let host = self.name.registry();
         if status.is_success() {
             return Ok(answer);
         }

@@ -9,7 +9,7 @@ use serde::{Serialize, Serializer};
 
 use super::hosts::Network;
 use super::mounts::Mounts;
-use super::units::{Size, Span};
+use super::units::{HumanDuration, Size};
 use super::{Audit, Layer, Role};
 
 /// The private HOME. Landlock's rights reach all that is mounted beneath a path, so it is not at
@@ -55,7 +55,7 @@ pub(crate) struct User {
 
 #[derive(Debug, Clone, Default, Serialize)]
 pub(crate) struct Limits {
-    pub(crate) timeout: Option<Span>,
+    pub(crate) timeout: Option<HumanDuration>,
     pub(crate) memory: Option<Size>,
     pub(crate) pids: Option<u32>,
     pub(crate) cpus: Option<f64>,

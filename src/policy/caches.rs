@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::draft::{Draft, Scope};
-use super::host::{Host, Trace, overlap};
+use super::host::{Host, ResolvedPath, overlap};
 use super::{Access, HOME, Kind, Mount, Origin, Policy};
 
 #[derive(Debug, Clone, Deserialize)]
@@ -73,7 +73,8 @@ impl Cache {
         if policy.image.is_some() || !seed.is_dir() || overlap(&seed, &scope.workspace) {
             return None;
         }
-        let mut hidden = policy.hide.iter().flat_map(|path| Trace::of(&scope.workspace.join(path)));
+        let mut hidden =
+            policy.hide.iter().flat_map(|path| ResolvedPath::of(&scope.workspace.join(path)));
         (!hidden.any(|hidden| seed.starts_with(hidden.real))).then_some(seed)
     }
 }

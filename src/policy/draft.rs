@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::host::{Host, Trace, overlap, rebase};
+use super::host::{Host, ResolvedPath, overlap, rebase};
 use super::mount::{Access, Kind, Mount, Origin};
 use super::mounts::Mounts;
 use super::{Policy, Role};
@@ -40,14 +40,14 @@ impl Scope {
 
     /// Follows a path that is shown unasked, such as a toolchain or a cache. Gives nothing where
     /// that would show something private, or where a sandbox could have chosen where it leads.
-    pub(crate) fn safe_to_show(&self, host: &Host, path: &Path) -> Option<Trace> {
-        let trace = Trace::existing(path).ok()?;
+    pub(crate) fn safe_to_show(&self, host: &Host, path: &Path) -> Option<ResolvedPath> {
+        let resolved = ResolvedPath::existing(path).ok()?;
         let is_planted = |link: &Path| self.writable.iter().any(|top| link.starts_with(top));
-        let is_unsafe = trace.real.starts_with(&self.workspace)
-            || trace.links.iter().any(|(link, _)| is_planted(link))
-            || host.home_is_in(&trace.real)
-            || self.store_at(&trace.real).is_some();
-        (!is_unsafe).then_some(trace)
+        let is_unsafe = resolved.real.starts_with(&self.workspace)
+            || resolved.links.iter().any(|(link, _)| is_planted(link))
+            || host.home_is_in(&resolved.real)
+            || self.store_at(&resolved.real).is_some();
+        (!is_unsafe).then_some(resolved)
     }
 }
 
@@ -78,28 +78,35 @@ impl Draft<'_> {
     }
 
     /// Shows a host path, and the symlinks that lead to it.
-    pub(super) fn show(&mut self, trace: &Trace, access: Access, origin: impl Into<Origin>) {
+    pub(super) fn show(
+        &mut self,
+        resolved: &ResolvedPath,
+        access: Access,
+        origin: impl Into<Origin>,
+    ) {
         let origin = origin.into();
-        let mut targets = vec![self.inside(&trace.real)];
+        let mut targets = vec![self.inside(&resolved.real)];
         // A grant that holds the workspace shows it a second time, beside the workdir.
-        if trace.real != self.scope.workspace && self.mounts.supplying(&trace.real).writes_to_host()
+        if resolved.real != self.scope.workspace
+            && self.mounts.supplying(&resolved.real).writes_to_host()
         {
-            targets.extend(self.mounts.shown_at(&trace.real).filter(|path| *path == trace.real));
+            targets
+                .extend(self.mounts.shown_at(&resolved.real).filter(|path| *path == resolved.real));
         }
         for target in targets {
-            let kind = Kind::Bind { source: trace.real.clone() };
+            let kind = Kind::Bind { source: resolved.real.clone() };
             let mount = Mount::new(&target, kind, access, origin.clone());
-            self.mounts.insert(mount.showing(&trace.real));
+            self.mounts.insert(mount.showing(&resolved.real));
             if target.parent().is_some_and(|up| self.mounts.deciding(up).writes_to_host()) {
                 self.mounts.pin_above(&target);
             }
         }
-        self.show_links(trace, origin);
+        self.show_links(resolved, origin);
     }
 
-    pub(super) fn show_links(&mut self, trace: &Trace, origin: impl Into<Origin>) {
+    pub(super) fn show_links(&mut self, resolved: &ResolvedPath, origin: impl Into<Origin>) {
         let origin = origin.into();
-        for (link, to) in &trace.links {
+        for (link, to) in &resolved.links {
             let target = self.inside(link);
             if self.mounts.get(&target).is_none() {
                 self.mount(target, Kind::Link { to: to.clone() }, Access::Read, origin.clone());

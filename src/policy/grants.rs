@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
-use super::host::{Trace, overlap};
+use super::host::{ResolvedPath, overlap};
 use super::role::ProjectAccess;
 use super::{Access, Kind};
 use crate::error::Context;
@@ -29,24 +29,24 @@ pub(super) fn add(draft: &mut Draft, project: ProjectAccess) -> Result<()> {
                 None => format!("--{key} {}", printable(path)),
             };
             let mut grant = || {
-                let trace = Trace::of(path).cannot_at("grant", path)?;
-                check_links(&trace, &draft.scope.writable)?;
-                check_place(draft, &trace.real)?;
+                let resolved = ResolvedPath::of(path).cannot_at("grant", path)?;
+                check_links(&resolved, &draft.scope.writable)?;
+                check_place(draft, &resolved.real)?;
                 if let Some(access) = access {
-                    check_role(draft, project, &trace.real, access)?;
+                    check_role(draft, project, &resolved.real, access)?;
                 }
-                if !trace.exists {
+                if !resolved.exists {
                     return Err(Error::invalid(format!(
                         "cannot grant {}: it does not exist",
                         printable(path)
                     )));
                 }
-                check_devices(&trace.real, access.is_none())?;
+                check_devices(&resolved.real, access.is_none())?;
                 match access {
-                    Some(access) => draft.show(&trace, access, rule.as_str()),
+                    Some(access) => draft.show(&resolved, access, rule.as_str()),
                     None => {
-                        draft.mount(&trace.real, Kind::Device, Access::Write, rule.as_str());
-                        draft.show_links(&trace, rule.as_str());
+                        draft.mount(&resolved.real, Kind::Device, Access::Write, rule.as_str());
+                        draft.show_links(&resolved, rule.as_str());
                     }
                 }
                 Ok(())
@@ -81,11 +81,14 @@ pub(super) fn check_place(draft: &Draft, path: &Path) -> Result<()> {
 }
 
 /// A link in a folder that sandboxes write may have been planted to widen a later grant.
-fn check_links(trace: &Trace, writable: &[PathBuf]) -> Result<()> {
-    for (link, _) in &trace.links {
-        if writable.iter().any(|folder| link.starts_with(folder) && !trace.real.starts_with(folder))
+fn check_links(resolved: &ResolvedPath, writable: &[PathBuf]) -> Result<()> {
+    for (link, _) in &resolved.links {
+        if writable
+            .iter()
+            .any(|folder| link.starts_with(folder) && !resolved.real.starts_with(folder))
         {
-            let (link, real) = (printable(link), printable(&trace.real));
+            let link = printable(link);
+            let real = printable(&resolved.real);
             return Err(Error::refused(format!(
                 "{link} is a link that a sandbox could have made, and it leads to {real}"
             ))
@@ -96,7 +99,8 @@ fn check_links(trace: &Trace, writable: &[PathBuf]) -> Result<()> {
 }
 
 fn check_role(draft: &Draft, project: ProjectAccess, path: &Path, access: Access) -> Result<()> {
-    let (role, shown) = (draft.role, printable(path));
+    let role = draft.role;
+    let shown = printable(path);
     match (project, access) {
         (ProjectAccess::ReadOnly | ProjectAccess::Frozen, Access::Write)
             if overlap(path, &draft.scope.workspace) =>

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::Policy;
-use super::host::{Entry, Trace, overlap};
+use super::host::{Entry, ResolvedPath, overlap};
 use super::patterns::{Glob, PathPattern};
 use crate::Result;
 use crate::error::Context;
@@ -42,7 +42,8 @@ impl GuardedPaths {
 
     /// All that any of these policies hides or protects, which the host must leave alone.
     pub(crate) fn of(policies: &[Policy], workspace: &Path) -> Result<Self> {
-        let workspace = Trace::of(workspace).cannot_at("find the workspace", workspace)?.real;
+        let workspace =
+            ResolvedPath::of(workspace).cannot_at("find the workspace", workspace)?.real;
         let mut guarded = Self { workspace, ..Self::default() };
         for policy in policies {
             for file in &policy.protected_files {
@@ -89,9 +90,9 @@ impl GuardedPaths {
             _ => Entry::on_host(path),
         };
         // A sandbox refuses a path that cannot be followed, so here it can stand as written.
-        let Ok(trace) = Trace::through(path, &lookup) else { return path.to_owned() };
-        self.literals.extend(trace.links.into_iter().map(|(link, _)| link));
-        trace.real
+        let Ok(resolved) = ResolvedPath::through(path, &lookup) else { return path.to_owned() };
+        self.literals.extend(resolved.links.into_iter().map(|(link, _)| link));
+        resolved.real
     }
 
     /// Whether this very path is named.

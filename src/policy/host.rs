@@ -38,7 +38,7 @@ impl Host {
 
 /// A path followed to its end.
 #[derive(Debug)]
-pub(crate) struct Trace {
+pub(crate) struct ResolvedPath {
     pub(crate) real: PathBuf,
     /// The real path of each link on the way, with its text.
     pub(crate) links: Vec<(PathBuf, PathBuf)>,
@@ -67,7 +67,7 @@ impl Entry {
 
 type Lookup<'a> = &'a dyn Fn(&Path) -> io::Result<Entry>;
 
-impl Trace {
+impl ResolvedPath {
     /// Follows a host path as far as it exists, and takes the rest as it is written.
     pub(crate) fn of(path: &Path) -> io::Result<Self> {
         Self::through(&std::path::absolute(path)?, &Entry::on_host)
@@ -75,15 +75,15 @@ impl Trace {
 
     /// Follows a host path that must exist.
     pub(crate) fn existing(path: &Path) -> io::Result<Self> {
-        let trace = Self::of(path)?;
-        if trace.exists { Ok(trace) } else { Err(rustix::io::Errno::NOENT.into()) }
+        let resolved = Self::of(path)?;
+        if resolved.exists { Ok(resolved) } else { Err(rustix::io::Errno::NOENT.into()) }
     }
 
     /// Follows an absolute path in the tree that `lookup` describes.
     pub(crate) fn through(path: &Path, lookup: Lookup) -> io::Result<Self> {
-        let mut trace = Self { real: "/".into(), links: Vec::new(), exists: true };
-        trace.follow(path, lookup)?;
-        Ok(trace)
+        let mut resolved = Self { real: "/".into(), links: Vec::new(), exists: true };
+        resolved.follow(path, lookup)?;
+        Ok(resolved)
     }
 
     fn follow(&mut self, path: &Path, lookup: Lookup) -> io::Result<()> {

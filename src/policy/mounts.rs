@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Serialize, Serializer};
 
-use super::host::{Entry, Trace, rebase};
+use super::host::{Entry, ResolvedPath, rebase};
 use super::mount::{Access, Kind, Mount};
 
 #[derive(Debug, Clone, Default)]
@@ -141,7 +141,7 @@ impl Mounts {
         self.within(inside).next().is_some() || self.file_behind(inside).is_some()
     }
 
-    /// What is at a path inside, for [`Trace::through`].
+    /// What is at a path inside, for [`ResolvedPath::through`].
     pub(crate) fn entry(&self, inside: &Path) -> Entry {
         let link = match self.get(inside).map(|mount| &mount.kind) {
             Some(Kind::Link { to }) => Some(to.clone()),
@@ -158,8 +158,8 @@ impl Mounts {
     }
 
     /// Follows an absolute path as a command would.
-    pub(crate) fn resolve(&self, inside: &Path) -> io::Result<Trace> {
-        Trace::through(inside, &|path| Ok(self.entry(path)))
+    pub(crate) fn resolve(&self, inside: &Path) -> io::Result<ResolvedPath> {
+        ResolvedPath::through(inside, &|path| Ok(self.entry(path)))
     }
 
     /// Keeps the directories above `path` in place, as far as a command could rename them.

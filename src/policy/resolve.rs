@@ -7,12 +7,13 @@ use std::path::{Component, Path, PathBuf};
 use super::blueprint::{Limits, User};
 use super::caches::{self, OpenCache};
 use super::draft::{Draft, Scope};
-use super::host::{Host, Trace};
+use super::host::{Host, ResolvedPath};
 use super::hosts::Network;
 use super::mounts::Mounts;
 use super::role::ProjectAccess;
 use super::{
-    Access, Blueprint, Kind, Mount, Policy, Role, Variables, grants, guards, system, toolchains,
+    Access, Blueprint, Kind, Mount, Policy, Project, Role, RunSpec, Variables, grants, guards,
+    system, toolchains,
 };
 use crate::error::Context;
 use crate::text::printable;
@@ -21,33 +22,18 @@ use crate::{Error, Result};
 /// The id inside for a caller who is root.
 const STAND_IN: u32 = 1000;
 
-/// Everything that goes into a blueprint.
-pub(crate) struct Request<'a> {
-    pub(crate) role: Role,
-    pub(crate) policy: &'a Policy,
-    /// As the user named it.
-    pub(crate) workspace: &'a Path,
+/// What has been opened on the host and in the store for one sandbox.
+pub(crate) struct Resources<'a> {
+    pub(crate) host: &'a Host,
     pub(crate) scope: &'a Scope,
-    pub(crate) project: &'a Project,
-    pub(crate) image: Option<&'a Root>,
+    pub(crate) image: Option<&'a ImageRoot>,
     pub(crate) caches: &'a [OpenCache],
-    /// Coldroom's own mounts, such as the evidence folder. No rule for grants applies to them.
-    pub(crate) extra: &'a [Mount],
     /// From opening the caches.
     pub(crate) warnings: &'a [String],
 }
 
-/// What stands at the workspace's path.
-#[derive(Debug, Clone)]
-pub(crate) enum Project {
-    Live,
-    Absent,
-    /// A candidate's view and its scratch folders, at the workspace's host path.
-    Frozen(Vec<Mount>),
-}
-
 /// An image that stands in for the host's system folders.
-pub(crate) struct Root {
+pub(crate) struct ImageRoot {
     pub(crate) digest: String,
     /// Where it is unpacked.
     pub(crate) directory: PathBuf,
@@ -64,7 +50,7 @@ pub(crate) struct Root {
 impl Scope {
     /// The stores must stay out of sight whether or not they exist yet.
     pub(crate) fn new(workspace: &Path, stores: &[PathBuf], policy: &Policy) -> Result<Self> {
-        let real = |path: &Path| Ok(Trace::of(path).cannot_at("find", path)?.real);
+        let real = |path: &Path| Ok(ResolvedPath::of(path).cannot_at("find", path)?.real);
         let workspace = real(workspace)?;
         let stores = stores.iter().map(|store| real(store)).collect::<Result<_>>()?;
         // A grant that cannot be followed is refused later, with its place in the policy.
@@ -83,9 +69,11 @@ impl Scope {
     }
 }
 
-impl Request<'_> {
-    pub(crate) fn resolve(&self, host: &Host) -> Result<Blueprint> {
-        let Self { role, policy, scope, .. } = *self;
+impl RunSpec {
+    pub(crate) fn resolve(&self, resources: &Resources) -> Result<Blueprint> {
+        let Resources { host, scope, image, .. } = *resources;
+        let role = self.role;
+        let policy = &self.policy;
         check_settings(role, policy)?;
         let rules = role.rules();
         let workspace = self.find_workspace(host)?;
@@ -94,18 +82,18 @@ impl Request<'_> {
             role,
             policy,
             scope,
-            workdir: self.workdir()?,
+            workdir: self.workdir(scope)?,
             mounts: Mounts::default(),
             env: BTreeMap::new(),
-            warnings: self.warnings.to_vec(),
+            warnings: resources.warnings.to_vec(),
         };
         let user = match (policy.writable_root, host.uid) {
             (Some(true), _) => User { uid: 0, gid: 0 },
             (_, 0) => User { uid: STAND_IN, gid: STAND_IN },
             (_, uid) => User { uid, gid: host.gid },
         };
-        system::add(&mut draft, user, self.image);
-        if self.image.is_none() {
+        system::add(&mut draft, user, image);
+        if image.is_none() {
             toolchains::add(&mut draft);
         }
         self.add_project(&mut draft, &workspace, rules.project)?;
@@ -114,8 +102,8 @@ impl Request<'_> {
         let network = add_network(&mut draft)?;
         self.add_extra(&mut draft);
 
-        let folder = match (&policy.workdir, self.project, self.image) {
-            (None, Project::Absent, Some(Root { folder: Some(folder), .. })) => {
+        let folder = match (&policy.workdir, &self.project, image) {
+            (None, Project::Absent, Some(ImageRoot { folder: Some(folder), .. })) => {
                 Path::new("/").join(folder)
             }
             _ => draft.workdir.clone(),
@@ -125,13 +113,13 @@ impl Request<'_> {
         }
         draft.set("PWD", &folder);
         add_variables(&mut draft)?;
-        caches::add(&mut draft, self.caches);
+        caches::add(&mut draft, resources.caches);
 
         // Last, so that they hold over every other mount.
-        let image_source = self.image.and_then(|image| image.source.clone());
+        let image_source = image.and_then(|image| image.source.clone());
         let steering = policy.protected_files.iter().cloned().chain(rules.protect);
         let steering: Vec<PathBuf> = steering.chain(image_source).collect();
-        let guards = guards::add(&mut draft, self.project, &steering)?;
+        let guards = guards::add(&mut draft, &self.project, &steering)?;
         draft.finish_mounts()?;
 
         Ok(Blueprint {
@@ -152,7 +140,7 @@ impl Request<'_> {
             },
             audit: policy.audit.unwrap_or_default(),
             without: policy.without.clone(),
-            image: self.image.map(|image| image.digest.clone()),
+            image: image.map(|image| image.digest.clone()),
             warnings: draft.warnings,
             stores: scope.stores.clone(),
             guards,
@@ -160,8 +148,8 @@ impl Request<'_> {
     }
 
     /// Where the workspace is shown.
-    fn workdir(&self) -> Result<PathBuf> {
-        let Some(workdir) = &self.policy.workdir else { return Ok(self.scope.workspace.clone()) };
+    fn workdir(&self, scope: &Scope) -> Result<PathBuf> {
+        let Some(workdir) = &self.policy.workdir else { return Ok(scope.workspace.clone()) };
         let is_plain =
             workdir.components().skip(1).all(|part| matches!(part, Component::Normal(_)));
         if !workdir.is_absolute() || !is_plain || grants::is_reserved(workdir) {
@@ -171,15 +159,15 @@ impl Request<'_> {
         Ok(workdir.components().collect())
     }
 
-    fn find_workspace(&self, host: &Host) -> Result<Trace> {
-        let mut workspace = Trace::of(self.workspace).cannot_at("find", self.workspace)?;
+    fn find_workspace(&self, host: &Host) -> Result<ResolvedPath> {
+        let mut workspace = ResolvedPath::of(&self.workspace).cannot_at("find", &self.workspace)?;
         let shown = printable(&workspace.real);
         if matches!(self.project, Project::Live) && !workspace.real.is_dir() {
             return Err(Error::invalid(format!("the workspace {shown} is not a folder")));
         }
-        check_breadth(host, &workspace.real, self.policy)?;
+        check_breadth(host, &workspace.real, &self.policy)?;
         // A virtual environment made through a link holds the linked path in its scripts.
-        if let Some(Ok(typed)) = host.var("PWD").map(|typed| Trace::of(typed.as_ref()))
+        if let Some(Ok(typed)) = host.var("PWD").map(|typed| ResolvedPath::of(typed.as_ref()))
             && typed.real == workspace.real
         {
             workspace.links.extend(typed.links);
@@ -187,13 +175,18 @@ impl Request<'_> {
         Ok(workspace)
     }
 
-    fn add_project(&self, draft: &mut Draft, at: &Trace, access: ProjectAccess) -> Result<()> {
+    fn add_project(
+        &self,
+        draft: &mut Draft,
+        at: &ResolvedPath,
+        access: ProjectAccess,
+    ) -> Result<()> {
         let role = self.role;
         let is_forced = self.policy.force && draft.host.home_is_in(&at.real);
         if !is_forced {
             grants::check_place(draft, &at.real)?;
         }
-        match (self.project, access) {
+        match (&self.project, access) {
             (Project::Live, ProjectAccess::ReadWrite) => {
                 show_live(draft, at, Access::Write, "the developer's workspace");
             }
@@ -221,7 +214,7 @@ impl Request<'_> {
             }
         }
         // A forced HOME usually holds the store, which stays out of sight even then.
-        for store in self.scope.stores.iter().filter(|_| is_forced) {
+        for store in draft.scope.stores.iter().filter(|_| is_forced) {
             for view in draft.mounts.views_of(store) {
                 if draft.mounts.supplying(&view).is_live() {
                     draft.mount(&view, Kind::Hidden, Access::Read, "no role sees the store");
@@ -235,7 +228,7 @@ impl Request<'_> {
     /// A grant that holds the workspace would let a command move it, or beside a `workdir` show
     /// the live one to a role that has a candidate or nothing.
     fn keep_project_in_one_place(&self, draft: &mut Draft, access: ProjectAccess) {
-        let workspace = &self.scope.workspace;
+        let workspace = &draft.scope.workspace;
         let workdir = draft.workdir.clone();
         if !matches!(self.project, Project::Live) && workspace.is_dir() {
             for view in draft.mounts.views_of(workspace) {
@@ -253,12 +246,12 @@ impl Request<'_> {
     }
 
     fn add_extra(&self, draft: &mut Draft) {
-        for mount in self.extra {
+        for mount in &self.extra {
             let mut mount = mount.clone();
             match &mount.kind {
                 Kind::Hidden => mount.target = draft.inside(&mount.target),
                 // Such as a skill, which is the user's, and so obeys the user's guards.
-                Kind::Bind { source } if self.scope.store_at(source).is_none() => {
+                Kind::Bind { source } if draft.scope.store_at(source).is_none() => {
                     mount.shows = Some(source.clone());
                 }
                 _ => {}
@@ -269,16 +262,17 @@ impl Request<'_> {
 }
 
 /// A forced `/` is shown folder by folder, since the sandbox has its own root, /proc and /dev.
-fn show_live(draft: &mut Draft, workspace: &Trace, access: Access, rule: &str) {
+fn show_live(draft: &mut Draft, workspace: &ResolvedPath, access: Access, rule: &str) {
     if workspace.real.parent().is_some() {
         return draft.show(workspace, access, rule);
     }
     for entry in std::fs::read_dir("/").into_iter().flatten().flatten() {
         let is_own = ["proc", "dev", "sys", "coldroom"].iter().any(|own| entry.file_name() == *own);
-        if let Some(trace) =
-            Trace::existing(&entry.path()).ok().filter(|trace| !is_own && trace.links.is_empty())
+        if let Some(resolved) = ResolvedPath::existing(&entry.path())
+            .ok()
+            .filter(|resolved| !is_own && resolved.links.is_empty())
         {
-            draft.show(&trace, access, rule);
+            draft.show(&resolved, access, rule);
         }
     }
 }

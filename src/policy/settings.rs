@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::hosts::{HostRule, Network, Publish};
-use super::units::{Size, Span};
+use super::units::{HumanDuration, Size};
 use super::variables::Variables;
 use super::words::words;
 use super::{Role, Selection, Source};
@@ -112,7 +112,7 @@ pub struct Policy {
     /// Whether the Tester may add files anywhere in the candidate's tree.
     pub(crate) overlay: Option<bool>,
     /// Wall-clock time.
-    pub(crate) timeout: Option<Span>,
+    pub(crate) timeout: Option<HumanDuration>,
     /// Memory of all processes together.
     pub(crate) memory: Option<Size>,
     /// Processes and threads at one time.
@@ -289,7 +289,7 @@ builders! {
     /// Shows the project at this path, in place of its host path.
     workdir(p, path: impl Into<PathBuf>) => p.workdir = Some(path.into());
     /// Ends the command after this long.
-    timeout(p, time: Duration) => p.timeout = Some(Span(time));
+    timeout(p, time: Duration) => p.timeout = Some(HumanDuration(time));
     /// Limits the memory of all processes together.
     memory(p, bytes: u64) => p.memory = Some(Size(bytes));
     /// Limits the processes and threads at one time.

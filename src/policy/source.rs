@@ -98,7 +98,8 @@ impl Source {
     pub(crate) fn location(&self, span: Range<usize>) -> String {
         let before = &self.text[..self.text.floor_char_boundary(span.start)];
         let line = before.rsplit('\n').next().unwrap_or_default();
-        let (row, column) = (before.matches('\n').count() + 1, line.chars().count() + 1);
+        let row = before.matches('\n').count() + 1;
+        let column = line.chars().count() + 1;
         format!("{}:{row}:{column}", self.name.display())
     }
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::blueprint::{HOME, User};
 use super::draft::Draft;
-use super::resolve::Root;
+use super::resolve::ImageRoot;
 use super::{Access, Kind, Layer, Origin, Upper};
 
 pub(crate) const HOSTNAME: &str = "coldroom";
@@ -27,7 +27,7 @@ struct System {
     variables: Vec<String>,
 }
 
-pub(super) fn add(draft: &mut Draft, user: User, image: Option<&Root>) {
+pub(super) fn add(draft: &mut Draft, user: User, image: Option<&ImageRoot>) {
     let mut system: System = super::built_in(include_str!("../../policies/system.toml"));
     draft.set("PATH", DEFAULT_PATH);
     for (name, value) in &draft.host.env {
@@ -128,7 +128,7 @@ fn add_kernel_folders(draft: &mut Draft, system: &System) {
 }
 
 /// Gives the user, the group and the machine a name.
-fn add_names(draft: &mut Draft, User { uid, gid }: User, image: Option<&Root>) {
+fn add_names(draft: &mut Draft, User { uid, gid }: User, image: Option<&ImageRoot>) {
     let name = if uid == 0 { "root" } else { "coldroom" };
     let has_bash = image.is_none() && Path::new("/bin/bash").exists();
     let shell = if has_bash { "/bin/bash" } else { "/bin/sh" };

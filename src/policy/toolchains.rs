@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::draft::Draft;
-use super::host::Trace;
+use super::host::ResolvedPath;
 use super::{Access, Kind, Mount, Origin, Source};
 
 #[derive(Default, Deserialize)]
@@ -76,10 +76,10 @@ impl Toolchain {
     }
 }
 
-fn show(draft: &mut Draft, trace: &Trace, origin: &Origin) {
-    match draft.mounts.deciding(&trace.real).kind {
-        Kind::System | Kind::Bind { .. } => draft.show_links(trace, origin.clone()),
-        _ => draft.show(trace, Access::Read, origin.clone()),
+fn show(draft: &mut Draft, resolved: &ResolvedPath, origin: &Origin) {
+    match draft.mounts.deciding(&resolved.real).kind {
+        Kind::System | Kind::Bind { .. } => draft.show_links(resolved, origin.clone()),
+        _ => draft.show(resolved, Access::Read, origin.clone()),
     }
 }
 

@@ -14,7 +14,8 @@ use crate::{Error, Result};
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(try_from = "Typed", into = "String")]
-pub(crate) struct Span(pub(crate) Duration);
+#[schemars(rename = "Span")] // The published schemas have this name.
+pub(crate) struct HumanDuration(pub(crate) Duration);
 
 /// A number of bytes, such as `512M` or `1.5G`. Each unit is 1024 of the one before.
 #[derive(
@@ -33,7 +34,7 @@ enum Typed {
 const UNITS: [&str; 5] = ["", "K", "M", "G", "T"];
 const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
-impl FromStr for Span {
+impl FromStr for HumanDuration {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
@@ -69,7 +70,7 @@ impl FromStr for Size {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for HumanDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         humantime::format_duration(self.0).fmt(f)
     }
@@ -103,7 +104,7 @@ macro_rules! stored_as_text {
     )+};
 }
 
-stored_as_text!(Span, Size);
+stored_as_text!(HumanDuration, Size);
 
 #[cfg(test)]
 mod tests {
@@ -117,21 +118,25 @@ mod tests {
             assert_eq!(text.parse::<Size>().unwrap(), Size(512 << 20), "{text}");
         }
         for text in ["90", "90s", "1m 30s", "1M30S"] {
-            assert_eq!(text.parse::<Span>().unwrap().0.as_secs(), 90, "{text}");
+            assert_eq!(text.parse::<HumanDuration>().unwrap().0.as_secs(), 90, "{text}");
         }
         for text in ["", "0", "-1", "nan", "inf", "1e400", "soon", "5X", "99999999999T"] {
-            assert!(text.parse::<Size>().is_err() && text.parse::<Span>().is_err(), "{text}");
+            assert!(
+                text.parse::<Size>().is_err() && text.parse::<HumanDuration>().is_err(),
+                "{text}"
+            );
         }
     }
 
     proptest! {
-        #![proptest_config(crate::policy::seeded())]
+            #![proptest_config(crate::policy::seeded())]
 
-        #[test]
-        fn what_is_printed_reads_back(number in 1..1u64 << 22, shift in 0..30u32) {
-            let (size, span) = (Size(number << shift), Span(Duration::from_millis(number)));
-            prop_assert_eq!(size.to_string().parse::<Size>().unwrap(), size);
-            prop_assert_eq!(span.to_string().parse::<Span>().unwrap(), span);
+            #[test]
+            fn what_is_printed_reads_back(number in 1..1u64 << 22, shift in 0..30u32) {
+    let size = Size(number << shift);
+    let span = HumanDuration(Duration::from_millis(number));
+                prop_assert_eq!(size.to_string().parse::<Size>().unwrap(), size);
+                prop_assert_eq!(span.to_string().parse::<HumanDuration>().unwrap(), span);
+            }
         }
-    }
 }

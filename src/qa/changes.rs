@@ -19,7 +19,8 @@ const FOLDER_MODE: u32 = 0o755;
 /// `kind_at` tells what the lower layers hold. Only their folders are entered, so nothing that the
 /// command added is followed, however deep it goes.
 pub(super) fn find(upper: &Path, kind_at: &dyn Fn(&Path) -> Option<Kind>) -> Result<Vec<PathBuf>> {
-    let (mut changed, mut folders) = (Vec::new(), vec![PathBuf::new()]);
+    let mut changed = Vec::new();
+    let mut folders = vec![PathBuf::new()];
     while let Some(path) = folders.pop() {
         let folder: PathBuf = upper.join(&path).components().collect();
         let found = folder.symlink_metadata().cannot_at("inspect", &folder)?;

@@ -1,17 +1,17 @@
 //! Hash, run the Tester, hash again, and sign what happened.
 
-mod bench;
 mod changes;
+mod prepared;
 mod view;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub(crate) use self::bench::Bench;
-use self::view::Setup;
+pub(crate) use self::prepared::PreparedCandidate;
+use self::view::TesterView;
 use crate::audit::{Recorder, Tested};
-use crate::policy::{Blueprint, Policy};
-use crate::sandbox::{Order, Prepared, Purpose, Report, order_methods};
+use crate::policy::{Blueprint, Policy, Role, RunSpec};
+use crate::sandbox::{Invocation, PreparedSandbox, Purpose, Report, builder_methods};
 use crate::store::{Candidate, Rehash};
 use crate::{Error, Result};
 
@@ -28,28 +28,28 @@ use crate::{Error, Result};
 #[must_use]
 pub struct Qa {
     candidate: Candidate,
-    bench: Option<Arc<Bench>>,
-    workspace: Option<PathBuf>,
+    prepared: Option<Arc<PreparedCandidate>>,
     evidence: Option<PathBuf>,
-    pub(crate) order: Order,
+    pub(crate) invocation: Invocation,
 }
 
 impl Qa {
     /// A Tester of `candidate`.
     pub fn new(candidate: &Candidate) -> Self {
-        let (candidate, order) = (candidate.clone(), Order::default());
-        Self { candidate, bench: None, workspace: None, evidence: None, order }
+        let workspace = candidate.origin().unwrap_or("/workspace".as_ref());
+        let invocation = Invocation::new(RunSpec::new(Role::Tester, workspace));
+        Self { candidate: candidate.clone(), prepared: None, evidence: None, invocation }
     }
 
-    /// A Tester that starts from a build already made. It needs its own policy.
-    pub(crate) fn on(bench: &Arc<Bench>) -> Self {
-        Self { bench: Some(Arc::clone(bench)), ..Self::new(bench.candidate()) }
+    /// A Tester that starts from a build already made.
+    pub(crate) fn on(prepared: &Arc<PreparedCandidate>, invocation: Invocation) -> Self {
+        Self { prepared: Some(Arc::clone(prepared)), invocation, ..Self::new(prepared.candidate()) }
     }
 
     /// The path at which the candidate appears. By default that is where it was frozen, or
     /// `/workspace` for one that was imported.
     pub fn workspace(mut self, path: impl Into<PathBuf>) -> Self {
-        self.workspace = Some(path.into());
+        self.invocation.spec.workspace = path.into();
         self
     }
 
@@ -62,24 +62,21 @@ impl Qa {
         self.policy(Policy::new().rw(&absolute).env("COLDROOM_EVIDENCE", absolute))
     }
 
-    order_methods!();
-
-    fn place(&self) -> PathBuf {
-        let origin = || self.candidate.origin().map(PathBuf::from);
-        self.workspace.clone().or_else(origin).unwrap_or_else(|| "/workspace".into())
-    }
+    builder_methods!();
 
     /// The sandbox that [`Self::run`] would make, but for what a build adds. Nothing is run.
     pub(crate) fn blueprint(&self) -> Result<Arc<Blueprint>> {
-        Bench::new(&self.candidate, &self.place(), &self.order.policy)?.blueprint(&self.order)
+        PreparedCandidate::new(&self.candidate, &self.invocation.spec)?
+            .blueprint(&self.invocation.spec)
     }
 
     /// Runs the build, if the policy has one, and then the command. Both hashes read every byte.
     pub fn run(mut self) -> Result<Report> {
         let recorder = self.recorder();
-        let mut report = match &self.bench {
-            Some(bench) => bench.test(self.order)?,
-            None => Bench::build(&self.candidate, &self.place(), &self.order)?.test(self.order)?,
+        let mut report = match &self.prepared {
+            Some(prepared) => prepared.test(self.invocation)?,
+            None => PreparedCandidate::build(&self.candidate, &self.invocation)?
+                .test(self.invocation)?,
         };
         sign(recorder, &self.candidate, self.evidence.as_deref(), &mut report)?;
         Ok(report)
@@ -87,13 +84,13 @@ impl Qa {
 
     /// Makes this a run of its own, unless it logs to another.
     pub(crate) fn recorder(&mut self) -> Option<Recorder> {
-        self.order.record(self.candidate.store().path(), "qa").inspect(Recorder::begin)
+        self.invocation.record(self.candidate.store().path(), "qa").inspect(Recorder::begin)
     }
 
     /// Builds, and takes the first hash, for a sandbox that is to stay up.
-    pub(crate) fn trial(&self) -> Result<Trial> {
-        let bench = Bench::build(&self.candidate, &self.place(), &self.order)?;
-        if let Some(build) = bench.build_report().filter(|build| !build.success()) {
+    pub(crate) fn begin_test(&self) -> Result<RunningTest> {
+        let prepared = PreparedCandidate::build(&self.candidate, &self.invocation)?;
+        if let Some(build) = prepared.build_report().filter(|build| !build.success()) {
             let words = String::from_utf8_lossy(build.stderr());
             return Err(Error::failed(format!(
                 "the build {}, or changed the candidate
@@ -101,34 +98,36 @@ impl Qa {
                 build.outcome
             )));
         }
-        let (setup, before) = (bench.set_up(&self.order, Purpose::Run)?, bench.hashes()?);
-        let (evidence, overlay) = (self.evidence.clone(), self.order.policy.overlay == Some(true));
-        Ok(Trial { setup, bench, before, evidence, overlay })
+        let view = prepared.set_up(&self.invocation.spec, Purpose::Run)?;
+        let before = prepared.hashes()?;
+        let evidence = self.evidence.clone();
+        let overlay = self.invocation.spec.policy.overlay == Some(true);
+        Ok(RunningTest { view, prepared, before, evidence, overlay })
     }
 }
 
 /// A test that has begun.
-pub(crate) struct Trial {
-    setup: Setup,
-    bench: Bench,
+pub(crate) struct RunningTest {
+    view: TesterView,
+    prepared: PreparedCandidate,
     before: Vec<Rehash>,
     evidence: Option<PathBuf>,
     overlay: bool,
 }
 
-impl Trial {
-    pub(crate) fn blueprint(&self) -> &Prepared {
-        &self.setup.blueprint
+impl RunningTest {
+    pub(crate) fn blueprint(&self) -> &PreparedSandbox {
+        &self.view.blueprint
     }
 
     pub(crate) fn candidate(&self) -> &Candidate {
-        self.bench.candidate()
+        self.prepared.candidate()
     }
 
     /// Adds the verdict and the receipt to the report of the sandbox, which has ended.
     pub(crate) fn conclude(self, report: &mut Report, recorder: Option<Recorder>) -> Result<()> {
-        self.bench.conclude(&self.setup, self.before, self.overlay, report)?;
-        let candidate = self.bench.candidate();
+        self.prepared.conclude(&self.view, self.before, self.overlay, report)?;
+        let candidate = self.prepared.candidate();
         sign(recorder, candidate, self.evidence.as_deref(), report)
     }
 }
@@ -149,6 +148,7 @@ fn sign(
         evidence,
     })?;
     candidate.store().pin(&run, candidate.id())?;
-    (report.run, report.receipt) = (Some(run), Some(receipt));
+    report.run = Some(run);
+    report.receipt = Some(receipt);
     Ok(())
 }

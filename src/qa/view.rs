@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Bench, changes};
+use super::{PreparedCandidate, changes};
 use crate::error::Context;
 use crate::policy::units::Size;
-use crate::policy::{Access, Kind, Mount, Origin, Project, Role, Selection, Upper};
-use crate::sandbox::{Order, Place, Prepared, Purpose};
+use crate::policy::{Access, Kind, Mount, Origin, Project, RunSpec, Selection, Upper};
+use crate::sandbox::{PreparedSandbox, Purpose};
 use crate::store::{Candidate, Store, TempDir};
 use crate::{Error, Result};
 
@@ -18,20 +18,25 @@ pub(super) enum Tree {
     Writable,
 }
 
-pub(crate) struct Setup {
-    pub(crate) blueprint: Prepared,
+pub(crate) struct TesterView {
+    pub(crate) blueprint: PreparedSandbox,
     tree: Tree,
     folder: TempDir,
 }
 
 const UPPER: &str = "upper";
 
-impl Setup {
-    pub(super) fn new(bench: &Bench, order: &Order, tree: Tree, purpose: Purpose) -> Result<Self> {
-        let store = bench.candidate().store();
-        let workspace = bench.workspace();
-        let size = order.policy.scratch_size;
-        if size.is_some() && (tree == Tree::Writable || bench.built.is_some()) {
+impl TesterView {
+    pub(super) fn new(
+        prepared: &PreparedCandidate,
+        spec: &RunSpec,
+        tree: Tree,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let store = prepared.candidate().store();
+        let workspace = prepared.workspace();
+        let size = spec.policy.scratch_size;
+        if size.is_some() && (tree == Tree::Writable || prepared.built.is_some()) {
             return Err(Error::unsupported(
                 "`scratch_size` cannot be enforced with `build` or `overlay`",
             )
@@ -42,15 +47,15 @@ impl Setup {
         // The lowest layer gives the scratch folders places to be mounted on.
         let skeleton = make(folder.path().join("skeleton"))?;
         let mut mounts = Vec::new();
-        for (index, scratch) in bench.scratch.iter().enumerate() {
+        for (index, scratch) in prepared.scratch.iter().enumerate() {
             make(skeleton.join(&scratch.path))?;
-            mounts.push(scratch_mount(bench, index, &folder, size)?);
+            mounts.push(scratch_mount(prepared, index, &folder, size)?);
             for path in &scratch.protected {
                 let rule = "it is protected, and part of the candidate";
                 mounts.push(Mount::new(workspace.join(path), Kind::Protected, Access::Read, rule));
             }
         }
-        let views = bench.layers.iter().map(|layer| layer.view.path().to_owned());
+        let views = prepared.layers.iter().map(|layer| layer.view.path().to_owned());
         let layers = views.chain([skeleton]).collect();
         let (upper, access, rule) = match tree {
             Tree::ReadOnly => (None, Access::Read, "the tester cannot change the candidate"),
@@ -63,18 +68,22 @@ impl Setup {
         let candidate = Mount::new(workspace, Kind::Overlay { layers, upper }, access, rule);
         mounts.push(candidate.showing(workspace));
 
-        let project = &Project::Frozen(mounts);
-        let place = Place { role: Role::Tester, workspace, project, store: Some(store.path()) };
-        Ok(Self { blueprint: order.prepare(&place, purpose)?, tree, folder })
+        let spec = RunSpec {
+            workspace: workspace.to_owned(),
+            project: Project::Frozen(mounts),
+            store: Some(store.path().to_owned()),
+            ..spec.clone()
+        };
+        Ok(Self { blueprint: PreparedSandbox::new(&spec, purpose)?, tree, folder })
     }
 
     /// The paths of the bench's trees that the command changed in its own view, and the protected
     /// paths that it added.
-    pub(super) fn changes(&self, bench: &Bench) -> Result<Vec<PathBuf>> {
+    pub(super) fn changes(&self, prepared: &PreparedCandidate) -> Result<Vec<PathBuf>> {
         if self.tree == Tree::ReadOnly {
             return Ok(Vec::new());
         }
-        let kind_at = |path: &Path| bench.trees().find_map(|tree| tree.kind_at(path));
+        let kind_at = |path: &Path| prepared.trees().find_map(|tree| tree.kind_at(path));
         let mut changed = changes::find(&self.upper(), &kind_at)?;
         let absent = self.blueprint.guards.absent.iter();
         changed.extend(absent.filter(|path| changes::may_have(&self.upper(), path)).cloned());
@@ -91,21 +100,21 @@ impl Setup {
 }
 
 fn scratch_mount(
-    bench: &Bench,
+    prepared: &PreparedCandidate,
     index: usize,
     folder: &TempDir,
     size: Option<Size>,
 ) -> Result<Mount> {
-    let scratch = &bench.scratch[index];
-    let target = bench.workspace().join(&scratch.path);
+    let scratch = &prepared.scratch[index];
+    let target = prepared.workspace().join(&scratch.path);
     let name = format!("scratch-{index}");
     let mut layers = Vec::new();
-    if let Some(built) = &bench.built {
-        let built = built.setup.folder.path().join(&name);
+    if let Some(built) = &prepared.built {
+        let built = built.view.folder.path().join(&name);
         layers.push(if scratch.protected.is_empty() { built } else { built.join(Upper::CHANGES) });
     }
     if !scratch.protected.is_empty() {
-        layers.push(bench.layers[0].view.path().join(&scratch.path));
+        layers.push(prepared.layers[0].view.path().join(&scratch.path));
     }
     let fresh = || make(folder.path().join(&name));
     let kind = match (layers.is_empty(), size) {

@@ -42,7 +42,8 @@ pub(super) fn between(store: &Store, ids: [CandidateId; 2], room: &mut usize) ->
 }
 
 fn read(store: &Store, [old, new]: [CandidateId; 2], room: &mut usize) -> Result<Changes> {
-    let (old, new) = (store.candidate(old.to_string())?, store.candidate(new.to_string())?);
+    let old = store.candidate(old.to_string())?;
+    let new = store.candidate(new.to_string())?;
     let mut changes = diff(&old, &new);
     changes.retain(|change| {
         [&old, &new].iter().flat_map(|tree| tree.kind_at(&change.path)).any(|it| it != Kind::Folder)
@@ -57,7 +58,8 @@ fn read(store: &Store, [old, new]: [CandidateId; 2], room: &mut usize) -> Result
             let bytes = tree.read(&change.path, LARGEST_FILE)?.filter(|bytes| !bytes.contains(&0));
             Ok(bytes.and_then(|bytes| String::from_utf8(bytes).ok()))
         };
-        let (mut lines, mut cut) = (Vec::new(), true);
+        let mut lines = Vec::new();
+        let mut cut = true;
         if *room > 0
             && let Some((before, after)) = text(&old)?.zip(text(&new)?)
         {

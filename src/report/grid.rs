@@ -33,7 +33,8 @@ enum Mark {
 
 /// Checks first, then claims in the order of their first appearance.
 pub(super) fn rows(state: &State) -> Vec<Row<'_>> {
-    let (mut rows, mut places) = (Vec::new(), HashMap::new());
+    let mut rows = Vec::new();
+    let mut places = HashMap::new();
     let width = state.results().count();
     for (column, (each, round)) in state.results().enumerate() {
         // A later mark replaces an earlier one, so the worst news comes last.

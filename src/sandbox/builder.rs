@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::order::{Order, order_methods};
-use super::{Place, Prepared, Purpose, Report};
+use super::invocation::{Invocation, builder_methods};
+use super::{PreparedSandbox, Purpose, Report};
 use crate::Result;
 use crate::audit::Recorder;
-use crate::policy::{Blueprint, Project, Role};
+use crate::policy::{Blueprint, Project, Role, RunSpec};
 use crate::store::Store;
 
 /// One command in a sandbox of its own. Any thread may run one.
@@ -24,18 +24,13 @@ use crate::store::Store;
 /// ```
 #[must_use]
 pub struct Sandbox {
-    role: Role,
-    workspace: PathBuf,
-    project: Project,
-    store: Option<PathBuf>,
-    pub(crate) order: Order,
+    pub(crate) invocation: Invocation,
 }
 
 impl Sandbox {
     /// A sandbox on the live project. A Tester needs a candidate, and so [`Qa`](crate::Qa).
     pub fn new(role: Role, workspace: impl Into<PathBuf>) -> Self {
-        let (project, order) = (Project::Live, Order::default());
-        Self { role, workspace: workspace.into(), project, store: None, order }
+        Self { invocation: Invocation::new(RunSpec::new(role, workspace)) }
     }
 
     /// The store that records violations, and that the command may not see. The default store is
@@ -46,25 +41,24 @@ impl Sandbox {
 
     /// Like [`Self::store`], for a store that need not exist.
     pub(crate) fn store_dir(mut self, dir: &Path) -> Self {
-        self.store = Some(dir.to_owned());
+        self.invocation.spec.store = Some(dir.to_owned());
         self
     }
 
     /// Shows an empty, read-only folder in place of the project.
     pub fn without_project(mut self) -> Self {
-        self.project = Project::Absent;
+        self.invocation.spec.project = Project::Absent;
         self
     }
 
-    order_methods!();
+    builder_methods!();
 
     pub(crate) fn has_project(&self) -> bool {
-        matches!(self.project, Project::Live)
+        matches!(self.invocation.spec.project, Project::Live)
     }
 
-    pub(crate) fn prepare(&self, purpose: Purpose) -> Result<Prepared> {
-        let Self { role, workspace, project, store, order } = self;
-        order.prepare(&Place { role: *role, workspace, project, store: store.as_deref() }, purpose)
+    pub(crate) fn prepare(&self, purpose: Purpose) -> Result<PreparedSandbox> {
+        PreparedSandbox::new(&self.invocation.spec, purpose)
     }
 
     /// The sandbox that [`Self::run`] would make.
@@ -76,8 +70,8 @@ impl Sandbox {
     pub fn run(mut self) -> Result<Report> {
         let blueprint = self.prepare(Purpose::Run)?;
         let recorder = self.recorder();
-        let on_warning = self.order.on_warning;
-        let mut report = self.order.run(&blueprint)?;
+        let on_warning = self.invocation.on_warning;
+        let mut report = self.invocation.run(&blueprint)?;
         // The command has run, and the report has its violations even if the store cannot.
         match recorder.map_or(Ok(None), |recorder| recorder.finish(&report)) {
             Ok(run) => report.run = run,
@@ -92,6 +86,7 @@ impl Sandbox {
 
     /// A caller with no HOME may have no store, and then only the report has the violations.
     pub(crate) fn recorder(&mut self) -> Option<Recorder> {
-        self.order.record(&self.store.clone().or_else(|| Store::default_dir().ok())?, "run")
+        let store = self.invocation.spec.store.clone().or_else(|| Store::default_dir().ok())?;
+        self.invocation.record(&store, "run")
     }
 }

@@ -46,7 +46,8 @@ pub(super) struct Ids {
 
 impl Ids {
     pub(super) fn choose(inside: User) -> Result<Self> {
-        let (uid, gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
+        let uid = rustix::process::geteuid().as_raw();
+        let gid = rustix::process::getegid().as_raw();
         // Uid 0 of a rootless container is an ordinary user of the host.
         let is_root = uid == 0 && {
             let map = fs::read_to_string("/proc/self/uid_map").cannot("read /proc/self/uid_map")?;
@@ -96,7 +97,7 @@ impl Ids {
     }
 
     /// The id that must own a pipe for the command to reopen it, if that is not the caller's.
-    pub(super) fn stranger(&self) -> Option<u32> {
+    pub(super) fn pipe_owner(&self) -> Option<u32> {
         self.is_root.then_some(self.host.uid)
     }
 
@@ -196,7 +197,8 @@ fn map_lent(program: &str, init: Pid, own: u32, first: u32) -> Result<()> {
 /// Shows `owner` as `command`, and other ids as they are: a file with an unmapped owner could not
 /// even be removed from the command's own folder.
 fn owner_map(owner: u32, command: u32) -> String {
-    let (below, above) = (owner.min(FIRST_SPARE), owner.saturating_add(1));
+    let below = owner.min(FIRST_SPARE);
+    let above = owner.saturating_add(1);
     let ranges =
         [(0, 0, below), (owner, command, 1), (above, above, FIRST_SPARE.saturating_sub(above))];
     let ranges = ranges.iter().filter(|(_, _, count)| *count > 0);

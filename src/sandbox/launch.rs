@@ -18,7 +18,7 @@ use super::observer::Observer;
 use super::plan::Plan;
 use super::report::Enforced;
 use super::wire::{Channel, Message, Tag};
-use super::{Prepared, doctor, init, sys};
+use super::{PreparedSandbox, doctor, init, sys};
 use crate::audit::Violations;
 use crate::error::Context;
 use crate::text::printable;
@@ -35,7 +35,7 @@ const NAMESPACES: i32 = libc::CLONE_NEWUSER
 pub(super) const FAILURE_ROOM: usize = 4352;
 
 /// A running sandbox. Dropping it kills everything inside. The fields go in the order of ending.
-pub(crate) struct Live {
+pub(crate) struct RunningSandbox {
     init: Init,
     observer: Option<Observer>,
     /// The proxy and the like, which stop when dropped.
@@ -58,8 +58,8 @@ impl Drop for Init {
     }
 }
 
-impl Live {
-    pub(crate) fn start(blueprint: &Prepared, violations: &Violations) -> Result<Self> {
+impl RunningSandbox {
+    pub(crate) fn start(blueprint: &PreparedSandbox, violations: &Violations) -> Result<Self> {
         let mut guard = Guard::before(blueprint)?;
         let cgroup = Cgroup::create(&blueprint.limits)?;
         let mut ids = Ids::choose(blueprint.user)?;
@@ -113,7 +113,7 @@ impl Live {
         if let Some((observer, listener)) = observer.as_mut().zip(listener) {
             observer.serve(listener);
         }
-        let mut live = Self {
+        let mut running = Self {
             init,
             observer,
             services: Vec::new(),
@@ -126,13 +126,13 @@ impl Live {
         };
         let network = &blueprint.network;
         if !network.is_empty() {
-            let listeners = network.listening_ports().into_iter().map(|port| live.listen(port));
-            let (listeners, channel) =
-                (listeners.collect::<Result<_>>()?, Arc::clone(&live.channel));
+            let listeners = network.listening_ports().into_iter().map(|port| running.listen(port));
+            let listeners = listeners.collect::<Result<_>>()?;
+            let channel = Arc::clone(&running.channel);
             let socket_inside = move |family| Ok(socket(&channel, family)?);
-            live.keep(egress::start(network, listeners, socket_inside, violations.clone())?);
+            running.keep(egress::start(network, listeners, socket_inside, violations.clone())?);
         }
-        Ok(live)
+        Ok(running)
     }
 
     /// Listens on the sandbox's own loopback, from outside.

@@ -298,7 +298,8 @@ fn overlay(lower: &[PathBuf], upper: Option<&Upper>, ids: &mut Ids) -> Result<Ac
         None => {}
     }
     if upper.is_some() {
-        let (changes, work) = (c_string(format!("up/{}", Upper::CHANGES))?, c"up/work".to_owned());
+        let changes = c_string(format!("up/{}", Upper::CHANGES))?;
+        let work = c"up/work".to_owned();
         folders.extend([changes.clone(), work.clone()]);
         // Without `volatile`, unmounting syncs the whole disk for files that are thrown away.
         options.extend([

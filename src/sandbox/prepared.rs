@@ -2,23 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::caches::{CacheUser, Caches};
 use crate::Result;
 use crate::image::{self, Image};
 use crate::policy::host::Host;
-use crate::policy::{Blueprint, Mount, Origin, Policy, Project, Request, Role, Root, Scope};
+use crate::policy::{Blueprint, ImageRoot, Origin, Project, Resources, RunSpec, Scope};
 use crate::store::{CandidateId, Store};
-
-/// Where a sandbox stands.
-pub(crate) struct Place<'a> {
-    pub(crate) role: Role,
-    pub(crate) workspace: &'a Path,
-    pub(crate) project: &'a Project,
-    pub(crate) store: Option<&'a Path>,
-}
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
@@ -28,24 +20,19 @@ pub(crate) enum Purpose {
 }
 
 #[derive(Clone)]
-pub(crate) struct Prepared {
+pub(crate) struct PreparedSandbox {
     pub(crate) blueprint: Arc<Blueprint>,
     caches: Arc<Caches>,
     /// This keeps `image rm` away.
     _image: Option<Arc<Image>>,
 }
 
-impl Prepared {
-    pub(crate) fn new(
-        policy: &Policy,
-        extra: &[Mount],
-        place: &Place,
-        purpose: Purpose,
-    ) -> Result<Self> {
-        let Place { role, workspace, project, store } = *place;
+impl PreparedSandbox {
+    pub(crate) fn new(spec: &RunSpec, purpose: Purpose) -> Result<Self> {
+        let RunSpec { role, workspace, project, store, policy, .. } = spec;
         // The first is the one in use.
-        let mut stores: Vec<PathBuf> = store.map(Path::to_owned).into_iter().collect();
-        stores.extend(Store::default_dir().ok().filter(|usual| store != Some(usual)));
+        let mut stores = Vec::from_iter(store.clone());
+        stores.extend(Store::default_dir().ok().filter(|usual| store.as_ref() != Some(usual)));
         if policy.force {
             // A store that came into being later, in a forced HOME, could not be hidden.
             stores.iter().try_for_each(|store| Store::open(store).map(drop))?;
@@ -61,25 +48,20 @@ impl Prepared {
             root = Some(root_of(&opened, reference));
             image = Some(Arc::new(opened));
         }
-        let user = CacheUser { host, scope, role, policy, purpose };
+        let user = CacheUser { host, scope, role: *role, policy, purpose };
         let has_project = !matches!(project, Project::Absent) && scope.is_project(host, policy);
         let caches = match scope.stores.first() {
             Some(store) if has_project => Caches::of_project(&user, store)?,
             _ => Caches::without_project(&user),
         };
 
-        let request = Request {
-            role,
-            policy,
-            workspace,
+        let blueprint = Arc::new(spec.resolve(&Resources {
+            host,
             scope,
-            project,
             image: root.as_ref(),
             caches: &caches.open,
-            extra,
             warnings: &caches.warnings,
-        };
-        let blueprint = Arc::new(request.resolve(host)?);
+        })?);
         Ok(Self { blueprint, caches: Arc::new(caches), _image: image })
     }
 
@@ -98,7 +80,7 @@ impl Prepared {
     }
 }
 
-impl Deref for Prepared {
+impl Deref for PreparedSandbox {
     type Target = Blueprint;
 
     fn deref(&self) -> &Blueprint {
@@ -106,9 +88,9 @@ impl Deref for Prepared {
     }
 }
 
-fn root_of(image: &Image, reference: &str) -> Root {
+fn root_of(image: &Image, reference: &str) -> ImageRoot {
     let details = &image.details;
-    Root {
+    ImageRoot {
         digest: details.digest.clone(),
         directory: image.root.clone(),
         source: image::local_path(reference),

@@ -152,7 +152,8 @@ pub(crate) struct Usage {
 
 /// What `qa` adds to a report.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
-pub(crate) struct Judgement {
+#[schemars(rename = "Judgement")]
+pub(crate) struct QaReport {
     #[schemars(with = "String")]
     pub(crate) candidate: CandidateId,
     #[schemars(with = "String")]
@@ -212,7 +213,7 @@ pub struct Report {
     pub(crate) stdout: Stream,
     pub(crate) stderr: Stream,
     #[serde(flatten)]
-    pub(crate) qa: Option<Judgement>,
+    pub(crate) qa: Option<QaReport>,
     /// What the sandbox was made from.
     #[serde(skip)]
     pub(crate) blueprint: Arc<Blueprint>,

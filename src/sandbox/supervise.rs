@@ -16,7 +16,7 @@ use super::report::Limit;
 use super::streams::{Stream, Streams};
 use super::sys::CommandLine;
 use super::wire::{Channel, Tag};
-use super::{Cancel, Door, Outcome, Signals};
+use super::{Cancel, ExecContext, Outcome, Signals};
 use crate::error::Context;
 use crate::policy::blueprint::User;
 use crate::text::printable;
@@ -28,7 +28,7 @@ const MOMENT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Job<'a> {
     pub(crate) command: &'a [OsString],
-    pub(crate) door: &'a Door,
+    pub(crate) context: &'a ExecContext,
     /// Another user than the sandbox's own.
     pub(crate) user: Option<User>,
     pub(crate) idle_timeout: Option<Duration>,
@@ -111,9 +111,12 @@ impl Job<'_> {
         let line = self.command_line()?;
         let settings = relay::Settings {
             interactive: self.signals.is_some(),
-            limit: self.door.max_output,
+            limit: self.context.max_output,
             hash: self.hash_output,
-            owner: self.door.stranger.map(|first| first + self.user.map_or(0, |user| user.uid)),
+            owner: self
+                .context
+                .pipe_owner
+                .map(|first| first + self.user.map_or(0, |user| user.uid)),
         };
         let (relay, ends) =
             Relay::start(streams, &settings, channel).cannot("relay the command's streams")?;
@@ -150,14 +153,14 @@ impl Job<'_> {
         }
         // A later value replaces an earlier one.
         let env: std::collections::BTreeMap<_, _> =
-            self.door.env.iter().map(|(k, v)| (k, v)).collect();
+            self.context.env.iter().map(|(k, v)| (k, v)).collect();
         let env = env
             .into_iter()
             .map(|(name, value)| [name, OsStr::new("="), value].into_iter().collect());
         let env: Vec<OsString> = env.collect();
         let [args, env] = [self.command, &env]
             .map(|list| list.iter().map(OsString::as_os_str).collect::<Vec<_>>());
-        CommandLine::new(&self.door.folder, &args, &env).cannot("pass on the command")
+        CommandLine::new(&self.context.folder, &args, &env).cannot("pass on the command")
     }
 }
 
@@ -226,7 +229,10 @@ impl Watch<'_> {
     /// Waits for one event, and returns whether the command is still there.
     fn step(&mut self) -> Result<bool> {
         let deadlines = [
-            (Limit::Timeout, self.job.door.timeout.and_then(|time| self.started.checked_add(time))),
+            (
+                Limit::Timeout,
+                self.job.context.timeout.and_then(|time| self.started.checked_add(time)),
+            ),
             (
                 Limit::Idle,
                 self.job.idle_timeout.and_then(|time| self.relay.last_output().checked_add(time)),
@@ -302,8 +308,8 @@ impl Watch<'_> {
             }
             Tag::Stopped => return Ok(true),
             Tag::NotExecuted => {
-                let (cause, program) =
-                    (std::io::Error::from_raw_os_error(number as i32), &self.job.command[0]);
+                let cause = std::io::Error::from_raw_os_error(number as i32);
+                let program = &self.job.command[0];
                 let is_missing = matches!(number as i32, libc::ENOENT | libc::ENOTDIR);
                 self.ended.outcome = Outcome::Exited { code: if is_missing { 127 } else { 126 } };
                 self.ended.not_executed =

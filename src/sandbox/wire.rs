@@ -87,7 +87,8 @@ impl AsFd for Channel {
 
 impl Channel {
     pub(crate) fn pair() -> Result<(Self, Self)> {
-        let (family, kind) = (AddressFamily::UNIX, SocketType::SEQPACKET);
+        let family = AddressFamily::UNIX;
+        let kind = SocketType::SEQPACKET;
         let (a, b) = rustix::net::socketpair(family, kind, SocketFlags::CLOEXEC, None)?;
         Ok((Self(a), Self(b)))
     }

@@ -8,7 +8,7 @@ use super::transfer::Runner;
 use super::wait::Wait;
 use crate::policy::blueprint::User;
 use crate::sandbox::{
-    Cancel, Channel, Door, Ended, Input, Job, Limit, Outcome, Output, Signals, Streams,
+    Cancel, Channel, Ended, ExecContext, Input, Job, Limit, Outcome, Output, Signals, Streams,
 };
 use crate::text::printable;
 use crate::{Error, Result};
@@ -124,42 +124,46 @@ impl Exec {
         run(Self { account: Some(account), ..self })
     }
 
-    /// `keeper` leads to a keeper of the sandbox behind `door`.
-    pub(super) fn run(self, door: &Door, keeper: &Channel) -> Result<Finished> {
+    /// `keeper` leads to a keeper of the sandbox behind `context`.
+    pub(super) fn run(self, context: &ExecContext, keeper: &Channel) -> Result<Finished> {
         if let Some((name, account)) = self.user.as_ref().zip(self.account)
-            && !door.uids.contains(&account.uid)
+            && !context.uids.contains(&account.uid)
         {
             return Err(cannot_be(name, "the sandbox does not have that uid").with_help(
                 "start it with `--writable-root`, as root or as a user listed in /etc/subuid",
             ));
         }
-        let folder: PathBuf = door.folder().join(&self.folder).components().collect();
-        let env =
-            door.env.iter().cloned().chain([("PWD".into(), folder.clone().into())]).chain(self.env);
-        let door = Door {
+        let folder: PathBuf = context.folder().join(&self.folder).components().collect();
+        let env = context
+            .env
+            .iter()
+            .cloned()
+            .chain([("PWD".into(), folder.clone().into())])
+            .chain(self.env);
+        let context = ExecContext {
             env: env.collect(),
             folder: folder.into(),
             // The sandbox's own limits can be tightened, and never loosened.
-            timeout: self.timeout.into_iter().chain(door.timeout).min(),
-            max_output: self.max_output.into_iter().chain(door.max_output).min(),
-            stranger: door.stranger,
-            uids: door.uids.clone(),
-            counters: door.counters.clone(),
+            timeout: self.timeout.into_iter().chain(context.timeout).min(),
+            max_output: self.max_output.into_iter().chain(context.max_output).min(),
+            pipe_owner: context.pipe_owner,
+            uids: context.uids.clone(),
+            counters: context.counters.clone(),
         };
         let signals = self.foreground.then(Signals::hold).transpose()?;
         let job = Job {
             command: &self.command,
-            door: &door,
-            user: self.account.filter(|account| account.uid != door.uids.start),
+            context: &context,
+            user: self.account.filter(|account| account.uid != context.uids.start),
             idle_timeout: None,
             cancel: self.cancel.as_ref(),
             signals: signals.as_ref(),
             hash_output: false,
         };
         // The counts are the whole sandbox's, so only what they gain from now on is this command's.
-        let before: Vec<u64> = door.counters.iter().map(|counter| counter.read()).collect();
+        let before: Vec<u64> = context.counters.iter().map(|counter| counter.read()).collect();
         let mut ended = job.run(keeper, self.streams, None)?;
-        let counts = door.counters.iter().zip(before);
+        let counts = context.counters.iter().zip(before);
         let reached = counts.filter(|(counter, before)| counter.read() > *before);
         ended.add_limits(reached.map(|(counter, _)| counter.limit));
         Ok(Finished(ended))

@@ -18,10 +18,10 @@ use self::freeze::Paused;
 use crate::audit::Recorder;
 use crate::error::Context;
 use crate::policy::Policy;
-use crate::qa::{Qa, Trial};
+use crate::qa::{Qa, RunningTest};
 use crate::sandbox::report::Entered;
 use crate::sandbox::{
-    Channel, Outcome, Pause, Prepared, Purpose, Report, Sandbox, Standing, Threads,
+    Channel, Outcome, Pause, PersistentSandbox, PreparedSandbox, Purpose, Report, Sandbox, Threads,
 };
 use crate::store::{Candidate, Store};
 use crate::{Error, Result};
@@ -43,12 +43,12 @@ const MOST_TESTED: usize = 10_000;
 /// ```
 pub struct Session {
     // First, so that the sandbox has gone before the folders that it has mounted.
-    standing: Standing,
-    blueprint: Prepared,
+    sandbox: PersistentSandbox,
+    blueprint: PreparedSandbox,
     policy: Policy,
     has_project: bool,
     recorder: Option<Recorder>,
-    trial: Option<Trial>,
+    test: Option<RunningTest>,
     /// A Tester's commands. One that is still running counts as killed.
     entered: Mutex<Vec<Entered>>,
     /// How many freezes are under way. It is locked while a command is admitted, so that a pause
@@ -62,10 +62,12 @@ pub struct Session {
 impl Sandbox {
     /// Starts the sandbox with no command. The policy's timeout applies to each that follows.
     pub fn start(mut self) -> Result<Session> {
-        let (blueprint, recorder) = (self.prepare(Purpose::Run)?, self.recorder());
-        let (policy, has_project) = (self.order.policy.clone(), self.has_project());
-        let standing = self.order.stand(&blueprint)?;
-        Ok(Session { has_project, ..Session::new(standing, blueprint, policy, recorder, None) })
+        let blueprint = self.prepare(Purpose::Run)?;
+        let recorder = self.recorder();
+        let policy = self.invocation.spec.policy.clone();
+        let has_project = self.has_project();
+        let sandbox = self.invocation.start(&blueprint)?;
+        Ok(Session { has_project, ..Session::new(sandbox, blueprint, policy, recorder, None) })
     }
 }
 
@@ -73,32 +75,33 @@ impl Qa {
     /// Starts a Tester's sandbox with no command. It passes if it is given at least one, and every
     /// one exits with 0.
     pub fn start(mut self) -> Result<Session> {
-        let (recorder, policy) = (self.recorder(), self.order.policy.clone());
-        let trial = self.trial()?;
-        let blueprint = trial.blueprint().clone();
-        let standing = self.order.stand(&blueprint)?;
+        let recorder = self.recorder();
+        let policy = self.invocation.spec.policy.clone();
+        let test = self.begin_test()?;
+        let blueprint = test.blueprint().clone();
+        let sandbox = self.invocation.start(&blueprint)?;
         if let Some(recorder) = &recorder {
             recorder.keep();
         }
-        Ok(Session::new(standing, blueprint, policy, recorder, Some(trial)))
+        Ok(Session::new(sandbox, blueprint, policy, recorder, Some(test)))
     }
 }
 
 impl Session {
     fn new(
-        standing: Standing,
-        blueprint: Prepared,
+        sandbox: PersistentSandbox,
+        blueprint: PreparedSandbox,
         policy: Policy,
         recorder: Option<Recorder>,
-        trial: Option<Trial>,
+        test: Option<RunningTest>,
     ) -> Self {
         Self {
-            standing,
+            sandbox,
             blueprint,
             policy,
             has_project: true,
             recorder,
-            trial,
+            test,
             entered: Mutex::default(),
             pauses: Mutex::default(),
             pause: Mutex::default(),
@@ -124,7 +127,7 @@ impl Session {
         }
         let ticket = self.admit(exec.words(), theirs.0)?;
         drop(pauses);
-        let finished = exec.run(&self.standing.door, &ours)?;
+        let finished = exec.run(&self.sandbox.context, &ours)?;
         self.note(ticket, finished.outcome());
         Ok(finished)
     }
@@ -132,8 +135,8 @@ impl Session {
     /// Freezes the workspace. Meanwhile every process in the sandbox is stopped, and new commands
     /// wait.
     pub fn freeze(&self, store: &Store) -> Result<Candidate> {
-        if let Some(trial) = &self.trial {
-            return Ok(trial.candidate().clone());
+        if let Some(test) = &self.test {
+            return Ok(test.candidate().clone());
         }
         let selection = self.policy.selection()?;
         let mut paused = self.pause()?;
@@ -146,12 +149,12 @@ impl Session {
         let outcome = match entered.iter().find(|entered| !entered.outcome.success()) {
             Some(failed) => failed.outcome,
             // A Tester that tested nothing has not passed.
-            None => Outcome::Exited { code: (self.trial.is_some() && entered.is_empty()).into() },
+            None => Outcome::Exited { code: (self.test.is_some() && entered.is_empty()).into() },
         };
-        let mut report = self.standing.stop(&self.blueprint, outcome)?;
+        let mut report = self.sandbox.stop(&self.blueprint, outcome)?;
         report.commands = entered;
-        match (self.trial, self.recorder) {
-            (Some(trial), recorder) => trial.conclude(&mut report, recorder)?,
+        match (self.test, self.recorder) {
+            (Some(test), recorder) => test.conclude(&mut report, recorder)?,
             (None, Some(recorder)) => report.run = recorder.finish(&report)?,
             (None, None) => {}
         }
@@ -167,8 +170,8 @@ impl Session {
                 "a tester's sandbox takes at most {MOST_TESTED} commands"
             )));
         }
-        self.standing.admit(channel)?;
-        if self.trial.is_some() {
+        self.sandbox.admit(channel)?;
+        if self.test.is_some() {
             entered.push(Entered { command, outcome: Outcome::Signaled { signal: libc::SIGKILL } });
         }
         Ok(ticket)
@@ -182,7 +185,7 @@ impl Session {
     }
 
     fn pause(&self) -> Result<PausedSession<'_>> {
-        if self.trial.is_some() {
+        if self.test.is_some() {
             return Err(Error::invalid("a tester's sandbox is on a frozen candidate already"));
         }
         if !self.has_project {
@@ -206,13 +209,13 @@ struct PausedSession<'a> {
 
 impl Paused for PausedSession<'_> {
     fn settle(&mut self) -> Result<()> {
-        let standing = &self.session.standing;
+        let sandbox = &self.session.sandbox;
         let mut current = lock(&self.session.pause);
         let pause = match &mut *current {
             Some(pause) => pause,
-            None => current.insert(standing.pause()?),
+            None => current.insert(sandbox.pause()?),
         };
-        self.still = Some(standing.settle(pause)?);
+        self.still = Some(sandbox.settle(pause)?);
         Ok(())
     }
 
@@ -232,7 +235,7 @@ impl Drop for PausedSession<'_> {
             return;
         }
         if let Some(pause) = lock(&self.session.pause).take()
-            && let Err(error) = self.session.standing.resume(pause)
+            && let Err(error) = self.session.sandbox.resume(pause)
         {
             // The sandbox has ended or is stuck, which its next command reports.
             tracing::debug!("{error}");

@@ -20,7 +20,7 @@ use super::{Exec, Finished};
 use crate::audit::Time;
 use crate::error::Context;
 use crate::policy::{Policy, Role, Version};
-use crate::sandbox::{Channel, Door};
+use crate::sandbox::{Channel, ExecContext};
 use crate::store::{CandidateId, lock_if_idle, names_in, remove_tree};
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
@@ -61,7 +61,8 @@ pub(super) fn folder_of(store: &Path, name: &str) -> Result<PathBuf> {
 
 /// The running sandboxes, by name. It also removes the folders of supervisors that were killed.
 pub(crate) fn list(store: &Path) -> Result<Vec<About>> {
-    let (all, mut running) = (store.join(SANDBOXES), Vec::new());
+    let all = store.join(SANDBOXES);
+    let mut running = Vec::new();
     let Ok(turn) = File::open(&all) else { return Ok(running) };
     // A new folder is locked only a moment after it is made, so removing one takes the turn.
     let has_turn = take_turn(&turn).cannot_at("lock", &all)?;
@@ -130,15 +131,15 @@ impl Named {
         connection.send(&Request::Exec { command: exec.words() }, Some(theirs.as_fd()))?;
         drop(theirs);
         let mut silence = Duration::ZERO;
-        let door = loop {
-            if let Some(answer) = connection.listen::<Answer<Door>>(&mut silence)? {
+        let context = loop {
+            if let Some(answer) = connection.listen::<Answer<ExecContext>>(&mut silence)? {
                 break answer?;
             }
             if let Some(finished) = wait.expired() {
                 return Ok(finished);
             }
         };
-        let finished = exec.run(&door, &ours)?;
+        let finished = exec.run(&context, &ours)?;
         // If the sandbox was stopped meanwhile, it has counted the command as killed.
         _ = connection.send(&Request::Done { outcome: finished.outcome() }, None);
         Ok(finished)

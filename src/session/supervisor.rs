@@ -25,15 +25,16 @@ use crate::{Error, Result};
 const LINGER: Duration = Duration::from_secs(2);
 
 /// A name that is taken for as long as this lives.
-pub(crate) struct Claim {
+pub(crate) struct NameLock {
     name: String,
     path: PathBuf,
     folder: File,
 }
 
-impl Claim {
+impl NameLock {
     pub(crate) fn new(store: &Store, name: &str) -> Result<Self> {
-        let (path, all) = (named::folder_of(store.path(), name)?, store.path().join(SANDBOXES));
+        let path = named::folder_of(store.path(), name)?;
+        let all = store.path().join(SANDBOXES);
         fs::create_dir_all(&all).cannot_at("make", &all)?;
         if path.exists() {
             named::list(store.path())?;
@@ -56,7 +57,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for NameLock {
     fn drop(&mut self) {
         // What is left here is swept up by the next `ps` or `gc`.
         _ = remove_tree(&self.path);
@@ -65,7 +66,7 @@ impl Drop for Claim {
 
 pub(crate) struct Supervisor {
     session: Session,
-    claim: Claim,
+    name_lock: NameLock,
     listener: OwnedFd,
 }
 
@@ -87,24 +88,24 @@ pub(crate) struct Lifetime {
 
 impl Supervisor {
     /// When this returns, the sandbox can be reached by its name.
-    pub(crate) fn new(session: Session, claim: Claim) -> Result<Self> {
+    pub(crate) fn new(session: Session, name_lock: NameLock) -> Result<Self> {
         let about = About {
             version: Version,
-            name: claim.name.clone(),
+            name: name_lock.name.clone(),
             role: session.blueprint.role,
             workspace: session.blueprint.workspace.display().to_string(),
-            candidate: session.trial.as_ref().map(|trial| trial.candidate().id()),
+            candidate: session.test.as_ref().map(|test| test.candidate().id()),
             pid: std::process::id(),
             started: Time::now(),
         };
         let listener = protocol::socket().and_then(|socket| {
-            fs::write(claim.path.join(ABOUT), serde_json::to_vec(&about)?)?;
-            super::reach::record(&session, &claim.path)?;
-            rustix::net::bind(&socket, &protocol::address(&claim.folder, SOCKET)?)?;
+            fs::write(name_lock.path.join(ABOUT), serde_json::to_vec(&about)?)?;
+            super::reach::record(&session, &name_lock.path)?;
+            rustix::net::bind(&socket, &protocol::address(&name_lock.folder, SOCKET)?)?;
             rustix::net::listen(&socket, 1024)?;
             Ok(socket)
         });
-        Ok(Self { session, listener: listener.cannot_at("listen in", &claim.path)?, claim })
+        Ok(Self { session, listener: listener.cannot_at("listen in", &name_lock.path)?, name_lock })
     }
 
     /// Serves until the sandbox is stopped. `summary` puts a Tester's verdict into words.
@@ -134,7 +135,7 @@ impl Supervisor {
                 warnings: report.warnings,
             })
         });
-        drop(self.claim);
+        drop(self.name_lock);
         stopper.map_or(Ok(()), |stopper| answer(&stopper, stopped).cannot("answer"))
     }
 
@@ -150,7 +151,7 @@ impl Supervisor {
                 clients.iter().any(|client| client.held.is_some()).then_some(HEARTBEAT)
             };
             let left = left.and_then(|left| Timespec::try_from(left).ok());
-            let gone = self.session.standing.gone()?;
+            let gone = self.session.sandbox.gone()?;
             let own = [
                 self.listener.as_fd(),
                 lifetime.signals.descriptor(),
@@ -248,7 +249,7 @@ impl Supervisor {
         let Some((command, keeper)) = client.held.take() else { return Ok(()) };
         let ticket = self.session.admit(command, keeper);
         client.ticket = ticket.as_ref().ok().copied();
-        answer(&client.channel, ticket.map(|_| &self.session.standing.door))
+        answer(&client.channel, ticket.map(|_| &self.session.sandbox.context))
     }
 
     /// The kernel may have killed init for memory, which only the cgroup can tell the commands.

@@ -39,8 +39,8 @@ impl Candidate {
         let label = serde_json::json!(Label { version: VERSION, candidate: Some(self.id()) });
         document(&mut tar, Path::new(LABEL), format!("{label}\n").as_bytes())?;
         announce(&mut tar, Path::new(TREE), &Entry::new(PathBuf::new(), Kind::Folder))?;
-        let (mut buffer, progress) =
-            (vec![0; BUFFER], self.store().progress("exporting", self.size()));
+        let mut buffer = vec![0; BUFFER];
+        let progress = self.store().progress("exporting", self.size());
         self.with_objects(|objects| {
             self.walk().try_for_each(|entry| {
                 announce(&mut tar, &Path::new(TREE).join(&entry.path), entry)?;
@@ -121,9 +121,11 @@ impl Store {
         adopt: impl Fn(CandidateId, &[u8]) -> Result<()>,
     ) -> Result<Candidate> {
         let _no_gc = self.hold()?;
-        let (temp, known) = (self.temp_dir()?, Objects::load(self)?);
+        let temp = self.temp_dir()?;
+        let known = Objects::load(self)?;
         let batch = Batch::new(&temp, &known);
-        let (mut writer, mut unpacked) = (batch.writer(), Unpacked::default());
+        let mut writer = batch.writer();
+        let mut unpacked = Unpacked::default();
         tarball::each(tarball::decompressed(source)?, |path, member| {
             unpacked.add(&path, member, &mut writer)
         })?;
@@ -190,11 +192,13 @@ impl Unpacked {
         match member.header().entry_type() {
             EntryType::Directory if member.size() == 0 => {}
             EntryType::Symlink if member.size() == 0 => {
-                (entry.kind, entry.target) = (Kind::Link, tarball::target(member)?);
+                entry.kind = Kind::Link;
+                entry.target = tarball::target(member)?;
             }
             EntryType::Regular | EntryType::GNUSparse => {
                 let mode = member.header().mode().cannot_at("read the mode of", path)?;
-                (entry.kind, entry.size) = (Kind::of_file(mode), member.size());
+                entry.kind = Kind::of_file(mode);
+                entry.size = member.size();
             }
             _ => return Err(foreign(format!("{} is no file, folder or link", printable(path)))),
         }

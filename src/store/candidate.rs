@@ -11,7 +11,7 @@ use super::manifest::Manifest;
 use super::pack::{BUFFER, Objects};
 use super::stamps::Cache;
 use super::tree::{self, Entry, Kind};
-use super::{CANDIDATES, CandidateId, Store, TempDir, corrupt, names_in, work};
+use super::{CANDIDATES, CandidateId, Store, TempDir, corrupt, names_in, parallel};
 use crate::error::Context;
 use crate::policy::selection::Selector;
 use crate::text::printable;
@@ -36,7 +36,8 @@ struct Record {
 impl Store {
     /// The candidate whose id is, or starts with, `id`. The `sha256:` is optional.
     pub fn candidate(&self, id: impl AsRef<str>) -> Result<Candidate> {
-        let (shown, lower) = (printable(id.as_ref()), id.as_ref().trim().to_ascii_lowercase());
+        let shown = printable(id.as_ref());
+        let lower = id.as_ref().trim().to_ascii_lowercase();
         let prefix = lower.strip_prefix("sha256:").unwrap_or(&lower);
         if prefix.len() < MIN_PREFIX || !prefix.bytes().all(|byte| byte.is_ascii_hexdigit()) {
             return Err(Error::invalid(format!("`{shown}` is not a candidate's id"))
@@ -86,7 +87,7 @@ impl Store {
     pub(super) fn record(&self, temp: &TempDir, manifest: Manifest) -> Result<Candidate> {
         let draft = temp.path().join(CANDIDATES);
         let (written, id) =
-            work::both(|| fs::write(&draft, manifest.encode()), || tree::id(&manifest.entries));
+            parallel::both(|| fs::write(&draft, manifest.encode()), || tree::id(&manifest.entries));
         written.cannot_at("write", &draft)?;
         let file = File::open(&draft).cannot_at("open", &draft)?;
         file.lock_shared().cannot_at("lock", &draft)?;
@@ -124,7 +125,7 @@ impl Candidate {
             })?;
             Ok((!intact).then(|| entry.path.clone()))
         };
-        let (damaged, _) = work::map(&files, || vec![0; BUFFER], check)?;
+        let (damaged, _) = parallel::map(&files, || vec![0; BUFFER], check)?;
         let damaged: Vec<PathBuf> = damaged.into_iter().flatten().collect();
         if !damaged.is_empty() {
             Cache::clear_all(self.store())?;
@@ -205,7 +206,8 @@ impl Candidate {
         for path in selection.named_scratch() {
             if let Some(obstacle) = self.obstacle(path) {
                 let verb = if obstacle.kind == Kind::Link { "cross the link" } else { "hide" };
-                let (path, obstacle) = (printable(path), printable(&obstacle.path));
+                let path = printable(path);
+                let obstacle = printable(&obstacle.path);
                 let message = format!("the scratch folder {path} would {verb} {obstacle}");
                 return Err(Error::refused(format!("{message}, which is part of the candidate"))
                     .with_help("choose another folder, or leave that entry out with `--exclude`"));

@@ -10,7 +10,7 @@ use super::pack::{Batch, Objects, Writer};
 use super::stamps::{self, Cache, Stamp};
 use super::tree::{self, Entry, Kind};
 use super::walk::{Walk, changing, unchanged, walk};
-use super::{Candidate, Folder, Progress, Store, work};
+use super::{Candidate, Folder, Progress, Store, parallel};
 use crate::error::Context;
 use crate::policy::selection::Selection;
 use crate::text::printable;
@@ -39,7 +39,8 @@ impl Store {
     pub fn freeze_selected(&self, dir: impl AsRef<Path>, selection: &Selection) -> Result<Frozen> {
         let origin = dir.as_ref().canonicalize().cannot_at("freeze", &dir)?;
         if self.path.starts_with(&origin) {
-            let (store, origin) = (printable(&self.path), printable(&origin));
+            let store = printable(&self.path);
+            let origin = printable(&origin);
             return Err(Error::refused(format!(
                 "the store {store} is inside the workspace {origin}"
             ))
@@ -53,7 +54,7 @@ impl Store {
         let start = stamps::now();
         let last = || cache.read().and_then(|(id, stamps)| Some((self.load(id).ok()?, stamps)));
         let ((last, known), walked) =
-            work::both(|| (last(), Objects::load(self)), || walk(&root, &origin, selection));
+            parallel::both(|| (last(), Objects::load(self)), || walk(&root, &origin, selection));
         let mut walked = walked?;
         if !selection.is_everything() {
             super::placeholders::leave_out(&root, &mut walked);
@@ -89,13 +90,14 @@ impl Store {
     ) -> Result<()> {
         let size = tree::size(unread.iter().map(|&index| &walked.entries[index]));
         let progress = self.progress("freezing", size);
-        let (stored, writers) = work::map(
+        let (stored, writers) = parallel::map(
             unread,
             || batch.writer(),
             |writer, &index| store_file(root, origin, &walked.entries[index], writer, &progress),
         )?;
         for (&index, (entry, stamp)) in unread.iter().zip(stored) {
-            (walked.entries[index], walked.stamps[index]) = (entry, stamp);
+            walked.entries[index] = entry;
+            walked.stamps[index] = stamp;
         }
         // Files may have grown since the walk.
         let mut budget = tree::Budget::default();

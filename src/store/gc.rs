@@ -85,7 +85,8 @@ impl Store {
             }
             remove(path).map(|()| true)
         })?;
-        let (pins, mut live) = (self.pins()?, HashSet::new());
+        let pins = self.pins()?;
+        let mut live = HashSet::new();
         for id in self.ids()? {
             let path = self.record_path(id);
             let frozen = fs::metadata(&path).and_then(|status| status.modified());
@@ -133,7 +134,8 @@ impl Store {
 
     /// Offers each idle entry of a folder to `remove`, under its lock, and counts those that it took.
     fn sweep(&self, folder: &str, mut remove: impl FnMut(&Path) -> Result<bool>) -> Result<usize> {
-        let (folder, mut count) = (self.path.join(folder), 0);
+        let folder = self.path.join(folder);
+        let mut count = 0;
         for path in names_in(&folder)?.iter().map(|name| folder.join(name)) {
             if let Some(_lock) = lock_if_idle(&path)? {
                 count += usize::from(remove(&path)?);
@@ -144,7 +146,8 @@ impl Store {
 
     /// Drops dead packs, and merges what lives in partly dead and small ones.
     fn repack(&self, objects: &Objects, kept: Vec<Vec<(Digest, Place)>>) -> Result<()> {
-        let (mut groups, mut room) = (Vec::<Vec<_>>::new(), 0);
+        let mut groups = Vec::<Vec<_>>::new();
+        let mut room = 0;
         for ((path, rows), kept) in objects.packs.iter().zip(kept) {
             let size = fs::metadata(path).cannot_at("examine", path)?.size();
             let whole = kept.len() == *rows;
@@ -161,7 +164,8 @@ impl Store {
             }
         }
         for group in groups.into_iter().filter(|group| !matches!(group[..], [(_, _, true)])) {
-            let (temp, nothing) = (TempDir::new(&self.path.join(TMP))?, Objects::default());
+            let temp = TempDir::new(&self.path.join(TMP))?;
+            let nothing = Objects::default();
             let batch = Batch::new(&temp, &nothing);
             let mut writer = batch.writer();
             for (path, kept, _) in &group {

@@ -45,7 +45,7 @@ pub(crate) use view::{Rehash, View};
 use crate::error::Context;
 pub(crate) use crate::host_path::{Folder, remove_tree};
 use crate::text::printable;
-use crate::{Error, ErrorKind, Result, work};
+use crate::{Error, ErrorKind, Result, parallel};
 
 pub(crate) const VERSION: u32 = 1;
 const MARKER: &str = "coldroom-store";

@@ -48,9 +48,11 @@ pub(super) struct Objects {
 
 impl Objects {
     pub(super) fn load(store: &Store) -> Result<Self> {
-        let (dir, mut objects) = (store.path.join(PACKS), Self::default());
+        let dir = store.path.join(PACKS);
+        let mut objects = Self::default();
         for name in names_in(&dir)? {
-            let (path, pack) = (dir.join(name), objects.packs.len() as u32);
+            let path = dir.join(name);
+            let pack = objects.packs.len() as u32;
             let index = read_index(&path)?;
             let rows = index.rchunks_exact(ROW).zip(0..).filter_map(|(mut rest, row)| {
                 let digest = take(&mut rest).filter(|digest| *digest != STRUCK)?;

@@ -83,7 +83,8 @@ fn plant(dir: &Path, tree: &Tree) {
 
 fn survey(dir: &Path) -> Tree {
     let node = |entry: fs::DirEntry| {
-        let (path, status) = (entry.path(), entry.metadata().unwrap());
+        let path = entry.path();
+        let status = entry.metadata().unwrap();
         let node = if status.is_symlink() {
             Node::Link(tree::bytes(&fs::read_link(path).unwrap()).to_vec())
         } else if status.is_dir() {
@@ -123,7 +124,9 @@ proptest! {
 
     #[test]
     fn any_tree_survives_gc_export_import_and_checkout(garbage in trees(), tree in trees()) {
-        let (here, there, mut archive) = (Fixture::new(), Fixture::new(), Vec::new());
+let here = Fixture::new();
+let there = Fixture::new();
+let mut archive = Vec::new();
         drop(here.freeze(&garbage));
         let candidate = here.freeze(&tree);
         here.store.gc(Duration::ZERO, false)?;
@@ -159,7 +162,8 @@ proptest! {
 fn a_view_in_use_is_shared_and_neither_patched_nor_collected() {
     let fixture = Fixture::new();
     let old = fixture.freeze_with(&["a"]);
-    let (view, again) = (old.view().unwrap(), old.view().unwrap());
+    let view = old.view().unwrap();
+    let again = old.view().unwrap();
     assert_eq!(view.path(), again.path());
     drop((old, again));
     drop(fixture.freeze_with(&["b"]).view().unwrap());
@@ -250,7 +254,8 @@ fn removal_copes_with_depth_and_locked_folders_and_follows_no_link() {
 
 #[test]
 fn the_entry_after_the_last_allowed_is_refused() {
-    let (mut budget, entry) = (tree::Budget::default(), Entry::new("a".into(), Kind::File));
+    let mut budget = tree::Budget::default();
+    let entry = Entry::new("a".into(), Kind::File);
     (0..2_000_000).for_each(|_| budget.spend(&entry).unwrap());
     assert!(budget.spend(&entry).unwrap_err().to_string().contains("2000000 entries"));
 }

@@ -86,7 +86,8 @@ pub(super) fn bytes(path: &Path) -> &[u8] {
 
 /// The order of entries: by name as bytes, and each folder's entries straight after it.
 pub(super) fn order(a: &Path, b: &Path) -> Ordering {
-    let (a, b) = (bytes(a), bytes(b));
+    let a = bytes(a);
+    let b = bytes(b);
     if a == b {
         return Ordering::Equal;
     }
@@ -181,7 +182,8 @@ pub(super) fn align<'a>(
     old: &'a [Entry],
     new: &'a [Entry],
 ) -> impl Iterator<Item = (Option<usize>, Option<usize>)> + 'a {
-    let (mut i, mut j) = (0, 0);
+    let mut i = 0;
+    let mut j = 0;
     std::iter::from_fn(move || {
         let side = match (old.get(i), new.get(j)) {
             (None, None) => return None,

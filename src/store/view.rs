@@ -12,7 +12,7 @@ use super::pack::{BUFFER, hash};
 use super::tree::{self, Entry};
 use super::walk::walk;
 use super::write::Stamping;
-use super::{Candidate, CandidateId, Folder, Hold, VIEWS, diff, lock_if_idle, names_in, work};
+use super::{Candidate, CandidateId, Folder, Hold, VIEWS, diff, lock_if_idle, names_in, parallel};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::selection::Selection;
@@ -167,7 +167,7 @@ impl View {
                 Ok(())
             })
         };
-        let (digests, _) = work::map(&found.entries, || vec![0; BUFFER], digest)?;
+        let (digests, _) = parallel::map(&found.entries, || vec![0; BUFFER], digest)?;
         found.entries.iter_mut().zip(digests).for_each(|(entry, digest)| entry.digest = digest);
         let changes = diff::between(self.candidate.entries(), &found.entries);
         let mut changed: Vec<PathBuf> = changes.into_iter().map(|change| change.path).collect();

@@ -11,9 +11,9 @@ use rustix::io::Errno;
 
 use super::files::Folder;
 use super::manifest::join;
+use super::parallel;
 use super::stamps::Stamp;
 use super::tree::{Budget, Entry, Kind, bytes};
-use super::work;
 use crate::error::Context;
 use crate::policy::selection::{Scope, Selection, Selector};
 use crate::text::printable;
@@ -42,12 +42,14 @@ struct Listing {
 /// `shown` is the real path of `root`.
 pub(super) fn walk(root: &Folder, shown: &Path, selection: &Selection) -> Result<Walk> {
     let walker = Walker { root, shown, selection: selection.at(shown), budget: Mutex::default() };
-    let (mut walk, mut levels, mut count) = (Walk::default(), Vec::new(), 0);
+    let mut walk = Walk::default();
+    let mut levels = Vec::new();
+    let mut count = 0;
     // Level by level, so that each thread has one folder open however deep the tree is.
     let mut folders = vec![(PathBuf::new(), Scope::default())];
     while !folders.is_empty() {
         let buffer = || Box::<[u8]>::new_uninit_slice(32 << 10);
-        let (mut listings, _) = work::map(&folders, buffer, |buffer, (path, scope)| {
+        let (mut listings, _) = parallel::map(&folders, buffer, |buffer, (path, scope)| {
             walker.list(path, scope.clone(), buffer)
         })?;
         folders.clear();
@@ -105,7 +107,8 @@ impl Walker<'_> {
         let mut all = Vec::new();
         while let Some(name) = names.next() {
             let name = unchanged(name.map_err(Into::into), "list", &shown)?;
-            let (raw, name) = (name.file_name(), OsStr::from_bytes(name.file_name().to_bytes()));
+            let raw = name.file_name();
+            let name = OsStr::from_bytes(name.file_name().to_bytes());
             if name == "." || name == ".." {
                 continue;
             }
@@ -119,7 +122,8 @@ impl Walker<'_> {
             match FileType::from_raw_mode(status.st_mode) {
                 FileType::Directory => entry.kind = Kind::Folder,
                 FileType::RegularFile => {
-                    (entry.size, stamp) = (status.st_size as u64, Some(Stamp::of(&status)));
+                    entry.size = status.st_size as u64;
+                    stamp = Some(Stamp::of(&status));
                     self.selection.notice(&mut scope, &entry.path);
                 }
                 FileType::Symlink => {

@@ -10,7 +10,7 @@ use rustix::fs::{AtFlags, Mode, OFlags, Timespec, Timestamps};
 use super::diff::unequal;
 use super::pack::{BUFFER, Objects};
 use super::tree::{self, Entry, Kind};
-use super::{Candidate, Folder, Progress, work, write_sparse};
+use super::{Candidate, Folder, Progress, parallel, write_sparse};
 use crate::error::Context;
 use crate::host_path::{DraftFolder, LastLink, Writable};
 use crate::text::printable;
@@ -87,7 +87,7 @@ impl Candidate {
             let write = |buffer: &mut Vec<u8>, entry: &&Entry| {
                 target.file(entry, objects, buffer, &progress)
             };
-            work::map(&files, || vec![0; BUFFER], write)
+            parallel::map(&files, || vec![0; BUFFER], write)
         })?;
         if stamping == Stamping::Natural {
             return Ok(());

@@ -14,7 +14,7 @@ use self::table::Table;
 use super::{Global, print};
 use crate::audit::{Op, Time, Violation, journal, log, runs};
 use crate::policy::Role;
-use crate::policy::units::Span;
+use crate::policy::units::HumanDuration;
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -50,7 +50,7 @@ pub(crate) struct Args {
 fn moment(text: &str) -> Result<SystemTime> {
     let date = text.trim().to_uppercase();
     let at = |rest| humantime::parse_rfc3339_weak(&format!("{date}{rest}")).ok();
-    let ago = || SystemTime::now().checked_sub(text.parse::<Span>().ok()?.0);
+    let ago = || SystemTime::now().checked_sub(text.parse::<HumanDuration>().ok()?.0);
     ["", ":00", "T00:00:00"].into_iter().find_map(at).or_else(ago).ok_or_else(|| {
         Error::invalid(
             "it is neither an age such as 2h nor a UTC time such as 2026-01-31T09:30:00Z",
@@ -101,7 +101,8 @@ impl Args {
         loop {
             let is_last = !self.follow || named.as_ref().is_some_and(|dir| !journal::is_live(dir));
             for dir in named.clone().map_or_else(|| runs::list(store), |dir| Ok(vec![dir]))? {
-                let (run, is_past) = (runs::name(&dir), skips_past && !journal::is_live(&dir));
+                let run = runs::name(&dir);
+                let is_past = skips_past && !journal::is_live(&dir);
                 let entry = readers.entry(run.clone());
                 let Some(reader) = entry.or_insert_with(|| Some(log::Reader::new(&dir))) else {
                     continue;
@@ -146,7 +147,8 @@ impl Args {
 
 fn add_row(table: &mut Table<8>, run: &str, violation: &Violation) {
     let mut document = json!(violation);
-    (document["version"], document["run"]) = (1.into(), run.into());
+    document["version"] = 1.into();
+    document["run"] = run.into();
     let Violation { time, role, op, count, target, rule, .. } = violation;
     let program = violation.program_name().unwrap_or("-");
     let cells: [&dyn ToString; 8] = [&run, time, role, &program, op, count, target, rule];

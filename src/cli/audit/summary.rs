@@ -71,7 +71,8 @@ pub(crate) struct Conclusion {
 impl Conclusion {
     /// Says what was denied. Gives the exit status.
     pub(crate) fn draw(self, report: &Report) -> Result<u8> {
-        let (denied, status) = (&report.denied, report.exit_status());
+        let denied = &report.denied;
+        let status = report.exit_status();
         summarise(denied, report.run.as_deref());
         match self.learn {
             Some(Some(file)) => file.write((learned(denied) + "\n").as_bytes())?,

@@ -23,7 +23,9 @@ pub(super) struct Table<const N: usize> {
 
 impl<const N: usize> Table<N> {
     pub(super) fn new(as_json: bool, titles: [&'static str; N]) -> Self {
-        let (widths, rows, lines) = (titles.map(str::len), Vec::new(), Vec::new());
+        let widths = titles.map(str::len);
+        let rows = Vec::new();
+        let lines = Vec::new();
         Self { as_json, titles: Some(titles), widths, rows, lines }
     }
 

@@ -83,7 +83,8 @@ impl Lines {
             Answer::Plan(_) => {}
             Answer::Summary(summary) => self.say(role, summary),
             Answer::Assessment(answer) => {
-                let (verified, gaps) = (answer.verified_records.len(), answer.gap_records.len());
+                let verified = answer.verified_records.len();
+                let gaps = answer.gap_records.len();
                 self.say(role, format!("reports {verified} verified, {}", count(gaps, "gap")));
             }
             Answer::Invalid(errors) => {
@@ -144,7 +145,8 @@ impl Lines {
             self.say(claim.proof, format!("{}: {}", claim.finding.claim_id, cited.join("; ")));
         }
         for gap in gaps {
-            let (id, claim) = (gap.finding.claim_id, gap.finding.claim);
+            let id = gap.finding.claim_id;
+            let claim = gap.finding.claim;
             match gap.rejected {
                 Some(reason) => self.say("UNPROVEN", format!("{id}: {reason}")),
                 None => self.say("gap", format!("{id} ({}): {claim}", gap.severity)),
@@ -219,13 +221,15 @@ pub(crate) fn progress(live: &Live, loops: u32) -> String {
 
 /// Each loop's verdict, and the run's totals.
 pub(crate) fn outcome(run: &Run) -> String {
-    let (summary, state, mut text) = (run.summary(), &run.state, String::new());
+    let summary = run.summary();
+    let state = &run.state;
+    let mut text = String::new();
     for LoopSummary { name, accepted, reasons, .. } in &summary.loops {
         _ = writeln!(text, "{name}  {}", printable(judged(*accepted, &reasons.join("; "))));
     }
     let issues = count(state.ledger.open_issues().count(), "open issue");
-    let (calls, tokens) =
-        (count(state.calls as usize, "call"), count(state.usage.total() as usize, "token"));
+    let calls = count(state.calls as usize, "call");
+    let tokens = count(state.usage.total() as usize, "token");
     _ = write!(text, "{issues}, {calls}, {tokens}, {}", seconds(state.elapsed));
     if let Some(stop) = &state.stop {
         _ = write!(text, "\nrun {} stopped: {stop}", run.name);

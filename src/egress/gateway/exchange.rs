@@ -96,7 +96,8 @@ impl Upstream {
 
     async fn ask(&self, head: &Parts, body: Bytes) -> Result<Answer, Failure> {
         let response = self.send(head, body).await?;
-        let (status, headers) = (response.status(), self.passed(response.headers()));
+        let status = response.status();
+        let headers = self.passed(response.headers());
         let body = self.whole(response, LARGEST).await.ok_or_else(|| failure(Fault::Cut))?;
         Ok(answer(status, headers, Either::Left(body.into())))
     }
@@ -238,7 +239,8 @@ impl Upstream {
 
 fn answer<B>(status: StatusCode, headers: HeaderMap, body: B) -> Response<B> {
     let mut answer = Response::new(body);
-    (*answer.status_mut(), *answer.headers_mut()) = (status, headers);
+    *answer.status_mut() = status;
+    *answer.headers_mut() = headers;
     answer
 }
 

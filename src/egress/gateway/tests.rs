@@ -80,7 +80,8 @@ impl Rig {
     ) -> Self {
         let [outer, inner] = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
         let base = format!("http://{}/api/", outer.local_addr().unwrap());
-        let ((heard, requests), (ended, outcomes)) = (mpsc::channel(), mpsc::channel());
+        let (heard, requests) = mpsc::channel();
+        let (ended, outcomes) = mpsc::channel();
         thread::spawn(move || {
             for (number, stream) in outer.incoming().flatten().enumerate() {
                 _ = heard.send(read_request(&stream));
@@ -92,7 +93,8 @@ impl Rig {
             _ = ended.send(outcome.map_err(Fault::clone));
             None
         }));
-        let (url, meter) = (gateway.url(inner.local_addr().unwrap().port()), gateway.meter());
+        let url = gateway.url(inner.local_addr().unwrap().port());
+        let meter = gateway.meter();
         Self { url, meter, requests, outcomes, _guard: gateway.serve(inner).unwrap() }
     }
 
@@ -113,7 +115,8 @@ impl Rig {
 }
 
 fn read_request(stream: &TcpStream) -> String {
-    let (mut stream, mut text) = (BufReader::new(stream), String::new());
+    let mut stream = BufReader::new(stream);
+    let mut text = String::new();
     while stream.read_line(&mut text).unwrap() > 2 {}
     let length = text.lines().find_map(|line| line.strip_prefix("content-length: "));
     stream.take(length.map_or(0, |n| n.parse().unwrap())).read_to_string(&mut text).unwrap();

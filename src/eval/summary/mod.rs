@@ -107,15 +107,16 @@ impl Summary {
                 earlier.filter(|other| other.agent == group.agent || other.mode == group.mode);
             alike.filter_map(|baseline| group.against(baseline))
         });
-        let (pairs, declines) = (pairs.collect(), results.iter().filter_map(Decline::of).collect());
+        let pairs = pairs.collect();
+        let declines = results.iter().filter_map(Decline::of).collect();
         Self { version: Version, dir, pass_at, arms, pairs, declines, results, failures, pending }
     }
 }
 
 impl Decline {
     fn of(result: &Finished) -> Option<Self> {
-        let (best, last) =
-            (result.rewards.iter().copied().reduce(f64::max)?, *result.rewards.last()?);
+        let best = result.rewards.iter().copied().reduce(f64::max)?;
+        let last = *result.rewards.last()?;
         (best - last > TIE).then(|| Self { cell: result.cell.id(), best, last })
     }
 }
@@ -126,7 +127,8 @@ impl<'a> Group<'a> {
         let is_one_agent = results.iter().all(|result| result.cell.agent == results[0].cell.agent);
         let mut groups = BTreeMap::new();
         for result in results.iter().filter(|result| !result.rewards.is_empty()) {
-            let (agent, mode) = (&*result.cell.agent, result.cell.mode);
+            let agent = &*result.cell.agent;
+            let mode = result.cell.mode;
             let group = groups.entry((agent, mode == Mode::Hoh, mode)).or_insert_with(|| {
                 let name = if is_one_agent { mode.to_string() } else { format!("{agent}/{mode}") };
                 Self { name, agent, mode, tasks: BTreeMap::new() }

@@ -117,7 +117,9 @@ impl Summary {
             });
             Series { arm: place, label: None, points: points.collect() }
         });
-        let (x_ticks, y_ticks, series) = (x.ticks(), y.ticks(), series.collect());
+        let x_ticks = x.ticks();
+        let y_ticks = y.ticks();
+        let series = series.collect();
         Plot { title, x_title, y_title: "mean reward", bottom: BOTTOM, x_ticks, y_ticks, series }
     }
 
@@ -148,7 +150,8 @@ impl Summary {
         let x =
             Scale::over(self.pairs.iter().flat_map(|pair| reach(&pair.difference)), [LEFT, RIGHT]);
         let series = self.pairs.iter().enumerate().map(|(row, pair)| {
-            let (y, difference) = (TOP + ROW * (row as f64 + 0.7), pair.difference);
+            let y = TOP + ROW * (row as f64 + 0.7);
+            let difference = pair.difference;
             Series {
                 arm: self.arms.iter().position(|arm| arm.name == pair.arm).unwrap_or_default(),
                 label: Some(format!("{} − {}", pair.arm, pair.baseline)),

@@ -5,7 +5,8 @@ use Mode::{Continuation, Hoh, Vanilla};
 
 /// The task's domain is its first letter.
 fn result(task: &str, mode: Mode, rewards: &[f64], tokens: u64) -> Finished {
-    let (task, domain) = (task.to_owned(), task[..1].to_owned());
+    let domain = task[..1].to_owned();
+    let task = task.to_owned();
     let graded = Graded {
         candidate: format!("sha256:{}", "0".repeat(64)).parse().unwrap(),
         accepted: None,
@@ -96,7 +97,8 @@ fn the_interval_of_many_coin_tosses_is_the_textbooks() {
 fn a_name_stays_text_in_every_form() {
     let name = "=<script>\x1b,\"";
     let summary = summary([result(name, Vanilla, &[1.0], 1), result(name, Hoh, &[1.0, 0.0], 2)]);
-    let (page, csv) = (summary.page().unwrap(), summary.csv().unwrap());
+    let page = summary.page().unwrap();
+    let csv = summary.csv().unwrap();
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && !page.contains("NaN"));
     assert!(csv.contains(r#""'=<script>\u{1b},""","#), "{csv}");
     assert!(summary.tables().iter().all(|table| !table.to_string().contains('\x1b')));

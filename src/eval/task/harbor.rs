@@ -11,7 +11,7 @@ use serde::de::IgnoredAny;
 
 use super::{Choices, ImageChoice, Phase, Task};
 use crate::eval::grader::{check_tests, check_workdir};
-use crate::policy::units::{Size, Span};
+use crate::policy::units::{HumanDuration, Size};
 use crate::policy::{Source, words};
 use crate::{Error, Result};
 
@@ -81,7 +81,8 @@ words! {
 pub(super) fn load(name: String, dir: PathBuf, choices: &Choices) -> Result<Task> {
     let file: File = Source::read(dir.join(FILE))?.parse()?;
     file.check(&dir)?;
-    let (shared, own) = (&file.environment, file.verifier.environment.as_ref());
+    let shared = &file.environment;
+    let own = file.verifier.environment.as_ref();
     let is_built = |folder| BUILD_FILES.iter().any(|name| dir.join(folder).join(name).exists());
     let image = match ImageChoice::find(&choices.images, &name) {
         Some(chosen) => chosen,
@@ -137,9 +138,10 @@ fn instruction(text: &str) -> String {
     text.split_inclusive('\n').skip_while(is_canary).collect::<String>().trim_start().into()
 }
 
-fn span(seconds: f64) -> Result<Span> {
+fn span(seconds: f64) -> Result<HumanDuration> {
     let time = Duration::try_from_secs_f64(seconds).ok().filter(|time| !time.is_zero());
-    time.map(Span).ok_or_else(|| Error::invalid(format!("`timeout_sec` cannot be {seconds}")))
+    time.map(HumanDuration)
+        .ok_or_else(|| Error::invalid(format!("`timeout_sec` cannot be {seconds}")))
 }
 
 impl File {

@@ -175,7 +175,8 @@ fn name_of(dir: &Path) -> String {
 
 impl Task {
     fn load(dir: &Path, choices: &Choices) -> Result<Self> {
-        let (name, real) = (name_of(dir), dir.canonicalize().cannot_at("find", dir)?);
+        let name = name_of(dir);
+        let real = dir.canonicalize().cannot_at("find", dir)?;
         let load = if dir.join(harbor::FILE).exists() { harbor::load } else { programbench::load };
         load(name, real, choices).map_err(|error| error.at(Some(dir.display().to_string())))
     }

@@ -47,7 +47,8 @@ pub(super) fn load(name: String, dir: PathBuf, choices: &Choices) -> Result<Task
 
 /// Writes `dir/submission.tar.gz`, without the program that `compile.sh` has to build.
 pub(in crate::eval) fn write_submission(candidate: &Candidate, dir: &Path) -> Result<()> {
-    let (view, path) = (candidate.checked_view()?.0, dir.join("submission.tar.gz"));
+    let view = candidate.checked_view()?.0;
+    let path = dir.join("submission.tar.gz");
     let write = || {
         fs::create_dir_all(dir)?;
         let mut tar =

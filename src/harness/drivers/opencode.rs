@@ -70,7 +70,8 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     config["model"] = model.into();
     if setup.guarded {
         // Both would run programs that it finds in the project.
-        (config["lsp"], config["formatter"]) = (false.into(), false.into());
+        config["lsp"] = false.into();
+        config["formatter"] = false.into();
         launch.env("OPENCODE_DISABLE_PROJECT_CONFIG", "1");
         launch.env("OPENCODE_DISABLE_EXTERNAL_SKILLS", "1");
     }
@@ -100,8 +101,8 @@ fn read(reading: &mut Reading, event: &Value) {
         "text" => reading.message += text(&part["text"]),
         "step_finish" => {
             let tokens = &part["tokens"];
-            let (cached, reasoning) =
-                (count(&tokens["cache"]["read"]), count(&tokens["reasoning"]));
+            let cached = count(&tokens["cache"]["read"]);
+            let reasoning = count(&tokens["reasoning"]);
             reading.usage += Usage {
                 input: count(&tokens["input"]) + count(&tokens["cache"]["write"]) + cached,
                 cached,

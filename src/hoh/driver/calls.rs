@@ -15,7 +15,7 @@ use crate::hoh::record::{Answer, Call, Event, Evidence, Stop};
 use crate::hoh::rules::order;
 use crate::hoh::settings::Mode;
 use crate::policy::Role;
-use crate::policy::units::Span;
+use crate::policy::units::HumanDuration;
 use crate::sandbox::{Cancel, Verdict};
 use crate::text::printable;
 use crate::{Error, Result};
@@ -30,9 +30,10 @@ impl Driver<'_> {
     pub(super) fn call(&mut self, role: Role) -> Result<()> {
         let live = self.begin(role.into());
         if role == Role::Tester {
-            self.need_bench()?;
+            self.need_prepared()?;
         }
-        let (state, current) = (&self.run.state, self.current());
+        let state = &self.run.state;
+        let current = self.current();
         let previous = match role {
             Role::Planner => current.planner_calls.last(),
             Role::Developer => None,
@@ -53,11 +54,13 @@ impl Driver<'_> {
             evidence::collect(&self.run.dir.join(&earlier.folder), outbox.path())?;
         }
         let budget = &state.settings.budget;
-        let time_left = budget.time.map(|limit| Span(limit.0.saturating_sub(state.elapsed)));
+        let time_left =
+            budget.time.map(|limit| HumanDuration(limit.0.saturating_sub(state.elapsed)));
         let mut policy = self.config.policy(role);
         policy.timeout = policy.timeout.into_iter().chain(time_left).min();
         let on_last_time = time_left.is_some() && policy.timeout == time_left;
-        let (workspace, session) = (self.workspace(), self.run.dir.join("session"));
+        let workspace = self.workspace();
+        let session = self.run.dir.join("session");
         let reply = harness::call(harness::Call {
             agent: &self.config.cast(role).agent,
             store: self.store,
@@ -67,7 +70,9 @@ impl Driver<'_> {
                     Stage::Planner { workspace, sees_project: !self.config.blind_planner }
                 }
                 Role::Developer => Stage::Developer { workspace },
-                Role::Tester => Stage::Tester { bench: self.bench(), evidence: outbox.path() },
+                Role::Tester => {
+                    Stage::Tester { prepared: self.prepared(), evidence: outbox.path() }
+                }
             },
             prompt: &prompt.text,
             files: &prompt.files,
@@ -102,7 +107,8 @@ impl Driver<'_> {
                 if stop.is_some() { Answer::Aborted(cause) } else { Answer::Invalid(vec![cause]) }
             }
         };
-        let (is_tester, violations) = (role == Role::Tester, reply.report.violations());
+        let is_tester = role == Role::Tester;
+        let violations = reply.report.violations();
         let evidence = is_tester.then(|| evidence::collect(outbox.path(), &dir.join("evidence")));
         let project = self.config.tester.policy.workdir.as_deref().unwrap_or(workspace);
         let call = Call {
@@ -140,7 +146,8 @@ impl Driver<'_> {
 
     /// Records the tokens of a call that a kill cut short, so that the budget counts them.
     pub(super) fn account_for_lost_call(&mut self, live: Live) -> Result<()> {
-        let (known, seen) = (self.run.state.usage, live.usage);
+        let known = self.run.state.usage;
+        let seen = live.usage;
         let role =
             crate::hoh::config::ROLES.into_iter().find(|role| live.activity == (*role).into());
         let Some(role) = role.filter(|_| seen.total() > known.total()) else { return Ok(()) };

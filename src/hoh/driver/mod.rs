@@ -20,7 +20,7 @@ use super::state::{Loop, State};
 use super::workspace::Lock;
 use crate::audit::{Journal, digest, journal, runs, verify};
 use crate::error::Context;
-use crate::qa::Bench;
+use crate::qa::PreparedCandidate;
 use crate::store::Store;
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
@@ -42,7 +42,7 @@ pub(crate) struct Driver<'a> {
     journal: Journal<Event>,
     run: Run,
     /// The latest candidate, built once for its checks, its replays and its Tester.
-    bench: Option<std::sync::Arc<Bench>>,
+    prepared: Option<std::sync::Arc<PreparedCandidate>>,
     watch: &'a dyn Fn(Notice),
     _lock: Lock,
 }
@@ -57,12 +57,22 @@ impl<'a> Driver<'a> {
         let (prompts, lock) = prepare(store, config)?;
         let initial = config.freeze(store)?.candidate;
         let mut journal = Journal::create(store.path(), run::KIND)?;
-        let (name, dir) = (journal.name().to_owned(), journal.dir().to_owned());
+        let name = journal.name().to_owned();
+        let dir = journal.dir().to_owned();
         store.pin(&dir, initial.id())?;
         let start = Start::new(config, initial.id(), keep_spec(&dir, &prompts.spec)?, note)?;
         journal.append_with(&Event::Started(start.clone()), [&start.spec])?;
         let run = Run { name, dir, state: State::new(start, SystemTime::now()) };
-        Ok(Self { store, config, prompts, journal, run, bench: None, watch: &|_| (), _lock: lock })
+        Ok(Self {
+            store,
+            config,
+            prompts,
+            journal,
+            run,
+            prepared: None,
+            watch: &|_| (),
+            _lock: lock,
+        })
     }
 
     /// Takes up the run with this name, or the workspace's latest, under the settings of `config`.
@@ -75,10 +85,19 @@ impl<'a> Driver<'a> {
         let (prompts, lock) = prepare(store, config)?;
         let dir = Self::resumable(store.path(), config, name)?.dir;
         let (journal, entries) = Journal::open(store.path(), &dir)?;
-        let (run, lost) = (Run::fold(&dir, entries)?, Live::read(&dir));
+        let run = Run::fold(&dir, entries)?;
+        let lost = Live::read(&dir);
         let spec = keep_spec(&dir, &prompts.spec)?;
-        let mut driver =
-            Self { store, config, prompts, journal, run, bench: None, watch: &|_| (), _lock: lock };
+        let mut driver = Self {
+            store,
+            config,
+            prompts,
+            journal,
+            run,
+            prepared: None,
+            watch: &|_| (),
+            _lock: lock,
+        };
         let settings = config.settings.clone();
         driver.record_with(Event::Resumed { settings, spec: spec.clone(), note }, &[spec])?;
         lost.map_or(Ok(()), |live| driver.account_for_lost_call(live))?;
@@ -97,7 +116,8 @@ impl<'a> Driver<'a> {
             })?,
         };
         let run = Run::load(&dir)?;
-        let (name, start) = (&run.name, &run.state.start);
+        let name = &run.name;
+        let start = &run.state.start;
         let differs = if start.workspace != workspace {
             format!("workspace {}", printable(&start.workspace))
         } else if start.settings.mode != config.settings.mode {
@@ -176,7 +196,8 @@ impl<'a> Driver<'a> {
     }
 
     fn begin(&self, activity: Activity) -> Live {
-        let (index, usage) = (self.current().index, self.run.state.usage);
+        let index = self.current().index;
+        let usage = self.run.state.usage;
         let live = Live::begin(index, activity, usage);
         self.show(live);
         live

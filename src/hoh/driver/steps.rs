@@ -47,7 +47,8 @@ impl Driver<'_> {
     fn snapshot(&self) -> Result<Candidate> {
         let frozen = self.config.freeze(self.store)?;
         if let Some(first) = frozen.skipped.first() {
-            let (count, first) = (frozen.skipped.len(), printable(first));
+            let count = frozen.skipped.len();
+            let first = printable(first);
             self.warn(&format!(
                 "{count} sockets, FIFOs or devices were not frozen, such as {first}"
             ));
@@ -71,7 +72,8 @@ impl Driver<'_> {
 
     pub(super) fn baseline(&mut self) -> Result<()> {
         self.begin(Activity::Baseline);
-        let (candidate, settings) = (self.snapshot()?, &self.config.settings);
+        let candidate = self.snapshot()?;
+        let settings = &self.config.settings;
         let same = self.run.state.results().rfind(|(_, r)| r.candidate() == Some(candidate.id()));
         let known = same.and_then(|(_, round)| round.checks.clone()).filter(|checks| {
             let ran = checks.iter().filter(|check| check.id != BUILD);
@@ -123,11 +125,12 @@ impl Driver<'_> {
         of: &Candidate,
         name: &str,
     ) -> Result<(Vec<CheckResult>, Vec<String>)> {
-        let (config, log) = (self.config, self.trial_log(name)?);
+        let config = self.config;
+        let log = self.trial_log(name)?;
         let built = self.build(of, &log)?;
         let mut results =
             Vec::from_iter(built.map(|trial| CheckResult { id: BUILD.into(), trial }));
-        if self.bench.is_some() {
+        if self.prepared.is_some() {
             let checks = &config.settings.checks;
             let jobs = checks.iter().map(|check| Job {
                 label: &check.id,
@@ -135,7 +138,7 @@ impl Driver<'_> {
                 evidence: None,
                 timeout: check.timeout.map_or(config.check_timeout, |span| span.0),
             });
-            let trials = self.trials(self.bench(), config.jobs, jobs, &log)?;
+            let trials = self.trials(self.prepared(), config.jobs, jobs, &log)?;
             let named = checks.iter().zip(trials);
             results.extend(named.map(|(check, trial)| CheckResult { id: check.id.clone(), trial }));
         }
@@ -144,8 +147,9 @@ impl Driver<'_> {
 
     pub(super) fn replay(&mut self) -> Result<()> {
         self.begin(Activity::Replay);
-        self.need_bench()?;
-        let (claims, log) = (&self.run.state.ledger.claims, self.trial_log("replay")?);
+        self.need_prepared()?;
+        let claims = &self.run.state.ledger.claims;
+        let log = self.trial_log("replay")?;
         let mut jobs = Vec::new();
         for (label, standing) in claims {
             for witness in &standing.witnesses {
@@ -154,11 +158,11 @@ impl Driver<'_> {
                 );
             }
         }
-        let first = self.trials(self.bench(), self.config.jobs, jobs.iter().copied(), &log)?;
+        let first = self.trials(self.prepared(), self.config.jobs, jobs.iter().copied(), &log)?;
         let failed: Vec<_> =
             jobs.into_iter().zip(first).filter(|(_, trial)| !trial.passed()).collect();
         // One at a time, so that the load of the others is not taken for a regression.
-        let second = self.trials(self.bench(), 1, failed.iter().map(|(job, _)| *job), &log)?;
+        let second = self.trials(self.prepared(), 1, failed.iter().map(|(job, _)| *job), &log)?;
         let mut failures = BTreeMap::<&str, Vec<Retried>>::new();
         for ((job, first), second) in failed.into_iter().zip(second) {
             failures.entry(job.label).or_default().push(Retried { first, second });
@@ -173,8 +177,9 @@ impl Driver<'_> {
 
     pub(super) fn judge(&mut self) -> Result<()> {
         self.begin(Activity::Judging);
-        self.need_bench()?;
-        let (round, log) = (self.current().round(), self.trial_log("claims")?);
+        self.need_prepared()?;
+        let round = self.current().round();
+        let log = self.trial_log("claims")?;
         let call = round.tester_calls.last().expect("a judgement follows a call");
         let (Answer::Assessment(answer), Some(evidence), Some(replay)) =
             (&call.answer, &call.evidence, &round.replay)
@@ -185,7 +190,8 @@ impl Driver<'_> {
             claim.commands().map(|run| (run, self.job(&claim.claim_id, run, &evidence.folder)))
         });
         let jobs: BTreeMap<&str, Job> = cited.collect();
-        let trials = self.trials(self.bench(), self.config.jobs, jobs.values().copied(), &log)?;
+        let trials =
+            self.trials(self.prepared(), self.config.jobs, jobs.values().copied(), &log)?;
         let unproven = trials.into_iter().map(|trial| Seen { trial, passes_on_empty: false });
         let mut seen: BTreeMap<_, _> = jobs.keys().copied().zip(unproven).collect();
 
@@ -193,7 +199,7 @@ impl Driver<'_> {
         if !passed.is_empty() {
             log.note("Those that passed, again on an empty project:")?;
         }
-        let empty = self.empty_bench()?;
+        let empty = self.prepare_empty()?;
         let controls =
             self.trials(&empty, self.config.jobs, passed.iter().map(|job| **job), &log)?;
         for (job, control) in passed.iter().zip(controls) {
@@ -206,7 +212,8 @@ impl Driver<'_> {
     }
 
     pub(super) fn close(&mut self) -> Result<()> {
-        let (current, candidate) = (self.current(), self.load(self.candidate())?);
+        let current = self.current();
+        let candidate = self.load(self.candidate())?;
         let summary = LoopSummary::of(current, current.round()).expect("the loop has a candidate");
         let mut commit = None;
         if let Some(name) = &self.config.branch {

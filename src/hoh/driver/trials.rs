@@ -14,9 +14,9 @@ use crate::error::Context;
 use crate::harness::EVIDENCE;
 use crate::hoh::excerpt;
 use crate::hoh::record::Trial;
-use crate::policy::{Access, Policy, Role};
-use crate::qa::{Bench, Qa};
-use crate::sandbox::{Order, Report};
+use crate::policy::{Access, Policy, Role, RunSpec};
+use crate::qa::{PreparedCandidate, Qa};
+use crate::sandbox::{Invocation, Report};
 use crate::store::Candidate;
 use crate::text::printable_lines;
 use crate::{Error, Result};
@@ -62,7 +62,8 @@ impl TrialLog {
             });
             streams.join("\n").trim().to_owned()
         };
-        let (exit, duration_ms) = (report.exit_status(), report.duration().as_millis() as u64);
+        let exit = report.exit_status();
+        let duration_ms = report.duration().as_millis() as u64;
         self.note(&format!(
             "== {label}: exit {exit} after {duration_ms} ms\n$ {run}\n{}",
             ends(LOGGED)
@@ -106,20 +107,20 @@ impl Driver<'_> {
     /// Lays a candidate out and runs the policy's `build`, if it has one. There is a bench
     /// afterwards unless that failed.
     pub(super) fn build(&mut self, candidate: &Candidate, log: &TrialLog) -> Result<Option<Trial>> {
-        self.bench = None;
-        let policy = self.config.policy(Role::Tester);
-        let order = Order { policy, log: Some(self.journal.log()), ..Order::default() };
-        let bench = Bench::build(candidate, self.workspace(), &order)?;
-        let built = order.policy.build.as_ref().zip(bench.build_report());
+        self.prepared = None;
+        let invocation =
+            Invocation { log: Some(self.journal.log()), ..Invocation::new(self.tester_spec()) };
+        let prepared = PreparedCandidate::build(candidate, &invocation)?;
+        let built = invocation.spec.policy.build.as_ref().zip(prepared.build_report());
         let trial = built.map(|(run, report)| log.keep("build", run, report)).transpose()?;
-        self.bench = trial.as_ref().is_none_or(Trial::passed).then(|| Arc::new(bench));
+        self.prepared = trial.as_ref().is_none_or(Trial::passed).then(|| Arc::new(prepared));
         Ok(trial)
     }
 
     /// After a resume, builds the round's candidate again.
-    pub(super) fn need_bench(&mut self) -> Result<()> {
+    pub(super) fn need_prepared(&mut self) -> Result<()> {
         let id = self.candidate();
-        if self.bench.as_ref().is_some_and(|bench| bench.candidate().id() == id) {
+        if self.prepared.as_ref().is_some_and(|prepared| prepared.candidate().id() == id) {
             return Ok(());
         }
         match self.build(&self.load(id)?, &self.trial_log("rebuild")?)? {
@@ -132,32 +133,37 @@ impl Driver<'_> {
         }
     }
 
-    pub(super) fn bench(&self) -> &Arc<Bench> {
-        self.bench.as_ref().expect("the step has built it")
+    pub(super) fn prepared(&self) -> &Arc<PreparedCandidate> {
+        self.prepared.as_ref().expect("the step has built it")
     }
 
     /// A project with nothing in it, on which a command that can fail does.
-    pub(super) fn empty_bench(&self) -> Result<Arc<Bench>> {
+    pub(super) fn prepare_empty(&self) -> Result<Arc<PreparedCandidate>> {
         let nothing = self.store.freeze(self.store.temp_dir()?.path())?;
-        let mut policy = self.config.policy(Role::Tester);
-        policy.build = None;
-        Bench::prepare(&nothing, self.workspace(), &policy).map(Arc::new)
+        PreparedCandidate::new(&nothing, &self.tester_spec()).map(Arc::new)
+    }
+
+    fn tester_spec(&self) -> RunSpec {
+        let policy = self.config.policy(Role::Tester);
+        RunSpec { policy, ..RunSpec::new(Role::Tester, self.workspace()) }
     }
 
     /// Runs the jobs, `width` at a time, and gives their results in order.
     pub(super) fn trials<'j>(
         &self,
-        bench: &Arc<Bench>,
+        prepared: &Arc<PreparedCandidate>,
         width: usize,
         jobs: impl Iterator<Item = Job<'j>>,
         log: &TrialLog,
     ) -> Result<Vec<Trial>> {
-        let (mut policy, violations) = (self.config.policy(Role::Tester), self.journal.log());
+        let mut spec = self.tester_spec();
+        let violations = self.journal.log();
         // Commands that run side by side cannot share a port of the host.
-        policy.publish.clear();
+        spec.policy.publish.clear();
         let run_dir = &self.run.dir;
         in_parallel(jobs.collect(), width, |job: Job| {
-            let mut qa = Qa::on(bench).policy(policy.clone().timeout(job.timeout));
+            let mut qa = Qa::on(prepared, Invocation::new(spec.clone()))
+                .policy(Policy::new().timeout(job.timeout));
             if let Some(folder) = job.evidence {
                 qa = qa.policy(Policy::new().env("COLDROOM_EVIDENCE", EVIDENCE));
                 qa = qa.mount(run_dir.join(folder), EVIDENCE, Access::Read);
@@ -177,7 +183,8 @@ fn in_parallel<T: Send, R: Send>(
 ) -> Result<Vec<R>> {
     let mut results: Vec<Option<Result<R>>> = items.iter().map(|_| None).collect();
     let width = width.min(items.len());
-    let (queue, failed) = (Mutex::new(items.into_iter().zip(&mut results)), AtomicBool::new(false));
+    let queue = Mutex::new(items.into_iter().zip(&mut results));
+    let failed = AtomicBool::new(false);
     let next = || queue.lock().ok()?.next().filter(|_| !failed.load(Relaxed));
     std::thread::scope(|scope| {
         for _ in 0..width {

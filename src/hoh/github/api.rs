@@ -63,7 +63,8 @@ impl Api {
     }
 
     pub(super) fn list<T: DeserializeOwned>(&mut self, query: &str) -> Result<Vec<T>> {
-        let (mut url, mut all) = (self.at(query)?, Vec::new());
+        let mut url = self.at(query)?;
+        let mut all = Vec::new();
         for _ in 0..MOST_PAGES {
             let (headers, page) = self.send(Method::GET, &url, None)?;
             all.extend(serde_json::from_value::<Vec<T>>(page).cannot("read GitHub's issues")?);
@@ -113,7 +114,8 @@ impl Api {
                 request = request.json(body);
             }
             let response = request.send().map_err(|e| http::causes(&e)).cannot("reach GitHub")?;
-            let (status, headers) = (response.status(), response.headers().clone());
+            let status = response.status();
+            let headers = response.headers().clone();
             let named_wait = named_wait(&headers);
             self.wait = named_wait.unwrap_or_default();
             let mut bytes = Vec::new();

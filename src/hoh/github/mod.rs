@@ -60,7 +60,8 @@ pub(crate) fn sync(repository: &str, issues: &[&Issue]) -> Result<Synced> {
 
     let mut synced = Synced::default();
     for issue in issues {
-        let (title, body) = (title(issue), body(issue));
+        let title = title(issue);
+        let body = body(issue);
         let (state, reason) = match issue.status {
             Status::Open => ("open", "reopened"),
             Status::Closed => ("closed", "completed"),
@@ -79,7 +80,8 @@ pub(crate) fn sync(repository: &str, issues: &[&Issue]) -> Result<Synced> {
             }
             Some(old) => {
                 if old.state != state {
-                    (fields["state"], fields["state_reason"]) = (state.into(), reason.into());
+                    fields["state"] = state.into();
+                    fields["state_reason"] = reason.into();
                 }
                 api.change(Method::PATCH, &format!("/{}", old.number), &fields)?;
                 synced.updated += 1;

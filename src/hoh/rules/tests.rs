@@ -71,7 +71,8 @@ fn ledger(loops: &[(Replay, Judgement)]) -> Ledger {
 
 #[test]
 fn a_replay_closes_no_gap_that_was_seen_while_it_passed() {
-    let (silent, seen) = (Judgement::default, || gap("a", Severity::Major));
+    let silent = Judgement::default;
+    let seen = || gap("a", Severity::Major);
     let status = |loops: &[_]| ledger(loops).issues[0].status;
     assert_eq!(status(&[(regressed("a"), seen()), (held("a"), silent())]), Status::Closed);
     assert_eq!(status(&[(held("a"), seen()), (held("a"), silent())]), Status::Open);
@@ -118,10 +119,13 @@ fn only_major_and_blocker_gaps_block() {
 #[test]
 fn budgets_count_input_and_output_and_no_time_between_a_kill_and_a_resume() {
     let config = configuration("[budget]\ntokens = 100\ntime = '1h'");
-    let (mut state, hour) = (state(&config), Duration::from_secs(3600));
+    let mut state = state(&config);
+    let hour = Duration::from_secs(3600);
     let resumed = Event::Resumed { settings: config.settings, spec: String::new(), note: None };
     state.apply(resumed, SystemTime::UNIX_EPOCH + 9 * hour);
-    (state.usage.input, state.usage.cached, state.usage.output) = (90, 90, 9);
+    state.usage.input = 90;
+    state.usage.cached = 90;
+    state.usage.output = 9;
     assert!(matches!(order::next(&state), Step::Open { index: 1, .. }));
     state.usage.output += 1;
     assert_eq!(order::next(&state), Step::Stop(Stop::Budget("tokens".into())));
@@ -144,7 +148,8 @@ fn prompts_stay_bounded_and_say_where_the_rest_is() {
     let prompt = |issues: u32, role| {
         let mut state = state(&config);
         for n in 1000..1000 + issues {
-            let (open, mended) = (format!("open-{n}"), format!("mended-{n}"));
+            let open = format!("open-{n}");
+            let mended = format!("mended-{n}");
             state.ledger.enter(1, &[], &Replay::default(), &gap(&open, Severity::Major));
             state.ledger.enter(
                 1,
@@ -158,7 +163,8 @@ fn prompts_stay_bounded_and_say_where_the_rest_is() {
         prompts.render(role, &state, state.current().unwrap(), None).unwrap()
     };
     for role in [Role::Planner, Role::Developer, Role::Tester] {
-        let (small, large) = (prompt(140, role), prompt(900, role));
+        let small = prompt(140, role);
+        let large = prompt(900, role);
         assert_eq!(small.text.len(), large.text.len());
         assert_eq!(large.text.matches("860 more are left out").count(), 2);
         let whole = String::from_utf8_lossy(&large.files[0].1);
@@ -220,7 +226,8 @@ proptest! {
                 (id, _) => (held(id), Judgement::default()),
             })
             .collect();
-        let (early, late) = (ledger(&loops[..loops.len() / 2]), ledger(&loops));
+let early = ledger(&loops[..loops.len() / 2]);
+let late = ledger(&loops);
         for (then, now) in early.issues.iter().zip(&late.issues) {
             prop_assert_eq!((then.number, &then.claim_id), (now.number, &now.claim_id));
         }

@@ -15,7 +15,7 @@ use super::walk::Found;
 use crate::Result;
 use crate::error::Context;
 use crate::policy::draft::Draft;
-use crate::policy::host::Trace;
+use crate::policy::host::ResolvedPath;
 use crate::policy::{HOME, Mount, grants};
 use crate::text::printable;
 
@@ -118,7 +118,7 @@ pub(super) fn protect(
         git.entry(&entry, Mask::Protect)?;
     }
     for granted in &git.masks.draft.policy.rw {
-        let granted = Trace::of(granted).cannot_at("grant", granted)?.real;
+        let granted = ResolvedPath::of(granted).cannot_at("grant", granted)?.real;
         if is_repository(&granted) {
             git.folder(&granted, &granted, Mask::Protect)?;
         } else if granted.join(".git").exists() {
@@ -158,7 +158,7 @@ impl Repositories<'_, '_, '_> {
                 self.masks.path(entry, mask, RULE)?;
                 folder
             }
-            None => match Trace::existing(entry) {
+            None => match ResolvedPath::existing(entry) {
                 Ok(folder) => folder,
                 Err(_) => return Ok(()),
             },
@@ -219,7 +219,7 @@ impl Repositories<'_, '_, '_> {
     fn names(&mut self, folder: &Path, names: &[&'static str], mask: Mask) -> Result<()> {
         for name in names {
             let path = folder.join(name);
-            let is_direct = Trace::of(&path).cannot_at("protect", &path)?.links.is_empty();
+            let is_direct = ResolvedPath::of(&path).cannot_at("protect", &path)?.links.is_empty();
             if is_direct && self.masks.draft.mounts.can_write(&path) && is_open(folder) {
                 self.masks.guards.placeholders.entry(folder.to_owned()).or_default().insert(name);
                 self.masks.protect(&path, mask, RULE);
@@ -243,10 +243,10 @@ fn is_open(folder: &Path) -> bool {
 }
 
 /// The path that a file holds after `prefix`, which starts at the file's folder.
-fn pointed_at(file: &Path, prefix: &str) -> Result<Option<Trace>> {
+fn pointed_at(file: &Path, prefix: &str) -> Result<Option<ResolvedPath>> {
     let text = read_small(file)?.unwrap_or_default();
     let length = text.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
     let path = text[..length].strip_prefix(prefix.as_bytes()).filter(|path| !path.is_empty());
     let folder = file.parent().unwrap_or(file);
-    Ok(path.and_then(|path| Trace::of(&folder.join(OsStr::from_bytes(path))).ok()))
+    Ok(path.and_then(|path| ResolvedPath::of(&folder.join(OsStr::from_bytes(path))).ok()))
 }

@@ -123,7 +123,8 @@ pub(super) fn read_small(path: &Path) -> Result<Option<Vec<u8>>> {
 /// Each `section.subsection.name`, in lower case but for the subsection, with its value.
 fn parse(text: &[u8]) -> Vec<(String, Vec<u8>)> {
     let mut rest = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    let (mut section, mut entries) = (String::new(), Vec::new());
+    let mut section = String::new();
+    let mut entries = Vec::new();
     loop {
         rest = rest.trim_ascii_start();
         let Some(&first) = rest.first() else { return entries };
@@ -152,8 +153,10 @@ fn word(rest: &mut &[u8]) -> String {
 
 /// Reads past `end`, without quotes, a comment, or the spaces at either end and after a first `=`.
 fn value(rest: &mut &[u8], end: u8) -> Vec<u8> {
-    let (mut value, mut kept) = (Vec::new(), 0);
-    let (mut is_quoted, mut is_comment) = (false, false);
+    let mut value = Vec::new();
+    let mut kept = 0;
+    let mut is_quoted = false;
+    let mut is_comment = false;
     while let Some(&byte) = rest.split_off_first() {
         match byte {
             _ if byte == b'\n' || byte == end && !is_quoted => break,

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::walk::{Found, Walk};
 use super::{Guards, Mask};
 use crate::policy::draft::Draft;
-use crate::policy::host::Trace;
+use crate::policy::host::ResolvedPath;
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -30,7 +30,7 @@ pub(super) fn refuse_second_names(
             None => {
                 let grants = draft.policy.rw.iter().chain(&draft.policy.ro);
                 let mut roots: Vec<PathBuf> =
-                    grants.flat_map(|path| Trace::of(path)).map(|to| to.real).collect();
+                    grants.flat_map(|path| ResolvedPath::of(path)).map(|to| to.real).collect();
                 roots.extend(
                     [draft.scope.workspace.as_path()].into_iter().chain(shared).map(Path::to_owned),
                 );
@@ -46,7 +46,8 @@ pub(super) fn refuse_second_names(
             names.iter().find(|name| guarded.contains_key(&name.inode) && is_open(&name.path))
         {
             let verb = if hidden { Mask::Hide } else { Mask::Protect }.verb();
-            let (path, other) = (printable(&guarded[&other.inode]), printable(&other.path));
+            let path = printable(&guarded[&other.inode]);
+            let other = printable(&other.path);
             return Err(Error::refused(format!(
                 "cannot {verb} {path}: {other} is a hard link to it"
             ))

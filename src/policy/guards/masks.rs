@@ -11,7 +11,7 @@ use super::globs::SearchRoot;
 use super::{Guards, Mask, Watched};
 use crate::error::Context;
 use crate::policy::draft::Draft;
-use crate::policy::host::{Entry, Trace, rebase};
+use crate::policy::host::{Entry, ResolvedPath, rebase};
 use crate::policy::{Access, Kind, Mount, Origin, Project};
 use crate::text::printable;
 use crate::{Error, Result};
@@ -25,16 +25,16 @@ pub(super) struct Masks<'d, 'a> {
 impl Masks<'_, '_> {
     /// Masks what an absolute host path leads to, and keeps it leading there.
     pub(super) fn path(&mut self, path: &Path, mask: Mask, rule: &str) -> Result<()> {
-        let trace = match self.follow(path, mask) {
+        let resolved = match self.follow(path, mask) {
             Err(_) if self.is_out_of_reach(path, mask) => return Ok(()),
-            trace => trace.cannot_at(mask.verb(), path)?,
+            resolved => resolved.cannot_at(mask.verb(), path)?,
         };
-        self.links(&trace, mask, rule);
+        self.links(&resolved, mask, rule);
         match mask {
-            Mask::Hide => self.hide(&trace.real, rule)?,
-            _ if trace.exists => self.protect(&trace.real, mask, rule),
-            _ if self.draft.mounts.can_write(&trace.real) => {
-                self.guards.survey.expect_none(trace.real);
+            Mask::Hide => self.hide(&resolved.real, rule)?,
+            _ if resolved.exists => self.protect(&resolved.real, mask, rule),
+            _ if self.draft.mounts.can_write(&resolved.real) => {
+                self.guards.scan.expect_none(resolved.real);
             }
             _ => {}
         }
@@ -60,17 +60,17 @@ impl Masks<'_, '_> {
 
     /// Notes a protected path that a writable candidate lacks, so that adding it counts as a change.
     pub(super) fn keep_absent(&mut self, path: &Path) {
-        if let Ok(trace) = self.follow(path, Mask::Protect)
-            && let Ok(rest) = trace.real.strip_prefix(&self.draft.scope.workspace)
-            && !trace.exists
+        if let Ok(resolved) = self.follow(path, Mask::Protect)
+            && let Ok(rest) = resolved.real.strip_prefix(&self.draft.scope.workspace)
+            && !resolved.exists
         {
             self.guards.absent.push(rest.to_owned());
         }
     }
 
     /// Follows a path on the host, but through the candidate where that stands for the workspace.
-    fn follow(&self, path: &Path, mask: Mask) -> io::Result<Trace> {
-        Trace::through(path, &|path| {
+    fn follow(&self, path: &Path, mask: Mask) -> io::Result<ResolvedPath> {
+        ResolvedPath::through(path, &|path| {
             if !self.is_in_copy(path) {
                 return Entry::on_host(path);
             }
@@ -83,14 +83,14 @@ impl Masks<'_, '_> {
     }
 
     /// Follows a path outside the project as a command would.
-    fn follow_inside(&self, path: &Path) -> Option<Trace> {
+    fn follow_inside(&self, path: &Path) -> Option<ResolvedPath> {
         let draft = &self.draft;
         let is_in_project =
             path.starts_with(&draft.scope.workspace) || path.starts_with(&draft.workdir);
         (!is_in_project).then(|| draft.mounts.resolve(path).ok())?
     }
 
-    fn path_inside(&mut self, inside: &Trace, mask: Mask, rule: &str) -> Result<()> {
+    fn path_inside(&mut self, inside: &ResolvedPath, mask: Mask, rule: &str) -> Result<()> {
         for (link, _) in &inside.links {
             if self.is_in_root(link) && self.draft.mounts.get(link).is_none() {
                 self.protect_view(link, Mask::Protect, rule);
@@ -177,8 +177,8 @@ impl Masks<'_, '_> {
         Ok(roots.into_iter().collect())
     }
 
-    pub(super) fn links(&mut self, trace: &Trace, mask: Mask, rule: &str) {
-        for (link, _) in &trace.links {
+    pub(super) fn links(&mut self, resolved: &ResolvedPath, mask: Mask, rule: &str) {
+        for (link, _) in &resolved.links {
             self.protect(link, mask.max(Mask::Protect), rule);
         }
     }

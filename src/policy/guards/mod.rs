@@ -6,7 +6,7 @@ mod globs;
 mod links;
 mod masks;
 mod repository;
-mod survey;
+mod scan;
 mod walk;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use self::globs::Search;
 use self::masks::Masks;
 pub(crate) use self::repository::placeholder;
-pub(crate) use self::survey::Survey;
+pub(crate) use self::scan::PostRunScan;
 use self::walk::Walk;
 use super::draft::Draft;
 use super::patterns::PathPattern;
@@ -33,7 +33,7 @@ pub(crate) struct Guards {
     pub(crate) placeholders: BTreeMap<PathBuf, BTreeSet<&'static str>>,
     /// Protected paths, from the workspace, that a writable candidate lacks and may not gain.
     pub(crate) absent: Vec<PathBuf>,
-    pub(crate) survey: Survey,
+    pub(crate) scan: PostRunScan,
 }
 
 #[derive(Debug, Clone)]
@@ -107,7 +107,7 @@ pub(super) fn add(draft: &mut Draft, project: &Project, steering: &[PathBuf]) ->
     let Masks { draft, mut guards, .. } = masks;
     links::refuse_second_names(draft, &guards, shared.as_deref())?;
     draft.warnings.extend(links::warning(draft, &found));
-    guards.survey.begin(roots, found);
+    guards.scan.begin(roots, found);
     Ok(guards)
 }
 

@@ -11,7 +11,7 @@ use rustix::fs::{Access, access};
 use super::globs::Search;
 use super::repository::is_repository;
 use crate::text::printable;
-use crate::{Error, Result, work};
+use crate::{Error, Result, parallel};
 
 /// Fewer entries than this are read sooner than threads start.
 const SMALL_TREE: usize = 2000;
@@ -47,7 +47,7 @@ enum Purpose {
 struct Folder<'a> {
     path: PathBuf,
     /// Whether more than globs are looked for.
-    is_surveyed: bool,
+    is_scanned: bool,
     is_git_internal: bool,
     /// Each glob that may match here, with this folder's path as that glob sees it.
     globs: Vec<(&'a Search, PathBuf)>,
@@ -82,7 +82,8 @@ impl<'a> Walk<'a> {
 
     /// Looks at every file, and a root may be one.
     pub(super) fn links(roots: &[PathBuf]) -> Result<Vec<Linked>> {
-        let (mut folders, mut linked) = (Vec::new(), Vec::new());
+        let mut folders = Vec::new();
+        let mut linked = Vec::new();
         for root in roots {
             match root.symlink_metadata() {
                 Ok(found) if found.is_dir() => folders.push(root.clone()),
@@ -94,14 +95,16 @@ impl<'a> Walk<'a> {
     }
 
     pub(super) fn run(self) -> Result<Found> {
-        let (mut found, mut level, mut entries) = (Found::default(), self.roots, 0);
+        let mut found = Found::default();
+        let mut level = self.roots;
+        let mut entries = 0;
         while !level.is_empty() {
             let visit = |folder: &Folder<'a>| folder.visit(self.purpose);
             // A folder is seldom empty, so the width of a level foretells its work.
             let visits: Result<Vec<Visit>> = if entries + 8 * level.len() < SMALL_TREE {
                 level.iter().map(visit).collect()
             } else {
-                work::map(&level, || (), |(), folder| visit(folder)).map(|(visits, _)| visits)
+                parallel::map(&level, || (), |(), folder| visit(folder)).map(|(visits, _)| visits)
             };
             level.clear();
             for visit in visits? {
@@ -125,9 +128,9 @@ struct Visit<'a> {
 }
 
 impl<'a> Folder<'a> {
-    fn root(path: &Path, is_surveyed: bool) -> Self {
+    fn root(path: &Path, is_scanned: bool) -> Self {
         let is_git_internal = is_repository(path) && !path.join(".git").exists();
-        Self { path: path.to_owned(), is_surveyed, is_git_internal, globs: Vec::new() }
+        Self { path: path.to_owned(), is_scanned, is_git_internal, globs: Vec::new() }
     }
 
     fn visit(&self, purpose: Purpose) -> Result<Visit<'a>> {
@@ -143,7 +146,8 @@ impl<'a> Folder<'a> {
             (Err(error), _) if error.kind() == io::ErrorKind::NotFound => {}
             (Err(error), _) if is_closed(&self.path, &error) => {}
             (Err(error), Some((glob, _))) => {
-                let (name, path) = (&glob.name, printable(&self.path));
+                let name = &glob.name;
+                let path = printable(&self.path);
                 return Err(Error::refused(format!("cannot {name}: cannot list {path}: {error}"))
                     .with_help("make that folder readable, or use a glob that does not reach it"));
             }
@@ -168,7 +172,7 @@ impl<'a> Folder<'a> {
                 globs.push((*glob, path));
             }
         }
-        if self.is_surveyed {
+        if self.is_scanned {
             let found = &mut visit.found;
             if is_git {
                 found.entries.push(entry.path());
@@ -184,10 +188,10 @@ impl<'a> Folder<'a> {
             }
         }
         if kind.is_dir() {
-            let is_surveyed = self.is_surveyed && !self.skips_objects(entry, purpose);
-            if is_surveyed || !globs.is_empty() {
+            let is_scanned = self.is_scanned && !self.skips_objects(entry, purpose);
+            if is_scanned || !globs.is_empty() {
                 let is_git_internal = self.is_git_internal || is_git;
-                visit.below.push(Self { path: entry.path(), is_surveyed, is_git_internal, globs });
+                visit.below.push(Self { path: entry.path(), is_scanned, is_git_internal, globs });
             }
         }
         Ok(())

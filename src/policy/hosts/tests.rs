@@ -118,7 +118,8 @@ proptest! {
         name in prop::collection::vec("[ab]{1,2}", 1..5),
     ) {
         let is_beneath = name.len() > domain.len() && name.ends_with(&domain);
-        let (rule, host) = (format!("*.{}", domain.join(".")), name.join(".").to_uppercase());
+let rule = format!("*.{}", domain.join("."));
+let host = name.join(".").to_uppercase();
         prop_assert_eq!(allows(&rule, &host, 443), is_beneath);
     }
 

@@ -104,11 +104,11 @@ mod tests {
     #[test]
     fn a_sweep_takes_the_dead_and_leaves_the_living_and_strangers() {
         let parent = tempfile::tempdir().unwrap();
-        let [dead, stranger] = ["coldroom-run-1-0", "other"].map(|name| parent.path().join(name));
-        [&dead, &stranger].into_iter().for_each(|path| fs::create_dir(path).unwrap());
+        let [dead, pipe_owner] = ["coldroom-run-1-0", "other"].map(|name| parent.path().join(name));
+        [&dead, &pipe_owner].into_iter().for_each(|path| fs::create_dir(path).unwrap());
         let living = Group::create(parent.path(), Version::Two).unwrap();
         assert_eq!(sweep(parent.path()), 1);
-        assert!(!dead.exists() && stranger.exists() && living.path.exists());
+        assert!(!dead.exists() && pipe_owner.exists() && living.path.exists());
         drop(living);
         assert_eq!(fs::read_dir(parent.path()).unwrap().count(), 1);
     }

@@ -59,7 +59,8 @@ fn parse(memberships: &str, mounts: &str) -> Vec<Hierarchy> {
                 _ => return None,
             };
             let mut place = place.split(' ').skip(3).map(unescape);
-            let (root, top) = (place.next()?, place.next()?);
+            let root = place.next()?;
+            let top = place.next()?;
             // A container may be shown only a part of the hierarchy, which need not hold it.
             let below = Path::new(group).strip_prefix(root).ok()?;
             let own = top.iter().chain(below).collect();

@@ -9,11 +9,11 @@ use serde::Serialize;
 
 pub(crate) use self::advice::advice;
 use super::cgroup::Cgroup;
-use super::{Limit, Order, Place, Purpose, Report};
+use super::{Invocation, Limit, PreparedSandbox, Purpose, Report};
 use crate::error::Context;
 use crate::policy::units::Size;
 use crate::policy::{
-    Access, Kind, Layer, Limits, Mount, Policy, Project, Role, Upper, Version, words,
+    Access, Kind, Layer, Limits, Mount, Policy, Project, Role, RunSpec, Upper, Version, words,
 };
 use crate::store::Store;
 use crate::{Error, Result};
@@ -149,10 +149,11 @@ fn only(layer: Option<Layer>) -> Policy {
 
 fn run(policy: Policy, project: &Project, script: &str) -> Result<Report> {
     let command = ["/bin/sh", "-c", script].map(Into::into).into();
-    let order = Order { policy, command, ..Order::default() };
-    let place = Place { role: Role::Planner, workspace: WORKSPACE.as_ref(), project, store: None };
-    let blueprint = order.prepare(&place, Purpose::Run)?;
-    let report = order.run(&blueprint)?;
+    let spec =
+        RunSpec { policy, project: project.clone(), ..RunSpec::new(Role::Planner, WORKSPACE) };
+    let blueprint = PreparedSandbox::new(&spec, Purpose::Run)?;
+    let invocation = Invocation { command, ..Invocation::new(spec) };
+    let report = invocation.run(&blueprint)?;
     if report.success() {
         return Ok(report);
     }

@@ -14,7 +14,7 @@ use self::restore::Namespaces;
 use self::watch::Watch;
 use crate::Result;
 use crate::policy::Blueprint;
-use crate::policy::guards::Survey;
+use crate::policy::guards::PostRunScan;
 use crate::text::printable;
 
 const MOST_WARNINGS: usize = 50;
@@ -22,7 +22,7 @@ const MOST_WARNINGS: usize = 50;
 pub(crate) struct Guard {
     watch: Watch,
     namespaces: Option<Namespaces>,
-    survey: Survey,
+    scan: PostRunScan,
     _placeholders: Vec<Placeholders>,
 }
 
@@ -36,7 +36,7 @@ impl Guard {
             _placeholders: placeholders.collect::<Result<_>>()?,
             watch: Watch::new(&guards.watched),
             namespaces: None,
-            survey: guards.survey.clone(),
+            scan: guards.scan.clone(),
         })
     }
 
@@ -67,7 +67,7 @@ impl Guard {
     /// Runs once nothing is left inside, however the run ended.
     pub(super) fn after(mut self, warnings: &mut Vec<String>) -> Result<()> {
         let held = self.watch.finish();
-        let mut changes = self.survey.changes()?;
+        let mut changes = self.scan.changes()?;
         changes.extend(self.watch.notes());
         let shown = changes.iter().take(MOST_WARNINGS);
         warnings.extend(shown.map(|(path, what)| format!("{} {what}", printable(path))));

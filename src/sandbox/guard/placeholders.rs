@@ -45,7 +45,8 @@ impl Placeholders {
         let above = Path::new(".").join(name.parent().unwrap_or(name));
         self.add(&above, None)?;
         let folder = open(&self.folder, &above, OFlags::DIRECTORY)?;
-        let (like, name) = (folder.metadata()?, Path::new(name.file_name().unwrap_or_default()));
+        let like = folder.metadata()?;
+        let name = Path::new(name.file_name().unwrap_or_default());
         let mode =
             Mode::from_raw_mode(like.mode() & if content.is_some() { 0o664 } else { 0o2775 });
         let adopt = |made: &File| {

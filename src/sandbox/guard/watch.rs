@@ -244,7 +244,8 @@ impl Watch {
         let mut bare = Vec::new();
         for path in paths {
             let file = self.files.get_mut(path).expect("only guarded paths are reviewed");
-            let (cover, now) = (file.how.mask, Identity::of(path));
+            let cover = file.how.mask;
+            let now = Identity::of(path);
             let before = std::mem::replace(&mut file.covered, now);
             let Some(now) = now else {
                 if cover == Mask::Protect {
@@ -286,7 +287,8 @@ impl Guarded {
     /// An event does not say who caused it, so what the host does here counts against the command.
     fn hear(&mut self, path: &Path, what: ReadFlags) -> Result<()> {
         if what.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
-            (self.is_bare, self.opens) = (true, -i32::from(what.contains(ReadFlags::CREATE)));
+            self.is_bare = true;
+            self.opens = -i32::from(what.contains(ReadFlags::CREATE));
         } else if self.is_bare && what.contains(ReadFlags::OPEN) {
             self.opens += 1;
         }

@@ -119,7 +119,8 @@ fn build_view<'a>(plan: &'a Plan, channel: &Channel, me: &InChild) -> Step<'a> {
 
 /// These are the raw calls: libc's would wait for threads that the copy does not have.
 fn become_user(user: User) -> rustix::io::Result<()> {
-    let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
+    let uid = Uid::from_raw(user.uid);
+    let gid = Gid::from_raw(user.gid);
     rustix::thread::set_thread_res_gid(gid, gid, gid)?;
     rustix::thread::set_thread_res_uid(uid, uid, uid)?;
     // This memory is a copy of the caller's, and no command may read it. A change of ids resets this.

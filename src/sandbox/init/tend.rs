@@ -89,7 +89,8 @@ impl Tender<'_> {
                 }
             }
             (Tag::Socket, [Some(asker), ..]) => {
-                let (family, kind) = (AddressFamily::from_raw(number as u16), SocketType::STREAM);
+                let family = AddressFamily::from_raw(number as u16);
+                let kind = SocketType::STREAM;
                 answer(asker, rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None));
             }
             (Tag::Terminal, [Some(asker), ..]) => {

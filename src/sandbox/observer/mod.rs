@@ -41,7 +41,8 @@ impl Observer {
     /// Starts the thread, which can get ready while the sandbox is still being built.
     pub(crate) fn start(blueprint: &Arc<Blueprint>, violations: Violations) -> Result<Self> {
         let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).cannot("start the observer")?);
-        let (blueprint, stopped) = (blueprint.clone(), Arc::clone(&stop));
+        let blueprint = blueprint.clone();
+        let stopped = Arc::clone(&stop);
         let (listener, given) = mpsc::sync_channel(1);
         let thread = thread::Builder::new().name("observer".into()).spawn(move || {
             let (view, ports) = Default::default();

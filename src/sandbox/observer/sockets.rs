@@ -34,7 +34,8 @@ impl Ports {
             Address::Internet(to) => to,
         };
         let is_tcp = || {
-            let (socket, mut name) = (judge.task.entry(&format!("fd/{}", args[0] as i32)), [0; 32]);
+            let socket = judge.task.entry(&format!("fd/{}", args[0] as i32));
+            let mut name = [0; 32];
             rustix::fs::getxattr(socket, "system.sockprotoname", &mut name).is_err()
                 || name.starts_with(b"TCP")
         };

@@ -58,7 +58,8 @@ impl Task {
     }
 
     pub(super) fn bytes(&self, address: u64, len: usize) -> Option<Vec<u8>> {
-        let (mut bytes, from) = (vec![0; len], [RemoteIoVec { base: address as usize, len }]);
+        let mut bytes = vec![0; len];
+        let from = [RemoteIoVec { base: address as usize, len }];
         let pid = Pid::from_raw(self.id as i32);
         let count = self.seen(process_vm_readv(pid, &mut [IoSliceMut::new(&mut bytes)], &from))?;
         (count == len).then_some(bytes)

@@ -41,7 +41,9 @@ impl View {
             return self.open_file(task, &start);
         }
         let mut done = if path.is_absolute() { PathBuf::from("/") } else { task.link(&start)? };
-        let (mut rest, mut links, mut steps) = (path.to_owned(), 0, 0);
+        let mut rest = path.to_owned();
+        let mut links = 0;
+        let mut steps = 0;
         loop {
             // Most paths hold no link, and take one look.
             if !rest.components().any(|part| part == Component::ParentDir) {

@@ -43,14 +43,16 @@ pub(super) fn feed(
     };
     rustix::io::ioctl_fionbio(&pipe, true)?;
     // Holding the reader shows what is unread, and keeps writes from raising SIGPIPE.
-    let (reader, shared) = (reader.try_clone()?, Arc::clone(shared));
+    let reader = reader.try_clone()?;
+    let shared = Arc::clone(shared);
     // After an error the command sees the end of its input, as it would if the source had gone.
     spawn("stdin", move || _ = source.carry(pipe, &reader, &shared)).map(Some)
 }
 
 /// Passes the user's keys to the command's terminal.
 pub(super) fn type_into(master: File, shared: &Arc<Shared>) -> io::Result<JoinHandle<()>> {
-    let (keys, shared) = (own_input()?, Arc::clone(shared));
+    let keys = own_input()?;
+    let shared = Arc::clone(shared);
     spawn("stdin", move || _ = copy(keys, &master, &shared))
 }
 
@@ -74,7 +76,8 @@ impl Source {
             Self::Bytes(bytes) => send(&bytes, &pipe, shared).map(drop),
             Self::Other(source) => copy(source, &pipe, shared),
             Self::File(mut file) => {
-                let (mut offset, mut chunk) = (file.stream_position()?, vec![0; CHUNK]);
+                let mut offset = file.stream_position()?;
+                let mut chunk = vec![0; CHUNK];
                 loop {
                     let length = file.read_at(&mut chunk, offset)?;
                     let sent = send(&chunk[..length], &pipe, shared)?;

@@ -57,7 +57,8 @@ impl Relay {
         channel: &Channel,
     ) -> io::Result<(Self, [OwnedFd; 3])> {
         let Streams { stdin, stdout, stderr } = streams;
-        let (last_input, last_output) = (Mutex::new(None), Mutex::new(Instant::now()));
+        let last_input = Mutex::new(None);
+        let last_output = Mutex::new(Instant::now());
         let shared = Arc::new(Shared { stop: Cancel::new(), last_input, last_output });
         let inherits = matches!((&stdin, &stdout), (Input::Inherit, Output::Inherit));
         // One pipe keeps the order of two streams that lead to one place.
@@ -78,12 +79,14 @@ impl Relay {
         let mut relay = Self { terminal: None, shared, input: None, outlets: [None, None] };
         let (first, second, from) = if settings.interactive && inherits && Terminal::is_at_hand() {
             let (terminal, slave) = Terminal::open(channel)?;
-            let (keys, screen) = (terminal.master()?, terminal.master()?);
+            let keys = terminal.master()?;
+            let screen = terminal.master()?;
             relay.terminal = Some(terminal);
             relay.input = Some(input::type_into(keys, &relay.shared)?);
             (slave.try_clone()?, slave, screen)
         } else {
-            let ((first, feed), (from, second)) = (pipe()?, pipe()?);
+            let (first, feed) = pipe()?;
+            let (from, second) = pipe()?;
             relay.input = input::feed(stdin, feed, &first, &relay.shared)?;
             (first, second, from)
         };

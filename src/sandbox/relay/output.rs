@@ -67,7 +67,8 @@ impl Outlet {
         if let Some(pump) = self.waiting.take_if(|_| !state.is_empty())
             && state.contains(PollFlags::IN)
         {
-            let ((sender, receiver), shared) = (mpsc::channel(), Arc::clone(shared));
+            let (sender, receiver) = mpsc::channel();
+            let shared = Arc::clone(shared);
             spawn("output", move || _ = sender.send(pump.run(&shared)))?;
             self.ended = Some(receiver);
         }
@@ -95,7 +96,8 @@ impl Outlet {
 
 impl Pump {
     fn run(mut self, shared: &Shared) -> io::Result<()> {
-        let (mut chunk, mut allowance) = (vec![0; 64 << 10], LAST_BYTES);
+        let mut chunk = vec![0; 64 << 10];
+        let mut allowance = LAST_BYTES;
         loop {
             let is_running = shared.wait(self.from.as_fd(), PollFlags::IN)?;
             if !is_running && (allowance == 0 || state_of(self.from.as_fd())?.is_empty()) {

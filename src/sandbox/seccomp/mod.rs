@@ -96,7 +96,8 @@ fn search(ranges: &[(u32, BpfProgram)]) -> BpfProgram {
         return leaf.clone();
     }
     let (low, high) = ranges.split_at(ranges.len() / 2);
-    let (pivot, low) = (high[0].0, search(low));
+    let pivot = high[0].0;
+    let low = search(low);
     let fork = match u8::try_from(low.len()) {
         Ok(skip) => vec![jump(BPF_JGE, pivot, skip, 0)],
         Err(_) => vec![jump(BPF_JGE, pivot, 0, 1), jump(BPF_JA, low.len() as u32, 0, 0)],
@@ -122,8 +123,8 @@ fn test(rule: &Rule, action: u32) -> Result<BpfProgram> {
     let compiled = alternatives.and_then(|alternatives| {
         let alternatives =
             alternatives.into_iter().map(SeccompRule::new).collect::<Result<_, _>>()?;
-        let (rules, machine) =
-            ([(rule.number, alternatives)].into(), std::env::consts::ARCH.try_into()?);
+        let rules = [(rule.number, alternatives)].into();
+        let machine = std::env::consts::ARCH.try_into()?;
         BpfProgram::try_from(SeccompFilter::new(
             rules,
             SeccompAction::Allow,

@@ -24,7 +24,8 @@ pub(crate) fn set_mount_attributes(
         userns_fd: idmap.map_or(0, |fd| fd.as_raw_fd() as u64),
     };
     let flags = libc::AT_EMPTY_PATH | if recursive { libc::AT_RECURSIVE } else { 0 };
-    let (tree, size) = (tree.as_raw_fd(), size_of_val(&change));
+    let tree = tree.as_raw_fd();
+    let size = size_of_val(&change);
     // SAFETY: the kernel only reads the string and `change`, which outlive the call.
     check(unsafe {
         libc::syscall(libc::SYS_mount_setattr, tree, c"".as_ptr(), flags, &change, size)

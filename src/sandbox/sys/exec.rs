@@ -83,7 +83,8 @@ type Pointers = [[u8; WORD]];
 /// Fills in the pointers, and returns the folder and the two lists.
 fn link(bytes: &mut [u8]) -> Option<(&CStr, &Pointers, &Pointers)> {
     let &[args, env] = bytes.as_chunks::<WORD>().0.first_chunk()?;
-    let (args, env) = (usize::from_ne_bytes(args), usize::from_ne_bytes(env));
+    let args = usize::from_ne_bytes(args);
+    let env = usize::from_ne_bytes(env);
     let (table, strings) =
         bytes.split_at_mut_checked(table_size(args, env)).filter(|_| args > 0)?;
     let mut strings = strings.split_inclusive(|&byte| byte == 0).map(CStr::from_bytes_with_nul);

@@ -129,7 +129,8 @@ unsafe fn on_own_stack<T>(
     }
 
     let flags = flags | libc::CLONE_VM | libc::CLONE_PIDFD;
-    let (rights, kind) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::PRIVATE | MapFlags::STACK);
+    let rights = ProtFlags::READ | ProtFlags::WRITE;
+    let kind = MapFlags::PRIVATE | MapFlags::STACK;
     let mut pidfd: RawFd = -1;
     // SAFETY: the child runs on a fresh mapping, which the caller keeps from being unmapped too
     // soon. On success the kernel has made `pidfd`, which nothing else owns.

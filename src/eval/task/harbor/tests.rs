@@ -28,7 +28,8 @@ fn timeouts_resources_and_the_image_reach_each_phase() {
         "\u{feff}[agent]\r\ntimeout_sec = 90\r\nuser = 'agent'\r\n[environment]\r\ncpus = 2\r\n\
          memory_mb = 512\r\ndocker_image = 'debian:12'\r\nworkdir = '/src/'\r\nnew_key = 1\r\n",
     );
-    let (roles, grader) = (task.development.policy, task.grading.unwrap().policy);
+    let roles = task.development.policy;
+    let grader = task.grading.unwrap().policy;
     assert_eq!(task.workdir.unwrap(), Path::new("/src"));
     assert_eq!((roles.timeout, grader.timeout), (span(90.0).ok(), span(600.0).ok()));
     assert_eq!((roles.writable_root, grader.writable_root), (Some(false), Some(true)));

@@ -11,10 +11,10 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use serde::{Deserialize, Serialize};
 
 use super::cgroup::Counter;
-use super::launch::{FAILURE_ROOM, Live, failure};
+use super::launch::{FAILURE_ROOM, RunningSandbox, failure};
 use super::supervise::Ended;
 use super::wire::{Channel, Tag};
-use super::{Cancel, Outcome, Pause, Prepared, Report, Threads};
+use super::{Cancel, Outcome, Pause, PreparedSandbox, Report, Threads};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::Blueprint;
@@ -24,28 +24,28 @@ const LAST_WORDS: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
 
 /// What every command of a sandbox starts with.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Door {
+pub(crate) struct ExecContext {
     pub(crate) env: Vec<(OsString, OsString)>,
     pub(crate) folder: OsString,
     pub(crate) timeout: Option<Duration>,
     pub(crate) max_output: Option<u64>,
     /// The id that must own a pipe for the command to reopen it, if that is not the caller's.
-    pub(crate) stranger: Option<u32>,
+    pub(crate) pipe_owner: Option<u32>,
     /// The uids that a command may have.
     pub(crate) uids: std::ops::Range<u32>,
     pub(crate) counters: Vec<Counter>,
 }
 
-impl Door {
-    pub(super) fn new(blueprint: &Blueprint, live: &Live) -> Self {
+impl ExecContext {
+    pub(super) fn new(blueprint: &Blueprint, running: &RunningSandbox) -> Self {
         Self {
             env: blueprint.env.clone().into_iter().collect(),
             folder: blueprint.folder.clone().into(),
             timeout: blueprint.limits.timeout.map(|span| span.0),
             max_output: blueprint.limits.max_output.map(|size| size.0),
-            stranger: live.ids.stranger(),
-            uids: live.ids.uids(),
-            counters: live.cgroup.counters(),
+            pipe_owner: running.ids.pipe_owner(),
+            uids: running.ids.uids(),
+            counters: running.cgroup.counters(),
         }
     }
 
@@ -55,24 +55,25 @@ impl Door {
 }
 
 /// Dropping it kills everything inside.
-pub(crate) struct Standing {
-    pub(crate) door: Door,
+pub(crate) struct PersistentSandbox {
+    pub(crate) context: ExecContext,
     channel: Arc<Channel>,
     gone: Cancel,
-    watcher: Option<JoinHandle<Result<(Live, Ended)>>>,
+    watcher: Option<JoinHandle<Result<(RunningSandbox, Ended)>>>,
 }
 
-impl Standing {
-    pub(super) fn new(live: Live, blueprint: &Blueprint) -> Result<Self> {
-        let (door, channel) = (Door::new(blueprint, &live), Arc::clone(&live.channel));
+impl PersistentSandbox {
+    pub(super) fn new(running: RunningSandbox, blueprint: &Blueprint) -> Result<Self> {
+        let context = ExecContext::new(blueprint, &running);
+        let channel = Arc::clone(&running.channel);
         let gone = Cancel::new();
         let signal = gone.clone();
         let watcher = thread::Builder::new().name("watcher".into()).spawn(move || {
-            let watched = watch(live);
+            let watched = watch(running);
             signal.cancel();
             watched
         });
-        Ok(Self { door, channel, gone, watcher: Some(watcher.cannot("start a thread")?) })
+        Ok(Self { context, channel, gone, watcher: Some(watcher.cannot("start a thread")?) })
     }
 
     /// Starts a keeper, which runs one command for whoever holds the other end of `channel`.
@@ -102,13 +103,13 @@ impl Standing {
     }
 
     /// Ends the sandbox. `outcome` stands for its commands.
-    pub(crate) fn stop(mut self, blueprint: &Prepared, outcome: Outcome) -> Result<Report> {
-        let (live, ended) = self.end().expect("only a drop ends it otherwise")?;
-        let report = live.conclude(blueprint, &[], ended)?;
+    pub(crate) fn stop(mut self, blueprint: &PreparedSandbox, outcome: Outcome) -> Result<Report> {
+        let (running, ended) = self.end().expect("only a drop ends it otherwise")?;
+        let report = running.conclude(blueprint, &[], ended)?;
         Ok(Report { outcome, ..report })
     }
 
-    fn end(&mut self) -> Option<Result<(Live, Ended)>> {
+    fn end(&mut self) -> Option<Result<(RunningSandbox, Ended)>> {
         let watcher = self.watcher.take()?;
         _ = self.channel.send(Tag::Kill, &[], &[]);
         if let Ok(gone) = self.gone.descriptor() {
@@ -121,20 +122,21 @@ impl Standing {
     }
 }
 
-impl Drop for Standing {
+impl Drop for PersistentSandbox {
     fn drop(&mut self) {
         self.end();
     }
 }
 
-/// Keeps the guard going until init ends. If the guard fails, the sandbox goes with `live`.
-fn watch(mut live: Live) -> Result<(Live, Ended)> {
-    let (started, mut ended) = (Instant::now(), Ended::killed());
+/// Keeps the guard going until init ends. If the guard fails, the sandbox goes with `running`.
+fn watch(mut running: RunningSandbox) -> Result<(RunningSandbox, Ended)> {
+    let started = Instant::now();
+    let mut ended = Ended::killed();
     loop {
-        let wake_at = live.guard.wake_at();
+        let wake_at = running.guard.wake_at();
         let left = wake_at
             .and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
-        let watched = [live.channel.as_fd()].into_iter().chain(live.guard.descriptor());
+        let watched = [running.channel.as_fd()].into_iter().chain(running.guard.descriptor());
         let mut fds: Vec<PollFd> =
             watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, left.as_ref()))
@@ -142,15 +144,15 @@ fn watch(mut live: Live) -> Result<(Live, Ended)> {
         if !fds[0].revents().is_empty() {
             break;
         }
-        if let Err(error) = live.guard.check() {
-            return Err(live.abandon(error));
+        if let Err(error) = running.guard.check() {
+            return Err(running.abandon(error));
         }
     }
-    match live.channel.receive(&mut [0; FAILURE_ROOM]).cannot("hear from the sandbox")? {
+    match running.channel.receive(&mut [0; FAILURE_ROOM]).cannot("hear from the sandbox")? {
         Some(message) if message.tag == Tag::Exited => ended.take_in(message.numbers),
         Some(message) => return Err(failure(&message)),
         None => {}
     }
     ended.duration = started.elapsed();
-    Ok((live, ended))
+    Ok((running, ended))
 }

@@ -13,9 +13,9 @@ use crate::audit::Log;
 use crate::egress::gateway::Gateway;
 use crate::error::Context;
 use crate::policy::host::overlap;
-use crate::policy::{Access, Blueprint, Kind, Mount, Policy, Project, Role};
-use crate::qa::{Bench, Qa};
-use crate::sandbox::{Order, Place, Purpose, Report, Sandbox};
+use crate::policy::{Access, Blueprint, Kind, Mount, Policy, Project, Role, RunSpec};
+use crate::qa::{PreparedCandidate, Qa};
+use crate::sandbox::{Invocation, PreparedSandbox, Purpose, Report, Sandbox};
 use crate::store::Store;
 use crate::text::printable;
 use crate::{Error, Result};
@@ -30,7 +30,7 @@ const GATEWAY_PORT: u16 = 2653;
 pub(crate) enum Stage<'a> {
     Planner { workspace: &'a Path, sees_project: bool },
     Developer { workspace: &'a Path },
-    Tester { bench: &'a Arc<Bench>, evidence: &'a Path },
+    Tester { prepared: &'a Arc<PreparedCandidate>, evidence: &'a Path },
 }
 
 impl<'a> Stage<'a> {
@@ -38,7 +38,7 @@ impl<'a> Stage<'a> {
         match self {
             Self::Planner { workspace, .. } => (Role::Planner, workspace),
             Self::Developer { workspace } => (Role::Developer, workspace),
-            Self::Tester { bench, .. } => (Role::Tester, bench.workspace()),
+            Self::Tester { prepared, .. } => (Role::Tester, prepared.workspace()),
         }
     }
 
@@ -48,7 +48,7 @@ impl<'a> Stage<'a> {
             Self::Planner { workspace, sees_project: true } => {
                 steering::in_folder(workspace, names)
             }
-            Self::Tester { bench, .. } => steering::in_candidates(bench.trees(), names),
+            Self::Tester { prepared, .. } => steering::in_candidates(prepared.trees(), names),
             _ => Ok(Vec::new()),
         }
     }
@@ -56,14 +56,14 @@ impl<'a> Stage<'a> {
 
 /// How a CLI is to be started.
 #[derive(Clone, Copy)]
-pub(super) struct Manner<'a> {
+pub(super) struct LaunchMode<'a> {
     pub(super) headless: bool,
     /// The host folder that keeps its conversations.
     pub(super) session: Option<&'a Path>,
     pub(super) resume: bool,
 }
 
-pub(crate) struct Outfit<'a> {
+pub(crate) struct AgentSandbox<'a> {
     pub(super) agent: &'a Agent,
     pub(super) driver: &'static Driver,
     pub(super) gateway: Option<Gateway>,
@@ -77,19 +77,21 @@ pub(crate) struct Outfit<'a> {
     argv: Vec<OsString>,
 }
 
-impl<'a> Outfit<'a> {
+impl<'a> AgentSandbox<'a> {
     pub(crate) fn new(
         agent: &'a Agent,
         store: &'a Store,
         stage: Stage<'a>,
         policy: Policy,
     ) -> Result<Self> {
-        let (role, mut workspace) = (stage.place().0, stage.place().1.to_owned());
+        let role = stage.place().0;
+        let mut workspace = stage.place().1.to_owned();
         if role != Role::Tester {
             workspace = workspace.canonicalize().cannot_at("find the workspace", &workspace)?;
         }
         agent.check(&workspace, &policy)?;
-        let (driver, endpoint) = (agent.driver()?, Endpoint::of(agent)?);
+        let driver = agent.driver()?;
+        let endpoint = Endpoint::of(agent)?;
         let Install { argv, grants } = Install::of(agent, &workspace, &policy)?;
         let mut policy = grants.into_iter().fold(policy, Policy::ro);
         policy = policy.env("COLDROOM_ROLE", role.to_string());
@@ -145,82 +147,84 @@ impl<'a> Outfit<'a> {
 
     /// The sandbox that a call would have. Nothing is run.
     pub(crate) fn blueprint(&self) -> Result<Arc<Blueprint>> {
-        let manner = Manner { headless: true, session: None, resume: false };
-        let order = self.order(manner, self.gateway.clone())?;
+        let mode = LaunchMode { headless: true, session: None, resume: false };
+        let invocation = self.invocation(mode, self.gateway.clone())?;
         match self.stage {
-            Stage::Tester { bench, .. } => bench.blueprint(&order),
-            _ => self.sandbox(order).blueprint(),
+            Stage::Tester { prepared, .. } => prepared.blueprint(&invocation.spec),
+            _ => Sandbox { invocation }.blueprint(),
         }
     }
 
     /// The role's sandbox, with no command and no model.
-    pub(super) fn bare_order(&self) -> Order {
-        let (policy, extra) = (self.policy.clone(), self.extra.clone());
-        Order { policy, extra, log: self.log.clone(), ..Order::default() }
+    pub(super) fn bare_invocation(&self) -> Invocation {
+        let project = match self.stage {
+            Stage::Planner { sees_project: false, .. } => Project::Absent,
+            _ => Project::Live,
+        };
+        let spec = RunSpec {
+            role: self.stage.place().0,
+            workspace: self.workspace.clone(),
+            project,
+            store: Some(self.store.path().to_owned()),
+            policy: self.policy.clone(),
+            extra: self.extra.clone(),
+        };
+        Invocation { log: self.log.clone(), ..Invocation::new(spec) }
     }
 
     /// The role's sandbox, set to start the CLI.
-    pub(super) fn order(&self, manner: Manner, gateway: Option<Gateway>) -> Result<Order> {
-        let (role, mut order) = (self.stage.place().0, self.bare_order());
+    pub(super) fn invocation(
+        &self,
+        mode: LaunchMode,
+        gateway: Option<Gateway>,
+    ) -> Result<Invocation> {
+        let role = self.stage.place().0;
+        let mut invocation = self.bare_invocation();
         let url = gateway.as_ref().map(|gateway| gateway.url(GATEWAY_PORT));
         let setup = Setup {
             agent: self.agent,
             workspace: self.policy.workdir.as_ref().unwrap_or(&self.workspace),
             gateway: self.endpoint.as_ref().map(|endpoint| endpoint.api).zip(url),
             variables: if self.agent.mcp.is_empty() { Vec::new() } else { self.variables()? },
-            headless: manner.headless,
+            headless: mode.headless,
             guarded: role != Role::Developer,
             offline: self.policy.allow_hosts.is_empty(),
-            resume: manner.resume,
+            resume: mode.resume,
         };
         let mut launch = Launch::default();
         (self.driver.launch)(&setup, &mut launch);
 
-        order.command = self.argv.clone();
-        order.command.extend(launch.args.into_iter().map(Into::into));
-        order.policy = launch.env.into_iter().fold(order.policy, |p, (name, to)| p.env(name, to));
-        order.extra.extend(launch.files.into_iter().map(|(path, content)| file(path, content)));
-        if let Some(folder) = manner.session {
+        invocation.command = self.argv.clone();
+        invocation.command.extend(launch.args.into_iter().map(Into::into));
+        invocation.spec.policy =
+            launch.env.into_iter().fold(invocation.spec.policy, |p, (name, to)| p.env(name, to));
+        invocation
+            .spec
+            .extra
+            .extend(launch.files.into_iter().map(|(path, content)| file(path, content)));
+        if let Some(folder) = mode.session {
             fs::create_dir_all(folder).cannot_at("create", folder)?;
             let inside = in_home(self.driver.sessions).into();
-            order.extra.push(Mount::own(folder, inside, Access::Write));
+            invocation.spec.extra.push(Mount::own(folder, inside, Access::Write));
         }
         if let Some(gateway) = gateway {
             let serve = move |listener| Ok(Box::new(gateway.serve(listener)?) as _);
-            order.servers.push((GATEWAY_PORT, Box::new(serve)));
+            invocation.servers.push((GATEWAY_PORT, Box::new(serve)));
         }
-        Ok(order)
+        Ok(invocation)
     }
 
-    pub(super) fn run(&self, order: Order) -> Result<Report> {
-        if let Stage::Tester { bench, .. } = self.stage {
-            let mut qa = Qa::on(bench);
-            qa.order = order;
-            return qa.run();
+    pub(super) fn run(&self, invocation: Invocation) -> Result<Report> {
+        match self.stage {
+            Stage::Tester { prepared, .. } => Qa::on(prepared, invocation).run(),
+            _ => Sandbox { invocation }.run(),
         }
-        self.sandbox(order).run()
-    }
-
-    fn sandbox(&self, order: Order) -> Sandbox {
-        let mut sandbox = Sandbox::new(self.stage.place().0, &self.workspace).store(self.store);
-        if let Stage::Planner { sees_project: false, .. } = self.stage {
-            sandbox = sandbox.without_project();
-        }
-        sandbox.order = order;
-        sandbox
     }
 
     fn variables(&self) -> Result<Vec<String>> {
-        let (role, store) = (self.stage.place().0, Some(self.store.path()));
-        let place = Place { role, workspace: &self.workspace, project: &Project::Absent, store };
-        let order = Order { policy: self.policy.clone(), ..Order::default() };
-        Ok(order
-            .prepare(&place, Purpose::Explain)?
-            .env
-            .keys()
-            .cloned()
-            .flat_map(OsString::into_string)
-            .collect())
+        let spec = RunSpec { project: Project::Absent, ..self.bare_invocation().spec };
+        let prepared = PreparedSandbox::new(&spec, Purpose::Explain)?;
+        Ok(prepared.env.keys().cloned().flat_map(OsString::into_string).collect())
     }
 }
 

@@ -3,19 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use super::view::{Setup, Tree};
+use super::view::{TesterView, Tree};
 use crate::Result;
 use crate::error::Context;
-use crate::policy::host::Trace;
-use crate::policy::{Blueprint, Policy};
-use crate::sandbox::report::{Build, Judgement};
-use crate::sandbox::{Order, Output, Purpose, Report, Verdict};
+use crate::policy::host::ResolvedPath;
+use crate::policy::{Blueprint, RunSpec};
+use crate::sandbox::report::{Build, QaReport};
+use crate::sandbox::{Invocation, Output, Purpose, Report, Verdict};
 use crate::store::{Candidate, Rehash, View};
 
-pub(crate) struct Bench {
+pub(crate) struct PreparedCandidate {
     workspace: PathBuf,
     /// The candidate, and then what the build added.
-    pub(super) layers: Vec<Layer>,
+    pub(super) layers: Vec<FrozenTree>,
     pub(super) scratch: Vec<Scratch>,
     pub(super) built: Option<Built>,
 }
@@ -26,7 +26,7 @@ pub(super) struct Scratch {
     pub(super) protected: Vec<PathBuf>,
 }
 
-pub(super) struct Layer {
+pub(super) struct FrozenTree {
     pub(super) candidate: Candidate,
     pub(super) view: View,
     /// The hash that was taken in laying the view out, which serves the first command after it.
@@ -35,11 +35,11 @@ pub(super) struct Layer {
 
 pub(super) struct Built {
     /// It holds the build's scratch folders.
-    pub(super) setup: Setup,
+    pub(super) view: TesterView,
     report: Report,
 }
 
-impl Layer {
+impl FrozenTree {
     fn new(candidate: Candidate) -> Result<Self> {
         let (view, hash) = candidate.checked_view()?;
         Ok(Self { candidate, view, unused_hash: Mutex::new(Some(hash)) })
@@ -51,20 +51,11 @@ impl Layer {
     }
 }
 
-impl Bench {
-    /// Lays the candidate out at `workspace`, and runs the policy's `build`. If that fails, so does
-    /// every Tester on this bench, with the build's report.
-    pub(crate) fn prepare(
-        candidate: &Candidate,
-        workspace: &Path,
-        policy: &Policy,
-    ) -> Result<Self> {
-        Self::build(candidate, workspace, &Order { policy: policy.clone(), ..Order::default() })
-    }
-
+impl PreparedCandidate {
     /// Lays the candidate out, and builds nothing.
-    pub(crate) fn new(candidate: &Candidate, workspace: &Path, policy: &Policy) -> Result<Self> {
-        let workspace = Trace::of(workspace).cannot_at("find", workspace)?.real;
+    pub(crate) fn new(candidate: &Candidate, spec: &RunSpec) -> Result<Self> {
+        let RunSpec { workspace, policy, .. } = spec;
+        let workspace = ResolvedPath::of(workspace).cannot_at("find", workspace)?.real;
         let selection = policy.selection()?;
         let selector = selection.at(&workspace);
         let mut scratch = Vec::new();
@@ -75,38 +66,43 @@ impl Bench {
             protected.dedup_by(|inner, outer| inner.starts_with(outer));
             scratch.push(Scratch { path, protected });
         }
-        Ok(Self { workspace, scratch, layers: vec![Layer::new(candidate.clone())?], built: None })
+        Ok(Self {
+            workspace,
+            scratch,
+            layers: vec![FrozenTree::new(candidate.clone())?],
+            built: None,
+        })
     }
 
-    /// Like [`Self::prepare`]. The build has the policy, the log and the audience of `tester`.
-    pub(crate) fn build(candidate: &Candidate, workspace: &Path, tester: &Order) -> Result<Self> {
-        let mut bench = Self::new(candidate, workspace, &tester.policy)?;
-        let Some(command) = &tester.policy.build else { return Ok(bench) };
-        let mut order = Order {
-            policy: tester.policy.clone(),
+    /// Lays the candidate out, and runs the policy's `build` with the log and the audience of
+    /// `tester`. If that fails, so does every Tester that starts from here, with the build's report.
+    pub(crate) fn build(candidate: &Candidate, tester: &Invocation) -> Result<Self> {
+        let mut prepared = Self::new(candidate, &tester.spec)?;
+        let Some(command) = &tester.spec.policy.build else { return Ok(prepared) };
+        let mut invocation = Invocation {
             command: ["sh", "-c", command].map(Into::into).into(),
             cancel: tester.cancel.clone(),
             log: tester.log.clone(),
             foreground: tester.foreground,
             on_warning: tester.on_warning,
-            ..Order::default()
+            ..Invocation::new(RunSpec { extra: Vec::new(), ..tester.spec.clone() })
         };
         if tester.foreground {
             // Standard output is the Tester's alone.
-            (order.streams.stdout, order.streams.stderr) =
-                (Output::to(std::io::stderr()), Output::Inherit);
+            invocation.streams.stdout = Output::to(std::io::stderr());
+            invocation.streams.stderr = Output::Inherit;
         }
-        let setup = Setup::new(&bench, &order, Tree::Writable, Purpose::Run)?;
-        let mut report = bench.judge(&setup, order)?;
+        let view = TesterView::new(&prepared, &invocation.spec, Tree::Writable, Purpose::Run)?;
+        let mut report = prepared.judge(&view, invocation)?;
         let mut build = Build { command: command.clone(), outcome: report.outcome, layer: None };
         if report.success() {
-            let layer = setup.freeze_additions(candidate.store())?;
+            let layer = view.freeze_additions(candidate.store())?;
             build.layer = Some(layer.id());
-            bench.layers.push(Layer::new(layer)?);
+            prepared.layers.push(FrozenTree::new(layer)?);
         }
         report.qa.iter_mut().for_each(|qa| qa.build = Some(build.clone()));
-        bench.built = Some(Built { setup, report });
-        Ok(bench)
+        prepared.built = Some(Built { view, report });
+        Ok(prepared)
     }
 
     pub(crate) fn candidate(&self) -> &Candidate {
@@ -127,45 +123,51 @@ impl Bench {
         self.built.as_ref().map(|built| &built.report)
     }
 
-    pub(crate) fn set_up(&self, order: &Order, purpose: Purpose) -> Result<Setup> {
-        let is_overlay = order.policy.overlay == Some(true);
-        Setup::new(self, order, if is_overlay { Tree::Writable } else { Tree::ReadOnly }, purpose)
+    pub(crate) fn set_up(&self, spec: &RunSpec, purpose: Purpose) -> Result<TesterView> {
+        let is_overlay = spec.policy.overlay == Some(true);
+        TesterView::new(
+            self,
+            spec,
+            if is_overlay { Tree::Writable } else { Tree::ReadOnly },
+            purpose,
+        )
     }
 
     /// The sandbox that a Tester on this bench would have. Nothing is run.
-    pub(crate) fn blueprint(&self, order: &Order) -> Result<Arc<Blueprint>> {
-        Ok(self.set_up(order, Purpose::Explain)?.blueprint.blueprint)
+    pub(crate) fn blueprint(&self, spec: &RunSpec) -> Result<Arc<Blueprint>> {
+        Ok(self.set_up(spec, Purpose::Explain)?.blueprint.blueprint)
     }
 
-    pub(super) fn test(&self, order: Order) -> Result<Report> {
+    pub(super) fn test(&self, invocation: Invocation) -> Result<Report> {
         if let Some(failed) = self.build_report().filter(|build| !build.success()) {
             return Ok(failed.clone());
         }
-        self.judge(&self.set_up(&order, Purpose::Run)?, order)
+        self.judge(&self.set_up(&invocation.spec, Purpose::Run)?, invocation)
     }
 
-    fn judge(&self, setup: &Setup, order: Order) -> Result<Report> {
-        let (before, overlay) = (self.hashes()?, order.policy.overlay == Some(true));
-        let mut report = order.run(&setup.blueprint)?;
-        self.conclude(setup, before, overlay, &mut report)?;
+    fn judge(&self, view: &TesterView, invocation: Invocation) -> Result<Report> {
+        let before = self.hashes()?;
+        let overlay = invocation.spec.policy.overlay == Some(true);
+        let mut report = invocation.run(&view.blueprint)?;
+        self.conclude(view, before, overlay, &mut report)?;
         Ok(report)
     }
 
     pub(crate) fn hashes(&self) -> Result<Vec<Rehash>> {
-        self.layers.iter().map(Layer::hash).collect()
+        self.layers.iter().map(FrozenTree::hash).collect()
     }
 
     /// Hashes again, once nothing is left in the sandbox, and adds the verdict to its report.
     pub(crate) fn conclude(
         &self,
-        setup: &Setup,
+        view: &TesterView,
         before: Vec<Rehash>,
         overlay: bool,
         report: &mut Report,
     ) -> Result<()> {
         let after: Vec<Rehash> =
             self.layers.iter().map(|layer| layer.view.rehash()).collect::<Result<_>>()?;
-        let mut changed = setup.changes(self)?;
+        let mut changed = view.changes(self)?;
         changed.extend(before.iter().chain(&after).flat_map(|hash| hash.changed.clone()));
         changed.sort();
         changed.dedup();
@@ -182,7 +184,7 @@ impl Bench {
             report.denied.violations.splice(..0, build.denied.violations.iter().cloned());
             report.denied.dropped += build.denied.dropped;
         }
-        report.qa = Some(Judgement {
+        report.qa = Some(QaReport {
             candidate: self.candidate().id(),
             hash_before: before[0].id,
             hash_after: after[0].id,

@@ -26,7 +26,8 @@ pub(crate) fn map<'a, T: Sync, S: Send, R: Send>(
     let batch = (items.len() / (threads * 16)).clamp(1, 128);
     let next = AtomicUsize::new(0);
     let worker = || {
-        let (mut state, mut done) = (start(), Vec::new());
+        let mut state = start();
+        let mut done = Vec::new();
         loop {
             let first = next.fetch_add(batch, Relaxed);
             if first >= items.len() {

@@ -7,25 +7,22 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::launch::Live;
+use super::launch::RunningSandbox;
 use super::report::Usage;
 use super::streams::Streams;
 use super::supervise::{Ended, Job};
-use super::{Cancel, Door, Place, Prepared, Purpose, Report, Signals, Standing};
+use super::{Cancel, ExecContext, PersistentSandbox, PreparedSandbox, Report, Signals};
 use crate::Result;
 use crate::audit::{Log, Recorder, Violations};
-use crate::policy::{Mount, Policy, Role, Version};
+use crate::policy::{Role, RunSpec, Version};
 
 /// Takes a listener on the sandbox's loopback, and returns what keeps it served.
 pub(crate) type Server = Box<dyn FnOnce(TcpListener) -> Result<Box<dyn Any + Send>> + Send>;
 
-#[derive(Default)]
-pub(crate) struct Order {
-    pub(crate) policy: Policy,
+pub(crate) struct Invocation {
+    pub(crate) spec: RunSpec,
     pub(crate) command: Vec<OsString>,
     pub(crate) streams: Streams,
-    /// Coldroom's own mounts and files.
-    pub(crate) extra: Vec<Mount>,
     pub(crate) servers: Vec<(u16, Server)>,
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) cancel: Option<Cancel>,
@@ -37,18 +34,29 @@ pub(crate) struct Order {
     pub(crate) on_warning: Option<fn(&str)>,
 }
 
-impl Order {
-    pub(crate) fn prepare(&self, place: &Place, purpose: Purpose) -> Result<Prepared> {
-        Prepared::new(&self.policy, &self.extra, place, purpose)
+impl Invocation {
+    /// No command yet. Its output is captured.
+    pub(crate) fn new(spec: RunSpec) -> Self {
+        Self {
+            spec,
+            command: Vec::new(),
+            streams: Streams::default(),
+            servers: Vec::new(),
+            idle_timeout: None,
+            cancel: None,
+            log: None,
+            foreground: false,
+            on_warning: None,
+        }
     }
 
     /// Runs the command in a new sandbox, which has gone when this returns.
-    pub(crate) fn run(mut self, blueprint: &Prepared) -> Result<Report> {
+    pub(crate) fn run(mut self, blueprint: &PreparedSandbox) -> Result<Report> {
         let signals = self.foreground.then(Signals::hold).transpose()?;
-        let mut live = self.launch(blueprint)?;
+        let mut running = self.launch(blueprint)?;
         let job = Job {
             command: &self.command,
-            door: &Door::new(blueprint, &live),
+            context: &ExecContext::new(blueprint, &running),
             user: None,
             idle_timeout: self.idle_timeout,
             cancel: self.cancel.as_ref(),
@@ -56,11 +64,11 @@ impl Order {
             hash_output: blueprint.role == Role::Tester,
         };
         let streams = std::mem::take(&mut self.streams);
-        let ended = match job.run(&live.channel, streams, Some(&mut live.guard)) {
+        let ended = match job.run(&running.channel, streams, Some(&mut running.guard)) {
             Ok(ended) => ended,
-            Err(error) => return Err(live.abandon(error)),
+            Err(error) => return Err(running.abandon(error)),
         };
-        let report = live.conclude(blueprint, &self.command, ended)?;
+        let report = running.conclude(blueprint, &self.command, ended)?;
         self.warn(&report.warnings[blueprint.warnings.len()..]);
         Ok(report)
     }
@@ -73,18 +81,19 @@ impl Order {
     }
 
     /// Starts a sandbox with no command.
-    pub(crate) fn stand(mut self, blueprint: &Prepared) -> Result<Standing> {
-        Standing::new(self.launch(blueprint)?, blueprint)
+    pub(crate) fn start(mut self, blueprint: &PreparedSandbox) -> Result<PersistentSandbox> {
+        PersistentSandbox::new(self.launch(blueprint)?, blueprint)
     }
 
-    fn launch(&mut self, blueprint: &Prepared) -> Result<Live> {
+    fn launch(&mut self, blueprint: &PreparedSandbox) -> Result<RunningSandbox> {
         self.warn(&blueprint.warnings);
-        let mut live = Live::start(blueprint, &Violations::new(blueprint.role, self.log.clone()))?;
+        let mut running =
+            RunningSandbox::start(blueprint, &Violations::new(blueprint.role, self.log.clone()))?;
         for (port, server) in std::mem::take(&mut self.servers) {
-            let service = server(live.listen(port)?)?;
-            live.keep(service);
+            let service = server(running.listen(port)?)?;
+            running.keep(service);
         }
-        Ok(live)
+        Ok(running)
     }
 
     fn warn(&self, warnings: &[String]) {
@@ -92,11 +101,11 @@ impl Order {
     }
 }
 
-impl Live {
+impl RunningSandbox {
     /// Ends the sandbox, and gives the account of it.
     pub(crate) fn conclude(
         self,
-        blueprint: &Prepared,
+        blueprint: &PreparedSandbox,
         command: &[OsString],
         mut ended: Ended,
     ) -> Result<Report> {
@@ -138,12 +147,12 @@ impl Live {
     }
 }
 
-/// The builder methods that [`Sandbox`](super::Sandbox) and `Qa` share. Both have an `order`.
-macro_rules! order_methods {
+/// The builder methods that [`Sandbox`](super::Sandbox) and `Qa` share. Both have an `invocation`.
+macro_rules! builder_methods {
     () => {
         /// Adds grants and limits to those given so far.
         pub fn policy(mut self, policy: $crate::Policy) -> Self {
-            self.order.policy = self.order.policy.merge(policy);
+            self.invocation.spec.policy = self.invocation.spec.policy.merge(policy);
             self
         }
 
@@ -152,37 +161,37 @@ macro_rules! order_methods {
             mut self,
             words: impl IntoIterator<Item = impl Into<std::ffi::OsString>>,
         ) -> Self {
-            self.order.command = words.into_iter().map(Into::into).collect();
+            self.invocation.command = words.into_iter().map(Into::into).collect();
             self
         }
 
         /// The command's input. By default it has none.
         pub fn stdin(mut self, input: $crate::Input) -> Self {
-            self.order.streams.stdin = input;
+            self.invocation.streams.stdin = input;
             self
         }
 
         /// What becomes of the command's output. By default it is captured.
         pub fn stdout(mut self, output: $crate::Output) -> Self {
-            self.order.streams.stdout = output;
+            self.invocation.streams.stdout = output;
             self
         }
 
         /// What becomes of the command's errors. By default they are captured.
         pub fn stderr(mut self, output: $crate::Output) -> Self {
-            self.order.streams.stderr = output;
+            self.invocation.streams.stderr = output;
             self
         }
 
         /// Kills the command when `cancel` is used.
         pub fn cancel_on(mut self, cancel: &$crate::Cancel) -> Self {
-            self.order.cancel = Some(cancel.clone());
+            self.invocation.cancel = Some(cancel.clone());
             self
         }
 
         /// Ends the command once it has printed nothing for this long.
         pub fn idle_timeout(mut self, time: std::time::Duration) -> Self {
-            self.order.idle_timeout = Some(time);
+            self.invocation.idle_timeout = Some(time);
             self
         }
 
@@ -193,29 +202,34 @@ macro_rules! order_methods {
             inside: impl Into<std::path::PathBuf>,
             access: $crate::policy::Access,
         ) -> Self {
-            self.order.extra.push($crate::policy::Mount::own(host.as_ref(), inside.into(), access));
+            self.invocation.spec.extra.push($crate::policy::Mount::own(
+                host.as_ref(),
+                inside.into(),
+                access,
+            ));
             self
         }
 
         /// Sends violations to a run's log, in place of recording a run of its own.
         pub(crate) fn log(mut self, log: $crate::audit::Log) -> Self {
-            self.order.log = Some(log);
+            self.invocation.log = Some(log);
             self
         }
 
         pub(crate) fn on_warning(mut self, hear: fn(&str)) -> Self {
-            self.order.on_warning = Some(hear);
+            self.invocation.on_warning = Some(hear);
             self
         }
 
         /// Runs the command as if it were this program: with its streams, signals and terminal.
         /// If threads of the caller's will be running, hold `Signals` before starting them.
         pub(crate) fn foreground(mut self, on_warning: fn(&str)) -> Self {
-            self.order.streams = $crate::sandbox::Streams::inherited();
-            (self.order.foreground, self.order.on_warning) = (true, Some(on_warning));
+            self.invocation.streams = $crate::sandbox::Streams::inherited();
+            self.invocation.foreground = true;
+            self.invocation.on_warning = Some(on_warning);
             self
         }
     };
 }
 
-pub(crate) use order_methods;
+pub(crate) use builder_methods;

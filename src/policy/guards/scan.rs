@@ -23,7 +23,7 @@ const APPEARED: &str =
 type Stamp = (u64, i64, i64);
 
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Survey {
+pub(crate) struct PostRunScan {
     roots: Vec<PathBuf>,
     /// When the command started, by the clock of files and by one that nobody sets.
     start: Option<(SystemTime, Instant)>,
@@ -31,7 +31,7 @@ pub(crate) struct Survey {
     absent: BTreeSet<PathBuf>,
 }
 
-impl Survey {
+impl PostRunScan {
     /// Notes a path that would be protected if it existed.
     pub(super) fn expect_none(&mut self, path: PathBuf) {
         self.absent.insert(path);

@@ -1,0 +1,41 @@
+//! What a sandbox is asked to be. Resolving turns it into a blueprint.
+
+use std::path::PathBuf;
+
+use super::{Mount, Policy, Role};
+
+#[derive(Debug, Clone)]
+pub(crate) struct RunSpec {
+    pub(crate) role: Role,
+    /// As the user named it.
+    pub(crate) workspace: PathBuf,
+    pub(crate) project: Project,
+    /// The store in use, if it is not the default one. Both stay out of sight.
+    pub(crate) store: Option<PathBuf>,
+    pub(crate) policy: Policy,
+    /// Coldroom's own mounts, such as the evidence folder. No rule for grants applies to them.
+    pub(crate) extra: Vec<Mount>,
+}
+
+/// What stands at the workspace's path.
+#[derive(Debug, Clone)]
+pub(crate) enum Project {
+    Live,
+    Absent,
+    /// A candidate's view and its scratch folders, at the workspace's host path.
+    Frozen(Vec<Mount>),
+}
+
+impl RunSpec {
+    /// A role on the live workspace, with nothing added.
+    pub(crate) fn new(role: Role, workspace: impl Into<PathBuf>) -> Self {
+        Self {
+            role,
+            workspace: workspace.into(),
+            project: Project::Live,
+            store: None,
+            policy: Policy::new(),
+            extra: Vec::new(),
+        }
+    }
+}
