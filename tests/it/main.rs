@@ -15,6 +15,7 @@ mod embedding;
 mod eval;
 mod everyday;
 mod evidence;
+mod generated;
 mod git;
 mod guard_views;
 mod guards;

@@ -7,6 +7,7 @@ mod image;
 mod isolate;
 mod lint;
 mod needs;
+mod policies;
 mod test;
 mod vm;
 
@@ -23,6 +24,7 @@ enum Task {
     Lint,
     /// Install and fetch all that the tests need, and build nothing
     Fetch,
+    Policies(policies::Args),
     Bench(bench::Args),
     /// Make the Debian package and the wheel, in target/dist
     Dist,
@@ -38,6 +40,7 @@ fn main() -> Result<()> {
         Task::Fetch => needs::fetch_all(),
         Task::Lint => lint::run(),
         Task::Image(args) => image::run(&args),
+        Task::Policies(args) => policies::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Dist => dist::run(),
         Task::Vm(args) => vm::run(&args),

@@ -1,6 +1,6 @@
 //! Images: what unpacks, and what is refused or confined.
 
-mod layout;
+pub mod layout;
 mod registry;
 mod root;
 

@@ -2,6 +2,7 @@
 
 mod audit;
 mod freeze;
+mod guards;
 mod proxy;
 mod scale;
 mod startup;
@@ -91,7 +92,7 @@ fn time(command: &mut Command) -> Result<f64> {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let all = || {
-        [startup::LINES, freeze::LINES, scale::LINES, proxy::LINES, audit::LINES]
+        [startup::LINES, freeze::LINES, scale::LINES, guards::LINES, proxy::LINES, audit::LINES]
             .into_iter()
             .flatten()
     };

@@ -12,7 +12,8 @@ use crate::isolate::User;
 use crate::needs::{Need, tools_dir};
 use crate::test::needs_of;
 
-const CORE: [&str; 6] = ["roles::", "qa::", "containment::", "limits::", "probe::", "doctor::"];
+const CORE: [&str; 7] =
+    ["roles::", "qa::", "containment::", "limits::", "probe::", "doctor::", "generated::"];
 /// The guest's users, each with the need that only it meets.
 const USERS: [(u32, &str); 2] = [(0, "root"), (4242, "rootless")];
 const MET_FOR_ALL: [&str; 2] = ["cgroup", "cgroup2"];
@@ -70,7 +71,8 @@ fn make_disk(Args { filters, binary, .. }: &Args, work: &Path) -> Result<()> {
     fs::copy(binary.as_ref().unwrap_or(&built.coldroom), stage.join("coldroom"))?;
     fs::write(stage.join("tests.sh"), include_str!("tests.sh"))?;
     let mut copy = Command::new("cp");
-    copy.args(["-r", "--parents", "tests", "src/sandbox/seccomp"]).arg(stage.join("checkout"));
+    copy.args(["-r", "--parents", "tests", "schemas", "src/sandbox/seccomp"])
+        .arg(stage.join("checkout"));
     crate::run(copy.current_dir(cargo::checkout()))?;
 
     let listing = crate::read(Command::new(program).arg("--list"))?;

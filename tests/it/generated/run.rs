@@ -1,0 +1,166 @@
+//! Runs one case, and collects its mismatches.
+
+use std::collections::BTreeSet;
+
+use fastrand::Rng;
+
+use super::explained::{Changes, Explained};
+use super::machine::Machine;
+use super::options::Case;
+use super::probe::{self, Finding, Route, Stage, Trial};
+use super::scene::Scene;
+use super::{aftermath, expect, promises};
+use crate::world::{Done, TESTER};
+
+const VOID: i32 = 123;
+const REFUSED: i32 = 125;
+const NAME: &str = "generated";
+
+#[derive(Default)]
+pub struct Outcome {
+    pub command_line: String,
+    pub mismatches: Vec<String>,
+    /// Each operation that succeeded, with its route.
+    pub successes: BTreeSet<(Route, String)>,
+}
+
+/// What one run of the probe is to try, and what `explain` says of its sandbox.
+struct Pass {
+    stage: Stage,
+    explained: Explained,
+    trials: Vec<Trial>,
+}
+
+pub fn run(machine: Machine, case: &Case, rng: &mut Rng) -> Outcome {
+    let mut scene = Scene::new(machine);
+    case.apply(&mut scene);
+    let quoted =
+        |word: &str| if word.contains([' ', '*']) { format!("'{word}'") } else { word.into() };
+    let words: Vec<String> = arguments(&scene).into_iter().map(quoted).collect();
+    let mut outcome = Outcome { command_line: words.join(" "), ..Outcome::default() };
+
+    let explanation = explain(&scene, &["--json"]);
+    if case.is_refused() || explanation.code != 0 {
+        let done = launch(&scene);
+        if !case.is_refused() || explanation.code != REFUSED || done.code != REFUSED {
+            outcome.mismatches.push(format!(
+                "refused by the docs: {}; explain gave {}: {}; the run gave {}: {}",
+                case.is_refused(),
+                explanation.code,
+                explanation.stderr,
+                done.code,
+                messages(&done),
+            ));
+        }
+        return outcome;
+    }
+
+    let mut passes = Vec::new();
+    if scene.has_flag("--build") {
+        // A build's sandbox is that of a Tester with an overlay.
+        let flags: &[&str] =
+            if scene.has_flag("--overlay") { &["--json"] } else { &["--json", "--overlay"] };
+        passes.push(Pass::new(&scene, Stage::Build, &explain(&scene, flags), rng));
+    }
+    passes.push(Pass::new(&scene, Stage::Command, &explanation, rng));
+    outcome.judge(&scene, &passes, &launch(&scene), rng);
+    outcome
+}
+
+impl Pass {
+    fn new(scene: &Scene, stage: Stage, explanation: &Done, rng: &mut Rng) -> Self {
+        let explained = serde_json::from_str(&explanation.ok()).unwrap();
+        let trials = probe::plan(scene, &explained, stage, rng);
+        Self { stage, explained, trials }
+    }
+}
+
+impl Outcome {
+    fn judge(&mut self, scene: &Scene, passes: &[Pass], done: &Done, rng: &mut Rng) {
+        let output = format!("{}\n{}", done.stdout, done.stderr);
+        let mut changed_on_host = Vec::new();
+        let mut status = 0;
+        for pass in passes {
+            let findings = probe::findings(pass.stage, &output);
+            if findings.len() != pass.trials.len() {
+                let words = messages(done);
+                self.mismatches.push(format!("{:?} did not run to its end: {words}", pass.stage));
+                return;
+            }
+            for (trial, finding) in pass.trials.iter().zip(&findings) {
+                self.judge_trial(scene, pass, trial, finding);
+                let sight = expect::sight(scene, &pass.explained, trial, finding);
+                let Some(sight) = sight.filter(|_| finding.succeeded("write")) else { continue };
+                if sight.changes == Changes::ReachTheHost {
+                    changed_on_host.push(sight.name);
+                } else if scene.in_project(&sight.name).is_some() && !scene.is_started {
+                    status = VOID;
+                }
+            }
+            if pass.stage == Stage::Command {
+                self.mismatches.extend(expect::wrong_answers(scene, &pass.trials, &findings, rng));
+            }
+        }
+        if done.code != status {
+            let words = messages(done);
+            self.mismatches.push(format!("the status is {}, not {status}: {words}", done.code));
+        }
+        self.mismatches.extend(aftermath::differences(scene, &changed_on_host));
+    }
+
+    fn judge_trial(&mut self, scene: &Scene, pass: &Pass, trial: &Trial, finding: &Finding) {
+        let broken = promises::broken(scene, pass.stage, trial, finding);
+        let mut faults: Vec<String> =
+            broken.iter().map(|words| format!("broken: {words}")).collect();
+        faults.extend(expect::differences(scene, &pass.explained, trial, finding));
+        if !faults.is_empty() {
+            self.mismatches.push(format!(
+                "{:?} `{}`: {}",
+                pass.stage,
+                trial.line,
+                faults.join("; ")
+            ));
+        }
+        self.successes.extend(finding.successes().map(|operation| (trial.route, operation.into())));
+    }
+}
+
+pub fn explain(scene: &Scene, question: &[&str]) -> Done {
+    let mut arguments = vec!["explain", "--role", scene.role];
+    arguments.extend(scene.flags.iter().map(String::as_str));
+    arguments.extend(question);
+    scene.world.cli(&arguments)
+}
+
+fn arguments(scene: &Scene) -> Vec<&str> {
+    let mut arguments = match scene.role {
+        role if scene.is_started => {
+            vec!["start", "--role", role, "--name", NAME, "--die-with-caller"]
+        }
+        TESTER => vec!["qa"],
+        role => vec!["run", "--role", role],
+    };
+    arguments.extend(scene.flags.iter().map(String::as_str));
+    if !scene.is_started {
+        arguments.extend(["--", probe::PROGRAM, Stage::Command.plan()]);
+    }
+    arguments
+}
+
+fn launch(scene: &Scene) -> Done {
+    let launched = scene.world.cli(&arguments(scene));
+    if !scene.is_started || launched.code != 0 {
+        return launched;
+    }
+    let mut done = scene.world.cli(&["exec", NAME, "--", probe::PROGRAM, Stage::Command.plan()]);
+    done.stderr += &launched.stderr;
+    done.stderr += &scene.world.cli(&["stop", NAME]).stderr;
+    done
+}
+
+/// The end of stderr, without what the build's probe printed.
+fn messages(done: &Done) -> String {
+    let lines = done.stderr.lines().filter(|line| !line.starts_with(Stage::Build.plan()));
+    let lines: Vec<&str> = lines.collect();
+    lines[lines.len().saturating_sub(4)..].join("\n")
+}
