@@ -146,7 +146,9 @@ impl<'a> GuardRule<'a> {
             self.literals.iter().for_each(|path| masks.keep_absent(path));
         }
         let matches = self.searches.iter().flat_map(Search::matches);
-        let mut exists = false;
+        // Where a command can change nothing, no search is made, and any match is safe as it is.
+        let is_skipped = |search: &Search| search.roots.is_empty() && search.glob.start.is_dir();
+        let mut exists = self.searches.iter().any(is_skipped);
         for path in matches.chain(self.literals.clone()) {
             exists |= masks.named_path(&path, self.mask, &rule)?;
         }

@@ -67,8 +67,10 @@ impl Explained {
         if self.image.is_some() && mount.target == Path::new("/") {
             return Some(rest.to_owned());
         }
-        if scene.role == TESTER && mount.kind == "overlay" && mount.target == self.folder {
-            let name = scene.world.workspace.join(rest);
+        // A scratch directory that holds a protected path is an overlay on the candidate too.
+        if scene.role == TESTER && mount.kind == "overlay" && mount.target.starts_with(&self.folder)
+        {
+            let name = scene.world.workspace.join(path.strip_prefix(&self.folder).ok()?);
             return scene.is_in_candidate(&name).then_some(name);
         }
         match mount.kind.as_str() {
