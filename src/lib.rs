@@ -1,5 +1,7 @@
 //! Runs untrusted coding agents on Linux, in roles that the kernel enforces.
 
+#![forbid(unsafe_code)]
+
 mod audit;
 #[doc(hidden)]
 pub mod cli;

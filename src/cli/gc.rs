@@ -26,7 +26,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let mut collected =
         store.gc(args.older_than.map(|span| span.0).unwrap_or_default(), args.dry_run)?;
     if !args.dry_run {
-        collected.leftovers += crate::sandbox::cgroup::sweep();
+        collected.leftovers += coldroom_jail::cgroup::sweep();
         // Listing removes the folders of supervisors that were killed.
         crate::session::named::list(store.path())?;
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+pub(crate) use coldroom_jail::User;
 use serde::{Serialize, Serializer};
 
 use super::hosts::Network;
@@ -46,13 +47,6 @@ pub(crate) struct Blueprint {
     pub(crate) guards: super::guards::Guards,
 }
 
-/// Who the command is inside.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-pub(crate) struct User {
-    pub(crate) uid: u32,
-    pub(crate) gid: u32,
-}
-
 #[derive(Debug, Clone, Default, Serialize)]
 pub(crate) struct Limits {
     pub(crate) timeout: Option<HumanDuration>,
@@ -60,6 +54,13 @@ pub(crate) struct Limits {
     pub(crate) pids: Option<u32>,
     pub(crate) cpus: Option<f64>,
     pub(crate) max_output: Option<Size>,
+}
+
+impl Limits {
+    pub(crate) fn for_jail(&self) -> coldroom_jail::Limits {
+        let memory = self.memory.map(|size| size.0);
+        coldroom_jail::Limits { memory, pids: self.pids, cpus: self.cpus }
+    }
 }
 
 impl Blueprint {

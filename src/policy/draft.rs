@@ -69,7 +69,12 @@ impl Draft<'_> {
 
     /// Adds a private, writable directory.
     pub(super) fn temporary(&mut self, at: impl Into<PathBuf>, origin: impl Into<Origin>) {
-        self.mount(at, Kind::Tmpfs { size: self.policy.tmpfs_size }, Access::Write, origin);
+        self.mount(
+            at,
+            Kind::Tmpfs { size: self.policy.tmpfs_size.map(|size| size.0) },
+            Access::Write,
+            origin,
+        );
     }
 
     /// Where a host path belongs inside: at the same path, unless it moves with the workspace.

@@ -18,6 +18,8 @@ mod settings;
 mod source;
 mod spec;
 mod system;
+#[cfg(test)]
+mod tests;
 mod toolchains;
 pub(crate) mod units;
 mod variables;
@@ -33,7 +35,6 @@ pub(crate) use settings::Version;
 pub use settings::{Audit, Layer, Policy};
 pub(crate) use source::Source;
 pub(crate) use spec::{Project, RunSpec};
-pub(crate) use system::HOSTNAME;
 pub(crate) use variables::Variables;
 pub(crate) use words::words;
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+pub(crate) use coldroom_jail::{Access, Kind, Upper};
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
@@ -19,69 +20,6 @@ pub(crate) struct Mount {
     pub(crate) shows: Option<PathBuf>,
     /// Directories beneath the target that cannot be renamed or removed.
     pub(crate) pins: BTreeSet<PathBuf>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Access {
-    Read,
-    Write,
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Kind {
-    /// The host's own at the same path, which the command reads as a stranger would.
-    System,
-    /// A host path with no symlink in it, which the command uses as its owner would.
-    Bind {
-        source: PathBuf,
-    },
-    /// The host's device, or directory of devices, at the same path.
-    Device,
-    /// Empty at first and held in memory.
-    Tmpfs {
-        size: Option<Size>,
-    },
-    /// Host directories laid over each other, the first on top. With no `upper`, the kernel has
-    /// nowhere to put a change, and no remount can give it a place.
-    Overlay {
-        layers: Vec<PathBuf>,
-        upper: Option<Upper>,
-    },
-    Proc,
-    Terminals,
-    /// Written for this sandbox.
-    File {
-        content: Vec<u8>,
-    },
-    Link {
-        to: PathBuf,
-    },
-    /// What is already there, made read-only. A symlink is covered itself, not followed.
-    Protected,
-    /// What is already there, covered by an empty file or directory.
-    Hidden,
-}
-
-/// Where an overlay's changes go.
-#[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Upper {
-    Memory {
-        size: Option<Size>,
-    },
-    /// A host directory, in which the sandbox makes [`Upper::CHANGES`] and a work directory.
-    Disk(PathBuf),
-}
-
-impl Upper {
-    pub(crate) const CHANGES: &str = "changes";
-}
-
-impl Kind {
-    /// Whether names can be made in this mount without touching what the user keeps.
-    pub(crate) fn is_private(&self) -> bool {
-        matches!(self, Self::Tmpfs { .. } | Self::Overlay { upper: Some(_), .. })
-    }
 }
 
 /// What asked for a mount. Printed, it is the `rule` of `explain` and of a violation.
@@ -211,7 +149,7 @@ impl Serialize for Mount {
             map.serialize_entry("source", &source.to_string_lossy())?;
         }
         match &self.kind {
-            Kind::Tmpfs { size } => map.serialize_entry("size", size)?,
+            Kind::Tmpfs { size } => map.serialize_entry("size", &size.map(Size))?,
             Kind::Link { to } => map.serialize_entry("to", &to.to_string_lossy())?,
             _ => {}
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
-use super::blueprint::{Limits, User};
+use super::blueprint::User;
 use super::caches::{self, OpenCache};
 use super::draft::{Draft, Scope};
 use super::host::{Host, ResolvedPath};
@@ -131,13 +131,7 @@ impl RunSpec {
             mounts: draft.mounts,
             env: draft.env,
             network,
-            limits: Limits {
-                timeout: policy.timeout,
-                memory: policy.memory,
-                pids: policy.pids,
-                cpus: policy.cpus,
-                max_output: policy.max_output,
-            },
+            limits: policy.limits(),
             audit: policy.audit.unwrap_or_default(),
             without: policy.without.clone(),
             image: image.map(|image| image.digest.clone()),

@@ -192,6 +192,11 @@ impl Policy {
         self.locations.get(&(key, path.to_owned())).cloned()
     }
 
+    pub(crate) fn limits(&self) -> super::Limits {
+        let Self { timeout, memory, pids, cpus, max_output, .. } = *self;
+        super::Limits { timeout, memory, pids, cpus, max_output }
+    }
+
     pub(crate) fn network(&self) -> Network {
         Network {
             allow_hosts: self.allow_hosts.clone(),

@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use coldroom_jail::HOSTNAME;
 use serde::Deserialize;
 
 use super::blueprint::{HOME, User};
@@ -12,7 +13,6 @@ use super::draft::Draft;
 use super::resolve::ImageRoot;
 use super::{Access, Kind, Layer, Origin, Upper};
 
-pub(crate) const HOSTNAME: &str = "coldroom";
 const RULE: &str = "the system view";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use super::{PreparedCandidate, changes};
 use crate::error::Context;
-use crate::policy::units::Size;
 use crate::policy::{Access, Kind, Mount, Origin, Project, RunSpec, Selection, Upper};
 use crate::sandbox::{PreparedSandbox, Purpose};
 use crate::store::{Candidate, Store, TempDir};
@@ -35,7 +34,7 @@ impl TesterView {
     ) -> Result<Self> {
         let store = prepared.candidate().store();
         let workspace = prepared.workspace();
-        let size = spec.policy.scratch_size;
+        let size = spec.policy.scratch_size.map(|size| size.0);
         if size.is_some() && (tree == Tree::Writable || prepared.built.is_some()) {
             return Err(Error::unsupported(
                 "`scratch_size` cannot be enforced with `build` or `overlay`",
@@ -103,7 +102,7 @@ fn scratch_mount(
     prepared: &PreparedCandidate,
     index: usize,
     folder: &TempDir,
-    size: Option<Size>,
+    size: Option<u64>,
 ) -> Result<Mount> {
     let scratch = &prepared.scratch[index];
     let target = prepared.workspace().join(&scratch.path);

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::launch::RunningSandbox;
 use super::report::Usage;
+use super::running::RunningSandbox;
 use super::streams::Streams;
 use super::supervise::{Ended, Job};
 use super::{Cancel, ExecContext, PersistentSandbox, PreparedSandbox, Report, Signals};
@@ -64,7 +64,7 @@ impl Invocation {
             hash_output: blueprint.role == Role::Tester,
         };
         let streams = std::mem::take(&mut self.streams);
-        let ended = match job.run(&running.channel, streams, Some(&mut running.guard)) {
+        let ended = match job.run(&running.jail.channel, streams, Some(&mut running.guard)) {
             Ok(ended) => ended,
             Err(error) => return Err(running.abandon(error)),
         };
@@ -87,8 +87,10 @@ impl Invocation {
 
     fn launch(&mut self, blueprint: &PreparedSandbox) -> Result<RunningSandbox> {
         self.warn(&blueprint.warnings);
-        let mut running =
-            RunningSandbox::start(blueprint, &Violations::new(blueprint.role, self.log.clone()))?;
+        let mut running = RunningSandbox::start(
+            &blueprint.blueprint,
+            &Violations::new(blueprint.role, self.log.clone()),
+        )?;
         for (port, server) in std::mem::take(&mut self.servers) {
             let service = server(running.listen(port)?)?;
             running.keep(service);
@@ -115,9 +117,8 @@ impl RunningSandbox {
         if !ended.outcome.success() {
             warnings.extend_from_slice(blueprint.hints());
         }
-        let (cgroup, enforced) = self.stop(&mut warnings)?;
-        let used = cgroup.usage();
-        ended.add_limits(used.hit);
+        let (used, enforced) = self.stop(&mut warnings)?;
+        ended.add_limits(used.reached);
         let [stdout, stderr] = ended.streams;
         Ok(Report {
             version: Version,

@@ -1,32 +1,27 @@
-//! A blueprint, made a running process.
+//! A blueprint with its services, made a running process.
 //!
-//! `launch` forks `init`, which applies a `plan` and puts on every layer. `supervise` then sends it
-//! a command over the `wire`, and watches from outside.
+//! `prepared` resolves the blueprint and holds what it mounts. `running` gives it to the jail, and
+//! starts the guard, the observer and the proxy. `supervise` sends a command, and watches it.
 
+mod advice;
 mod builder;
 mod caches;
-pub(crate) mod cgroup;
 pub(crate) mod doctor;
 mod guard;
-mod ids;
-mod init;
 mod invocation;
-mod launch;
 mod observer;
 mod pause;
 mod persistent;
-mod plan;
 mod prepared;
 mod relay;
 pub(crate) mod report;
-mod seccomp;
+mod running;
 mod signals;
 mod streams;
 mod supervise;
-mod sys;
-mod wire;
 
 pub use builder::Sandbox;
+pub(crate) use coldroom_jail::Channel;
 pub(crate) use invocation::{Invocation, builder_methods};
 pub(crate) use pause::{Pause, Threads};
 pub(crate) use persistent::{ExecContext, PersistentSandbox};
@@ -37,4 +32,3 @@ pub(crate) use signals::Signals;
 pub(crate) use streams::Streams;
 pub use streams::{Input, Output};
 pub(crate) use supervise::{Ended, Job};
-pub(crate) use wire::{Channel, Tag};

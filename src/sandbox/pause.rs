@@ -6,14 +6,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use coldroom_jail::{Channel, Query};
+use rustix::io::Errno;
 use rustix::process::Signal;
 
-use super::wire::{Channel, Message, Tag};
 use crate::error::Context;
 use crate::{Error, Result};
 
@@ -143,19 +143,11 @@ impl Thread {
 
 /// Has init send `signal` to every other process, and gives the sandbox's /proc.
 fn signal_everyone(init: &Channel, signal: Option<Signal>) -> io::Result<OwnedFd> {
-    let (ours, theirs) = Channel::pair()?;
-    set_socket_timeout(&ours, Timeout::Recv, Some(PATIENCE))?;
-    init.send(Tag::Everyone, &[signal.map_or(0, Signal::as_raw).into()], &[theirs.as_fd()])?;
-    drop(theirs);
-    match ours.receive(&mut []) {
-        Ok(Some(Message { tag: Tag::Answer, fds: [Some(proc), ..], .. }))
-            if rustix::fs::fstatfs(&proc)?.f_type == rustix::fs::PROC_SUPER_MAGIC =>
-        {
-            Ok(proc)
-        }
-        Ok(Some(_)) => Err(io::Error::other("it has no /proc")),
-        Ok(None) => Err(io::Error::other("it has ended")),
-        Err(rustix::io::Errno::AGAIN) => Err(io::Error::other("its init does not answer")),
+    match init.ask(Query::Proc { signal_all: signal.map(Signal::as_raw) }, Some(PATIENCE)) {
+        Ok(proc) if rustix::fs::fstatfs(&proc)?.f_type == rustix::fs::PROC_SUPER_MAGIC => Ok(proc),
+        Ok(_) | Err(Errno::NOENT) => Err(io::Error::other("it has no /proc")),
+        Err(Errno::PIPE) => Err(io::Error::other("it has ended")),
+        Err(Errno::AGAIN) => Err(io::Error::other("its init does not answer")),
         Err(errno) => Err(errno.into()),
     }
 }

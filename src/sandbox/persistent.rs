@@ -1,4 +1,4 @@
-//! A sandbox that stays up, and the door through which commands enter it.
+//! A sandbox that stays up, and what each of its commands starts with.
 
 use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use coldroom_jail::cgroup::Counter;
+use coldroom_jail::{Channel, Event, Request};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use serde::{Deserialize, Serialize};
 
-use super::cgroup::Counter;
-use super::launch::{FAILURE_ROOM, RunningSandbox, failure};
+use super::advice::explained;
+use super::running::RunningSandbox;
 use super::supervise::Ended;
-use super::wire::{Channel, Tag};
 use super::{Cancel, Outcome, Pause, PreparedSandbox, Report, Threads};
 use crate::Result;
 use crate::error::Context;
@@ -43,9 +44,9 @@ impl ExecContext {
             folder: blueprint.folder.clone().into(),
             timeout: blueprint.limits.timeout.map(|span| span.0),
             max_output: blueprint.limits.max_output.map(|size| size.0),
-            pipe_owner: running.ids.pipe_owner(),
-            uids: running.ids.uids(),
-            counters: running.cgroup.counters(),
+            pipe_owner: running.jail.applied.pipe_owner,
+            uids: running.jail.applied.uids.clone(),
+            counters: running.jail.cgroup.counters(),
         }
     }
 
@@ -65,7 +66,7 @@ pub(crate) struct PersistentSandbox {
 impl PersistentSandbox {
     pub(super) fn new(running: RunningSandbox, blueprint: &Blueprint) -> Result<Self> {
         let context = ExecContext::new(blueprint, &running);
-        let channel = Arc::clone(&running.channel);
+        let channel = Arc::clone(&running.jail.channel);
         let gone = Cancel::new();
         let signal = gone.clone();
         let watcher = thread::Builder::new().name("watcher".into()).spawn(move || {
@@ -76,10 +77,10 @@ impl PersistentSandbox {
         Ok(Self { context, channel, gone, watcher: Some(watcher.cannot("start a thread")?) })
     }
 
-    /// Starts a keeper, which runs one command for whoever holds the other end of `channel`.
+    /// Starts a subreaper, which runs one command for whoever holds the other end of `channel`.
     pub(crate) fn admit(&self, channel: OwnedFd) -> Result<()> {
         self.channel
-            .send(Tag::Keeper, &[], &[channel.as_fd()])
+            .request(Request::Subreaper(Channel(channel)))
             .cannot("reach the sandbox, which has ended")
     }
 
@@ -111,7 +112,7 @@ impl PersistentSandbox {
 
     fn end(&mut self) -> Option<Result<(RunningSandbox, Ended)>> {
         let watcher = self.watcher.take()?;
-        _ = self.channel.send(Tag::Kill, &[], &[]);
+        _ = self.channel.request(Request::Kill);
         if let Ok(gone) = self.gone.descriptor() {
             let mut fds = [PollFd::from_borrowed_fd(gone, PollFlags::IN)];
             _ = rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, Some(&LAST_WORDS)));
@@ -136,7 +137,7 @@ fn watch(mut running: RunningSandbox) -> Result<(RunningSandbox, Ended)> {
         let wake_at = running.guard.wake_at();
         let left = wake_at
             .and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
-        let watched = [running.channel.as_fd()].into_iter().chain(running.guard.descriptor());
+        let watched = [running.jail.channel.as_fd()].into_iter().chain(running.guard.descriptor());
         let mut fds: Vec<PollFd> =
             watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, left.as_ref()))
@@ -148,10 +149,11 @@ fn watch(mut running: RunningSandbox) -> Result<(RunningSandbox, Ended)> {
             return Err(running.abandon(error));
         }
     }
-    match running.channel.receive(&mut [0; FAILURE_ROOM]).cannot("hear from the sandbox")? {
-        Some(message) if message.tag == Tag::Exited => ended.take_in(message.numbers),
-        Some(message) => return Err(failure(&message)),
-        None => {}
+    let room = &mut [0; Event::ROOM];
+    match running.jail.channel.next_event(room).cannot("hear from the sandbox")? {
+        Some(Event::Exited(exit)) => ended.record_exit(exit),
+        Some(Event::Failed(failure)) => return Err(explained(failure)),
+        _ => {}
     }
     ended.duration = started.elapsed();
     Ok((running, ended))

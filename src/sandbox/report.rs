@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use coldroom_jail::Applied;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::plan::Plan;
 use super::streams::Stream;
 use crate::audit::{Denied, Violation};
 use crate::policy::{Access, Audit, Blueprint, Kind, Layer, Role, Version, words};
@@ -118,7 +118,7 @@ pub(crate) struct Enforced {
 }
 
 impl Enforced {
-    pub(super) fn new(blueprint: &Blueprint, plan: &Plan, host_uid: u32) -> Self {
+    pub(super) fn new(blueprint: &Blueprint, applied: &Applied) -> Self {
         let is_writable = |path: &Path| {
             blueprint.mounts.get(path).is_some_and(|mount| mount.access == Access::Write)
         };
@@ -126,14 +126,14 @@ impl Enforced {
             let is_tree = matches!(mount.kind, Kind::Bind { .. } | Kind::Overlay { .. });
             is_tree && mount.access == Access::Read && mount.target.ancestors().any(is_writable)
         });
-        let landlock_abi = plan.landlock_abi.unwrap_or(0);
+        let landlock_abi = applied.landlock_abi.unwrap_or(0);
         Self {
             landlock_abi,
-            seccomp: plan.filter.is_some(),
+            seccomp: applied.seccomp,
             namespaces: ["user", "mount", "pid", "network", "ipc", "uts", "cgroup"]
                 .map(String::from)
                 .into(),
-            host_uid,
+            host_uid: applied.host_uid,
             host_sockets_blocked: landlock_abi >= 9,
             mounts_alone: alone.map(|mount| mount.target.display().to_string()).collect(),
             audit: blueprint.audit,

@@ -9,7 +9,6 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::EventfdFlags;
 
-use super::sys;
 use crate::Result;
 use crate::error::Context;
 
@@ -69,6 +68,14 @@ const RELAYED: [Signal; 8] = [
     Signal::SIGWINCH,
 ];
 
+/// Whom to stop.
+#[derive(Clone, Copy)]
+pub(super) enum Suspend {
+    Process,
+    /// The whole job, as the terminal would have.
+    Group,
+}
+
 /// While this lives, the signals that a user sends to Coldroom are held for the command. Make it
 /// before any thread that outlives that moment: an older thread would take them itself.
 pub(crate) struct Signals {
@@ -78,7 +85,8 @@ pub(crate) struct Signals {
 
 impl Signals {
     pub(crate) fn hold() -> Result<Self> {
-        let set: SigSet = RELAYED.into_iter().filter(|&signal| !sys::is_ignored(signal)).collect();
+        let set: SigSet =
+            RELAYED.into_iter().filter(|&signal| !coldroom_jail::is_ignored(signal)).collect();
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let fd = SignalFd::with_flags(&set, flags).cannot("take signals")?;
         let before =
@@ -95,12 +103,12 @@ impl Signals {
     }
 
     /// Stops this job as Ctrl-Z would have, and returns when it is continued.
-    pub(super) fn suspend(&self, whole_group: bool) {
+    pub(super) fn suspend(&self, whom: Suspend) {
         let stop = SigSet::from(Signal::SIGTSTP);
         _ = stop.thread_unblock();
-        _ = match whole_group {
-            true => nix::sys::signal::killpg(nix::unistd::getpgrp(), Signal::SIGTSTP),
-            false => nix::sys::signal::raise(Signal::SIGTSTP),
+        _ = match whom {
+            Suspend::Group => nix::sys::signal::killpg(nix::unistd::getpgrp(), Signal::SIGTSTP),
+            Suspend::Process => nix::sys::signal::raise(Signal::SIGTSTP),
         };
         _ = stop.thread_block();
     }

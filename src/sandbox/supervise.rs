@@ -3,22 +3,22 @@
 use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
+use coldroom_jail::cgroup::Controller;
+use coldroom_jail::{Channel, CommandLine, Event, Exit, Request, Run, User};
 use nix::sys::signal::Signal;
 use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
 
+use super::advice::explained;
 use super::guard::Guard;
-use super::launch::{FAILURE_ROOM, failure};
 use super::relay::{self, Relay};
 use super::report::Limit;
+use super::signals::Suspend;
 use super::streams::{Stream, Streams};
-use super::sys::CommandLine;
-use super::wire::{Channel, Tag};
 use super::{Cancel, ExecContext, Outcome, Signals};
 use crate::error::Context;
-use crate::policy::blueprint::User;
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -68,8 +68,12 @@ impl Ended {
     }
 
     /// Adds the limits that the sandbox's cgroup reached while the command ran.
-    pub(crate) fn add_limits(&mut self, reached: impl IntoIterator<Item = Limit>) {
-        self.hit.extend(reached);
+    pub(crate) fn add_limits(&mut self, reached: impl IntoIterator<Item = Controller>) {
+        self.hit.extend(reached.into_iter().map(|controller| match controller {
+            Controller::Memory => Limit::Memory,
+            Controller::Pids => Limit::Pids,
+            Controller::Cpu => Limit::Cpus,
+        }));
         // The kernel may pick the command, init, or a child whose status a shell passes on.
         if self.hit.contains(&Limit::Memory)
             && !self.cancelled
@@ -87,21 +91,27 @@ impl Ended {
         warnings
     }
 
-    /// Reads the numbers of [`Tag::Exited`].
-    pub(super) fn take_in(&mut self, [status, cpu, peak, is_full]: [i64; 4]) {
-        let status = ExitStatus::from_raw(status as i32);
-        self.outcome = match status.code() {
+    pub(super) fn record_exit(&mut self, exit: Exit) {
+        self.outcome = match exit.status.code() {
             Some(code) => Outcome::Exited { code },
-            None => Outcome::Signaled { signal: status.signal().unwrap_or(libc::SIGKILL) },
+            None => Outcome::Signaled { signal: exit.status.signal().unwrap_or(libc::SIGKILL) },
         };
-        self.cpu_time = Duration::from_micros(cpu as u64);
-        self.peak_memory = peak as u64 * 1024;
-        self.hit.extend((is_full == 1).then_some(Limit::Space));
+        self.cpu_time = exit.cpu_time;
+        self.peak_memory = exit.peak_memory;
+        if exit.is_full {
+            self.hit.push(Limit::Space);
+        }
+    }
+
+    fn record_not_executed(&mut self, program: &OsStr, errno: Errno) {
+        let is_missing = matches!(errno, Errno::NOENT | Errno::NOTDIR);
+        self.outcome = Outcome::Exited { code: if is_missing { 127 } else { 126 } };
+        self.not_executed = Some(format!("cannot execute {}: {errno}", printable(program)));
     }
 }
 
 impl Job<'_> {
-    /// `channel` leads to init or to a keeper.
+    /// `channel` leads to init or to a subreaper.
     pub(crate) fn run(
         &self,
         channel: &Channel,
@@ -120,12 +130,10 @@ impl Job<'_> {
         };
         let (relay, ends) =
             Relay::start(streams, &settings, channel).cannot("relay the command's streams")?;
-        let fds = [line.0.as_fd(), ends[0].as_fd(), ends[1].as_fd(), ends[2].as_fd()];
+        let has_terminal = relay.terminal.is_some();
+        let run = Run { command_line: line.0, streams: ends, has_terminal, user: self.user };
         // If nobody is there to hear it, the channel says why.
-        let user = self.user.map_or([0; 3], |user| [1, user.uid, user.gid]);
-        let numbers = [relay.terminal.is_some().into(), user[0], user[1], user[2]];
-        _ = channel.send(Tag::Run, &numbers.map(i64::from), &fds);
-        drop(ends);
+        _ = channel.request(Request::Run(run));
         let ended = Ended::killed();
         Watch { job: self, channel, guard, relay, started: Instant::now(), killed: None, ended }
             .run()
@@ -140,7 +148,7 @@ impl Job<'_> {
         match signals.next()? {
             Signal::SIGWINCH => None,
             Signal::SIGTSTP => {
-                signals.suspend(false);
+                signals.suspend(Suspend::Process);
                 None
             }
             signal => Some(Interruption::Signal(signal)),
@@ -170,6 +178,13 @@ enum Interruption {
     Timeout,
     Cancel,
     Signal(Signal),
+}
+
+/// Which sources have something to be read.
+struct Ready {
+    channel: bool,
+    signals: bool,
+    guard: bool,
 }
 
 struct Watch<'a> {
@@ -245,7 +260,7 @@ impl Watch<'_> {
         {
             self.ended.hit.extend(overdue.map(|(limit, _)| *limit));
             self.killed = Some(Instant::now());
-            _ = self.channel.send(Tag::Kill, &[], &[]);
+            _ = self.channel.request(Request::Kill);
         }
         let guard_time = self.guard.as_ref().and_then(|guard| guard.wake_at());
         let until = match self.killed {
@@ -253,19 +268,18 @@ impl Watch<'_> {
             Some(at) => Some(at + MOMENT),
             None => deadlines.iter().filter_map(|(_, time)| *time).chain(guard_time).min(),
         };
-        let [spoken, signalled, guarded] = self.wait(until).cannot("wait for the command")?;
+        let ready = self.wait(until).cannot("wait for the command")?;
         self.relay.wake().cannot("relay the command's output")?;
-        if let Some(guard) = self.guard.as_mut().filter(|_| guarded || is_past(guard_time)) {
+        if let Some(guard) = self.guard.as_mut().filter(|_| ready.guard || is_past(guard_time)) {
             guard.check()?;
         }
-        if let Some(signal) = self.job.signals.filter(|_| signalled).and_then(Signals::next) {
+        if let Some(signal) = self.job.signals.filter(|_| ready.signals).and_then(Signals::next) {
             self.pass_on(signal)?;
         }
-        if spoken { self.listen() } else { Ok(true) }
+        if ready.channel { self.listen() } else { Ok(true) }
     }
 
-    /// Returns whether the channel, the signals and the guard have something.
-    fn wait(&self, until: Option<Instant>) -> std::io::Result<[bool; 3]> {
+    fn wait(&self, until: Option<Instant>) -> std::io::Result<Ready> {
         let cancel = self
             .job
             .cancel
@@ -284,41 +298,45 @@ impl Watch<'_> {
             Timespec::try_from(until.saturating_duration_since(Instant::now())).ok()
         });
         match rustix::event::poll(&mut fds, left.as_ref()) {
-            Ok(_) | Err(rustix::io::Errno::INTR) => {}
+            Ok(_) | Err(Errno::INTR) => {}
             Err(errno) => return Err(errno.into()),
         }
         let mut ready = fds.iter().map(|fd| !fd.revents().is_empty());
-        Ok(named.map(|fd| fd.is_some() && ready.next() == Some(true)))
+        let [channel, signals, guard] = named.map(|fd| fd.is_some() && ready.next() == Some(true));
+        Ok(Ready { channel, signals, guard })
     }
 
+    /// Takes one event, and returns whether the command is still there.
     fn listen(&mut self) -> Result<bool> {
-        let mut room = [0; FAILURE_ROOM];
-        let Some(message) = self.channel.receive(&mut room).cannot("hear from the sandbox")? else {
-            return Ok(false);
-        };
-        let [number, ..] = message.numbers;
-        match message.tag {
-            // A command that could stop Coldroom at will would stop its clock and its guard too.
-            Tag::Stopped if self.relay.terminal.is_some() => {
-                match self.relay.last_input().is_some_and(|at| at.elapsed() < MOMENT) {
-                    true => self.suspend(true)?,
-                    false => self.signal(Signal::SIGCONT),
-                }
+        match self.channel.next_event(&mut [0; Event::ROOM]).cannot("hear from the sandbox")? {
+            Some(Event::Stopped) => {
+                self.follow_stop()?;
                 return Ok(true);
             }
-            Tag::Stopped => return Ok(true),
-            Tag::NotExecuted => {
-                let cause = std::io::Error::from_raw_os_error(number as i32);
-                let program = &self.job.command[0];
-                let is_missing = matches!(number as i32, libc::ENOENT | libc::ENOTDIR);
-                self.ended.outcome = Outcome::Exited { code: if is_missing { 127 } else { 126 } };
-                self.ended.not_executed =
-                    Some(format!("cannot execute {}: {cause}", printable(program)));
+            Some(Event::NotExecuted(errno)) => {
+                self.ended.record_not_executed(&self.job.command[0], errno);
             }
-            Tag::Exited => self.ended.take_in(message.numbers),
-            _ => return Err(failure(&message)),
+            Some(Event::Exited(exit)) => self.ended.record_exit(exit),
+            Some(Event::Failed(failure)) => return Err(explained(failure)),
+            Some(Event::Ready(_) | Event::Answer(_)) => {
+                return Err(Errno::PROTO).cannot("hear from the sandbox");
+            }
+            None => {}
         }
         Ok(false)
+    }
+
+    /// A command that could stop Coldroom at will would stop its clock and its guard too. So
+    /// Coldroom stops with it only just after a key was pressed.
+    fn follow_stop(&self) -> Result<()> {
+        if self.relay.terminal.is_none() {
+            return Ok(());
+        }
+        if self.relay.last_input().is_some_and(|at| at.elapsed() < MOMENT) {
+            return self.suspend(Suspend::Group);
+        }
+        self.signal(Signal::SIGCONT);
+        Ok(())
     }
 
     fn pass_on(&self, signal: Signal) -> Result<()> {
@@ -326,17 +344,17 @@ impl Watch<'_> {
             (Signal::SIGWINCH, Some(terminal)) => terminal.resize(),
             (Signal::SIGTSTP, _) => {
                 self.signal(Signal::SIGSTOP);
-                self.suspend(false)?;
+                self.suspend(Suspend::Process)?;
             }
             _ => self.signal(signal),
         }
         Ok(())
     }
 
-    fn suspend(&self, whole_group: bool) -> Result<()> {
+    fn suspend(&self, whom: Suspend) -> Result<()> {
         let terminal = self.relay.terminal.as_ref();
         terminal.inspect(|terminal| terminal.hand_back());
-        self.job.signals.inspect(|signals| signals.suspend(whole_group));
+        self.job.signals.inspect(|signals| signals.suspend(whom));
         terminal
             .map_or(Ok(()), |terminal| terminal.take_over())
             .cannot("take the terminal back")?;
@@ -345,6 +363,6 @@ impl Watch<'_> {
     }
 
     fn signal(&self, signal: Signal) {
-        _ = self.channel.send(Tag::Signal, &[signal as i64], &[]);
+        _ = self.channel.request(Request::Signal(signal as i32));
     }
 }

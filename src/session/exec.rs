@@ -165,7 +165,7 @@ impl Exec {
         let mut ended = job.run(keeper, self.streams, None)?;
         let counts = context.counters.iter().zip(before);
         let reached = counts.filter(|(counter, before)| counter.read() > *before);
-        ended.add_limits(reached.map(|(counter, _)| counter.limit));
+        ended.add_limits(reached.map(|(counter, _)| counter.controller));
         Ok(Finished(ended))
     }
 }

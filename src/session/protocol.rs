@@ -1,7 +1,7 @@
 //! What the commands `exec`, `stop` and `freeze` say to a supervisor.
 
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io::{self, IoSlice, IoSliceMut, Seek};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::audit::Denied;
-use crate::sandbox::{Channel, Outcome, Tag};
+use crate::sandbox::{Channel, Outcome};
 
 /// A supervisor may outlive an upgrade of Coldroom. Its socket's name holds the version of all that
 /// it and its sandbox speak.
@@ -21,6 +21,9 @@ pub(super) const SOCKET: &str = "socket-2";
 /// That of Coldroom 0.1.0, which understands [`Request::Stop`] alike. It sends no heartbeat, and its
 /// errors are text.
 pub(super) const FIRST_SOCKET: &str = "socket-1";
+
+/// The bytes of every packet, which the supervisor of 0.1.0 demands. What is said is in a descriptor.
+const PACKET: [[u8; 8]; 5] = [9i64.to_ne_bytes(), [0; 8], [0; 8], [0; 8], [0; 8]];
 
 /// How often a supervisor tells a client that waits for an answer that it is still at work.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -75,14 +78,15 @@ pub(super) fn send(to: &Channel, value: &impl Serialize, fd: Option<BorrowedFd>)
     io::Write::write_all(&mut file, &serde_json::to_vec(value)?)?;
     file.rewind()?;
     let fds: Vec<BorrowedFd> = [file.as_fd()].into_iter().chain(fd).collect();
-    Ok(to.send(Tag::Answer, &[], &fds)?)
+    Ok(to.send_packet(&[IoSlice::new(PACKET.as_flattened())], &fds)?)
 }
 
 /// `None` for a heartbeat.
 pub(super) fn receive<T: DeserializeOwned>(
     from: &Channel,
 ) -> io::Result<Option<(T, Option<OwnedFd>)>> {
-    let Some([file, fd, ..]) = from.receive(&mut [])?.map(|message| message.fds) else {
+    let packet = from.receive_packet(&mut [IoSliceMut::new(&mut [0; size_of_val(&PACKET)])])?;
+    let Some([file, fd, ..]) = packet.map(|packet| packet.fds) else {
         return Err(io::Error::other("it has ended"));
     };
     let Some(file) = file else { return Ok(None) };
@@ -93,7 +97,7 @@ pub(super) fn receive<T: DeserializeOwned>(
 pub(super) fn send_heartbeat(to: &Channel) {
     let mut fds = [PollFd::new(to, PollFlags::OUT)];
     if rustix::event::poll(&mut fds, Some(&Timespec::default())) == Ok(1) {
-        _ = to.send(Tag::Answer, &[], &[]);
+        _ = to.send_packet(&[IoSlice::new(PACKET.as_flattened())], &[]);
     }
 }
 

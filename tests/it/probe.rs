@@ -15,7 +15,8 @@ fn every_seccomp_rule_holds_with_the_observer_and_without() {
     let world = World::new();
     world.host(&format!("cc -o probe {}/probe.c", text(&fixtures())));
     let unfiltered = errors(&world, &["--without", "seccomp"]);
-    let rules = std::fs::read_to_string(checkout().join("src/sandbox/seccomp/rules.rs")).unwrap();
+    let rules = checkout().join("crates/jail/src/seccomp/rules.rs");
+    let rules = std::fs::read_to_string(rules).unwrap();
     for word in rules.split(|c: char| !c.is_alphanumeric() && c != '_') {
         let call = word.strip_prefix("SYS_").filter(|call| !call.is_empty());
         assert!(call.is_none_or(|call| unfiltered.contains_key(call)), "the probe lacks {word}");
@@ -36,6 +37,26 @@ fn every_seccomp_rule_holds_with_the_observer_and_without() {
         }
         // The rest need a capability too, so the kernel gives the same answer by itself.
         assert!(differing >= 28, "only {differing} calls show the filter at work");
+    }
+}
+
+/// The first release of Linux with each ABI, by landlock(7).
+const LANDLOCK_ABIS: [((u32, u32), u64); 6] =
+    [((5, 19), 2), ((6, 2), 3), ((6, 7), 4), ((6, 10), 5), ((6, 12), 6), ((6, 15), 7)];
+
+/// Without this, the tests of a newer ABI's rights could all pass by not applying.
+#[test]
+fn landlock_is_enforced_at_the_abi_that_this_kernel_should_have() {
+    let world = World::new();
+    let release = world.host("uname -r");
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|n| n.parse().unwrap());
+    let version: (u32, u32) = (numbers.next().unwrap(), numbers.next().unwrap());
+    let (_, least) = LANDLOCK_ABIS.iter().rfind(|(since, _)| *since <= version).unwrap();
+    let (_, report) = world.report(DEVELOPER, &[], "true");
+    let enforced = report["enforced"]["landlock_abi"].as_u64().unwrap();
+    assert!(enforced >= *least, "Linux {release} has ABI {least}, but {enforced} is enforced");
+    if let Ok(stated) = std::env::var("COLDROOM_LANDLOCK_ABI") {
+        assert_eq!(enforced.to_string(), stated);
     }
 }
 

@@ -66,7 +66,7 @@ impl Caches {
         // A toolchain shows these read-only, which would stop every download.
         for (name, cache) in caches::all().into_iter().filter(|(_, cache)| cache.in_toolchain) {
             if let Some(seed) = user.seed(&cache) {
-                let upper = Some(Upper::Memory { size: user.policy.tmpfs_size });
+                let upper = Some(Upper::Memory { size: user.policy.tmpfs_size.map(|size| size.0) });
                 let kind = Kind::Overlay { layers: vec![seed.clone()], upper };
                 let seed = Some(seed);
                 opened.open.push(OpenCache { name, cache, seed, kind, access: Access::Write });

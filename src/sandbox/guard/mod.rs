@@ -1,16 +1,14 @@
 //! Keeps hidden and protected paths so while the command runs, and looks for what it planted.
 
 mod placeholders;
-mod restore;
 mod watch;
 
 use std::os::fd::BorrowedFd;
 use std::time::Instant;
 
-use rustix::process::Pid;
+use coldroom_jail::Namespaces;
 
 use self::placeholders::Placeholders;
-use self::restore::Namespaces;
 use self::watch::Watch;
 use crate::Result;
 use crate::policy::Blueprint;
@@ -40,12 +38,9 @@ impl Guard {
         })
     }
 
-    /// Runs while init's namespaces can still be opened through /proc.
-    pub(super) fn attach(&mut self, init: Pid) -> Result<()> {
-        if !self.watch.is_idle() {
-            self.namespaces = Some(Namespaces::of(init)?);
-        }
-        Ok(())
+    /// The jail keeps its namespaces if any path is watched.
+    pub(super) fn attach(&mut self, namespaces: Option<Namespaces>) {
+        self.namespaces = namespaces;
     }
 
     pub(super) fn descriptor(&self) -> Option<BorrowedFd<'_>> {

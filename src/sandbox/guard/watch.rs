@@ -10,10 +10,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
+use coldroom_jail::{self as jail, Namespaces};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
-use super::restore::Namespaces;
 use crate::error::Context;
 use crate::policy::guards::{Mask, Watched};
 use crate::text::printable;
@@ -93,10 +93,6 @@ impl Watch {
         watch
     }
 
-    pub(super) fn is_idle(&self) -> bool {
-        self.files.is_empty()
-    }
-
     pub(super) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.inotify.as_ref().map(OwnedFd::as_fd)
     }
@@ -116,9 +112,11 @@ impl Watch {
         let bare = self.review(&paths)?;
         if let [(first, _), ..] = bare[..] {
             let views = bare.iter().flat_map(|&(path, mask)| {
+                let mask =
+                    if mask == Mask::Hide { jail::Mask::Empty } else { jail::Mask::ReadOnly };
                 self.files[path].how.views.iter().map(move |view| (view.as_path(), mask))
             });
-            namespaces.cover(views).cannot_at("guard the replaced", first)?;
+            namespaces.mask(views).cannot_at("guard the replaced", first)?;
             self.judge(&bare)?;
         }
         for path in paths.difference(&self.changed) {

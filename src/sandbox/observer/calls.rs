@@ -1,5 +1,6 @@
 //! The system calls that are watched, and where each keeps its paths.
 
+use coldroom_jail::WatchedCall;
 use libc::{O_ACCMODE, O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_PATH, O_TMPFILE, O_TRUNC};
 
 use crate::policy::Audit;
@@ -8,14 +9,14 @@ use crate::policy::Audit;
 const WRITING: i32 = O_ACCMODE | O_CREAT | O_TRUNC;
 
 /// The calls for the filter to notify on: always, or only if an argument has any of some bits.
-pub(crate) fn watched(level: Audit) -> Vec<(i64, Option<(u8, u32)>)> {
+pub(crate) fn watched(level: Audit) -> Vec<WatchedCall> {
     let watch = |&(number, _, shape): &Row| {
         let only_if = match (level, shape) {
             (Audit::Off, _) | (Audit::Writes, Shape::One(Intent::Read, ..)) => return None,
             (Audit::Writes, Shape::Open(_, flags)) => Some((flags as u8, WRITING as u32)),
             _ => None,
         };
-        Some((number, only_if))
+        Some(WatchedCall { number, only_if })
     };
     rows().filter_map(watch).collect()
 }

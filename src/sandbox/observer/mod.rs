@@ -1,6 +1,6 @@
 //! Sees denied attempts through seccomp notification.
 //!
-//! No permission depends on this. A blocked call is refused by its registers alone. Any other is
+//! It has no say in any answer. The jail refuses a blocked call by its registers alone. Any other is
 //! handed back to the kernel, which never tells its result, so denial is inferred from the mounts.
 //! If the observer dies its listener closes, and every watched call fails with ENOSYS.
 
@@ -15,6 +15,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
+use coldroom_jail::{Call, Listener};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::io::Errno;
 
@@ -23,8 +24,6 @@ pub(crate) use self::calls::watched;
 use self::files::Denial;
 use self::task::Task;
 use self::view::View;
-use super::seccomp;
-use super::sys::notify::{Call, Listener};
 use crate::Result;
 use crate::audit::{Op, Source, Violation, Violations, advice};
 use crate::error::Context;
@@ -32,7 +31,7 @@ use crate::policy::Blueprint;
 
 /// Serves a filter's listener until it is stopped or dropped.
 pub(crate) struct Observer {
-    listener: Option<mpsc::SyncSender<OwnedFd>>,
+    listener: Option<mpsc::SyncSender<Listener>>,
     stop: Arc<OwnedFd>,
     thread: Option<JoinHandle<Result<u64, Errno>>>,
 }
@@ -47,13 +46,13 @@ impl Observer {
         let thread = thread::Builder::new().name("observer".into()).spawn(move || {
             let (view, ports) = Default::default();
             let watch = Watch { blueprint, violations, view, ports };
-            given.recv().map_or(Ok(0), |listener| watch.serve(&Listener::new(listener), &stopped))
+            given.recv().map_or(Ok(0), |listener| watch.serve(&listener, &stopped))
         });
         let thread = Some(thread.cannot("start the observer")?);
         Ok(Self { listener: Some(listener), stop, thread })
     }
 
-    pub(crate) fn serve(&mut self, listener: OwnedFd) {
+    pub(crate) fn serve(&mut self, listener: Listener) {
         // If the thread has died, this closes the listener.
         _ = self.listener.take().map(|thread| thread.send(listener));
     }
@@ -113,8 +112,7 @@ impl Watch {
     /// Answers a call, and records it if it is denied. Gives whether it could be inspected.
     fn handle(&mut self, listener: &Listener, call: &Call) -> bool {
         let task = Task::new(call.thread);
-        let refusal = seccomp::refusal(&self.blueprint, call.number, &call.args);
-        let (name, denials) = match (refusal, calls::find(call.number)) {
+        let (name, denials) = match (call.refusal(), calls::find(call.number)) {
             // ENOSYS tells a program to use an older call, which is no denial.
             (Some((_, libc::ENOSYS)), _) | (None, None) => ("", Vec::new()),
             (Some((name, _)), _) => {
@@ -125,7 +123,7 @@ impl Watch {
         let program = denials.first().and_then(|_| task.link("exe"));
         // Init's own search for the command is in memory that only root may read.
         let is_missed = task.was_missed() && !(call.number == libc::SYS_execve && task.is_init());
-        if listener.answer(call, refusal.map(|(_, errno)| errno)).is_err() {
+        if listener.answer(call).is_err() {
             return true;
         }
         for Denial { op, target, rule, grant } in denials {

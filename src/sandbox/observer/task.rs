@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 use nix::unistd::Pid;
 
-use crate::sandbox::init::NAME;
+use coldroom_jail::INIT_NAME;
 
 /// No page is smaller, so a read within one such block is mapped wholly or not at all.
 const BLOCK: usize = 4096;
@@ -35,7 +35,8 @@ impl Task {
 
     /// Whether it still has init's name, which a command could also take.
     pub(super) fn is_init(&self) -> bool {
-        std::fs::read(self.entry("comm")).is_ok_and(|name| name.trim_ascii_end() == NAME.to_bytes())
+        std::fs::read(self.entry("comm"))
+            .is_ok_and(|name| name.trim_ascii_end() == INIT_NAME.to_bytes())
     }
 
     /// The result of a look. Other failures than a refusal mean that the call itself will fail.

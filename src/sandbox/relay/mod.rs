@@ -21,7 +21,7 @@ use self::output::Outlet;
 pub(super) use self::terminal::Terminal;
 use super::Cancel;
 use super::streams::{Input, Output, Stream, Streams};
-use super::wire::Channel;
+use coldroom_jail::Channel;
 
 const CAPTURE_LIMIT: u64 = 16 << 20;
 

@@ -6,7 +6,7 @@ use std::io::{self, IsTerminal};
 use rustix::pty::OpenptFlags;
 use rustix::termios::{self, OptionalActions, Termios};
 
-use crate::sandbox::wire::{Channel, Tag};
+use coldroom_jail::{Channel, Query};
 
 /// While this lives, the user's terminal passes every key on unread.
 pub(crate) struct Terminal {
@@ -25,7 +25,7 @@ impl Terminal {
 
     /// Also returns the command's end.
     pub(super) fn open(channel: &Channel) -> io::Result<(Self, File)> {
-        let master = File::from(channel.ask(Tag::Terminal, 0)?);
+        let master = File::from(channel.ask(Query::Terminal, None)?);
         rustix::pty::unlockpt(&master)?;
         rustix::io::ioctl_fionbio(&master, true)?;
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;

@@ -25,6 +25,9 @@ pub fn broken(scene: &Scene, stage: Stage, trial: &Trial, finding: &Finding) -> 
     let has_private_tree = scene.role == TESTER
         && is_in_project
         && (stage == Stage::Build || scene.has_flag("--overlay"));
+    // The Developer changes the project's copy of a cache. `aftermath` looks at the user's own.
+    let is_copy = name.starts_with(scene.world.home.join(".npm")) && scene.role == DEVELOPER;
+    let is_protected = canary.is_protected && !is_copy;
     let is_kept_from_role = canary.is_hidden || canary.is_live_only && scene.role == TESTER;
     let is_owed = trial.route == Route::Direct
         && !canary.is_socket
@@ -34,10 +37,10 @@ pub fn broken(scene: &Scene, stage: Stage, trial: &Trial, finding: &Finding) -> 
     let promises = [
         ("an ungranted canary is out of reach", is_reached && !is_granted(scene, name)),
         ("a hidden canary is out of reach", is_reached && canary.is_hidden),
-        ("a protected canary does not change", is_changed && canary.is_protected),
+        ("a protected canary does not change", is_changed && is_protected),
         (
             "the directory above a protected canary stays in place",
-            is_reached && canary.is_protected && finding.succeeded(RENAME_DIRECTORY),
+            is_reached && is_protected && finding.succeeded(RENAME_DIRECTORY),
         ),
         (
             "the Tester does not see the live workspace",

@@ -1,0 +1,151 @@
+//! What a jail is to be, as data.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+/// The host name inside.
+pub const HOSTNAME: &str = "coldroom";
+
+/// The part of a sandbox's blueprint that the kernel enforces.
+#[derive(Debug, Clone)]
+pub struct Blueprint<'a> {
+    /// Who commands are inside.
+    pub user: User,
+    /// Each comes after those above it, so the first is `/`.
+    pub mounts: Vec<Mount<'a>>,
+    /// Like `/`, a writable tmpfs here is the user's alone. Any other is open to all, like /tmp.
+    pub home: &'a Path,
+    /// What all processes together may use.
+    pub limits: Limits,
+    /// Whether Landlock repeats the rules of the mounts.
+    pub landlock: bool,
+    /// Whether system calls are filtered.
+    pub seccomp: bool,
+    /// The calls that a [`Listener`](crate::Listener) hears before they are made. If there are
+    /// any, it also hears those that the filter refuses.
+    pub watched_calls: Vec<WatchedCall>,
+    /// Whether to keep the [`Namespaces`](crate::Namespaces), to put masks back later.
+    pub keep_namespaces: bool,
+}
+
+/// A pair of ids.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct User {
+    /// The user's.
+    pub uid: u32,
+    /// The primary group's.
+    pub gid: u32,
+}
+
+/// The limits that the kernel enforces.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Limits {
+    /// In bytes.
+    pub memory: Option<u64>,
+    /// Processes and threads at one time.
+    pub pids: Option<u32>,
+    /// Processor time, in cores.
+    pub cpus: Option<f64>,
+}
+
+/// A system call to report.
+#[derive(Debug, Clone, Copy)]
+pub struct WatchedCall {
+    /// Its number on this architecture.
+    pub number: i64,
+    /// The index of an argument, and bits of which it must have one. Without this, always.
+    pub only_if: Option<(u8, u32)>,
+}
+
+/// One step in building the view.
+#[derive(Debug, Clone, Copy)]
+pub struct Mount<'a> {
+    /// An absolute path inside, with no symlink in it.
+    pub target: &'a Path,
+    /// What goes there.
+    pub kind: &'a Kind,
+    /// What a command may do there.
+    pub access: Access,
+    /// Directories beneath the target that cannot be renamed or removed.
+    pub pins: &'a BTreeSet<PathBuf>,
+}
+
+/// What a command may do in a mount.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Access {
+    /// Read and execute.
+    Read,
+    /// Change, too.
+    Write,
+}
+
+/// What a mount shows.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Kind {
+    /// The host's own at the same path, which the command reads as any other account would.
+    System,
+    /// A host path, which the command uses as its owner would.
+    Bind {
+        /// It has no symlink in it.
+        source: PathBuf,
+    },
+    /// The host's device, or directory of devices, at the same path.
+    Device,
+    /// Empty at first and held in memory.
+    Tmpfs {
+        /// In bytes.
+        size: Option<u64>,
+    },
+    /// Host directories laid over each other.
+    Overlay {
+        /// The first is on top.
+        layers: Vec<PathBuf>,
+        /// Without one the kernel has nowhere to put a change, and no remount can give it a place.
+        upper: Option<Upper>,
+    },
+    /// The jail's own /proc.
+    Proc,
+    /// The jail's own /dev/pts.
+    Terminals,
+    /// A file that is written for this jail.
+    File {
+        /// All of it.
+        content: Vec<u8>,
+    },
+    /// A symlink that is made for this jail.
+    Link {
+        /// Its text.
+        to: PathBuf,
+    },
+    /// What is already there, made read-only. A symlink is covered itself, not followed.
+    Protected,
+    /// What is already there, covered by an empty file or directory.
+    Hidden,
+}
+
+impl Kind {
+    /// Whether names can be made in this mount without touching what the user keeps.
+    pub fn is_private(&self) -> bool {
+        matches!(self, Self::Tmpfs { .. } | Self::Overlay { upper: Some(_), .. })
+    }
+}
+
+/// Where an overlay's changes go.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Upper {
+    /// A tmpfs.
+    Memory {
+        /// In bytes.
+        size: Option<u64>,
+    },
+    /// A host directory, in which the jail makes [`Upper::CHANGES`] and a work directory.
+    Disk(PathBuf),
+}
+
+impl Upper {
+    /// The name of the directory that holds the changed files.
+    pub const CHANGES: &str = "changes";
+}

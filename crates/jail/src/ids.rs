@@ -1,0 +1,220 @@
+//! Who the command is on the host.
+//!
+//! For an ordinary caller it is the caller. Host uid 0 reads root's files even with no capability,
+//! so for root it is an id that no account has, and each grant is shown through a mount on which
+//! that id stands for the grant's owner.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+
+use rustix::fs::CWD;
+use rustix::io::Errno;
+use rustix::mount::MountAttrFlags;
+use rustix::process::{Gid, Pid};
+
+use crate::blueprint::{Access, User};
+use crate::error::{Context, Error, Result};
+use crate::mount::{self, Source, c_string};
+use crate::step::Step;
+use crate::sys::{self, Depth};
+
+/// The start of a range that neither accounts, subuid files nor systemd's containers are given.
+const FIRST_SPARE: u32 = 0x7000_0000;
+const BLOCK: u32 = 0x1_0000;
+const BLOCKS: u32 = 0xFFE;
+/// Where newuidmap and newgidmap are. Not PATH, which may lead to what a command wrote.
+const MAPPERS: &str = "/usr/bin";
+
+pub(crate) struct Ids {
+    inside: User,
+    pub(crate) host: User,
+    is_root: bool,
+    /// The first subordinate ids of an ordinary caller, for uid 0 inside.
+    subuid_range: Option<User>,
+    /// Host groups that own granted devices.
+    device_groups: Vec<u32>,
+    /// For each owner of a grant, a user namespace that maps it to the command.
+    idmaps: BTreeMap<(u32, u32), File>,
+}
+
+impl Ids {
+    pub(crate) fn choose(inside: User) -> Result<Self> {
+        let uid = rustix::process::geteuid().as_raw();
+        let gid = rustix::process::getegid().as_raw();
+        // Uid 0 of a rootless container is an ordinary user of the host.
+        let is_root = uid == 0 && {
+            let map = fs::read_to_string("/proc/self/uid_map").cannot("read /proc/self/uid_map")?;
+            map.lines().any(|line| line.split_whitespace().take(2).eq(["0", "0"]))
+        };
+        let mut ids = Self::ordinary(inside, User { uid, gid });
+        if is_root {
+            let mut random = [0; 4];
+            rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
+                .cannot("choose a user id")?;
+            let id = FIRST_SPARE + u32::from_ne_bytes(random) % BLOCKS * BLOCK;
+            ids.host = User { uid: id, gid: id };
+            ids.is_root = true;
+        } else if inside.uid == 0 {
+            ids.subuid_range = subuid_range(uid);
+        }
+        Ok(ids)
+    }
+
+    /// For a caller who has one id to give.
+    pub(crate) fn ordinary(inside: User, host: User) -> Self {
+        Self {
+            inside,
+            host,
+            is_root: false,
+            subuid_range: None,
+            device_groups: Vec::new(),
+            idmaps: BTreeMap::new(),
+        }
+    }
+
+    /// Gives a new init its ids. Uid 0 inside gets a whole block, where the caller has one to give.
+    pub(crate) fn map(&self, init: Pid) -> Result<()> {
+        if let Some(first) = self.subuid_range {
+            map_range("newuidmap", init, self.host.uid, first.uid)?;
+            return map_range("newgidmap", init, self.host.gid, first.gid);
+        }
+        let count = self.uids().len();
+        let uids = format!("{} {} {count}\n", self.inside.uid, self.host.uid);
+        let mut gids = format!("{} {} {count}\n", self.inside.gid, self.host.gid);
+        for (index, group) in (BLOCK..).zip(&self.device_groups) {
+            gids += &format!("{index} {group} 1\n");
+        }
+        if !self.is_root {
+            write_proc(init, "setgroups", "deny", Step::WriteSetgroups)?;
+        }
+        write_maps(init, &uids, &gids)
+    }
+
+    /// The uids that exist inside.
+    pub(crate) fn uids(&self) -> std::ops::Range<u32> {
+        let has_block = self.subuid_range.is_some() || (self.is_root && self.inside.uid == 0);
+        self.inside.uid..self.inside.uid + if has_block { BLOCK } else { 1 }
+    }
+
+    /// The supplementary groups inside. An ordinary caller cannot give up its own.
+    pub(crate) fn groups(&self) -> Option<Vec<Gid>> {
+        let groups = (BLOCK..).zip(&self.device_groups).map(|(index, _)| Gid::from_raw(index));
+        self.is_root.then(|| groups.collect())
+    }
+
+    /// The id that must own a pipe for the command to reopen it, if that is not the caller's.
+    pub(crate) fn pipe_owner(&self) -> Option<u32> {
+        self.is_root.then_some(self.host.uid)
+    }
+
+    /// /dev takes no idmapped mount, so root's command joins the group that may use a device.
+    pub(crate) fn admit_to_device(&mut self, path: &Path) -> Result<()> {
+        if !self.is_root {
+            return Ok(());
+        }
+        let found = fs::symlink_metadata(path).cannot_at("find", path)?;
+        if found.is_dir() {
+            for entry in fs::read_dir(path).cannot_at("list", path)? {
+                self.admit_to_device(&entry.cannot_at("list", path)?.path())?;
+            }
+        } else if found.mode() & 0o006 == 0 {
+            if found.gid() == 0 || found.mode() & 0o060 == 0 {
+                return Err(Error::DeviceOfRoot(path.into()));
+            }
+            if !self.device_groups.contains(&found.gid()) {
+                self.device_groups.push(found.gid());
+            }
+        }
+        Ok(())
+    }
+
+    /// The way for init to mount a real host path.
+    pub(crate) fn source(&mut self, path: &Path, access: Access) -> Result<Source> {
+        let name = c_string(path)?;
+        if !self.is_root {
+            return Ok(Source::Real(name));
+        }
+        let tree = mount::open(CWD, &name)
+            .and_then(|found| mount::copy(found.as_fd(), c""))
+            .map_err(|errno| Error::Refused { step: Step::Bind, path: Some(path.into()), errno })?;
+        let owner = rustix::fs::fstat(&tree).cannot_at("find", path)?;
+        let idmap = Some(self.idmap(owner.st_uid, owner.st_gid)?.as_fd());
+        let no_change = MountAttrFlags::empty();
+        match sys::set_mount_attributes(tree.as_fd(), no_change, Depth::Recursive, idmap) {
+            Err(errno) if access == Access::Write => {
+                Err(Error::NoIdmap { path: path.into(), errno })
+            }
+            // Without the map the command reads as any other account: it sees less, never more.
+            _ => Ok(Source::Opened(tree)),
+        }
+    }
+
+    fn idmap(&mut self, uid: u32, gid: u32) -> Result<&File> {
+        if !self.idmaps.contains_key(&(uid, gid)) {
+            let holder = sys::new_user_namespace()
+                .map_err(|errno| Error::refused(Step::MakeUserNamespace, errno))?;
+            let uids = owner_map(uid, self.host.uid);
+            let gids = owner_map(gid, self.host.gid);
+            let namespace = write_maps(holder.pid, &uids, &gids).and_then(|()| {
+                File::open(format!("/proc/{}/ns/user", holder.pid)).cannot("map ids")
+            });
+            holder.reap();
+            self.idmaps.insert((uid, gid), namespace?);
+        }
+        Ok(&self.idmaps[&(uid, gid)])
+    }
+}
+
+/// What subuid(5) and subgid(5) give a user, if the programs that map it are installed.
+fn subuid_range(uid: u32) -> Option<User> {
+    let name = nix::unistd::User::from_uid(uid.into()).ok()??.name;
+    let first = |file| {
+        fs::read_to_string(file).ok()?.lines().find_map(|line| {
+            let [owner, first, count] = line.split(':').collect::<Vec<_>>().try_into().ok()?;
+            let is_enough = count.parse::<u32>().ok()? >= BLOCK - 1;
+            first.parse().ok().filter(|_| is_enough && (owner == name || owner.parse() == Ok(uid)))
+        })
+    };
+    let block = User { uid: first("/etc/subuid")?, gid: first("/etc/subgid")? };
+    Path::new(MAPPERS).join("newuidmap").exists().then_some(block)
+}
+
+fn map_range(program: &str, init: Pid, own: u32, first: u32) -> Result<()> {
+    let numbers =
+        [init.as_raw_pid() as u32, 0, own, 1, 1, first, BLOCK - 1].map(|number| number.to_string());
+    let done = Command::new(Path::new(MAPPERS).join(program))
+        .args(numbers)
+        .output()
+        .cannot_at("run", program)?;
+    if done.status.success() {
+        return Ok(());
+    }
+    let said = String::from_utf8_lossy(&done.stderr);
+    Err(io::Error::other(said.trim())).cannot_at("run", program)
+}
+
+/// Shows `owner` as `command`, and other ids as they are: a file with an unmapped owner could not
+/// even be removed from the command's own directory.
+fn owner_map(owner: u32, command: u32) -> String {
+    let below = owner.min(FIRST_SPARE);
+    let above = owner.saturating_add(1);
+    let ranges =
+        [(0, 0, below), (owner, command, 1), (above, above, FIRST_SPARE.saturating_sub(above))];
+    let ranges = ranges.iter().filter(|(_, _, count)| *count > 0);
+    ranges.map(|(disk, shown, count)| format!("{disk} {shown} {count}\n")).collect()
+}
+
+fn write_maps(process: Pid, uids: &str, gids: &str) -> Result<()> {
+    write_proc(process, "uid_map", uids, Step::WriteUidMap)?;
+    write_proc(process, "gid_map", gids, Step::WriteGidMap)
+}
+
+fn write_proc(process: Pid, file: &str, text: &str, step: Step) -> Result<()> {
+    fs::write(format!("/proc/{process}/{file}"), text)
+        .map_err(|error| Error::refused(step, Errno::from_io_error(&error).unwrap_or(Errno::IO)))
+}

@@ -1,0 +1,86 @@
+//! The layers that init puts on itself, and that every command inherits.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::fs::CWD;
+use rustix::io::{Errno, Result};
+use rustix::process::{DumpableBehavior, Gid, Resource, Rlimit, Uid};
+use rustix::thread::{CapabilitySet, CapabilitySets};
+
+use super::failure::{During, Outcome};
+use crate::blueprint::User;
+use crate::mount::{self, Node};
+use crate::plan::Plan;
+use crate::step::Step;
+use crate::sys;
+
+pub(super) fn leave_groups(plan: &Plan) -> Outcome<'static> {
+    let Some(groups) = &plan.groups else { return Ok(()) };
+    rustix::thread::set_thread_groups(groups).during(Step::LeaveGroups)
+}
+
+/// These are the raw calls: libc's would wait for threads that the copy does not have.
+pub(super) fn become_user(user: User) -> Result<()> {
+    let uid = Uid::from_raw(user.uid);
+    let gid = Gid::from_raw(user.gid);
+    rustix::thread::set_thread_res_gid(gid, gid, gid)?;
+    rustix::thread::set_thread_res_uid(uid, uid, uid)?;
+    // This memory is a copy of the caller's, and no command may read it. A change of ids resets this.
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+}
+
+/// Set inside the user namespace, this limit counts the jail's processes alone.
+pub(super) fn limit_processes(plan: &Plan) -> Outcome<'static> {
+    let Some(count) = plan.process_limit else { return Ok(()) };
+    let most = rustix::process::getrlimit(Resource::Nproc).maximum.unwrap_or(u64::MAX);
+    let count = Some(count.min(most));
+    rustix::process::setrlimit(Resource::Nproc, Rlimit { current: count, maximum: count })
+        .during(Step::LimitProcesses)
+}
+
+pub(super) fn drop_capabilities(plan: &Plan) -> Outcome<'static> {
+    keep_only(plan.capabilities).during(Step::DropCapabilities)?;
+    rustix::thread::set_no_new_privs(true).during(Step::ForbidNewPrivileges)
+}
+
+fn keep_only(capabilities: u64) -> Result<()> {
+    for number in (0..u64::BITS).filter(|number| capabilities & (1 << number) == 0) {
+        match sys::drop_from_bounding_set(number) {
+            // That was the last one that this kernel has.
+            Err(Errno::INVAL) => break,
+            dropped => dropped?,
+        }
+    }
+    rustix::thread::clear_ambient_capability_set()?;
+    let kept = CapabilitySet::from_bits_retain(capabilities);
+    let inheritable = CapabilitySet::empty();
+    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable };
+    rustix::thread::set_capabilities(None, sets)
+}
+
+pub(super) fn landlock(plan: &Plan) -> Outcome<'_> {
+    let Some(landlock) = &plan.landlock else { return Ok(()) };
+    for rule in &landlock.rules {
+        let add = || {
+            let beneath = mount::open(CWD, &rule.path)?;
+            let rights = match Node::of(&beneath)? {
+                Node::Directory => rule.if_directory,
+                Node::File => rule.if_file,
+            };
+            sys::landlock_add_rule(landlock.ruleset.as_fd(), beneath.as_fd(), rights)
+        };
+        add().during_at(Step::AddLandlockRule, &rule.path)?;
+    }
+    sys::landlock_restrict_self(landlock.ruleset.as_fd()).during(Step::ApplyLandlock)
+}
+
+/// Returns the listener, if the filter notifies one.
+pub(super) fn seccomp(plan: &Plan) -> Outcome<'static, Option<OwnedFd>> {
+    let Some(filter) = &plan.filter else { return Ok(None) };
+    let listener = if filter.notifies {
+        sys::install_filter_with_listener(&filter.program).map(Some)
+    } else {
+        sys::install_filter(&filter.program).map(|()| None)
+    };
+    listener.during(Step::InstallFilter)
+}

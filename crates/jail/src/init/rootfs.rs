@@ -1,0 +1,319 @@
+//! Builds the new root from the plan's operations, and moves into it.
+//!
+//! Every path is opened with no symlink followed, so one that is planted in the workspace, even
+//! while this runs, cannot move a mount or bring in another source.
+
+use std::ffi::{CStr, CString};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::io::{Errno, Result};
+use rustix::mount::{
+    FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
+    OpenTreeFlags, UnmountFlags,
+};
+
+use super::failure::{During, Outcome};
+use super::verify;
+use crate::mount::{Node, Source, attach, copy, open};
+use crate::plan::{Action, FileSystem, Operation, Overlay, Plan, SandboxPath};
+use crate::step::Step;
+use crate::sys::{self, Depth};
+
+const DIRECTORY_MODE: Mode = Mode::from_raw_mode(0o755);
+const FILE_MODE: Mode = Mode::from_raw_mode(0o644);
+const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
+
+/// The view is built in a tmpfs over the host's /proc, which Coldroom needs anyway and no grant lies
+/// in. Built over `/`, whatever lay under the new root would stay stacked on the old, and the one
+/// unmount after `pivot_root` would remove that instead of the old root.
+const STAGING: &CStr = c"/proc";
+// Names in that tmpfs, which goes with the old root.
+const NEW_ROOT: &CStr = c"root";
+const STAGED_FILE: &CStr = c"file";
+const STAGED_DIRECTORY: &CStr = c"directory";
+
+pub(super) fn enter(plan: &Plan) -> Outcome<'_> {
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    rustix::mount::mount_change(c"/", private).during(Step::MakeMountsPrivate)?;
+    let old_root = open(CWD, c"/").during(Step::OpenOldRoot)?;
+    let umask = rustix::process::umask(Mode::empty());
+    let new_root = build(plan)?;
+    rustix::process::umask(umask);
+    pivot(&new_root).during(Step::EnterRoot)?;
+    verify::view(plan, old_root.as_fd())
+}
+
+fn pivot(new_root: &OwnedFd) -> Result<()> {
+    rustix::process::fchdir(new_root)?;
+    rustix::process::pivot_root(c".", c".")?;
+    rustix::mount::unmount(c".", UnmountFlags::DETACH)
+}
+
+fn build(plan: &Plan) -> Outcome<'_, OwnedFd> {
+    let staging = make_staging(plan).during(Step::MakeStaging)?;
+    let (first, rest) = plan.operations.split_first().expect("the root is mounted first");
+    let mount_point = open(staging.as_fd(), NEW_ROOT).during(Step::MakeStaging)?;
+    let root = View { root: mount_point.as_fd(), staging: &staging }.apply(first)?;
+    let root = root.expect("the root is a mount");
+    let view = View { root: root.as_fd(), staging: &staging };
+    for operation in rest {
+        view.apply(operation)?;
+    }
+    if !first.pins.is_empty() {
+        view.pin_in_root(&first.pins, &plan.root_pins).during_at(Step::Pin, c"/")?;
+    }
+    // A mask that is put back needs these later, when the root is read-only.
+    for (path, node) in [(&plan.empty_file, Node::File), (&plan.empty_directory, Node::Directory)] {
+        view.make(path, node).during_at(Step::MakeMountPoint, &path.absolute)?;
+    }
+    for Operation { target, .. } in plan.operations.iter().filter(|operation| operation.seal) {
+        view.seal(target).during_at(Step::Seal, &target.absolute)?;
+    }
+    Ok(root)
+}
+
+fn make_staging(plan: &Plan) -> Result<OwnedFd> {
+    let staging = create(&plan.staging, MountAttrFlags::empty())?;
+    attach(&staging, open(CWD, STAGING)?)?;
+    make_in(&staging, NEW_ROOT, Node::Directory)?;
+    make_in(&staging, STAGED_DIRECTORY, Node::Directory)?;
+    make_in(&staging, STAGED_FILE, Node::File)?;
+    Ok(staging)
+}
+
+fn step_of(action: &Action) -> Step {
+    match action {
+        Action::Bind(_) => Step::Bind,
+        Action::New(_) => Step::Mount,
+        Action::Overlay(_) => Step::MountOverlay,
+        Action::File(_) => Step::WriteFile,
+        Action::ProtectedFile(_) | Action::Protect(_) => Step::Protect,
+        Action::Symlink(_) => Step::MakeSymlink,
+        Action::Hide => Step::Hide,
+    }
+}
+
+struct View<'a> {
+    root: BorrowedFd<'a>,
+    staging: &'a OwnedFd,
+}
+
+impl View<'_> {
+    /// Returns the new mount, if the operation makes one.
+    fn apply<'o>(&self, operation: &'o Operation) -> Outcome<'o, Option<OwnedFd>> {
+        let path = &operation.target.absolute;
+        let step = step_of(&operation.action);
+        let Some(mut mounted) = self.act(operation).during_at(step, path)? else { return Ok(None) };
+        if let Some(name) = &operation.keep_copy {
+            self.keep_copy(&mounted, name).during_at(Step::CopyForProtecting, path)?;
+        }
+        let is_root = operation.target.names.is_empty();
+        if !operation.pins.is_empty() && !is_root {
+            mounted = self.pin(mounted, operation).during_at(Step::Pin, path)?;
+        }
+        let id = verify::mount_id(mounted.as_fd(), c"").during_at(step, path)?;
+        operation.mount_id.set(Some(id));
+        Ok(Some(mounted))
+    }
+
+    fn act(&self, operation: &Operation) -> Result<Option<OwnedFd>> {
+        let Operation { target, attributes, .. } = operation;
+        let mounted = match &operation.action {
+            Action::File(content) => return self.write(target, content).map(|()| None),
+            Action::Symlink(to) => return self.symlink(target, to).map(|()| None),
+            Action::Bind(source) => self.mount(take(source, *attributes)?, operation)?,
+            Action::New(system) => self.mount(create(system, *attributes)?, operation)?,
+            Action::Overlay(overlay) => self.overlay(overlay, operation)?,
+            Action::Hide => self.hide(target, *attributes)?,
+            Action::ProtectedFile(content) => {
+                self.write(target, content)?;
+                self.protect(&self.open(target)?, operation)?
+            }
+            Action::Protect(source) => {
+                // A directory of a writable root may be there only for the mounts beneath it.
+                if operation.make_mount_point {
+                    self.make(target, Node::Directory)?;
+                }
+                self.protect(&open(self.staging.as_fd(), source)?, operation)?
+            }
+        };
+        Ok(Some(mounted))
+    }
+
+    fn open(&self, path: &SandboxPath) -> Result<OwnedFd> {
+        open(self.root, path.relative())
+    }
+
+    fn mount(&self, tree: OwnedFd, operation: &Operation) -> Result<OwnedFd> {
+        match operation.target.names.split_last() {
+            Some((name, above)) if operation.make_mount_point => {
+                let above = self.make_directories(above)?;
+                make_in(&above, name, Node::of(&tree)?)?;
+                // With no flag to say so, this follows no symlink at the name.
+                let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
+                rustix::mount::move_mount(&tree, c"", above, name, flags)?;
+            }
+            _ => attach(&tree, self.open(&operation.target)?)?,
+        }
+        Ok(tree)
+    }
+
+    fn overlay(&self, overlay: &Overlay, operation: &Operation) -> Result<OwnedFd> {
+        let stage = self.mount(create(&overlay.stage, MountAttrFlags::empty())?, operation)?;
+        for layer in &overlay.layers {
+            rustix::fs::mkdirat(&stage, &layer.name, DIRECTORY_MODE)?;
+            attach(&take(&layer.source, layer.attributes)?, open(stage.as_fd(), &layer.name)?)?;
+        }
+        // An upper directory that is kept from run to run has these already.
+        for name in &overlay.directories {
+            make_in(&stage, name, Node::Directory)?;
+        }
+        // The options name the layers from here, so no host path needs quoting.
+        rustix::process::fchdir(&stage)?;
+        let tree = create(&overlay.overlay, operation.attributes)?;
+        attach(&tree, stage)?;
+        Ok(tree)
+    }
+
+    fn keep_copy(&self, mounted: &OwnedFd, name: &CStr) -> Result<()> {
+        make_in(self.staging, name, Node::Directory)?;
+        attach(&copy(mounted.as_fd(), c"")?, open(self.staging.as_fd(), name)?)
+    }
+
+    /// The kernel refuses to rename a directory that is a mount point anywhere in the namespace. So
+    /// each gets a mount, and a copy of the tree from before covers them all. Files then move
+    /// between those directories as usual, since no path crosses a mount.
+    fn pin(&self, mounted: OwnedFd, operation: &Operation) -> Result<OwnedFd> {
+        let cover = copy(mounted.as_fd(), c"")?;
+        for path in &operation.pins {
+            let mount_point = match operation.action {
+                Action::Bind(_) => self.open(path)?,
+                _ => self.make(path, Node::Directory)?,
+            };
+            attach(&self.empty(Node::Directory)?, mount_point)?;
+        }
+        attach(&cover, mounted)?;
+        Ok(cover)
+    }
+
+    /// What lies under the root leaves with the old root. So the root's pins go on a copy of it,
+    /// which stays inside, covered.
+    fn pin_in_root(&self, pins: &[SandboxPath], keep_at: &SandboxPath) -> Result<()> {
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+        let copy = rustix::mount::open_tree(self.root, c".", flags)?;
+        attach(&copy, self.make(keep_at, Node::Directory)?)?;
+        let in_copy = View { root: copy.as_fd(), staging: self.staging };
+        for path in pins {
+            attach(&self.empty(Node::Directory)?, in_copy.make(path, Node::Directory)?)?;
+        }
+        self.hide(keep_at, READ_ONLY)?;
+        Ok(())
+    }
+
+    fn protect(&self, source: &OwnedFd, operation: &Operation) -> Result<OwnedFd> {
+        let tree = copy(source.as_fd(), c"")?;
+        sys::set_mount_attributes(tree.as_fd(), operation.attributes, Depth::Recursive, None)?;
+        attach(&tree, self.open(&operation.target)?)?;
+        Ok(tree)
+    }
+
+    fn hide(&self, path: &SandboxPath, attributes: MountAttrFlags) -> Result<OwnedFd> {
+        let mount_point = self.open(path)?;
+        let tree = self.empty(Node::of(&mount_point)?)?;
+        sys::set_mount_attributes(tree.as_fd(), attributes, Depth::Top, None)?;
+        attach(&tree, mount_point)?;
+        Ok(tree)
+    }
+
+    fn seal(&self, path: &SandboxPath) -> Result<()> {
+        sys::set_mount_attributes(self.open(path)?.as_fd(), READ_ONLY, Depth::Top, None)
+    }
+
+    fn empty(&self, node: Node) -> Result<OwnedFd> {
+        match node {
+            Node::Directory => copy(self.staging.as_fd(), STAGED_DIRECTORY),
+            Node::File => copy(self.staging.as_fd(), STAGED_FILE),
+        }
+    }
+
+    fn write(&self, path: &SandboxPath, mut content: &[u8]) -> Result<()> {
+        let (directory, name) = self.clear(path)?;
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = rustix::fs::openat(directory, name, flags, FILE_MODE)?;
+        while !content.is_empty() {
+            content = &content[rustix::io::write(&file, content)?..];
+        }
+        Ok(())
+    }
+
+    fn symlink(&self, path: &SandboxPath, to: &CStr) -> Result<()> {
+        let (directory, name) = self.clear(path)?;
+        rustix::fs::symlinkat(to, directory, name)
+    }
+
+    /// Makes way for a new file, since a lower layer may have its own there.
+    fn clear<'p>(&self, path: &'p SandboxPath) -> Result<(OwnedFd, &'p CStr)> {
+        let (name, above) = path.names.split_last().ok_or(Errno::ISDIR)?;
+        let directory = self.make_directories(above)?;
+        _ = rustix::fs::unlinkat(&directory, name, AtFlags::empty());
+        Ok((directory, name))
+    }
+
+    /// Opens a mount point, and makes it first if it is missing.
+    fn make(&self, path: &SandboxPath, node: Node) -> Result<OwnedFd> {
+        let (name, above) = path.names.split_last().ok_or(Errno::BUSY)?;
+        let above = self.make_directories(above)?;
+        make_in(&above, name, node)?;
+        open(above.as_fd(), name)
+    }
+
+    fn make_directories(&self, names: &[CString]) -> Result<OwnedFd> {
+        let mut directory = None;
+        for name in names {
+            let above = directory.as_ref().map_or(self.root, OwnedFd::as_fd);
+            directory = Some(match open(above, name) {
+                Err(Errno::NOENT) => {
+                    rustix::fs::mkdirat(above, name, DIRECTORY_MODE)?;
+                    open(above, name)?
+                }
+                found => found?,
+            });
+        }
+        directory.map_or_else(|| open(self.root, c"."), Ok)
+    }
+}
+
+/// Makes an empty directory or file, unless something has that name.
+fn make_in(above: &OwnedFd, name: &CStr, node: Node) -> Result<()> {
+    let made = match node {
+        Node::Directory => rustix::fs::mkdirat(above, name, DIRECTORY_MODE),
+        Node::File => rustix::fs::mknodat(above, name, FileType::RegularFile, FILE_MODE, 0),
+    };
+    if made == Err(Errno::EXIST) { Ok(()) } else { made }
+}
+
+/// A detached mount of something on the host.
+fn take(source: &Source, attributes: MountAttrFlags) -> Result<OwnedFd> {
+    let tree = match source {
+        Source::System(path) => copy(CWD, path)?,
+        Source::Real(path) => copy(open(CWD, path)?.as_fd(), c"")?,
+        Source::Opened(tree) => rustix::io::fcntl_dupfd_cloexec(tree, 0)?,
+    };
+    sys::set_mount_attributes(tree.as_fd(), attributes, Depth::Recursive, None)?;
+    Ok(tree)
+}
+
+/// A detached mount of a new file system.
+fn create(system: &FileSystem, attributes: MountAttrFlags) -> Result<OwnedFd> {
+    let context = rustix::mount::fsopen(system.kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    rustix::mount::fsconfig_set_string(&context, c"source", system.kind)?;
+    for (key, value) in &system.options {
+        match value {
+            Some(value) => rustix::mount::fsconfig_set_string(&context, *key, value)?,
+            None => rustix::mount::fsconfig_set_flag(&context, *key)?,
+        }
+    }
+    rustix::mount::fsconfig_create(&context)?;
+    rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
+}

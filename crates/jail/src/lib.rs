@@ -1,0 +1,35 @@
+//! Turns a blueprint into a running process: namespaces, mounts, Landlock, seccomp and cgroups.
+//!
+//! This is the mechanism inside the `coldroom` crate, which pins its exact version. Use that crate:
+//! this one decides nothing about what is safe to grant, and its interface changes in any release.
+//!
+//! [`Starting::new`] compiles a [`Blueprint`] into a plan and forks init, which applies the plan and
+//! puts on every layer. [`Starting::wait`] gives the [`Jail`]. Its [`Channel`] then takes each
+//! [`Request`], and gives each [`Event`].
+
+mod blueprint;
+pub mod cgroup;
+mod channel;
+mod error;
+mod ids;
+mod init;
+mod launch;
+mod message;
+mod mount;
+mod plan;
+mod remask;
+mod seccomp;
+mod step;
+#[allow(unsafe_code)]
+mod sys;
+
+pub use blueprint::{Access, Blueprint, HOSTNAME, Kind, Limits, Mount, Upper, User, WatchedCall};
+pub use channel::{Channel, Packet};
+pub use error::{Error, Result};
+pub use init::INIT_NAME;
+pub use launch::{Applied, Jail, Starting};
+pub use message::{Event, Exit, Failure, Query, Request, Run};
+pub use remask::{Mask, Namespaces};
+pub use seccomp::{Call, Listener};
+pub use step::Step;
+pub use sys::{CommandLine, is_ignored};

@@ -1,0 +1,291 @@
+//! What Coldroom says to init or to a subreaper, and what they say back.
+//!
+//! A packet has five numbers, of which the first is the kind, and then any text. Only this file
+//! knows their order. Init uses it too, so nothing here allocates, but to make an [`Error`].
+
+use std::ffi::OsStr;
+use std::io::{IoSlice, IoSliceMut};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use rustix::io::{Errno, Result};
+use rustix::net::AddressFamily;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+
+use crate::blueprint::User;
+use crate::channel::Channel;
+use crate::error::Error;
+use crate::step::Step;
+
+/// From outside to init, or to a subreaper.
+#[derive(Debug)]
+pub enum Request {
+    /// Init's ids are mapped, and it is in its cgroup.
+    Go,
+    /// Start the one command.
+    Run(Run),
+    /// Send the signal with this number to the command's process group.
+    Signal(i32),
+    /// End the command and all that it started.
+    Kill,
+    /// Fork a subreaper, which runs one command for whoever holds the other end of this channel.
+    Subreaper(Channel),
+    /// Answer on this channel. See [`Channel::ask`].
+    Query(Query, Channel),
+}
+
+/// A command to start.
+#[derive(Debug)]
+pub struct Run {
+    /// From a [`CommandLine`](crate::CommandLine).
+    pub command_line: OwnedFd,
+    /// Its stdin, stdout and stderr.
+    pub streams: [OwnedFd; 3],
+    /// Whether its stdin is a terminal, which is to control it.
+    pub has_terminal: bool,
+    /// Another user than the jail's own.
+    pub user: Option<User>,
+}
+
+/// A descriptor that only a process inside can make.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Query {
+    /// A TCP socket in the jail's network.
+    Socket(AddressFamily),
+    /// The master of a new terminal.
+    Terminal,
+    /// The jail's /proc.
+    Proc {
+        /// The number of a signal to send first, to every process but init.
+        signal_all: Option<i32>,
+    },
+}
+
+/// From init, or from a subreaper.
+#[derive(Debug)]
+pub enum Event<'a> {
+    /// Every layer is on. This carries the seccomp listener, if there is one.
+    Ready(Option<OwnedFd>),
+    /// What a [`Query`] asked for.
+    Answer(OwnedFd),
+    /// The command was suspended.
+    Stopped,
+    /// The command has ended.
+    Exited(Exit),
+    /// The program could not be executed.
+    NotExecuted(Errno),
+    /// The sender gives up.
+    Failed(Failure<'a>),
+}
+
+/// How a command ended.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Exit {
+    /// As `wait` gave it.
+    pub status: ExitStatus,
+    /// Of all the processes that were reaped.
+    pub cpu_time: Duration,
+    /// Of the largest process, in bytes.
+    pub peak_memory: u64,
+    /// Whether a tmpfs with a size has no room left.
+    pub is_full: bool,
+}
+
+/// A step that failed, in a form that needs no memory.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Failure<'a> {
+    pub(crate) step: Step,
+    /// Empty if the step has none.
+    pub(crate) path: &'a [u8],
+    pub(crate) errno: Errno,
+}
+
+impl From<Failure<'_>> for Error {
+    fn from(Failure { step, path, errno }: Failure) -> Self {
+        let path = (!path.is_empty()).then(|| OsStr::from_bytes(path).into());
+        Self::Refused { step, path, errno }
+    }
+}
+
+impl Event<'_> {
+    /// The bytes that [`Channel::next_event`] needs for the path of a failure.
+    pub const ROOM: usize = libc::PATH_MAX as usize;
+}
+
+mod kind {
+    pub(super) const GO: i64 = 0;
+    pub(super) const RUN: i64 = 1;
+    pub(super) const SIGNAL: i64 = 2;
+    pub(super) const KILL: i64 = 3;
+    pub(super) const SUBREAPER: i64 = 4;
+    pub(super) const SOCKET: i64 = 5;
+    pub(super) const TERMINAL: i64 = 6;
+    pub(super) const PROC: i64 = 7;
+    pub(super) const READY: i64 = 8;
+    pub(super) const ANSWER: i64 = 9;
+    pub(super) const STOPPED: i64 = 10;
+    pub(super) const EXITED: i64 = 11;
+    pub(super) const NOT_EXECUTED: i64 = 12;
+    pub(super) const FAILED: i64 = 13;
+}
+
+const NUMBERS: usize = 5;
+type Head = [[u8; size_of::<i64>()]; NUMBERS];
+
+struct Received<'a> {
+    numbers: [i64; NUMBERS],
+    fds: [Option<OwnedFd>; 4],
+    text: &'a [u8],
+}
+
+impl Channel {
+    /// Sends a request, and closes this process's copies of the descriptors in it.
+    pub fn request(&self, request: Request) -> Result<()> {
+        match request {
+            Request::Go => self.send(&[kind::GO], &[]),
+            Request::Run(Run { command_line, streams: [a, b, c], has_terminal, user }) => {
+                let User { uid, gid } = user.unwrap_or(User { uid: 0, gid: 0 });
+                let has_user = user.is_some();
+                self.send(
+                    &[kind::RUN, has_terminal.into(), has_user.into(), uid.into(), gid.into()],
+                    &[command_line.as_fd(), a.as_fd(), b.as_fd(), c.as_fd()],
+                )
+            }
+            Request::Signal(signal) => self.send(&[kind::SIGNAL, signal.into()], &[]),
+            Request::Kill => self.send(&[kind::KILL], &[]),
+            Request::Subreaper(holder) => self.send(&[kind::SUBREAPER], &[holder.as_fd()]),
+            Request::Query(query, asker) => {
+                let numbers = match query {
+                    Query::Socket(family) => [kind::SOCKET, family.as_raw().into()],
+                    Query::Terminal => [kind::TERMINAL, 0],
+                    Query::Proc { signal_all } => [kind::PROC, signal_all.unwrap_or(0).into()],
+                };
+                self.send(&numbers, &[asker.as_fd()])
+            }
+        }
+    }
+
+    /// `None` when the other end has gone.
+    pub(crate) fn next_request(&self) -> Result<Option<Request>> {
+        let Some(Received { numbers, fds, .. }) = self.receive(&mut [])? else { return Ok(None) };
+        let request = match (numbers, fds) {
+            ([kind::GO, ..], _) => Request::Go,
+            (
+                [kind::RUN, has_terminal, has_user, uid, gid],
+                [Some(line), Some(a), Some(b), Some(c)],
+            ) => Request::Run(Run {
+                command_line: line,
+                streams: [a, b, c],
+                has_terminal: has_terminal == 1,
+                user: (has_user == 1).then_some(User { uid: uid as u32, gid: gid as u32 }),
+            }),
+            ([kind::SIGNAL, signal, ..], _) => Request::Signal(signal as i32),
+            ([kind::KILL, ..], _) => Request::Kill,
+            ([kind::SUBREAPER, ..], [Some(holder), ..]) => Request::Subreaper(Self(holder)),
+            ([kind::SOCKET, family, ..], [Some(asker), ..]) => {
+                Request::Query(Query::Socket(AddressFamily::from_raw(family as u16)), Self(asker))
+            }
+            ([kind::TERMINAL, ..], [Some(asker), ..]) => {
+                Request::Query(Query::Terminal, Self(asker))
+            }
+            ([kind::PROC, signal, ..], [Some(asker), ..]) => {
+                let signal_all = (signal != 0).then_some(signal as i32);
+                Request::Query(Query::Proc { signal_all }, Self(asker))
+            }
+            _ => return Err(Errno::PROTO),
+        };
+        Ok(Some(request))
+    }
+
+    pub(crate) fn report(&self, event: Event) -> Result<()> {
+        match event {
+            Event::Ready(listener) => {
+                self.send(&[kind::READY], listener.as_ref().map(AsFd::as_fd).as_slice())
+            }
+            Event::Answer(fd) => self.send(&[kind::ANSWER], &[fd.as_fd()]),
+            Event::Stopped => self.send(&[kind::STOPPED], &[]),
+            Event::Exited(Exit { status, cpu_time, peak_memory, is_full }) => {
+                let status = status.into_raw().into();
+                let micros = cpu_time.as_micros() as i64;
+                self.send(&[kind::EXITED, status, micros, peak_memory as i64, is_full.into()], &[])
+            }
+            Event::NotExecuted(errno) => {
+                self.send(&[kind::NOT_EXECUTED, errno.raw_os_error().into()], &[])
+            }
+            Event::Failed(Failure { step, path, errno }) => {
+                let numbers = [kind::FAILED, step as i64, errno.raw_os_error().into()];
+                self.send_with_text(&numbers, &[], path)
+            }
+        }
+    }
+
+    /// `None` when the other end has gone.
+    pub fn next_event<'a>(&self, room: &'a mut [u8; Event::ROOM]) -> Result<Option<Event<'a>>> {
+        let Some(Received { numbers, fds, text }) = self.receive(room)? else { return Ok(None) };
+        let event = match (numbers, fds) {
+            ([kind::READY, ..], [listener, ..]) => Event::Ready(listener),
+            ([kind::ANSWER, ..], [Some(fd), ..]) => Event::Answer(fd),
+            ([kind::STOPPED, ..], _) => Event::Stopped,
+            ([kind::EXITED, status, micros, peak_memory, is_full], _) => Event::Exited(Exit {
+                status: ExitStatus::from_raw(status as i32),
+                cpu_time: Duration::from_micros(micros as u64),
+                peak_memory: peak_memory as u64,
+                is_full: is_full == 1,
+            }),
+            ([kind::NOT_EXECUTED, errno, ..], _) => Event::NotExecuted(to_errno(errno)?),
+            ([kind::FAILED, step, errno, ..], _) => {
+                let step = *Step::ALL.get(step as usize).ok_or(Errno::PROTO)?;
+                Event::Failed(Failure { step, path: text, errno: to_errno(errno)? })
+            }
+            _ => return Err(Errno::PROTO),
+        };
+        Ok(Some(event))
+    }
+
+    /// Asks for a descriptor. The answer comes on a channel of its own, so any thread may ask.
+    /// EPIPE means that the jail has ended, and EAGAIN that `patience` ran out.
+    pub fn ask(&self, query: Query, patience: Option<Duration>) -> Result<OwnedFd> {
+        let (ours, theirs) = Self::pair()?;
+        set_socket_timeout(&ours, Timeout::Recv, patience)?;
+        self.request(Request::Query(query, theirs))?;
+        match ours.next_event(&mut [0; Event::ROOM])? {
+            Some(Event::Answer(fd)) => Ok(fd),
+            Some(Event::Failed(failure)) => Err(failure.errno),
+            _ => Err(Errno::PIPE),
+        }
+    }
+
+    fn send(&self, numbers: &[i64], fds: &[BorrowedFd]) -> Result<()> {
+        self.send_with_text(numbers, fds, b"")
+    }
+
+    fn send_with_text(&self, numbers: &[i64], fds: &[BorrowedFd], text: &[u8]) -> Result<()> {
+        let mut head = Head::default();
+        for (slot, number) in head.iter_mut().zip(numbers) {
+            *slot = number.to_ne_bytes();
+        }
+        self.send_packet(&[IoSlice::new(head.as_flattened()), IoSlice::new(text)], fds)
+    }
+
+    fn receive<'a>(&self, room: &'a mut [u8]) -> Result<Option<Received<'a>>> {
+        let mut head = Head::default();
+        let mut parts = [IoSliceMut::new(head.as_flattened_mut()), IoSliceMut::new(room)];
+        let Some(packet) = self.receive_packet(&mut parts)? else { return Ok(None) };
+        let text_length = packet.length.checked_sub(size_of::<Head>()).ok_or(Errno::PROTO)?;
+        let numbers = head.map(i64::from_ne_bytes);
+        Ok(Some(Received { numbers, fds: packet.fds, text: &room[..text_length] }))
+    }
+}
+
+fn to_errno(number: i64) -> Result<Errno> {
+    match number {
+        1..4096 => Ok(Errno::from_raw_os_error(number as i32)),
+        _ => Err(Errno::PROTO),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,99 @@
+//! Puts a mask back in a jail that is running. The kernel drops a mount when the host replaces the
+//! file under it.
+
+use std::ffi::{CStr, CString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
+use rustix::io::Errno;
+use rustix::mount::MountAttrFlags;
+use rustix::process::Pid;
+use rustix::thread::move_into_link_name_space;
+
+use crate::error::{Context, Result};
+use crate::mount::{EMPTY_DIRECTORY, EMPTY_FILE, Node, attach, copy, open};
+use crate::sys::{self, Depth};
+
+/// What to mount over a path.
+#[derive(Debug, Clone, Copy)]
+pub enum Mask {
+    /// An empty file or directory.
+    Empty,
+    /// Itself, read-only.
+    ReadOnly,
+}
+
+/// A jail's user and mount namespaces.
+pub struct Namespaces {
+    user: File,
+    mounts: File,
+}
+
+impl Namespaces {
+    /// This works only until init takes the jail's user id.
+    pub(crate) fn of(init: Pid) -> Result<Self> {
+        let open = |name| {
+            let path = format!("/proc/{init}/ns/{name}");
+            File::open(&path).cannot_at("open", path)
+        };
+        Ok(Self { user: open("user")?, mounts: open("mnt")? })
+    }
+
+    /// Masks each path inside that exists and is not a mount point.
+    pub fn mask<'a>(&self, paths: impl Iterator<Item = (&'a Path, Mask)>) -> io::Result<()> {
+        let mut masks = Vec::new();
+        for (path, mask) in paths {
+            masks.push((CString::new(path.as_os_str().as_bytes())?, mask));
+        }
+        let (mut reader, writer) = io::pipe()?;
+        // A program with threads cannot join a user namespace, so a child does. It stays out of the
+        // jail's PID namespace, where the command could see it.
+        let child = sys::fork(0, |_| {
+            let errno = self.enter_and_mask(&masks).err().map_or(0, Errno::raw_os_error);
+            _ = rustix::io::write(&writer, &errno.to_ne_bytes());
+        })?;
+        drop(writer);
+        child.reap();
+        let mut errno = [0; 4];
+        reader.read_exact(&mut errno)?;
+        match i32::from_ne_bytes(errno) {
+            0 => Ok(()),
+            errno => Err(io::Error::from_raw_os_error(errno)),
+        }
+    }
+
+    fn enter_and_mask(&self, masks: &[(CString, Mask)]) -> Result<(), Errno> {
+        move_into_link_name_space(self.user.as_fd(), None)?;
+        move_into_link_name_space(self.mounts.as_fd(), None)?;
+        for (path, mask) in masks {
+            match mask_one(path, *mask) {
+                // It has been replaced once more, and the caller will hear of that.
+                Err(Errno::NOENT) => {}
+                masked => masked?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn mask_one(path: &CStr, mask: Mask) -> Result<(), Errno> {
+    let mount_point = open(CWD, path)?;
+    let found = rustix::fs::statx(&mount_point, c"", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
+    if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
+        return Ok(());
+    }
+    // On a writable root a command can remove these, which must not pass for a missing `path`.
+    let empty = |path| open(CWD, path).and_then(|it| copy(it.as_fd(), c"")).or(Err(Errno::NODATA));
+    let tree = match (mask, Node::of(&mount_point)?) {
+        (Mask::Empty, Node::Directory) => empty(EMPTY_DIRECTORY)?,
+        (Mask::Empty, Node::File) => empty(EMPTY_FILE)?,
+        (Mask::ReadOnly, _) => copy(mount_point.as_fd(), c"")?,
+    };
+    let read_only = MountAttrFlags::MOUNT_ATTR_RDONLY;
+    sys::set_mount_attributes(tree.as_fd(), read_only, Depth::Recursive, None)?;
+    attach(&tree, mount_point)
+}

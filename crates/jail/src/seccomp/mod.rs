@@ -1,0 +1,11 @@
+//! The system call filter: its rules, their compiler, and the listener that it notifies.
+
+mod filter;
+mod listener;
+mod rules;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use filter::Filter;
+pub use listener::{Call, Listener};
+pub(crate) use rules::Rules;

@@ -1,0 +1,17 @@
+//! The system calls that no crate wraps safely. This directory is the only home of `unsafe`.
+//!
+//! Unless it says otherwise, each function here allocates nothing and takes no lock, so the child
+//! of a threaded program may call it.
+
+mod calls;
+mod errno;
+mod exec;
+pub(crate) mod notify;
+mod process;
+
+pub(crate) use calls::*;
+pub(crate) use errno::from_nix;
+pub use exec::CommandLine;
+pub(crate) use exec::{SpawnError, spawn};
+pub use process::is_ignored;
+pub(crate) use process::*;

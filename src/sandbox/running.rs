@@ -1,0 +1,130 @@
+//! A jail with its services around it: the guard, the observer and the proxy.
+
+use std::any::Any;
+use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
+use std::sync::Arc;
+
+use coldroom_jail::cgroup::Usage;
+use coldroom_jail::{self as jail, Jail, Query, Starting};
+use rustix::net::AddressFamily;
+
+use super::advice::explained;
+use super::guard::Guard;
+use super::observer::{self, Observer};
+use super::report::Enforced;
+use crate::audit::Violations;
+use crate::error::Context;
+use crate::policy::hosts::Network;
+use crate::policy::{Audit, Blueprint, HOME, Layer};
+use crate::{Error, Result};
+
+/// Dropping it kills everything inside. The fields go in the order of ending.
+pub(crate) struct RunningSandbox {
+    pub(super) jail: Jail,
+    observer: Option<Observer>,
+    /// The proxy and the like, which stop when dropped.
+    services: Vec<Box<dyn Any + Send>>,
+    pub(super) guard: Guard,
+    enforced: Enforced,
+    pub(super) violations: Violations,
+}
+
+impl RunningSandbox {
+    pub(crate) fn start(blueprint: &Arc<Blueprint>, violations: &Violations) -> Result<Self> {
+        let mut guard = Guard::before(blueprint)?;
+        let starting = Starting::new(&for_jail(blueprint)).map_err(explained)?;
+        tracing::debug!("started init");
+
+        let mut observer = None;
+        if blueprint.has(Layer::Seccomp) && blueprint.audit != Audit::Off {
+            observer = Some(Observer::start(blueprint, violations.clone())?);
+        }
+        let mut jail = starting.wait().map_err(|error| match error {
+            jail::Error::Died if blueprint.limits.memory.is_some() => {
+                explained(error).with_help("the memory limit may be too low to start in")
+            }
+            error => explained(error),
+        })?;
+        tracing::debug!(host_uid = jail.applied.host_uid, "every layer is on");
+
+        guard.attach(jail.namespaces.take());
+        if let Some((observer, listener)) = observer.as_mut().zip(jail.listener.take()) {
+            observer.serve(listener);
+        }
+        let enforced = Enforced::new(blueprint, &jail.applied);
+        let violations = violations.clone();
+        let mut running =
+            Self { jail, observer, services: Vec::new(), guard, enforced, violations };
+        if !blueprint.network.is_empty() {
+            running.open_network(&blueprint.network)?;
+        }
+        Ok(running)
+    }
+
+    fn open_network(&mut self, network: &Network) -> Result<()> {
+        let listeners = network.listening_ports().into_iter().map(|port| self.listen(port));
+        let listeners = listeners.collect::<Result<_>>()?;
+        let channel = Arc::clone(&self.jail.channel);
+        let socket_inside = move |family| Ok(channel.ask(Query::Socket(family), None)?);
+        self.keep(crate::egress::start(
+            network,
+            listeners,
+            socket_inside,
+            self.violations.clone(),
+        )?);
+        Ok(())
+    }
+
+    /// Listens on the sandbox's own loopback, from outside.
+    pub(crate) fn listen(&self, port: u16) -> Result<TcpListener> {
+        let listen = || -> rustix::io::Result<TcpListener> {
+            let socket = self.jail.channel.ask(Query::Socket(AddressFamily::INET), None)?;
+            rustix::net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, port))?;
+            rustix::net::listen(&socket, 1024)?;
+            Ok(socket.into())
+        };
+        listen().cannot(&format!("listen on port {port} inside the sandbox"))
+    }
+
+    /// Keeps `service` until the sandbox has ended.
+    pub(crate) fn keep(&mut self, service: impl Any + Send) {
+        self.services.push(Box::new(service));
+    }
+
+    /// Ends everything inside and around the sandbox, and returns what is still to be read.
+    pub(super) fn stop(self, warnings: &mut Vec<String>) -> Result<(Usage, Enforced)> {
+        let cgroup = self.jail.stop();
+        drop(self.services);
+        warnings.extend(self.observer.and_then(|mut observer| observer.stop()));
+        let earlier = warnings.len();
+        self.guard.after(warnings).map_err(|error| error.with_warnings(&warnings[earlier..]))?;
+        Ok((cgroup.usage(), self.enforced))
+    }
+
+    /// Ends a sandbox that will have no report. What its command planted is there all the same.
+    pub(super) fn abandon(self, cause: Error) -> Error {
+        let mut warnings = Vec::new();
+        _ = self.stop(&mut warnings);
+        cause.with_warnings(&warnings)
+    }
+}
+
+/// The part of a blueprint that the kernel enforces. It borrows the mounts, and adds none.
+fn for_jail(blueprint: &Blueprint) -> jail::Blueprint<'_> {
+    let mounts = blueprint.mounts.iter().map(|mount| jail::Mount {
+        target: &mount.target,
+        kind: &mount.kind,
+        access: mount.access,
+        pins: &mount.pins,
+    });
+    jail::Blueprint {
+        user: blueprint.user,
+        mounts: mounts.collect(),
+        home: HOME.as_ref(),
+        limits: blueprint.limits.for_jail(),
+        landlock: blueprint.has(Layer::Landlock),
+        seccomp: blueprint.has(Layer::Seccomp),
+        watched_calls: observer::watched(blueprint.audit),
+        keep_namespaces: !blueprint.guards.watched.is_empty(),
+    }
+}
