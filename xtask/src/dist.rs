@@ -1,7 +1,7 @@
 //! `cargo xtask dist`.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -20,7 +20,10 @@ const COMPLETIONS: [(&str, &str); 3] = [
 pub(crate) fn run() -> Result<()> {
     let maturin = Need::provide("maturin")?;
     ensure!(maturin.is_met(&User::Caller)?, "dist {}", maturin.advice());
-    let out = cargo::target_dir()?.join("dist");
+    let out = directory()?;
+    if out.exists() {
+        fs::remove_dir_all(&out)?;
+    }
     fs::create_dir_all(&out)?;
     debian(&cargo::build(&["build", "--release", "--locked"])?.coldroom, &out)?;
 
@@ -28,6 +31,10 @@ pub(crate) fn run() -> Result<()> {
     cargo::forget_own_package(&mut wheel);
     wheel.current_dir(cargo::checkout().join("python")).args(["build", "--release", "--out"]);
     crate::run(wheel.arg(&out))
+}
+
+pub(crate) fn directory() -> Result<PathBuf> {
+    Ok(cargo::target_dir()?.join("dist"))
 }
 
 fn debian(binary: &Path, out: &Path) -> Result<()> {

@@ -5,14 +5,19 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::cargo;
 use crate::isolate::User;
 use crate::needs::{Need, tools_dir};
+use crate::{budget, cargo};
 
 pub(crate) fn run() -> Result<()> {
     crate::run(&mut cargo::command(&["fmt", "--all", "--check"]))?;
     let clippy = ["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"];
     crate::run(&mut cargo::command(&clippy))?;
+    for features in ["", "network", "images"] {
+        let library = ["clippy", "--no-default-features", "--package=coldroom", "--features"];
+        crate::run(cargo::command(&library).args([features, "--", "-D", "warnings"]))?;
+    }
+    budget::check()?;
     // The fuzz target is a crate apart, so that nothing else needs libFuzzer.
     let fuzz = "--manifest-path=fuzz/Cargo.toml";
     crate::run(&mut cargo::command(&["fmt", fuzz, "--check"]))?;

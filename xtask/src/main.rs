@@ -1,9 +1,11 @@
 //! Development tasks, run as `cargo xtask TASK`. docs/testing.md describes them.
 
 mod bench;
+mod budget;
 mod cargo;
 mod dist;
 mod image;
+mod installs;
 mod isolate;
 mod lint;
 mod needs;
@@ -28,6 +30,8 @@ enum Task {
     Bench(bench::Args),
     /// Make the Debian package and the wheel, in target/dist
     Dist,
+    /// Install from the git URL, the crates, the wheel and the Debian package, and run each demo
+    Installs,
     Vm(vm::Args),
     Image(image::Args),
     #[command(hide = true)]
@@ -43,6 +47,7 @@ fn main() -> Result<()> {
         Task::Policies(args) => policies::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Dist => dist::run(),
+        Task::Installs => installs::run(),
         Task::Vm(args) => vm::run(&args),
         Task::Isolate(args) => isolate::run(&args),
     }

@@ -1,6 +1,7 @@
 //! `cargo xtask test`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -21,6 +22,9 @@ pub(crate) struct Args {
     /// Show what the tests print
     #[arg(long)]
     nocapture: bool,
+    /// Fail if a test cannot run here, unless this file has its name on a line
+    #[arg(long, value_name = "FILE")]
+    may_not_run: Option<PathBuf>,
 }
 
 /// The selected tests of one test program.
@@ -59,15 +63,19 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         failed.push("the documentation".into());
     }
     print_unrun(&unrun, users.len());
+    if let Some(list) = &args.may_not_run {
+        failed.extend(unexpected(&unrun, users.len(), &fs::read_to_string(list)?));
+    }
     ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
     Ok(())
 }
 
+/// Without default features, so that they also show the smallest library at work.
 fn run_doc_tests(args: &Args) -> Result<bool> {
     println!("\n== Documentation tests");
     let mut command = User::Caller.command(cargo::program())?;
-    command.args(["test", "--doc", "--offline", "--quiet", "--"]).args(&args.filters);
-    Ok(command.status()?.success())
+    command.args(["test", "--doc", "--no-default-features", "--offline", "--quiet", "--"]);
+    Ok(command.args(&args.filters).status()?.success())
 }
 
 impl Suite {
@@ -159,4 +167,11 @@ fn print_unrun(unrun: &Unrun, users: usize) {
     if !never.is_empty() {
         println!("\n*** {} TESTS WERE NOT RUN on this machine ***", never.len());
     }
+}
+
+/// A line for each test that no user could run, and that `list` does not name.
+fn unexpected(unrun: &Unrun, users: usize, list: &str) -> Vec<String> {
+    let never = unrun.iter().filter(|(_, why)| why.len() == users).map(|(test, _)| test);
+    let unlisted = never.filter(|test| !list.lines().any(|line| line == *test));
+    unlisted.map(|test| format!("{test}, which did not run")).collect()
 }

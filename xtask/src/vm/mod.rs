@@ -71,7 +71,7 @@ fn make_disk(Args { filters, binary, .. }: &Args, work: &Path) -> Result<()> {
     fs::copy(binary.as_ref().unwrap_or(&built.coldroom), stage.join("coldroom"))?;
     fs::write(stage.join("tests.sh"), include_str!("tests.sh"))?;
     let mut copy = Command::new("cp");
-    copy.args(["-r", "--parents", "tests", "schemas", "src/sandbox/seccomp"])
+    copy.args(["-r", "--parents", "tests", "schemas", "crates/jail/src/seccomp"])
         .arg(stage.join("checkout"));
     crate::run(copy.current_dir(cargo::checkout()))?;
 

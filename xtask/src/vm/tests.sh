@@ -1,6 +1,7 @@
 # Runs the listed tests as each user, in a cgroup tree laid out as systemd lays out a session's.
 # A line per user on the second serial port tells the host how it went.
 export PATH=/usr/sbin:/usr/bin COLDROOM_BIN=/stage/coldroom COLDROOM_CHECKOUT=/stage/checkout
+export COLDROOM_LANDLOCK_ABI=2
 mount --make-rshared /
 controllers='+cpu +memory +pids'
 echo "$controllers" >/sys/fs/cgroup/cgroup.subtree_control
