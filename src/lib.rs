@@ -12,6 +12,7 @@ pub mod fuzz;
 mod harness;
 mod hoh;
 mod host_path;
+mod http;
 mod image;
 mod parallel;
 mod policy;

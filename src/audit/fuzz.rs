@@ -1,8 +1,8 @@
 //! See [`crate::fuzz`].
 
+use super::chain::Chain;
 use super::digest;
-use super::journal::{Head, State};
-use super::verify::Chain;
+use super::entry::{Head, State};
 use crate::policy::Version;
 
 /// Checks the lines under a head that vouches for the last, as a forger's unchecked head would.

@@ -11,65 +11,29 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
+use super::chain::Chain;
+pub(crate) use super::chain::is_live;
+pub(crate) use super::entry::{Entry, State};
+use super::entry::{HEAD_TYPE, Head, LogSegment};
 use super::envelope::Envelope;
 use super::files::{self, Digests};
-use super::verify::Chain;
 use super::{Key, Log, Time, digest, log, receipt, runs};
 use crate::error::Context;
-use crate::policy::{Version, words};
+use crate::policy::Version;
+use crate::store::layout::run::{HEAD, JOURNAL, VIOLATIONS};
 use crate::text::printable;
 use crate::{Error, Result};
 
-pub(super) const FILE: &str = "journal.jsonl";
-pub(super) const HEAD: &str = "head.json";
-pub(super) const HEAD_TYPE: &str = "application/vnd.coldroom.head+json";
-
-/// One line of a journal.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Entry<R> {
-    version: Version,
-    /// The line's number, from 1.
-    pub(crate) seq: usize,
-    pub(crate) time: Time,
-    /// Since the writer's last record, by a clock that cannot step. 0.1.0 did not write it.
-    #[serde(default)]
-    pub(crate) after_ms: Option<u64>,
-    pub(super) prev: String,
-    pub(crate) record: R,
-    /// The files that this record binds, named from the run's folder.
-    #[serde(default, skip_serializing_if = "Digests::is_empty")]
-    pub(crate) files: Digests,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) log: Option<Stretch>,
-}
-
-/// What the log of violations gained since the line before.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Stretch {
-    pub(super) bytes: u64,
-    pub(super) digest: String,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Head {
-    pub(super) version: Version,
-    pub(super) run: String,
-    pub(super) records: usize,
-    /// The digest of the last line, or of the run's name while there is none.
-    pub(super) digest: String,
-    pub(super) finished: bool,
-}
-
-words! {
-    /// How far a run has come.
-    pub(crate) enum State {
-        Running = "running",
-        Interrupted = "interrupted",
-        Finished = "finished",
-    }
+/// How safe a record is once `append` returns.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Durability {
+    /// It is on the disk, and so survives a power cut.
+    Synced,
+    /// It survives a kill of this process.
+    Unsynced,
 }
 
 /// The one writer of a run's records. Dropping it before `finish` leaves the run interrupted.
@@ -82,8 +46,7 @@ pub(crate) struct Journal<R> {
     length: u64,
     log: Arc<LogFile>,
     logged: u64,
-    /// Whether each record is on the disk, and so survives a power cut, before `append` returns.
-    durable: bool,
+    durability: Durability,
     opened: Instant,
     /// From `opened` to the last record, in whole milliseconds.
     elapsed: Duration,
@@ -99,16 +62,16 @@ struct LogFile {
 impl<R: Serialize> Journal<R> {
     /// Starts a new run in a store. `kind`, such as `loop`, becomes part of its name.
     pub(crate) fn create(store: &Path, kind: &str) -> Result<Self> {
-        Self::start(store, kind, true)
+        Self::start(store, kind, Durability::Synced)
     }
 
-    pub(super) fn start(store: &Path, kind: &str, durable: bool) -> Result<Self> {
+    pub(super) fn start(store: &Path, kind: &str, durability: Durability) -> Result<Self> {
         let key = Key::of(store)?;
         let (run, dir) = runs::create(store, kind)?;
         let head =
             Head { version: Version, digest: digest(&run), run, records: 0, finished: false };
         let mut journal = Self::new(&dir, key, head.clone(), lock(&dir)?)?;
-        journal.durable = durable;
+        journal.durability = durability;
         journal.commit(head)?;
         Ok(journal)
     }
@@ -120,38 +83,37 @@ impl<R: Serialize> Journal<R> {
     {
         let key = Key::of(store)?;
         let file = lock(dir)?;
-        let chain = Chain::read(dir, Some(&key.public()), false)?;
-        let (_, logged) = chain.check_files()?;
+        let chain = Chain::read_locked(dir, &key.public())?;
+        chain.check_files()?;
+        let logged = chain.check_log()?;
         let entries = chain.entries()?;
         let mut journal = Self::new(dir, key, chain.head.clone(), file)?;
         journal.length = chain.signed_length();
         journal.logged = logged;
         let whole = logged + journal.unbound_log()?.len() as u64;
-        journal.log.file.set_len(whole).cannot_at("write", dir.join(log::FILE))?;
-        journal.file.set_len(journal.length).cannot_at("write", dir.join(FILE))?;
+        journal.log.file.set_len(whole).cannot_at("write", dir.join(VIOLATIONS))?;
+        journal.file.set_len(journal.length).cannot_at("write", dir.join(JOURNAL))?;
         journal.commit(Head { finished: false, ..chain.head })?;
         Ok((journal, entries))
     }
 
     fn new(dir: &Path, key: Key, head: Head, file: File) -> Result<Self> {
-        let path = dir.join(log::FILE);
+        let path = dir.join(VIOLATIONS);
         let log = File::options().read(true).append(true).create(true).open(&path);
         let log =
             Arc::new(LogFile { file: log.cannot_at("open", path)?, failure: OnceLock::new() });
-        let dir = dir.to_owned();
-        let records = PhantomData;
         Ok(Self {
-            dir,
+            dir: dir.to_owned(),
             key,
             head,
             file,
             length: 0,
             log,
             logged: 0,
-            durable: true,
+            durability: Durability::Synced,
             opened: Instant::now(),
             elapsed: Duration::ZERO,
-            records,
+            records: PhantomData,
         })
     }
 
@@ -206,7 +168,7 @@ impl<R: Serialize> Journal<R> {
             prev: self.head.digest.clone(),
             record,
             files: bound,
-            log: (bytes > 0).then(|| Stretch { bytes, digest: digest(lines) }),
+            log: (bytes > 0).then(|| LogSegment { bytes, digest: digest(lines) }),
         };
         let mut line = serde_json::to_vec(&entry).cannot("write a record")?;
         line.push(b'\n');
@@ -214,10 +176,10 @@ impl<R: Serialize> Journal<R> {
         // Setting the length discards what a failed attempt may have left.
         (self.file.write_all_at(&line, self.length).and_then(|()| self.file.set_len(end)))
             .and_then(|()| self.sync_files(&entry))
-            .cannot_at("write", self.dir.join(FILE))?;
+            .cannot_at("write", self.dir.join(JOURNAL))?;
         self.commit(Head { records: entry.seq, digest: digest(line), ..self.head.clone() })?;
         self.length = end;
-        self.logged = self.logged + bytes;
+        self.logged += bytes;
         self.elapsed += Duration::from_millis(after_ms);
         Ok(())
     }
@@ -245,14 +207,14 @@ impl<R: Serialize> Journal<R> {
     }
 
     fn unbound_log(&self) -> Result<Vec<u8>> {
-        let path = self.dir.join(log::FILE);
+        let path = self.dir.join(VIOLATIONS);
         self.log.failure.get().map_or(Ok(()), Err).cannot_at("write", &path)?;
         log::lines_after(&self.log.file, self.logged).cannot_at("read", path)
     }
 
     /// A head must not reach the disk before what it vouches for.
     fn sync_files(&self, entry: &Entry<&R>) -> std::io::Result<()> {
-        if !self.durable {
+        if self.durability == Durability::Unsynced {
             return Ok(());
         }
         // A name that needed escaping is not found, and is left to the kernel's own time.
@@ -260,7 +222,9 @@ impl<R: Serialize> Journal<R> {
         for file in bound {
             file.sync_data()?;
         }
-        entry.log.iter().try_for_each(|_| self.log.file.sync_data())?;
+        if entry.log.is_some() {
+            self.log.file.sync_data()?;
+        }
         self.file.sync_data()
     }
 
@@ -274,7 +238,7 @@ impl<R: Serialize> Journal<R> {
     fn replace(&self, path: &Path, bytes: &[u8]) -> Result<()> {
         let replace = || {
             let draft = files::draft(path, bytes)?;
-            if self.durable {
+            if self.durability == Durability::Synced {
                 draft.as_file().sync_data()?;
             }
             fs::rename(draft.keep()?.1, path)
@@ -299,7 +263,7 @@ impl LogFile {
 }
 
 fn lock(dir: &Path) -> Result<File> {
-    let path = dir.join(FILE);
+    let path = dir.join(JOURNAL);
     let file = File::options().write(true).create(true).truncate(false).open(&path);
     let file = file.cannot_at("open", &path)?;
     // A reader holds the lock for an instant, to see whether the run is live.
@@ -312,13 +276,8 @@ fn lock(dir: &Path) -> Result<File> {
     Err(Error::refused(format!("another Coldroom is writing the run {}", printable(dir))))
 }
 
-/// Whether some process is writing this run.
-pub(crate) fn is_live(dir: &Path) -> bool {
-    files::open(&dir.join(FILE)).is_ok_and(|file| file.try_lock_shared().is_err())
-}
-
 /// Reads a run, which may be live. The chain is checked; the signature and the files are not.
 pub(crate) fn read<R: DeserializeOwned>(dir: &Path) -> Result<(Vec<Entry<R>>, State)> {
-    let chain = Chain::read(dir, None, is_live(dir))?;
+    let chain = Chain::read(dir, None)?;
     Ok((chain.entries()?, chain.state))
 }

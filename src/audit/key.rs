@@ -3,7 +3,7 @@
 use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
 use ed25519_dalek::pkcs8::{
@@ -15,6 +15,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use super::files;
 use crate::error::Context;
 use crate::host_path::Writable;
+use crate::store::layout;
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
 
@@ -27,14 +28,10 @@ pub(crate) struct Key(SigningKey);
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct PublicKey(VerifyingKey);
 
-fn path_in(store: &Path) -> PathBuf {
-    store.join("keys/signing.pem")
-}
-
 impl Key {
     /// The key of a store, which is made on first use.
     pub(crate) fn of(store: &Path) -> Result<Self> {
-        let path = path_in(store);
+        let path = layout::signing_key(store);
         if !path.exists() {
             make(&path).cannot_at("make the signing key", &path)?;
         }
@@ -95,7 +92,7 @@ impl PublicKey {
 
     /// The public half of a store's key. Checking a signature is no reason to make one.
     pub(crate) fn of(store: &Path) -> Result<Self> {
-        if !path_in(store).exists() {
+        if !layout::signing_key(store).exists() {
             let message = format!("the store {} has signed nothing", printable(store));
             return Err(Error::new(ErrorKind::NotFound, message)
                 .with_help("pass `--key FILE`, with what `coldroom key` prints for the signer"));

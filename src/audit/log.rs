@@ -15,8 +15,7 @@ use super::{Denied, Violation, files};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::Version;
-
-pub(super) const FILE: &str = "violations.jsonl";
+use crate::store::layout::run::VIOLATIONS;
 
 #[derive(Serialize, Deserialize)]
 struct Line {
@@ -81,7 +80,7 @@ pub(crate) struct Reader {
 
 impl Reader {
     pub(crate) fn new(run: &Path) -> Self {
-        Self { path: run.join(FILE), offset: 0 }
+        Self { path: run.join(VIOLATIONS), offset: 0 }
     }
 
     /// What was written since the last call, with repeats added up.
@@ -91,14 +90,14 @@ impl Reader {
             .cannot_at("read", &self.path)?;
         self.offset += bytes.len() as u64;
         let mut denied = Denied::default();
-        let mut places = BTreeMap::new();
+        let mut indices = BTreeMap::new();
         for line in serde_json::Deserializer::from_slice(&bytes).into_iter::<Line>() {
             match line.cannot_at("read", &self.path)?.event {
                 Event::Dropped { dropped } => denied.dropped += dropped,
                 Event::Violation(violation) => {
                     let kept = &mut denied.violations;
-                    let place = *places.entry(violation.identity()).or_insert(kept.len());
-                    match kept.get_mut(place) {
+                    let index = *indices.entry(violation.identity()).or_insert(kept.len());
+                    match kept.get_mut(index) {
                         Some(first) => first.count += violation.count,
                         None => kept.push(violation),
                     }

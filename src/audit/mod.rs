@@ -1,6 +1,8 @@
 //! Records that cannot be changed unseen: violations, the journal and receipts.
 
-pub(crate) mod advice;
+mod chain;
+mod denied;
+mod entry;
 mod envelope;
 pub(crate) mod files;
 #[cfg(any(test, fuzzing))]
@@ -8,7 +10,6 @@ pub(crate) mod fuzz;
 pub(crate) mod journal;
 mod key;
 pub(crate) mod log;
-pub(crate) mod question;
 pub(crate) mod receipt;
 mod recorder;
 pub(crate) mod runs;
@@ -17,18 +18,19 @@ pub(crate) mod verify;
 mod violation;
 mod violations;
 
+pub(crate) use denied::Denied;
 pub(crate) use files::digest;
 pub(crate) use journal::Journal;
 pub(crate) use key::{Key, PublicKey};
 pub(crate) use log::Log;
 pub(crate) use recorder::{Recorder, Tested};
 pub(crate) use time::Time;
-pub(crate) use violation::Grant;
-pub use violation::{Op, Source, Violation};
-pub(crate) use violations::{Denied, Violations};
+pub use violation::{Source, Violation};
+pub(crate) use violations::Violations;
 #[cfg(test)]
 pub(crate) use {envelope::Envelope, recorder::QaPredicate};
 
+pub use crate::policy::explain::Op;
 use crate::store::corrupt;
 
 #[cfg(test)]

@@ -11,12 +11,12 @@ use super::envelope::Envelope;
 use super::{Key, PublicKey, corrupt, files, runs};
 use crate::error::Context;
 use crate::host_path::Writable;
+use crate::store::layout;
 use crate::text::printable;
 use crate::{Error, Result};
 
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
-const FOLDER: &str = "receipts";
 /// The most bytes of a receipt.
 pub(crate) const LARGEST: u64 = 128 << 20;
 
@@ -101,14 +101,14 @@ fn open(bytes: &[u8], key: Option<&PublicKey>, name: &str) -> Result<Statement<V
 
 /// Where a run keeps the receipt that its record `seq` binds.
 pub(super) fn path_in(run: &Path, candidate: &str, seq: usize) -> PathBuf {
-    run.join(FOLDER).join(hex_of(candidate)).join(format!("{seq}.json"))
+    layout::receipts(run, hex_of(candidate)).join(format!("{seq}.json"))
 }
 
 /// The files of all receipts about a candidate: those of the store's runs, and those imported.
 pub(crate) fn of(store: &Path, candidate: impl ToString) -> Result<Vec<PathBuf>> {
     let candidate = candidate.to_string();
     let holders = runs::list(store)?.into_iter().chain([store.to_owned()]);
-    let folders = holders.flat_map(|dir| fs::read_dir(dir.join(FOLDER).join(hex_of(&candidate))));
+    let folders = holders.flat_map(|dir| fs::read_dir(layout::receipts(&dir, hex_of(&candidate))));
     let mut paths: Vec<_> = folders.flatten().flatten().map(|entry| entry.path()).collect();
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "json"));
     paths.sort();
@@ -122,7 +122,7 @@ pub(crate) fn import(store: &Path, candidate: impl ToString, bytes: &[u8]) -> Re
         return Err(corrupt(format!("an imported receipt is not about {candidate}")));
     }
     let name = format!("{}.json", hex_of(&files::digest(bytes)));
-    let path = store.join(FOLDER).join(hex_of(&candidate)).join(name);
+    let path = layout::receipts(store, hex_of(&candidate)).join(name);
     let kept = files::draft(&path, bytes).and_then(|draft| Ok(draft.persist(&path)?));
     kept.cannot_at("write", &path).map(|_| path)
 }

@@ -10,10 +10,12 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::files::{self, Digests};
-use super::{Journal, Log, Time, log, receipt};
+use super::journal::Durability;
+use super::{Journal, Log, Time, receipt};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::{Blueprint, Version};
+use crate::store::layout::run::VIOLATIONS;
 use crate::store::{Store, remove_tree};
 
 #[derive(Serialize)]
@@ -47,11 +49,12 @@ pub(crate) struct QaPredicate<'a, R> {
     #[schemars(with = "serde_json::Map<String, Value>")]
     policy: &'a Blueprint,
     report: &'a R,
-    digests: Bound,
+    digests: QaDigests,
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Bound {
+#[schemars(rename = "Bound")] // The published schemas have this name.
+struct QaDigests {
     /// Null where the stream did not pass through Coldroom.
     stdout: Option<String>,
     stderr: Option<String>,
@@ -62,9 +65,9 @@ struct Bound {
 }
 
 /// Touches the disk only once there is something to keep, or at [`Self::begin`].
-pub(crate) struct Recorder(Arc<Lazy>);
+pub(crate) struct Recorder(Arc<LazyJournal>);
 
-struct Lazy {
+struct LazyJournal {
     store: PathBuf,
     kind: &'static str,
     command: Vec<String>,
@@ -77,7 +80,7 @@ impl Recorder {
     /// `kind`, such as `run` or `qa`, becomes part of the run's name.
     pub(crate) fn new(store: &Path, kind: &'static str, command: &[impl AsRef<OsStr>]) -> Self {
         let command = command.iter().map(|word| word.as_ref().to_string_lossy().into()).collect();
-        Self(Arc::new(Lazy {
+        Self(Arc::new(LazyJournal {
             store: store.to_owned(),
             kind,
             command,
@@ -118,7 +121,7 @@ impl Recorder {
     pub(crate) fn finish_qa(self, qa: Tested<impl Serialize>) -> Result<(PathBuf, PathBuf)> {
         let journal = self.take().unwrap_or_else(|| self.0.start())?;
         let evidence = qa.evidence.map(|dir| files::digests(&dir.join("."), "".as_ref()));
-        let log = journal.dir().join(log::FILE);
+        let log = journal.dir().join(VIOLATIONS);
         let predicate = QaPredicate {
             version: Version,
             coldroom: env!("CARGO_PKG_VERSION"),
@@ -127,7 +130,7 @@ impl Recorder {
             command: &self.0.command,
             policy: qa.blueprint,
             report: qa.report,
-            digests: Bound {
+            digests: QaDigests {
                 stdout: qa.stdout,
                 stderr: qa.stderr,
                 evidence: evidence.transpose()?.unwrap_or_default(),
@@ -154,10 +157,11 @@ impl Drop for Recorder {
     }
 }
 
-impl Lazy {
+impl LazyJournal {
     fn start(&self) -> Result<Journal<Record>> {
         // Nothing resumes such a run, so it does not wait for the disk.
-        let mut journal = Journal::start(Store::open(&self.store)?.path(), self.kind, false)?;
+        let store = Store::open(&self.store)?;
+        let mut journal = Journal::start(store.path(), self.kind, Durability::Unsynced)?;
         journal.append(&Record::Started { command: self.command.clone() })?;
         Ok(journal)
     }

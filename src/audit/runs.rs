@@ -7,19 +7,16 @@ use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::{Time, journal};
+use super::Time;
 use crate::error::Context;
+use crate::store::layout;
+use crate::store::layout::run::{HEAD, JOURNAL};
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
 
-const FOLDER: &str = "runs";
-/// The runs' names in the order in which they were made, since the clock that named them can step.
-/// The number is the version of the format.
-const ORDER: &str = ".order-1";
-
 /// Makes a run's folder. Gives its name and its path.
 pub(super) fn create(store: &Path, kind: &str) -> Result<(String, PathBuf)> {
-    let runs = store.join(FOLDER);
+    let runs = layout::runs(store);
     DirBuilder::new().recursive(true).mode(0o700).create(&runs).cannot_at("make", &runs)?;
     let now = Time::now();
     let time = now.to_string()[..19].replace(['-', ':'], "").replace('T', "-");
@@ -32,7 +29,8 @@ pub(super) fn create(store: &Path, kind: &str) -> Result<(String, PathBuf)> {
             Err(error) if error.kind() == AlreadyExists => suffix += 1,
             made => {
                 made.cannot_at("make", &dir)?;
-                append_to_order(&runs, &name).cannot_at("write", runs.join(ORDER))?;
+                let order = layout::run_order(store);
+                append_to_order(&order, &name).cannot_at("write", &order)?;
                 return Ok((name, dir));
             }
         }
@@ -41,8 +39,8 @@ pub(super) fn create(store: &Path, kind: &str) -> Result<(String, PathBuf)> {
 
 /// In one write, which the kernel keeps whole. The newline comes first, to end a line that a full
 /// disk cut short.
-fn append_to_order(runs: &Path, name: &str) -> std::io::Result<()> {
-    let mut file = File::options().append(true).create(true).open(runs.join(ORDER))?;
+fn append_to_order(order: &Path, name: &str) -> std::io::Result<()> {
+    let mut file = File::options().append(true).create(true).open(order)?;
     file.write_all(format!("\n{name}").as_bytes())
 }
 
@@ -58,31 +56,31 @@ pub(crate) fn kind(dir: &Path) -> String {
 
 /// The folders of a store's runs, oldest first. Those that 0.1.0 made come before the others, by name.
 pub(crate) fn list(store: &Path) -> Result<Vec<PathBuf>> {
-    let runs = store.join(FOLDER);
+    let runs = layout::runs(store);
     let entries = match fs::read_dir(&runs) {
         Err(error) if error.kind() == NotFound => return Ok(Vec::new()),
         entries => entries.cannot_at("list", &runs)?,
     };
     let mut dirs: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
-    dirs.retain(|dir| dir.join(journal::HEAD).exists());
-    let order = match fs::read(runs.join(ORDER)) {
+    dirs.retain(|dir| dir.join(HEAD).exists());
+    let order = match fs::read(layout::run_order(store)) {
         Err(error) if error.kind() == NotFound => Vec::new(),
-        order => order.cannot_at("read", runs.join(ORDER))?,
+        order => order.cannot_at("read", layout::run_order(store))?,
     };
     let order = String::from_utf8_lossy(&order);
-    let places: HashMap<&str, usize> = order.lines().zip(0..).collect();
+    let indices: HashMap<&str, usize> = order.lines().zip(0..).collect();
     dirs.sort_by_cached_key(|dir| {
         let name = name(dir);
         let parts: Vec<_> = name.split('-').map(String::from).collect();
-        let place = places.get(name.as_str()).copied();
-        (place, parts.first().cloned(), parts.get(1).cloned(), parts.last().cloned())
+        let index = indices.get(name.as_str()).copied();
+        (index, parts.first().cloned(), parts.get(1).cloned(), parts.last().cloned())
     });
     Ok(dirs)
 }
 
 /// The folder of the run that a user names: `last`, a folder, a name, or a part of only one name.
 pub(crate) fn find(store: &Path, run: &str) -> Result<PathBuf> {
-    if run.contains('/') || Path::new(run).join(journal::FILE).exists() {
+    if run.contains('/') || Path::new(run).join(JOURNAL).exists() {
         return Path::new(run).canonicalize().cannot_at("find the run", run);
     }
     let mut runs = list(store)?;

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use proptest::prelude::*;
 use tempfile::TempDir;
 
-use super::journal::{self, State};
+use super::journal::{self, Durability, State};
 use super::*;
 use crate::ErrorKind;
 use crate::Result;
 use crate::policy::Role;
+use crate::store::layout::run::{JOURNAL, VIOLATIONS};
 
 const CANDIDATE: &str = "sha256:00112233445566778899aabbccddeeff00112233445566778899aabbccddeeff";
 
@@ -21,7 +22,7 @@ struct Run {
 /// Four records, with an evidence folder, a logged violation and a receipt.
 fn unfinished() -> (Run, Journal<String>) {
     let store = TempDir::new().unwrap();
-    let mut journal = Journal::start(store.path(), "loop", false).unwrap();
+    let mut journal = Journal::start(store.path(), "loop", Durability::Unsynced).unwrap();
     let dir = journal.dir().to_owned();
     journal.append(&"one".into()).unwrap();
     fs::create_dir_all(dir.join("evidence/shots")).unwrap();
@@ -61,7 +62,7 @@ impl Run {
     }
 
     fn edit_lines(&self, edit: impl FnOnce(&mut Vec<String>)) {
-        let path = self.dir.join(journal::FILE);
+        let path = self.dir.join(JOURNAL);
         let text = fs::read_to_string(&path).unwrap();
         let mut lines = text.split_inclusive('\n').map(String::from).collect();
         edit(&mut lines);
@@ -133,7 +134,7 @@ fn reopening_discards_the_line_that_the_head_never_counted() {
         let (run, journal) = unfinished();
         drop(journal);
         run.edit_lines(|lines| lines.push(tail.into()));
-        let log = run.dir.join(log::FILE);
+        let log = run.dir.join(VIOLATIONS);
         fs::write(&log, fs::read_to_string(&log).unwrap() + "{\"ver").unwrap();
         assert_eq!(run.verify().unwrap(), State::Interrupted);
 

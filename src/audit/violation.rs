@@ -1,27 +1,11 @@
 //! One denied attempt.
 
-use std::fmt;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Time;
+use crate::policy::explain::{Grant, Op};
 use crate::policy::{Role, words};
-
-words! {
-    /// What a program tried to do.
-    #[non_exhaustive]
-    pub enum Op {
-        /// Make, change, rename or remove a file or folder.
-        Write = "write",
-        /// Read what is hidden.
-        Read = "read",
-        /// Reach a host or a socket.
-        Connect = "connect",
-        /// Make a blocked system call.
-        Syscall = "syscall",
-    }
-}
 
 words! {
     /// What saw an attempt.
@@ -101,48 +85,3 @@ impl Violation {
 }
 
 pub(crate) type Identity = (Role, Op, String, Option<String>, Option<String>);
-
-/// One addition to a policy, under its key in a policy file.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum Grant {
-    Ro(String),
-    Rw(String),
-    Scratch(String),
-    Device(String),
-    #[serde(rename = "allow_hosts")]
-    AllowHost(String),
-    #[serde(rename = "host_ports")]
-    HostPort(u16),
-}
-
-/// Writes the flag, ready to paste into a shell.
-impl fmt::Display for Grant {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (flag, value) = match self {
-            Self::Ro(path) => ("ro", path),
-            Self::Rw(path) => ("rw", path),
-            Self::Scratch(path) => ("scratch", path),
-            Self::Device(path) => ("device", path),
-            Self::AllowHost(host) => ("allow-host", host),
-            Self::HostPort(port) => ("host-port", &port.to_string()),
-        };
-        let value = crate::text::printable(value);
-        if value.chars().all(|c| c.is_alphanumeric() || "/._-:+@".contains(c)) {
-            write!(f, "--{flag} {value}")
-        } else {
-            write!(f, "--{flag} '{}'", value.replace('\'', r"'\''"))
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_flag_is_one_word_to_a_shell_whatever_the_name() {
-        assert_eq!(Grant::Rw("/srv/data".into()).to_string(), "--rw /srv/data");
-        assert_eq!(Grant::Ro("/a'; $(b)\n".into()).to_string(), r"--ro '/a'\''; $(b)\n'");
-    }
-}

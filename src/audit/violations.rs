@@ -3,11 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::violation::Identity;
-use super::{Log, Violation};
+use super::{Denied, Log, Violation};
 use crate::policy::Role;
 
 /// The most violations that are kept.
@@ -17,23 +14,6 @@ const MOST_FOR_A_RULE: usize = 200;
 /// The most bytes of a target.
 const LONGEST: usize = 4096;
 
-/// What one sandbox was denied.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Denied {
-    /// Denied attempts, in the order in which each was first made.
-    pub(crate) violations: Vec<Violation>,
-    /// How many more attempts were denied after the list was full.
-    #[serde(rename = "violations_dropped")]
-    pub(crate) dropped: u64,
-}
-
-impl Denied {
-    /// How many attempts there were in all.
-    pub(crate) fn attempts(&self) -> u64 {
-        self.violations.iter().map(|violation| violation.count).sum::<u64>() + self.dropped
-    }
-}
-
 /// A collector that the observer and the proxy share. Its clones add to one list.
 #[derive(Clone)]
 pub(crate) struct Violations(Arc<Mutex<Tally>>);
@@ -42,15 +22,20 @@ struct Tally {
     role: Role,
     log: Option<Log>,
     denied: Denied,
-    places: BTreeMap<Identity, usize>,
+    indices: BTreeMap<Identity, usize>,
     under_rule: BTreeMap<String, usize>,
 }
 
 impl Violations {
     /// With a `log`, each new violation is also written there at once.
     pub(crate) fn new(role: Role, log: Option<Log>) -> Self {
-        let (denied, places, under_rule) = Default::default();
-        Self(Arc::new(Mutex::new(Tally { role, log, denied, places, under_rule })))
+        Self(Arc::new(Mutex::new(Tally {
+            role,
+            log,
+            denied: Denied::default(),
+            indices: BTreeMap::new(),
+            under_rule: BTreeMap::new(),
+        })))
     }
 
     pub(crate) fn record(&self, violation: Violation) {
@@ -64,15 +49,17 @@ impl Violations {
         new.target.truncate(new.target.floor_char_boundary(LONGEST));
         let identity = new.identity();
         let kept = &mut tally.denied.violations;
-        if let Some(&place) = tally.places.get(&identity) {
-            kept[place].count += 1;
+        if let Some(&index) = tally.indices.get(&identity) {
+            kept[index].count += 1;
         } else if kept.len() == MOST || tally.under_rule.get(&new.rule) == Some(&MOST_FOR_A_RULE) {
             tally.denied.dropped += 1;
         } else {
             complete(&mut new);
-            tally.log.iter().for_each(|log| log.violation(&new));
+            if let Some(log) = &tally.log {
+                log.violation(&new);
+            }
             *tally.under_rule.entry(new.rule.clone()).or_default() += 1;
-            tally.places.insert(identity, kept.len());
+            tally.indices.insert(identity, kept.len());
             kept.push(new);
         }
     }
@@ -80,7 +67,7 @@ impl Violations {
     /// Takes what was collected, and tells the log of the repeats and of what was dropped.
     pub(crate) fn finish(&self) -> Denied {
         let tally = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        tally.places.clear();
+        tally.indices.clear();
         tally.under_rule.clear();
         let denied = std::mem::take(&mut tally.denied);
         if let Some(log) = &tally.log {

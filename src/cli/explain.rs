@@ -8,7 +8,7 @@ use super::options::Options;
 use super::{Global, print, qa};
 use crate::Result;
 use crate::audit::Op;
-use crate::audit::question::{self, Answer};
+use crate::policy::explain::question::{self, Answer};
 use crate::policy::{Access, Blueprint, Kind, Mount, Role};
 use crate::sandbox::Sandbox;
 use crate::text::printable;

@@ -5,6 +5,7 @@ use indicatif::HumanBytes;
 use super::{Global, print};
 use crate::Result;
 use crate::policy::units::HumanDuration;
+use crate::store::GcMode;
 
 /// Remove the candidates that no run refers to, and what killed runs left behind
 #[derive(clap::Args)]
@@ -23,8 +24,8 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store()?;
-    let mut collected =
-        store.gc(args.older_than.map(|span| span.0).unwrap_or_default(), args.dry_run)?;
+    let mode = if args.dry_run { GcMode::DryRun } else { GcMode::Remove };
+    let mut collected = store.gc(args.older_than.map(|span| span.0).unwrap_or_default(), mode)?;
     if !args.dry_run {
         collected.leftovers += crate::sandbox::cgroup::sweep();
         // Listing removes the folders of supervisors that were killed.

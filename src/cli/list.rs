@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Global, print};
 use crate::audit::Time;
-use crate::store::{CACHES, CandidateId};
+use crate::store::{CandidateId, layout};
 use crate::text::printable;
 use crate::{ErrorKind, Result};
 
@@ -46,7 +46,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
             }
         };
         // A Tester's package cache is frozen like a candidate, but is nobody's project.
-        if candidate.origin().is_some_and(|origin| origin.starts_with(store.path().join(CACHES))) {
+        if candidate.origin().is_some_and(|origin| origin.starts_with(layout::caches(store.path())))
+        {
             continue;
         }
         let time = candidate.frozen_at()?;

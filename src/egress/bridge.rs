@@ -15,10 +15,19 @@ use super::splice;
 
 pub(super) type SocketMaker = dyn Fn(AddressFamily) -> io::Result<OwnedFd> + Send + Sync;
 
-/// A server on "localhost" may listen on ::1 alone, which `or_ipv6` also tries.
-pub(super) async fn to_host(client: TcpStream, port: u16, or_ipv6: bool) {
+/// Where on the host a bridge looks for its server.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Loopback {
+    Ipv4,
+    /// A server on "localhost" may listen on ::1 alone.
+    Ipv4ThenIpv6,
+}
+
+pub(super) async fn to_host(client: TcpStream, port: u16, loopback: Loopback) {
     let server = match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
-        Err(_) if or_ipv6 => TcpStream::connect((Ipv6Addr::LOCALHOST, port)).await,
+        Err(_) if loopback == Loopback::Ipv4ThenIpv6 => {
+            TcpStream::connect((Ipv6Addr::LOCALHOST, port)).await
+        }
         server => server,
     };
     join(client, server).await;
@@ -55,7 +64,7 @@ pub(super) async fn join(mut client: TcpStream, server: io::Result<TcpStream>) {
 }
 
 async fn one_way(from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
-    splice::carry(from.as_ref(), &mut to, u64::MAX).await?;
+    splice::copy(from.as_ref(), &mut to).await?;
     to.shutdown().await
 }
 

@@ -10,8 +10,9 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::http::CONNECT_TIMEOUT;
-use crate::audit::{Grant, Op, Source, Violation, Violations};
+use crate::audit::{Source, Violation, Violations};
+use crate::http::CONNECT_TIMEOUT;
+use crate::policy::explain::{Grant, Op};
 use crate::policy::hosts::{Destination, Network};
 use crate::{Error, Result};
 
@@ -25,14 +26,14 @@ pub(super) struct Dialer {
     upstream: Matcher,
 }
 
-pub(super) struct Link {
+pub(super) struct Connection {
     pub(super) stream: TcpStream,
     /// Set when the stream leads to the caller's proxy, and not to the destination itself.
     pub(super) via: Option<Intercept>,
 }
 
-/// Why there is no link, in words for whoever reads the client's output.
-pub(super) enum NoLink {
+/// Why there is no connection, in words for whoever reads the client's output.
+pub(super) enum DialError {
     Refused(String),
     Failed(String),
 }
@@ -54,14 +55,21 @@ impl Dialer {
     }
 
     /// `scheme` chooses between the caller's `HTTP_PROXY` and `HTTPS_PROXY`.
-    pub(super) async fn dial(&self, to: &Destination, scheme: &str) -> Result<Link, NoLink> {
+    pub(super) async fn dial(
+        &self,
+        to: &Destination,
+        scheme: &str,
+    ) -> Result<Connection, DialError> {
         // Before any lookup, because a name can carry data out.
         if self.network.rule_for(to).is_none() {
             return Err(self.refuse(to, "no allowed host matches", to));
         }
         let found = match to.address() {
             Some(address) => Ok(vec![SocketAddr::new(address, to.port)]),
-            None => self.check(to, in_time(resolve(to)).await)?,
+            None => match in_time(resolve(to)).await {
+                Ok(addresses) => Ok(self.permitted(to, addresses)?),
+                Err(error) => Err(error),
+            },
         };
         let is_local = found.as_ref().is_ok_and(|all| all.iter().any(|a| a.ip().is_loopback()));
         let uri = format!("{scheme}://{to}").parse().ok().filter(|_| !is_local);
@@ -71,18 +79,17 @@ impl Dialer {
             Some(proxy) => (in_time(reach(proxy.uri())).await, "the upstream proxy".to_owned()),
             None => (in_time(async { connect(found?).await }).await, to.to_string()),
         };
-        let stream = stream.map_err(|e| NoLink::Failed(format!("cannot reach {what}: {e}")))?;
+        let stream = stream.map_err(|e| DialError::Failed(format!("cannot reach {what}: {e}")))?;
         _ = stream.set_nodelay(true);
-        Ok(Link { stream, via })
+        Ok(Connection { stream, via })
     }
 
     /// Keeps the addresses that a name may lead to, and refuses a name that has only others.
-    fn check(
+    fn permitted(
         &self,
         to: &Destination,
-        found: io::Result<Vec<SocketAddr>>,
-    ) -> Result<io::Result<Vec<SocketAddr>>, NoLink> {
-        let Ok(found) = found else { return Ok(found) };
+        found: Vec<SocketAddr>,
+    ) -> Result<Vec<SocketAddr>, DialError> {
         let (kept, barred): (Vec<_>, Vec<_>) =
             found.into_iter().partition(|a| self.network.may_resolve_to(a.ip(), to.port));
         match barred.iter().min() {
@@ -90,16 +97,16 @@ impl Dialer {
                 let rule = "the name resolves to an address that is neither public nor allowed";
                 Err(self.refuse(to, rule, &Destination::at(address.ip(), to.port)))
             }
-            _ => Ok(Ok(kept)),
+            _ => Ok(kept),
         }
     }
 
-    fn refuse(&self, to: &Destination, rule: &str, lacking: &Destination) -> NoLink {
+    fn refuse(&self, to: &Destination, rule: &str, lacking: &Destination) -> DialError {
         let grant = Grant::AllowHost(lacking.to_string());
         let words = format!("{to} is refused: {rule}; {grant} would allow it");
         let violation = Violation::new(Op::Connect, to.to_string(), rule, Source::Proxy);
         self.violations.record(violation.allowed_by(grant));
-        NoLink::Refused(words)
+        DialError::Refused(words)
     }
 }
 

@@ -4,9 +4,7 @@
 
 mod bridge;
 mod dial;
-mod download;
 pub(crate) mod gateway;
-pub(crate) mod http;
 mod proxy;
 mod runtime;
 mod splice;
@@ -21,11 +19,12 @@ use crate::Result;
 use crate::audit::Violations;
 use crate::error::Context;
 use crate::policy::hosts::Network;
+use bridge::Loopback;
 use dial::Dialer;
-pub(crate) use runtime::Guard;
 use runtime::Servers;
+pub(crate) use runtime::Service;
 
-/// Serves a sandbox's grants until the guard is dropped.
+/// Serves a sandbox's grants until the service is dropped.
 ///
 /// `listeners` are bound inside to [`Network::listening_ports`]. `socket_inside` makes a new TCP
 /// socket inside, and may block.
@@ -34,7 +33,7 @@ pub(crate) fn start(
     listeners: Vec<TcpListener>,
     socket_inside: impl Fn(AddressFamily) -> std::io::Result<OwnedFd> + Send + Sync + 'static,
     violations: Violations,
-) -> Result<Guard> {
+) -> Result<Service> {
     let servers = Servers::new()?;
     for listener in listeners {
         let port = listener.local_addr().cannot("read a listener's port")?.port();
@@ -43,8 +42,9 @@ pub(crate) fn start(
             servers
                 .add(listener, move |client, slot| proxy::serve(dialer.clone(), client, slot))?;
         } else {
-            let or_ipv6 = network.host_ports.contains(&port);
-            servers.add(listener, move |client, _| bridge::to_host(client, port, or_ipv6))?;
+            let is_granted = network.host_ports.contains(&port);
+            let loopback = if is_granted { Loopback::Ipv4ThenIpv6 } else { Loopback::Ipv4 };
+            servers.add(listener, move |client, _| bridge::to_host(client, port, loopback))?;
         }
     }
     let socket_inside: Arc<bridge::SocketMaker> = Arc::new(socket_inside);

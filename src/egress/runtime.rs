@@ -72,7 +72,7 @@ impl Servers {
         Ok(())
     }
 
-    pub(super) fn start(self) -> Result<Guard> {
+    pub(super) fn start(self) -> Result<Service> {
         let (stop, stopped) = oneshot::channel();
         let serve = move || {
             // Splicing to a closed socket raises it, and the caller may not be ignoring it.
@@ -86,7 +86,7 @@ impl Servers {
             });
         };
         let thread = thread::Builder::new().name("coldroom-egress".into()).spawn(serve);
-        Ok(Guard(Some((stop, thread.cannot("start the network service")?))))
+        Ok(Service(Some((stop, thread.cannot("start the network service")?))))
     }
 }
 
@@ -101,9 +101,9 @@ impl Drop for Servers {
 
 /// Keeps listeners served. Dropping it closes them and all their connections.
 #[must_use]
-pub(crate) struct Guard(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
+pub(crate) struct Service(Option<(oneshot::Sender<()>, JoinHandle<()>)>);
 
-impl Drop for Guard {
+impl Drop for Service {
     fn drop(&mut self) {
         if let Some((stop, thread)) = self.0.take() {
             drop(stop);

@@ -20,23 +20,20 @@ thread_local! {
     static PIPE: Cell<Option<(PipeReader, PipeWriter)>> = const { Cell::new(None) };
 }
 
-/// Goes on until `from` ends or `most` bytes have passed. The thread must block SIGPIPE.
-pub(super) async fn carry(from: &TcpStream, to: &mut WriteHalf<'_>, most: u64) -> io::Result<()> {
-    let mut left = most;
-    while left > 0 {
+/// Goes on until `from` ends. The thread must block SIGPIPE.
+pub(super) async fn copy(from: &TcpStream, to: &mut WriteHalf<'_>) -> io::Result<()> {
+    loop {
         let attempt = || {
             let permit = LONG_STEPS.try_acquire().ok();
-            let room = left.min(if permit.is_some() { LONG } else { SHORT } as u64);
-            Ok((step(from, to.as_ref(), room as usize)?, permit))
+            let room = if permit.is_some() { LONG } else { SHORT };
+            Ok((step(from, to.as_ref(), room)?, permit))
         };
         let ((count, unsent), _permit) = from.async_io(Interest::READABLE, attempt).await?;
         if count == 0 {
-            break;
+            return Ok(());
         }
         to.write_all(&unsent).await?;
-        left -= count as u64;
     }
-    Ok(())
 }
 
 /// Gives how many bytes were taken from `from`, and those of them that `to` has not had.

@@ -87,7 +87,7 @@ impl Endpoint {
 
     /// Whether the key goes anywhere but this machine or the provider that issued it.
     pub(super) fn sends_key_abroad(&self) -> bool {
-        let is_loopback = crate::egress::http::is_loopback(&self.url);
+        let is_loopback = crate::http::is_loopback(&self.url);
         self.key_env.as_ref().is_some_and(|name| {
             let mut issuers = PROVIDERS.iter().filter(|(variable, ..)| variable == name);
             !is_loopback && !issuers.any(|(_, url, _)| same_origin(&self.url, url))

@@ -2,10 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-
-use sha2::{Digest, Sha256};
 
 use super::agent_sandbox::{AgentSandbox, LaunchMode};
 use super::call::converse;
@@ -77,9 +74,8 @@ impl Single<'_> {
     /// The folder that keeps this CLI's conversations about this project.
     fn session(&self) -> Result<PathBuf> {
         let project = self.workspace.canonicalize().cannot_at("find", self.workspace)?;
-        let name = hex::encode(&Sha256::digest(project.as_os_str().as_bytes())[..8]);
         let harness = self.agent.driver()?.harness.to_string();
-        let folder = self.store.path().join("sessions").join(name).join(harness);
+        let folder = crate::store::layout::conversations(self.store.path(), &project).join(harness);
         fs::create_dir_all(&folder).cannot_at("create", &folder)?;
         Ok(folder)
     }

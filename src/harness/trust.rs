@@ -41,7 +41,7 @@ pub(crate) fn require(
     let project = real(named.parent().unwrap_or(&named))?;
     let file = project.join(named.file_name().unwrap_or_default());
     let home = std::env::home_dir().map(|home| real(&home)).transpose()?;
-    let approvals = store.path().join("approvals");
+    let approvals = crate::store::layout::approvals(store.path());
     let record = |request: &str| {
         let digest = Sha256::digest([file.as_os_str().as_bytes(), request.as_bytes()].join(&0));
         approvals.join(hex::encode(digest))

@@ -8,6 +8,7 @@ use super::rules::verdict;
 use super::state::{Loop, State};
 use crate::audit::journal::{self, Entry};
 use crate::audit::runs;
+use crate::store::layout::run::JOURNAL;
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
 
@@ -78,7 +79,7 @@ pub(super) fn latest(store: &Path, wanted: impl Fn(&Path) -> bool) -> Result<Opt
 
 /// By the first record alone, so that a damaged run is still found, and its damage reported.
 fn workspace_of(dir: &Path) -> Option<PathBuf> {
-    let file = std::io::BufReader::new(std::fs::File::open(dir.join("journal.jsonl")).ok()?);
+    let file = std::io::BufReader::new(std::fs::File::open(dir.join(JOURNAL)).ok()?);
     let first = serde_json::Deserializer::from_reader(file).into_iter::<serde_json::Value>().next();
     Some(first?.ok()?["record"]["workspace"].as_str()?.into())
 }

@@ -8,11 +8,7 @@ use std::path::Path;
 use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
-use super::Folder;
-
-pub(crate) fn draft_name() -> OsString {
-    format!(".coldroom-{:016x}", fastrand::u64(..)).into()
-}
+use super::folder::{Folder, draft_name};
 
 pub(crate) struct DraftFile<'a> {
     parent: &'a Folder,

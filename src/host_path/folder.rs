@@ -37,7 +37,7 @@ impl Folder {
     /// A file to write and read, which is gone once it is closed. Not every file system has
     /// `O_TMPFILE`.
     pub(crate) fn unnamed_file(&self) -> io::Result<File> {
-        let name = super::draft_name();
+        let name = draft_name();
         let file = self.at(name.as_ref(), OFlags::RDWR | OFlags::CREATE | OFlags::EXCL, 0o600)?;
         unlinkat(self, &name, AtFlags::empty())?;
         Ok(file.into())
@@ -115,6 +115,11 @@ impl AsFd for Folder {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
     }
+}
+
+/// A name for something that is not whole yet.
+pub(crate) fn draft_name() -> OsString {
+    format!(".coldroom-{:016x}", fastrand::u64(..)).into()
 }
 
 /// Removes whatever is at `path`, if anything, whatever its modes and depth. It follows no link

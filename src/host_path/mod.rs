@@ -11,7 +11,7 @@ mod stream;
 pub(crate) mod tar;
 
 pub(crate) use destination::Destination;
-pub(crate) use draft::{DraftFile, DraftFolder, draft_name};
-pub(crate) use folder::{Folder, make_readable, remove_tree};
+pub(crate) use draft::{DraftFile, DraftFolder};
+pub(crate) use folder::{Folder, draft_name, make_readable, remove_tree};
 pub(crate) use locate::{LastLink, Located, Writable};
 pub(crate) use stream::write_stream;

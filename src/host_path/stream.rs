@@ -11,27 +11,27 @@ pub(crate) fn write_stream(
     name: &str,
     fill: impl FnOnce(&mut dyn Write) -> Result<()>,
 ) -> Result<()> {
-    let mut watched = Watched { stream, is_closed: false };
-    let filled = fill(&mut watched);
-    let written = filled.and_then(|()| watched.flush().cannot(&format!("write to {name}")));
+    let mut writer = PipeWriter { stream, is_closed: false };
+    let filled = fill(&mut writer);
+    let written = filled.and_then(|()| writer.flush().cannot(&format!("write to {name}")));
     match written {
-        Err(error) if watched.is_closed && error.kind() == crate::ErrorKind::Failed => Ok(()),
+        Err(error) if writer.is_closed && error.kind() == crate::ErrorKind::Failed => Ok(()),
         written => written,
     }
 }
 
-struct Watched<W> {
+struct PipeWriter<W> {
     stream: W,
     is_closed: bool,
 }
 
-impl<W> Watched<W> {
+impl<W> PipeWriter<W> {
     fn note<T>(&mut self, result: io::Result<T>) -> io::Result<T> {
         result.inspect_err(|error| self.is_closed |= error.kind() == io::ErrorKind::BrokenPipe)
     }
 }
 
-impl<W: Write> Write for Watched<W> {
+impl<W: Write> Write for PipeWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.stream.write(bytes);
         self.note(written)

@@ -10,7 +10,7 @@ use oci_spec::image::{ANNOTATION_REF_NAME, Descriptor, ImageIndex};
 use serde::Deserialize;
 
 use super::blob::{Blob, Source, document, parse};
-use super::recipe::{Recipe, Room, for_this_platform};
+use super::recipe::{Recipe, SizeLimit, for_this_platform};
 use super::reference::Format;
 use crate::audit::digest;
 use crate::error::Context;
@@ -101,10 +101,10 @@ impl Files {
         let mut start = [0; 4];
         file.read_exact_at(&mut start, 0).cannot_at("read", path)?;
         if tarball::is_compressed(&start) {
-            let room = Room::after(0, file.metadata().cannot_at("read", path)?.len());
-            let mut source = tarball::decompressed(file)?.take(room.0 + 1);
+            let limit = SizeLimit::after(0, file.metadata().cannot_at("read", path)?.len());
+            let mut source = tarball::decompressed(file)?.take(limit.0 + 1);
             file = tempfile::tempfile_in(store.path()).cannot_at("write in", store.path())?;
-            room.admit(io::copy(&mut source, &mut file).cannot_at("decompress", path)?)?;
+            limit.admit(io::copy(&mut source, &mut file).cannot_at("decompress", path)?)?;
             file.rewind().cannot_at("decompress", path)?;
         }
         let mut members = HashMap::new();

@@ -21,15 +21,12 @@ use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Context;
-use crate::store::{Folder, Store, VERSION, check_version, lock_if_idle, names_in};
+use crate::store::layout::image::{DETAILS, ROOT};
+use crate::store::{Folder, Store, VERSION, check_version, layout, lock_if_idle, names_in};
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
 use recipe::Recipe;
 use reference::Reference;
-
-const IMAGES: &str = "images";
-const ROOT: &str = "root";
-const DETAILS: &str = "image.json";
 
 /// An unpacked image, which stays in place while this value lives.
 #[derive(Debug)]
@@ -97,7 +94,7 @@ fn fetch(store: &Store, reference: &Reference) -> Result<Image> {
 
 fn unpack(store: &Store, recipe: &Recipe) -> Result<Image> {
     let temp = store.temp_dir()?;
-    let draft = temp.path().join(IMAGES);
+    let draft = temp.path().join("image");
     fs::create_dir_all(draft.join(ROOT)).cannot_at("create", &draft)?;
     let (config, bytes) = recipe.unpack(store, &draft.join(ROOT))?;
     let variables = config.env().iter().flatten().filter_map(|pair| pair.split_once('='));
@@ -110,9 +107,9 @@ fn unpack(store: &Store, recipe: &Recipe) -> Result<Image> {
     };
     let json = serde_json::json!(details).to_string();
     fs::write(draft.join(DETAILS), json).cannot_at("write", draft.join(DETAILS))?;
-    let folder = folder_of(store, &recipe.digest);
+    let folder = layout::image(store.path(), &recipe.digest);
     let moved =
-        fs::create_dir_all(store.path().join(IMAGES)).and_then(|()| fs::rename(&draft, &folder));
+        fs::create_dir_all(layout::images(store.path())).and_then(|()| fs::rename(&draft, &folder));
     // Another process may have finished the same image first, which is as good.
     Image::stored(store, &recipe.digest)?.ok_or_else(|| {
         let cause =
@@ -135,13 +132,13 @@ pub(crate) fn list(store: &Store) -> Result<Vec<(Image, Vec<String>)>> {
 /// Removes an image and all its names, and gives its digest.
 pub(crate) fn remove(store: &Store, reference: &str) -> Result<String> {
     let digest = digest_of(store, &Reference::parse(reference)?)?;
-    let folder = folder_of(store, &digest);
+    let folder = layout::image(store.path(), &digest);
     let temp = store.temp_dir()?;
     let Some(_lock) = lock_if_idle(&folder)? else {
         return Err(Error::refused(format!("the image {digest} is in use"))
             .with_help("stop the sandboxes that run in it"));
     };
-    fs::rename(&folder, temp.path().join(IMAGES)).cannot_at("remove", &folder)?;
+    fs::rename(&folder, temp.path().join("image")).cannot_at("remove", &folder)?;
     names::forget(store, &digest).map(|()| digest)
 }
 
@@ -170,17 +167,13 @@ fn missing(reference: &Reference) -> Error {
 }
 
 fn digests(store: &Store) -> Result<Vec<String>> {
-    let names = names_in(&store.path().join(IMAGES))?.into_iter();
+    let names = names_in(&layout::images(store.path()))?.into_iter();
     Ok(names.filter(|name| name.len() == 64).map(|hex| format!("sha256:{hex}")).collect())
-}
-
-fn folder_of(store: &Store, digest: &str) -> PathBuf {
-    store.path().join(IMAGES).join(digest.trim_start_matches("sha256:"))
 }
 
 impl Image {
     fn stored(store: &Store, digest: &str) -> Result<Option<Self>> {
-        let folder = folder_of(store, digest);
+        let folder = layout::image(store.path(), digest);
         let Ok(lock) = File::open(&folder) else { return Ok(None) };
         let locked =
             lock.lock_shared().and_then(|()| lock.metadata()).cannot_at("lock", &folder)?;

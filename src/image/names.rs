@@ -1,29 +1,19 @@
 //! Which digest each reference last stood for: one small file for each.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
-use super::IMAGES;
 use crate::Result;
 use crate::error::Context;
-use crate::store::{Store, VERSION, check_version, names_in, remove_tree};
+use crate::store::{Store, VERSION, check_version, layout, names_in, remove_tree};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Name {
     version: u32,
     pub(super) name: String,
     pub(super) digest: String,
-}
-
-fn folder(store: &Store) -> PathBuf {
-    store.path().join(IMAGES).join("names")
-}
-
-fn path_of(store: &Store, name: &str) -> PathBuf {
-    folder(store).join(hex::encode(Sha256::digest(name)))
 }
 
 /// A name that cannot be read is one to look up again.
@@ -33,11 +23,11 @@ fn read(path: &Path) -> Result<Option<Name>> {
 }
 
 pub(super) fn digest_of(store: &Store, name: &str) -> Result<Option<String>> {
-    Ok(read(&path_of(store, name))?.map(|name| name.digest))
+    Ok(read(&layout::image_name(store.path(), name))?.map(|name| name.digest))
 }
 
 pub(super) fn all(store: &Store) -> Result<Vec<Name>> {
-    let folder = folder(store);
+    let folder = layout::image_names(store.path());
     names_in(&folder)?.iter().filter_map(|file| read(&folder.join(file)).transpose()).collect()
 }
 
@@ -46,11 +36,11 @@ pub(super) fn set(store: &Store, name: &str, digest: &str) -> Result<()> {
         return Ok(());
     }
     let temp = store.temp_dir()?;
-    let path = path_of(store, name);
+    let path = layout::image_name(store.path(), name);
     let draft = temp.path().join("name");
     let json =
         serde_json::json!(Name { version: VERSION, name: name.into(), digest: digest.into() });
-    fs::create_dir_all(folder(store))
+    fs::create_dir_all(layout::image_names(store.path()))
         .and_then(|()| fs::write(&draft, json.to_string()))
         .and_then(|()| fs::rename(&draft, &path))
         .cannot_at("write", &path)
@@ -58,5 +48,5 @@ pub(super) fn set(store: &Store, name: &str, digest: &str) -> Result<()> {
 
 pub(super) fn forget(store: &Store, digest: &str) -> Result<()> {
     let mut own = all(store)?.into_iter().filter(|name| name.digest == digest);
-    own.try_for_each(|name| remove_tree(path_of(store, &name.name)))
+    own.try_for_each(|name| remove_tree(layout::image_name(store.path(), &name.name)))
 }

@@ -67,9 +67,9 @@ impl Recipe {
         let progress = store.progress("unpacking", size);
         for (layer, content) in self.layers.iter().zip(contents) {
             let source = self.source.open(layer)?.take(layer.size + 1);
-            let mut stream = Hashed::new(Watched(source, &progress));
-            let room = Room::after(unpacker.bytes(), layer.size);
-            let applied = apply(&mut unpacker, &mut stream, room, content);
+            let mut stream = Hashed::new(ProgressReader(source, &progress));
+            let limit = SizeLimit::after(unpacker.bytes(), layer.size);
+            let applied = apply(&mut unpacker, &mut stream, limit, content);
             // First, because a wrong blob is the true cause of whatever else went wrong.
             layer.check(stream)?;
             applied?;
@@ -78,18 +78,23 @@ impl Recipe {
     }
 }
 
-fn apply(unpacker: &mut Unpacker, stream: impl Read, room: Room, expected: &str) -> Result<()> {
-    let mut content = Hashed::new(tarball::decompressed(stream)?.take(room.0 + 1));
+fn apply(
+    unpacker: &mut Unpacker,
+    stream: impl Read,
+    limit: SizeLimit,
+    expected: &str,
+) -> Result<()> {
+    let mut content = Hashed::new(tarball::decompressed(stream)?.take(limit.0 + 1));
     let mut declared: u64 = 0;
     unpacker.begin_layer();
     tarball::each(&mut content, |path, member| {
         // By the header, so that a bomb is refused before it is written, and holes count too.
         declared = declared.saturating_add(member.size());
-        room.admit(declared)?;
+        limit.admit(declared)?;
         unpacker.add(&path, member)
     })?;
     let (found, length) = content.finish().cannot("read the layer")?;
-    room.admit(length)?;
+    limit.admit(length)?;
     if found != expected {
         return Err(corrupt(format!("the layer {expected} unpacks to the wrong digest, {found}")));
     }
@@ -98,9 +103,9 @@ fn apply(unpacker: &mut Unpacker, stream: impl Read, room: Room, expected: &str)
 
 /// How many bytes something compressed may grow to.
 #[derive(Clone, Copy)]
-pub(super) struct Room(pub(super) u64);
+pub(super) struct SizeLimit(pub(super) u64);
 
-impl Room {
+impl SizeLimit {
     pub(super) fn after(used: u64, compressed: u64) -> Self {
         let grown = compressed.saturating_mul(MAX_GROWTH).saturating_add(GROWTH_FREE_MIB << 20);
         Self(grown.min((MAX_GIB << 30).saturating_sub(used)))
@@ -141,9 +146,9 @@ fn other_platform(offered: impl IntoIterator<Item = String>) -> Error {
     ))
 }
 
-struct Watched<'a, R>(R, &'a Progress);
+struct ProgressReader<'a, R>(R, &'a Progress);
 
-impl<R: Read> Read for Watched<'_, R> {
+impl<R: Read> Read for ProgressReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.0.read(buffer).inspect(|&count| self.1.advance(count))
     }

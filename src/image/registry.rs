@@ -14,8 +14,8 @@ use super::auth::{self, Challenge};
 use super::blob::{Blob, Source, document, parse};
 use super::recipe::Recipe;
 use crate::audit::digest;
-use crate::egress::http::is_loopback;
 use crate::error::Context;
+use crate::http::is_loopback;
 use crate::store::corrupt;
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
@@ -54,7 +54,7 @@ impl Registry {
     fn connect(name: &Reference) -> Result<Self> {
         let base = Url::parse(&format!("https://{}/v2/", name.resolve_registry()));
         let mut base = base.cannot("use the registry's name")?;
-        let builder = ClientBuilder::from(crate::egress::http::client()).timeout(PATIENCE);
+        let builder = ClientBuilder::from(crate::http::client()).timeout(PATIENCE);
         let builder =
             if is_loopback(&base) { builder.no_proxy() } else { builder.https_only(true) };
         let client = builder.build().cannot("set up HTTP")?;
@@ -135,9 +135,10 @@ impl Source for Registry {
     }
 }
 
-fn send(request: RequestBuilder, authorization: Option<&str>) -> Result<Response> {
-    let request =
-        authorization.into_iter().fold(request, |it, value| it.header(AUTHORIZATION, value));
+fn send(mut request: RequestBuilder, authorization: Option<&str>) -> Result<Response> {
+    if let Some(authorization) = authorization {
+        request = request.header(AUTHORIZATION, authorization);
+    }
     request.send().map_err(|error| {
         let causes =
             std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());

@@ -3,6 +3,7 @@
 pub(crate) mod blueprint;
 pub(crate) mod caches;
 mod draft;
+pub(crate) mod explain;
 mod grants;
 pub(crate) mod guarded;
 pub(crate) mod guards;

@@ -21,12 +21,10 @@ use crate::audit::Time;
 use crate::error::Context;
 use crate::policy::{Policy, Role, Version};
 use crate::sandbox::{Channel, ExecContext};
-use crate::store::{CandidateId, lock_if_idle, names_in, remove_tree};
+pub(super) use crate::store::layout::sandbox::ABOUT;
+use crate::store::{CandidateId, layout, lock_if_idle, names_in, remove_tree};
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
-
-pub(super) const SANDBOXES: &str = "sandboxes";
-pub(super) const ABOUT: &str = "about.json";
 
 /// A supervisor that sends not even a heartbeat for this long is stuck.
 const LONGEST_SILENCE: Duration = Duration::from_secs(10);
@@ -53,7 +51,7 @@ pub(super) fn folder_of(store: &Path, name: &str) -> Result<PathBuf> {
         && name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.chars().all(is_plain)
     {
-        return Ok(store.join(SANDBOXES).join(name));
+        return Ok(layout::sandboxes(store).join(name));
     }
     Err(Error::invalid(format!("`{}` cannot name a sandbox", printable(name)))
         .with_help("use up to 64 letters, digits, `-`, `_` and `.`, with a letter or digit first"))
@@ -61,7 +59,7 @@ pub(super) fn folder_of(store: &Path, name: &str) -> Result<PathBuf> {
 
 /// The running sandboxes, by name. It also removes the folders of supervisors that were killed.
 pub(crate) fn list(store: &Path) -> Result<Vec<About>> {
-    let all = store.join(SANDBOXES);
+    let all = layout::sandboxes(store);
     let mut running = Vec::new();
     let Ok(turn) = File::open(&all) else { return Ok(running) };
     // A new folder is locked only a moment after it is made, so removing one takes the turn.

@@ -14,7 +14,7 @@ use crate::error::Context;
 use crate::host_path::Writable;
 use crate::policy::{Access, Kind, Policy, Version};
 
-const FILE: &str = "reach.json";
+const FILE: &str = crate::store::layout::sandbox::REACH;
 
 /// The paths are `OsString`s, since serde refuses a `PathBuf` that is not UTF-8.
 #[derive(Serialize, Deserialize)]

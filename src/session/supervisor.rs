@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::SocketFlags;
 
 use super::freeze::Paused;
-use super::named::{self, ABOUT, About, SANDBOXES, Stopped};
+use super::named::{self, ABOUT, About, Stopped};
 use super::protocol::{self, Answer, HEARTBEAT, Request, SOCKET};
 use super::{PausedSession, Session};
 use crate::audit::Time;
@@ -34,7 +34,7 @@ pub(crate) struct NameLock {
 impl NameLock {
     pub(crate) fn new(store: &Store, name: &str) -> Result<Self> {
         let path = named::folder_of(store.path(), name)?;
-        let all = store.path().join(SANDBOXES);
+        let all = crate::store::layout::sandboxes(store.path());
         fs::create_dir_all(&all).cannot_at("make", &all)?;
         if path.exists() {
             named::list(store.path())?;

@@ -13,11 +13,12 @@ use super::pack::{self, BUFFER, Batch, Objects, Writer};
 use super::tarball::{self, Member};
 use super::tree::{self, Budget, Entry, Kind, bytes};
 use super::write::FIXED_TIME;
-use super::{Candidate, CandidateId, RECEIPTS, Store, VERSION, check_version, corrupt};
+use super::{Candidate, CandidateId, Store, VERSION, check_version, corrupt};
 use crate::error::Context;
 use crate::text::printable;
 use crate::{Error, Result};
 
+const RECEIPTS: &str = "receipts";
 const LABEL: &str = "coldroom.json";
 const TREE: &str = "tree";
 const MAX_LABEL: u64 = 4096;

@@ -9,9 +9,9 @@ use std::time::SystemTime;
 
 use super::manifest::Manifest;
 use super::pack::{BUFFER, Objects};
-use super::stamps::Cache;
+use super::stamps::StampCache;
 use super::tree::{self, Entry, Kind};
-use super::{CANDIDATES, CandidateId, Store, TempDir, corrupt, names_in, parallel};
+use super::{CandidateId, Store, TempDir, corrupt, layout, names_in, parallel};
 use crate::error::Context;
 use crate::policy::selection::Selector;
 use crate::text::printable;
@@ -60,17 +60,13 @@ impl Store {
 
     /// The ids of all candidates.
     pub fn ids(&self) -> Result<Vec<CandidateId>> {
-        let names = names_in(&self.path.join(CANDIDATES))?;
+        let names = names_in(&layout::candidates(&self.path))?;
         Ok(names.iter().filter_map(|name| CandidateId::leading(name)).collect())
-    }
-
-    pub(super) fn record_path(&self, id: CandidateId) -> PathBuf {
-        self.path.join(CANDIDATES).join(id.hex())
     }
 
     /// Opens a record and checks it against its id. The caller keeps `gc` waiting.
     pub(super) fn load(&self, id: CandidateId) -> Result<Candidate> {
-        let path = self.record_path(id);
+        let path = layout::candidate(&self.path, id);
         let mut file = File::open(&path).cannot_at("open", &path)?;
         let mut encoded = Vec::new();
         file.lock_shared()
@@ -85,13 +81,13 @@ impl Store {
 
     /// Records a tree whose files are in the store. The caller keeps `gc` waiting.
     pub(super) fn record(&self, temp: &TempDir, manifest: Manifest) -> Result<Candidate> {
-        let draft = temp.path().join(CANDIDATES);
+        let draft = temp.path().join("record");
         let (written, id) =
             parallel::both(|| fs::write(&draft, manifest.encode()), || tree::id(&manifest.entries));
         written.cannot_at("write", &draft)?;
         let file = File::open(&draft).cannot_at("open", &draft)?;
         file.lock_shared().cannot_at("lock", &draft)?;
-        let path = self.record_path(id);
+        let path = layout::candidate(&self.path, id);
         // A sound record is never replaced, because its users' locks are on its inode.
         match fs::hard_link(&draft, &path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => match self.load(id) {
@@ -128,7 +124,7 @@ impl Candidate {
         let (damaged, _) = parallel::map(&files, || vec![0; BUFFER], check)?;
         let damaged: Vec<PathBuf> = damaged.into_iter().flatten().collect();
         if !damaged.is_empty() {
-            Cache::clear_all(self.store())?;
+            StampCache::clear_all(self.store())?;
         }
         Ok(damaged)
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Result;
 use crate::error::Context;
-pub(crate) use crate::host_path::{Folder, remove_tree};
+use crate::host_path::remove_tree;
 
 /// The sorted names in one of the store's own folders. A missing folder has none.
 pub(crate) fn names_in(dir: &Path) -> Result<Vec<String>> {

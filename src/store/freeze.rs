@@ -7,7 +7,7 @@ use rustix::fs::FileType;
 
 use super::manifest::Manifest;
 use super::pack::{Batch, Objects, Writer};
-use super::stamps::{self, Cache, Stamp};
+use super::stamps::{self, Stamp, StampCache};
 use super::tree::{self, Entry, Kind};
 use super::walk::{Walk, changing, unchanged, walk};
 use super::{Candidate, Folder, Progress, Store, parallel};
@@ -49,7 +49,7 @@ impl Store {
         let root = Folder::open(&origin)?;
         let _no_gc = self.hold()?;
         let temp = self.temp_dir()?;
-        let cache = Cache::of(self, &origin);
+        let cache = StampCache::of(self, &origin);
 
         let start = stamps::now();
         let last = || cache.read().and_then(|(id, stamps)| Some((self.load(id).ok()?, stamps)));

@@ -10,10 +10,10 @@ use std::time::Duration;
 use sha2::{Digest as _, Sha256};
 
 use super::id::Digest;
-use super::pack::{Batch, FULL, Objects, Place};
-use super::stamps::Cache;
+use super::pack::{Batch, Extent, FULL, Objects};
+use super::stamps::StampCache;
 use super::tree::bytes;
-use super::{CACHES, CandidateId, PACKS, PINS, RECEIPTS, STAMPS, Store, TMP, TempDir, VIEWS};
+use super::{CandidateId, Store, TempDir, layout};
 use super::{lock_if_idle, names_in, remove_tree};
 use crate::error::Context;
 use crate::{ErrorKind, Result};
@@ -32,6 +32,12 @@ pub(crate) struct Collected {
     pub(crate) failures: Vec<String>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum GcMode {
+    Remove,
+    DryRun,
+}
+
 impl Store {
     /// Keeps a candidate from `gc` for as long as `owner`, such as a run's folder, exists.
     pub fn pin(&self, owner: impl AsRef<Path>, id: CandidateId) -> Result<()> {
@@ -39,7 +45,7 @@ impl Store {
         // Relative within the store, so that the store can be moved.
         let owner = owner.strip_prefix(&self.path).unwrap_or(&owner);
         let name = format!("{}.{}", id.hex(), hex::encode(&Sha256::digest(bytes(owner))[..12]));
-        let pin = self.path.join(PINS).join(name);
+        let pin = layout::pins(&self.path).join(name);
         let _no_gc = self.hold()?;
         match std::os::unix::fs::symlink(owner, &pin) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
@@ -50,7 +56,7 @@ impl Store {
     /// The owners that still exist, of each pinned candidate.
     pub(crate) fn pins(&self) -> Result<BTreeMap<CandidateId, Vec<PathBuf>>> {
         let mut pins = BTreeMap::<_, Vec<_>>::new();
-        for name in names_in(&self.path.join(PINS))? {
+        for name in names_in(&layout::pins(&self.path))? {
             if let Some((id, owner)) = CandidateId::leading(&name).zip(self.owner(&name)) {
                 pins.entry(id).or_default().push(owner);
             }
@@ -59,14 +65,15 @@ impl Store {
     }
 
     fn owner(&self, pin: &str) -> Option<PathBuf> {
-        let owner = self.path.join(fs::read_link(self.path.join(PINS).join(pin)).ok()?);
+        let owner = self.path.join(fs::read_link(layout::pins(&self.path).join(pin)).ok()?);
         // In doubt, keep.
         owner.try_exists().unwrap_or(true).then_some(owner)
     }
 
     /// Removes idle views, leftovers, and each candidate that is not pinned, in use, or frozen
     /// within `recent`.
-    pub(crate) fn gc(&self, recent: Duration, dry_run: bool) -> Result<Collected> {
+    pub(crate) fn gc(&self, recent: Duration, mode: GcMode) -> Result<Collected> {
+        let dry_run = mode == GcMode::DryRun;
         let _alone = self.lock(File::lock)?;
         let remove = |path: &Path| if dry_run { Ok(()) } else { remove_tree(path) };
         let mut collected = Collected::default();
@@ -76,10 +83,11 @@ impl Store {
         let mut try_remove = |path: &Path| {
             remove(path).map_err(|error| collected.failures.push(error.to_string())).is_ok()
         };
-        collected.leftovers = self.sweep(TMP, |path| Ok(try_remove(path)))?;
-        collected.leftovers +=
-            self.sweep(CACHES, |path| Ok(is_abandoned_cache(path)? && try_remove(path)))?;
-        collected.views = self.sweep(VIEWS, |path| {
+        collected.leftovers = sweep(&layout::tmp(&self.path), |path| Ok(try_remove(path)))?;
+        collected.leftovers += sweep(&layout::caches(&self.path), |path| {
+            Ok(is_abandoned_cache(path)? && try_remove(path))
+        })?;
+        collected.views = sweep(&layout::views(&self.path), |path| {
             if !dry_run {
                 super::view::retire(path)?;
             }
@@ -88,12 +96,12 @@ impl Store {
         let pins = self.pins()?;
         let mut live = HashSet::new();
         for id in self.ids()? {
-            let path = self.record_path(id);
+            let path = layout::candidate(&self.path, id);
             let frozen = fs::metadata(&path).and_then(|status| status.modified());
             let age = frozen.cannot_at("examine", &path)?.elapsed().unwrap_or_default();
             if !pins.contains_key(&id) && age >= recent && lock_if_idle(&path)?.is_some() {
                 remove(&path)?;
-                remove(&self.path.join(RECEIPTS).join(id.hex()))?;
+                remove(&layout::receipts(&self.path, &id.hex()))?;
                 collected.removed.push(id);
                 continue;
             }
@@ -105,25 +113,25 @@ impl Store {
                 Err(error) => return Err(error),
             }
         }
-        for name in names_in(&self.path.join(PINS))? {
+        for name in names_in(&layout::pins(&self.path))? {
             if self.owner(&name).is_none() {
-                remove(&self.path.join(PINS).join(name))?;
+                remove(&layout::pins(&self.path).join(name))?;
             }
         }
-        for name in names_in(&self.path.join(STAMPS))? {
-            let cache = Cache(self.path.join(STAMPS).join(name));
-            if !cache.read().is_some_and(|(id, _)| self.record_path(id).exists()) {
+        for name in names_in(&layout::stamps(&self.path))? {
+            let cache = StampCache(layout::stamps(&self.path).join(name));
+            if !cache.read().is_some_and(|(id, _)| layout::candidate(&self.path, id).exists()) {
                 remove(&cache.0)?;
             }
         }
 
         let objects = Objects::load(self)?;
         let mut kept = vec![Vec::new(); objects.packs.len()];
-        for (digest, &place) in &objects.places {
+        for (digest, &extent) in &objects.extents {
             if live.contains(digest) {
-                kept[place.pack as usize].push((*digest, place));
+                kept[extent.pack as usize].push((*digest, extent));
             } else {
-                collected.bytes += place.length;
+                collected.bytes += extent.length;
             }
         }
         if !dry_run {
@@ -132,20 +140,8 @@ impl Store {
         Ok(collected)
     }
 
-    /// Offers each idle entry of a folder to `remove`, under its lock, and counts those that it took.
-    fn sweep(&self, folder: &str, mut remove: impl FnMut(&Path) -> Result<bool>) -> Result<usize> {
-        let folder = self.path.join(folder);
-        let mut count = 0;
-        for path in names_in(&folder)?.iter().map(|name| folder.join(name)) {
-            if let Some(_lock) = lock_if_idle(&path)? {
-                count += usize::from(remove(&path)?);
-            }
-        }
-        Ok(count)
-    }
-
     /// Drops dead packs, and merges what lives in partly dead and small ones.
-    fn repack(&self, objects: &Objects, kept: Vec<Vec<(Digest, Place)>>) -> Result<()> {
+    fn repack(&self, objects: &Objects, kept: Vec<Vec<(Digest, Extent)>>) -> Result<()> {
         let mut groups = Vec::<Vec<_>>::new();
         let mut room = 0;
         for ((path, rows), kept) in objects.packs.iter().zip(kept) {
@@ -164,21 +160,21 @@ impl Store {
             }
         }
         for group in groups.into_iter().filter(|group| !matches!(group[..], [(_, _, true)])) {
-            let temp = TempDir::new(&self.path.join(TMP))?;
+            let temp = TempDir::new(&layout::tmp(&self.path))?;
             let nothing = Objects::default();
             let batch = Batch::new(&temp, &nothing);
             let mut writer = batch.writer();
             for (path, kept, _) in &group {
-                for (digest, place) in kept {
+                for (digest, extent) in kept {
                     // A damaged object lands under another digest, and so goes missing.
-                    if writer.add(objects.open(*place)?, path, |_| {})?.0 != *digest {
-                        Cache::clear_all(self)?;
+                    if writer.add(objects.open(*extent)?, path, |_| {})?.0 != *digest {
+                        StampCache::clear_all(self)?;
                     }
                 }
             }
             let packs = batch.commit(self, vec![writer])?;
             // The old packs may be the only copy that a power cut would leave.
-            for path in packs.iter().chain([&self.path.join(PACKS)]) {
+            for path in packs.iter().chain([&layout::packs(&self.path)]) {
                 File::open(path).and_then(|file| file.sync_all()).cannot_at("flush", path)?;
             }
             group.iter().try_for_each(|(path, ..)| remove_tree(path))?;
@@ -187,12 +183,23 @@ impl Store {
     }
 }
 
-/// Whether a project's `workspace` link leads nowhere, and no sandbox has one of its caches.
-fn is_abandoned_cache(project: &Path) -> Result<bool> {
-    let link = project.join(super::projects::WORKSPACE);
+/// Offers each idle entry of a folder to `remove`, under its lock, and counts those that it took.
+fn sweep(folder: &Path, mut remove: impl FnMut(&Path) -> Result<bool>) -> Result<usize> {
+    let mut count = 0;
+    for path in names_in(folder)?.iter().map(|name| folder.join(name)) {
+        if let Some(_lock) = lock_if_idle(&path)? {
+            count += usize::from(remove(&path)?);
+        }
+    }
+    Ok(count)
+}
+
+/// Whether a directory's `workspace` link leads nowhere, and no sandbox has one of its caches.
+fn is_abandoned_cache(dir: &Path) -> Result<bool> {
+    let link = dir.join(layout::WORKSPACE_LINK);
     if !link.is_symlink() || link.try_exists().unwrap_or(true) {
         return Ok(false);
     }
-    let mut caches = names_in(project)?.into_iter().map(|name| project.join(name));
+    let mut caches = names_in(dir)?.into_iter().map(|name| dir.join(name));
     Ok(caches.all(|cache| cache == link || lock_if_idle(&cache).is_ok_and(|lock| lock.is_some())))
 }

@@ -1,4 +1,4 @@
-//! Frozen candidates, by content. docs/store.md describes the layout on disk.
+//! Frozen candidates, by content. [`layout`] says where each thing is on disk.
 //!
 //! Two rules keep a shared store valid. Everything is made in `tmp/` and renamed into place, the
 //! data before the record that refers to it. And whoever uses a thing holds an `flock` on it,
@@ -13,11 +13,11 @@ mod freeze;
 pub(crate) mod fuzz;
 mod gc;
 mod id;
+pub(crate) mod layout;
 mod manifest;
 mod pack;
 mod placeholders;
 mod progress;
-mod projects;
 mod restore;
 mod stamps;
 pub(crate) mod tarball;
@@ -36,9 +36,9 @@ pub use candidate::Candidate;
 pub use diff::{Change, ChangeKind, diff};
 pub(crate) use files::{TempDir, lock_if_idle, names_in, write_sparse};
 pub use freeze::Frozen;
+pub(crate) use gc::GcMode;
 pub use id::CandidateId;
 pub(crate) use progress::Progress;
-pub(crate) use projects::{cache_folder, first_run_folder};
 pub(crate) use tree::{Entry, Kind};
 pub(crate) use view::{Rehash, View};
 
@@ -48,18 +48,7 @@ use crate::text::printable;
 use crate::{Error, ErrorKind, Result, parallel};
 
 pub(crate) const VERSION: u32 = 1;
-const MARKER: &str = "coldroom-store";
-
-pub(crate) const CACHES: &str = "caches";
-const CANDIDATES: &str = "candidates";
-const PACKS: &str = "packs";
-const PINS: &str = "pins";
-const RECEIPTS: &str = "receipts";
-const STAMPS: &str = "stamps";
-const TMP: &str = "tmp";
-const VIEWS: &str = "views";
-/// What a command that needs no candidate may write before the store is first opened.
-const EARLY: [&str; 4] = ["approvals", "keys", "runs", "lost+found"];
+const FORMAT: &str = "coldroom-store";
 
 /// A private folder of candidates and runs, which any number of processes may share.
 #[derive(Debug, Clone)]
@@ -72,11 +61,11 @@ impl Store {
     /// Opens the store in `dir`, and makes it if `dir` is missing or empty.
     pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
         let dir = dir.as_ref();
-        let marker = fs::read(dir.join(MARKER)).unwrap_or_default();
+        let marker = fs::read(layout::marker(dir)).unwrap_or_default();
         if marker.is_empty() {
             create(dir)?;
         } else {
-            versioned(&marker, MARKER, dir)?;
+            versioned(&marker, FORMAT, dir)?;
         }
         let path = dir.canonicalize().cannot_at("open the store", dir)?;
         let status = fs::metadata(&path).cannot_at("open the store", dir)?;
@@ -115,35 +104,44 @@ impl Store {
     }
 
     pub(crate) fn progress(&self, step: &'static str, bytes: u64) -> Progress {
-        Progress::new(self.progress, step, bytes)
+        let progress = Progress::hidden(step, bytes);
+        if self.progress { progress.shown_on_terminal() } else { progress }
     }
 
     /// An empty folder on the store's disk. If its owner is killed, `gc` removes it.
     pub(crate) fn temp_dir(&self) -> Result<TempDir> {
         let _no_gc = self.hold()?;
-        TempDir::new(&self.path.join(TMP))
+        TempDir::new(&layout::tmp(&self.path))
+    }
+
+    /// Makes a directory of [`layout::caches`], which `gc` keeps for as long as `workspace` exists.
+    pub(crate) fn create_for_workspace(&self, dir: &Path, workspace: &Path) -> Result<()> {
+        fs::create_dir_all(dir).cannot_at("create", dir)?;
+        // It may exist already.
+        _ = std::os::unix::fs::symlink(workspace, dir.join(layout::WORKSPACE_LINK));
+        Ok(())
     }
 
     /// Keeps `gc` waiting, so that packs stay where they are and nothing new looks abandoned.
-    fn hold(&self) -> Result<Hold> {
+    fn hold(&self) -> Result<LockGuard> {
         self.lock(File::lock_shared)
     }
 
-    fn lock(&self, how: fn(&File) -> std::io::Result<()>) -> Result<Hold> {
-        Hold::new(&self.path.join(MARKER), how)
+    fn lock(&self, how: fn(&File) -> std::io::Result<()>) -> Result<LockGuard> {
+        LockGuard::new(&layout::marker(&self.path), how)
     }
 }
 
 /// A lock for the length of one operation.
-struct Hold(File);
+struct LockGuard(File);
 
-impl Hold {
+impl LockGuard {
     fn new(path: &Path, how: fn(&File) -> std::io::Result<()>) -> Result<Self> {
         File::open(path).and_then(|file| how(&file).map(|()| Self(file))).cannot_at("lock", path)
     }
 }
 
-impl Drop for Hold {
+impl Drop for LockGuard {
     fn drop(&mut self) {
         // Closing would not do: a child that another thread forked may share the descriptor.
         let _ = self.0.unlock();
@@ -155,18 +153,19 @@ fn create(dir: &Path) -> Result<()> {
     private.recursive(true).mode(0o700).create(dir).cannot_at("create the store", dir)?;
     // `gc` deletes from the store, so a mistyped path must not turn the user's files into one.
     // The marker comes first and is filled last, so a half-made store is not taken for them.
-    let marker = dir.join(MARKER);
-    let is_foreign = |name: &String| !EARLY.contains(&name.as_str());
+    let marker = layout::marker(dir);
+    let early = layout::early_directories(dir);
+    let is_foreign = |name: &String| !early.contains(&dir.join(name));
     if names_in(dir)?.iter().any(is_foreign) && !marker.exists() {
         let message = format!("{} is neither a Coldroom store nor empty", printable(dir));
         return Err(Error::refused(message).with_help("name a new folder with `--store`"));
     }
     let file = File::options().write(true).create(true).truncate(false).open(&marker);
     let mut file = file.cannot_at("create", &marker)?;
-    for name in [CANDIDATES, PACKS, PINS, STAMPS, TMP, VIEWS] {
-        private.create(dir.join(name)).cannot_at("create", dir.join(name))?;
+    for path in layout::initial_directories(dir) {
+        private.create(&path).cannot_at("create", &path)?;
     }
-    std::io::Write::write_all(&mut file, header(MARKER).as_bytes()).cannot_at("write", &marker)
+    std::io::Write::write_all(&mut file, header(FORMAT).as_bytes()).cannot_at("write", &marker)
 }
 
 /// The first line of each of the store's formats.

@@ -14,7 +14,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::id::Digest;
 use super::manifest::take;
-use super::{Entry, PACKS, Store, TempDir, corrupt, header, names_in, versioned, write_sparse};
+use super::{Entry, Store, TempDir, corrupt, header, layout, names_in, versioned, write_sparse};
 use crate::error::Context;
 use crate::text::printable;
 use crate::{ErrorKind, Result};
@@ -30,7 +30,7 @@ const STRUCK: Digest = [0; 32];
 
 /// Where an object lies.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) struct Place {
+pub(super) struct Extent {
     pub(super) pack: u32,
     /// Counted from the end of the index.
     row: u32,
@@ -43,12 +43,12 @@ pub(super) struct Place {
 pub(super) struct Objects {
     /// Each pack, and its number of rows.
     pub(super) packs: Vec<(PathBuf, usize)>,
-    pub(super) places: HashMap<Digest, Place>,
+    pub(super) extents: HashMap<Digest, Extent>,
 }
 
 impl Objects {
     pub(super) fn load(store: &Store) -> Result<Self> {
-        let dir = store.path.join(PACKS);
+        let dir = layout::packs(&store.path);
         let mut objects = Self::default();
         for name in names_in(&dir)? {
             let path = dir.join(name);
@@ -57,22 +57,22 @@ impl Objects {
             let rows = index.rchunks_exact(ROW).zip(0..).filter_map(|(mut rest, row)| {
                 let digest = take(&mut rest).filter(|digest| *digest != STRUCK)?;
                 let [offset, length] = [take(&mut rest)?, take(&mut rest)?].map(u64::from_le_bytes);
-                Some((digest, Place { pack, row, offset, length }))
+                Some((digest, Extent { pack, row, offset, length }))
             });
-            objects.places.reserve(index.len() / ROW);
-            objects.places.extend(rows);
+            objects.extents.reserve(index.len() / ROW);
+            objects.extents.extend(rows);
             objects.packs.push((path, index.len() / ROW));
         }
         Ok(objects)
     }
 
-    /// The bytes at a place, unchecked.
-    pub(super) fn open(&self, place: Place) -> Result<impl Read + use<>> {
-        let path = &self.packs[place.pack as usize].0;
+    /// The bytes of an extent, unchecked.
+    pub(super) fn open(&self, extent: Extent) -> Result<impl Read + use<>> {
+        let path = &self.packs[extent.pack as usize].0;
         let mut file = File::open(path).cannot_at("open", path)?;
         // A damaged offset that cannot be reached shows as a wrong hash.
-        let _ = io::Seek::seek(&mut file, io::SeekFrom::Start(place.offset));
-        Ok(file.take(place.length))
+        let _ = io::Seek::seek(&mut file, io::SeekFrom::Start(extent.offset));
+        Ok(file.take(extent.length))
     }
 
     /// Feeds a file's bytes to `sink`, and fails at the end if they were not the right ones.
@@ -82,9 +82,9 @@ impl Objects {
         buffer: &mut [u8],
         sink: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        let place = self.places.get(&entry.digest).filter(|place| place.length == entry.size);
-        if let Some(&place) = place
-            && hash(self.open(place)?, &entry.path, buffer, sink)? == entry.digest
+        let extent = self.extents.get(&entry.digest).filter(|extent| extent.length == entry.size);
+        if let Some(&extent) = extent
+            && hash(self.open(extent)?, &entry.path, buffer, sink)? == entry.digest
         {
             return Ok(());
         }
@@ -104,11 +104,11 @@ impl Objects {
             Err(error) if error.kind() == ErrorKind::Corrupt => {}
             other => return other.map(|()| true),
         }
-        if let Some(place) = self.places.get(&entry.digest) {
-            let path = &self.packs[place.pack as usize].0;
+        if let Some(extent) = self.extents.get(&entry.digest) {
+            let path = &self.packs[extent.pack as usize].0;
             let strike = || {
                 let file = File::options().write(true).open(path)?;
-                let row = file.metadata()?.len() - 8 - (u64::from(place.row) + 1) * ROW as u64;
+                let row = file.metadata()?.len() - 8 - (u64::from(extent.row) + 1) * ROW as u64;
                 file.write_all_at(&STRUCK, row)
             };
             strike().cannot_at("mark the damage in", path)?;
@@ -178,7 +178,7 @@ impl<'a> Batch<'a> {
         for draft in writers.into_iter().filter_map(|writer| writer.draft) {
             draft.seal(self)?;
         }
-        let dir = store.path.join(PACKS);
+        let dir = layout::packs(&store.path);
         let add = |name: &String| {
             let path = dir.join(name);
             fs::rename(self.temp.path().join(name), &path).cannot_at("create", &path).map(|()| path)
@@ -187,7 +187,7 @@ impl<'a> Batch<'a> {
     }
 
     fn is_new(&self, digest: Digest) -> bool {
-        !self.known.places.contains_key(&digest)
+        !self.known.extents.contains_key(&digest)
             && self.added.lock().expect("a worker panicked").insert(digest)
     }
 }

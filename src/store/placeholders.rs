@@ -23,10 +23,10 @@ pub(super) fn leave_out(root: &Folder, walk: &mut Walk) {
     let kept: Vec<bool> = entries
         .map(|(index, entry)| !is_placeholder(root, entry, walk.entries.get(index + 1)))
         .collect();
-    let mut verdicts = kept.iter();
-    walk.entries.retain(|_| verdicts.next() == Some(&true));
-    let mut verdicts = kept.iter();
-    walk.stamps.retain(|_| verdicts.next() == Some(&true));
+    let mut keeps = kept.iter();
+    walk.entries.retain(|_| keeps.next() == Some(&true));
+    let mut keeps = kept.iter();
+    walk.stamps.retain(|_| keeps.next() == Some(&true));
 }
 
 /// `next` follows `entry` in the walk.

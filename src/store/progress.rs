@@ -16,10 +16,13 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    pub(super) fn new(wanted: bool, step: &'static str, total: u64) -> Self {
-        let shown = wanted && std::io::IsTerminal::is_terminal(&std::io::stderr());
-        let started = shown.then(Instant::now);
-        Self { started, step, total, done: AtomicU64::new(0), bar: OnceLock::new() }
+    pub(super) fn hidden(step: &'static str, total: u64) -> Self {
+        Self { started: None, step, total, done: AtomicU64::new(0), bar: OnceLock::new() }
+    }
+
+    pub(super) fn shown_on_terminal(self) -> Self {
+        let is_terminal = std::io::IsTerminal::is_terminal(&std::io::stderr());
+        Self { started: is_terminal.then(Instant::now), ..self }
     }
 
     pub(crate) fn advance(&self, bytes: usize) {

@@ -8,11 +8,9 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::Stat;
 use rustix::time::{ClockId, clock_gettime};
-use sha2::{Digest as _, Sha256};
 
 use super::manifest::take;
-use super::tree::bytes;
-use super::{CandidateId, STAMPS, Store, TempDir, header, names_in, remove_tree, versioned};
+use super::{CandidateId, Store, TempDir, header, layout, names_in, remove_tree, versioned};
 use crate::Result;
 use crate::error::Context;
 
@@ -53,11 +51,11 @@ fn nanoseconds(seconds: i64, fraction: i64) -> i64 {
 }
 
 /// The cache of one workspace.
-pub(super) struct Cache(pub(super) PathBuf);
+pub(super) struct StampCache(pub(super) PathBuf);
 
-impl Cache {
+impl StampCache {
     pub(super) fn of(store: &Store, workspace: &Path) -> Self {
-        Self(store.path.join(STAMPS).join(hex::encode(Sha256::digest(bytes(workspace)))))
+        Self(layout::stamps_of(&store.path, workspace))
     }
 
     pub(super) fn read(&self) -> Option<(CandidateId, Vec<Stamp>)> {
@@ -75,7 +73,7 @@ impl Cache {
         for stamp in stamps {
             encoded.extend_from_slice(stamp.0.map(i64::to_le_bytes).as_flattened());
         }
-        let draft = temp.path().join(STAMPS);
+        let draft = temp.path().join("stamps");
         fs::write(&draft, encoded).cannot_at("write", &draft)?;
         // Renaming over a file makes ext4 flush the new one first, which a cache is not worth.
         let _ = fs::remove_file(&self.0);
@@ -84,7 +82,7 @@ impl Cache {
 
     /// Makes the next freeze of every workspace read its files, and so restore lost objects.
     pub(super) fn clear_all(store: &Store) -> Result<()> {
-        let dir = store.path.join(STAMPS);
+        let dir = layout::stamps(&store.path);
         names_in(&dir)?.iter().try_for_each(|name| remove_tree(dir.join(name)))
     }
 }

@@ -110,7 +110,7 @@ proptest! {
         prop_assert_eq!(diff(&old, &new).is_empty(), first == second);
 
         let view = new.view()?;
-        prop_assert_eq!(names_in(&fixture.store.path.join(VIEWS))?.len(), 1);
+        prop_assert_eq!(names_in(&layout::views(&fixture.store.path))?.len(), 1);
         prop_assert_eq!(survey(view.path()), second);
         prop_assert_eq!(view.rehash()?.id, new.id());
         let mut inodes = HashSet::new();
@@ -129,7 +129,7 @@ let there = Fixture::new();
 let mut archive = Vec::new();
         drop(here.freeze(&garbage));
         let candidate = here.freeze(&tree);
-        here.store.gc(Duration::ZERO, false)?;
+        here.store.gc(Duration::ZERO, GcMode::Remove)?;
         candidate.export(&[], &mut archive)?;
         let imported = there.store.import(&archive[..], |_, _| Ok(()))?;
         prop_assert_eq!(imported.id(), candidate.id());
@@ -145,7 +145,7 @@ let mut archive = Vec::new();
     ) {
         let fixture = Fixture::new();
         let candidate = fixture.freeze(&tree);
-        let path = fixture.store.record_path(candidate.id());
+        let path = layout::candidate(fixture.store.path(), candidate.id());
         let mut encoded = fs::read(&path)?;
         let decoded = Manifest::decode(&encoded, &path)?;
         prop_assert_eq!(&decoded.entries, candidate.entries());
@@ -167,7 +167,7 @@ fn a_view_in_use_is_shared_and_neither_patched_nor_collected() {
     assert_eq!(view.path(), again.path());
     drop((old, again));
     drop(fixture.freeze_with(&["b"]).view().unwrap());
-    let collected = fixture.store.gc(Duration::ZERO, false).unwrap();
+    let collected = fixture.store.gc(Duration::ZERO, GcMode::Remove).unwrap();
     assert_eq!((collected.views, collected.removed.len(), collected.kept), (1, 1, 1));
     assert!(view.rehash().unwrap().changed.is_empty());
 }
@@ -225,10 +225,10 @@ fn a_pin_holds_while_its_owner_exists_even_in_a_moved_store() {
     let moved = fixture.folder.path().join("moved");
     fs::rename(&fixture.store.path, &moved).unwrap();
     let store = Store::open(&moved).unwrap();
-    assert_eq!(store.gc(Duration::ZERO, false).unwrap().removed, []);
+    assert_eq!(store.gc(Duration::ZERO, GcMode::Remove).unwrap().removed, []);
     assert_eq!(store.candidate(id.short()).unwrap().read("a", 1).unwrap().unwrap(), b"a");
     remove_tree(moved.join("runs/1")).unwrap();
-    assert_eq!(store.gc(Duration::ZERO, false).unwrap().removed, [id]);
+    assert_eq!(store.gc(Duration::ZERO, GcMode::Remove).unwrap().removed, [id]);
 }
 
 #[test]
@@ -246,9 +246,13 @@ fn removal_copes_with_depth_and_locked_folders_and_follows_no_link() {
         here = next.into();
     }
     drop(here);
-    assert_eq!(fixture.store.gc(Duration::ZERO, false).unwrap().leftovers, 0, "it is in use");
+    assert_eq!(
+        fixture.store.gc(Duration::ZERO, GcMode::Remove).unwrap().leftovers,
+        0,
+        "it is in use"
+    );
     drop(temp);
-    assert!(names_in(&fixture.store.path.join(TMP)).unwrap().is_empty());
+    assert!(names_in(&layout::tmp(&fixture.store.path)).unwrap().is_empty());
     assert!(fixture.workspace.join("canary").exists());
 }
 

@@ -8,18 +8,18 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::layout::view::{DAMAGED, TREE};
 use super::pack::{BUFFER, hash};
 use super::tree::{self, Entry};
 use super::walk::walk;
 use super::write::Stamping;
-use super::{Candidate, CandidateId, Folder, Hold, VIEWS, diff, lock_if_idle, names_in, parallel};
+use super::{
+    Candidate, CandidateId, Folder, LockGuard, diff, layout, lock_if_idle, names_in, parallel,
+};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::selection::Selection;
 
-const TREE: &str = "tree";
-/// A file beside the tree that keeps new users away. Those who have the view keep it.
-const DAMAGED: &str = "damaged";
 /// How many idle views are weighed for taking over. Each costs reading a record.
 const MAX_WEIGHED: usize = 8;
 
@@ -40,10 +40,16 @@ pub(crate) struct Rehash {
     pub(crate) changed: Vec<PathBuf>,
 }
 
+#[derive(PartialEq)]
+enum OldViews {
+    Reuse,
+    Ignore,
+}
+
 impl Candidate {
     /// A view that was right when it was written. [`View::rehash`] shows whether it still is.
     pub(crate) fn view(&self) -> Result<View> {
-        self.find_or_write_view(true)
+        self.find_or_write_view(OldViews::Reuse)
     }
 
     /// A view and its rehash. One that was damaged while it lay idle is written anew first.
@@ -55,23 +61,24 @@ impl Candidate {
             return Ok((view, rehash));
         }
         drop(view);
-        let view = self.find_or_write_view(false)?;
+        let view = self.find_or_write_view(OldViews::Ignore)?;
         view.rehash().map(|rehash| (view, rehash))
     }
 
-    fn find_or_write_view(&self, reuse: bool) -> Result<View> {
-        let views = self.store().path.join(VIEWS);
+    fn find_or_write_view(&self, old_views: OldViews) -> Result<View> {
+        let reuse = old_views == OldViews::Reuse;
+        let views = layout::views(&self.store().path);
         let _no_gc = self.store().hold()?;
         if reuse && let Some(view) = self.existing_view(&views)? {
             return Ok(view);
         }
         // One writer at a time, so that Testers which start together share one view.
-        let _writing = Hold::new(&views, File::lock)?;
+        let _writing = LockGuard::new(&views, File::lock)?;
         if reuse && let Some(view) = self.existing_view(&views)? {
             return Ok(view);
         }
         let temp = self.store().temp_dir()?;
-        let draft = temp.path().join(VIEWS);
+        let draft = temp.path().join("view");
         let old = if reuse { self.take_idle_view(&views, &draft)? } else { None };
         let patched = old.is_some_and(|old| {
             self.write(&draft.join(TREE), old.entries(), Stamping::Fixed).is_ok()

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use rustix::fs::{AtFlags, FileType, OFlags, RawDir};
 use rustix::io::Errno;
 
-use super::files::Folder;
+use super::Folder;
 use super::manifest::join;
 use super::parallel;
 use super::stamps::Stamp;

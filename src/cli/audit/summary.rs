@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use crate::audit::{Denied, Violation, advice, runs};
+use crate::audit::{Denied, Violation, runs};
 use crate::cli::print;
 use crate::host_path::Destination;
+use crate::policy::explain::Grant;
 use crate::policy::{Audit, Layer, Policy};
 use crate::sandbox::Report;
 use crate::text::printable;
@@ -129,7 +130,8 @@ fn summary(denied: &Denied, dir: Option<&Path>) -> String {
 /// A policy file that holds only the additions.
 fn learned(denied: &Denied) -> String {
     let mut keys = BTreeMap::<String, Vec<toml::Value>>::new();
-    for grant in advice::smallest(&denied.violations) {
+    let lacking = denied.violations.iter().filter_map(|violation| violation.allow.as_ref());
+    for grant in Grant::smallest(lacking) {
         for (key, value) in toml::Table::try_from(grant).expect("a grant is a key and a value") {
             keys.entry(key).or_default().push(value);
         }

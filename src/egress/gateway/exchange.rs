@@ -16,11 +16,11 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::protocol::{Progress, Route};
-use super::reply::Reply;
+use super::reply::{Framing, Reply};
 use super::{Fault, Gateway, fault};
-use crate::egress::http;
 use crate::egress::runtime::Slot;
 use crate::error::Context;
+use crate::http;
 
 /// The largest request, and the largest event or unstreamed reply.
 const LARGEST: usize = 64 << 20;
@@ -77,6 +77,7 @@ impl Upstream {
         let mut room = room.map_err(io::Error::other)?;
         let Ok(body) = Limited::new(body, LARGEST).collect().await else { return Ok(too_large()) };
         let body = body.to_bytes();
+        // The rest of what was reserved goes back at once.
         let room = room.split(body.len()).inspect(|_| drop(room));
         if route == Route::Ask {
             return Ok(self.ask(&head, body).await.unwrap_or_else(|(_, answer)| answer));
@@ -170,8 +171,9 @@ impl Upstream {
     /// would take half an answer that ends cleanly for a whole one.
     async fn relay(&self, mut response: reqwest::Response, mut agent: Sender<Bytes, io::Error>) {
         let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-        let is_stream = !kind.is_some_and(|kind| kind.contains("json"));
-        let mut reply = Reply::new(self.gateway.protocol, is_stream);
+        let is_json = kind.is_some_and(|kind| kind.contains("json"));
+        let framing = if is_json { Framing::Document } else { Framing::Events };
+        let mut reply = Reply::new(self.gateway.protocol, framing);
         let (last, outcome) = loop {
             match self.advance(&mut response, &mut reply).await {
                 (events, Some(outcome)) => break (events, outcome),

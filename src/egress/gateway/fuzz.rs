@@ -1,14 +1,14 @@
 //! See [`crate::fuzz`].
 
 use super::Protocol::{Chat, Gemini, Messages, Responses};
-use super::reply::Reply;
+use super::reply::{Framing, Reply};
 
 /// A reply passes unchanged, and is counted the same whole and in pieces.
 pub(crate) fn reply(bytes: &[u8]) {
     for protocol in [Responses, Chat, Messages, Gemini] {
-        for is_stream in [true, false] {
+        for framing in [Framing::Events, Framing::Document] {
             let [whole, pieces] = [usize::MAX, 7].map(|size| {
-                let mut reply = Reply::new(protocol, is_stream);
+                let mut reply = Reply::new(protocol, framing);
                 let mut passed: Vec<u8> = bytes.chunks(size).flat_map(|p| reply.feed(p)).collect();
                 passed.extend(reply.finish());
                 assert_eq!(passed, bytes);

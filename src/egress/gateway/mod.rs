@@ -1,5 +1,6 @@
 //! The model gateway: an agent gets a loopback URL and a placeholder, and the key stays outside.
 
+mod endpoint;
 mod exchange;
 mod fault;
 #[cfg(any(test, fuzzing))]
@@ -9,19 +10,17 @@ mod reply;
 mod request;
 mod usage;
 
-use std::fmt;
 use std::net::TcpListener;
 use std::sync::Arc;
-use std::time::Duration;
 
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use url::Url;
 
-use super::Guard;
+use super::Service;
 use super::runtime::Servers;
-use crate::{Error, Result};
+use crate::Result;
+pub(crate) use endpoint::Gateway;
 use exchange::Upstream;
 pub(crate) use fault::Fault;
 pub(crate) use protocol::Protocol;
@@ -30,95 +29,8 @@ pub(crate) use usage::{Meter, Usage};
 /// What an agent is given in place of the key.
 pub(crate) const PLACEHOLDER_KEY: &str = "coldroom-placeholder-key";
 
-type Observer = dyn Fn(Result<(), &Fault>) -> Option<Duration> + Send + Sync;
-
-/// One model endpoint and its limits. Clones share a [`Meter`].
-#[derive(Clone)]
-pub(crate) struct Gateway {
-    protocol: Protocol,
-    base: Url,
-    key: Option<String>,
-    max_requests: u64,
-    max_tokens: u64,
-    idle_timeout: Duration,
-    observer: Arc<Observer>,
-    meter: Meter,
-}
-
 impl Gateway {
-    pub(crate) fn new(protocol: Protocol, base_url: &str, key: Option<&str>) -> Result<Self> {
-        // The URL is never quoted back, because people paste keys into URLs.
-        let wrong = |why: &str| {
-            Error::invalid(format!("base_url {why}"))
-                .with_help("write it like https://api.openai.com/v1, and use api_key_env for a key")
-        };
-        let mut base = Url::parse(base_url).map_err(|e| wrong(&format!("is not a URL: {e}")))?;
-        if !["http", "https"].contains(&base.scheme()) {
-            return Err(wrong("must start with https:// or http://"));
-        }
-        if !base.username().is_empty() || base.password().is_some() {
-            return Err(wrong("must not hold a user name or a password"));
-        }
-        let root = protocol.root(base.path()).to_owned();
-        base.set_path(&root);
-        let key = key.map(str::trim).filter(|key| !key.is_empty());
-        if key.is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
-            return Err(Error::invalid(
-                "the API key holds a space, a line break or non-ASCII text",
-            ));
-        }
-        Ok(Self {
-            protocol,
-            base,
-            key: key.map(str::to_owned),
-            max_requests: u64::MAX,
-            max_tokens: u64::MAX,
-            idle_timeout: Duration::from_secs(600),
-            observer: Arc::new(|_| None),
-            meter: Meter::default(),
-        })
-    }
-
-    /// Refuses requests after this many, repeated ones included.
-    pub(crate) fn max_requests(mut self, most: u64) -> Self {
-        self.max_requests = most;
-        self
-    }
-
-    /// Refuses requests once this many tokens are used. Replies under way are finished.
-    pub(crate) fn max_tokens(mut self, most: u64) -> Self {
-        self.max_tokens = most;
-        self
-    }
-
-    /// Gives up on an upstream that sends nothing for this long.
-    pub(crate) fn idle_timeout(mut self, limit: Duration) -> Self {
-        self.idle_timeout = limit;
-        self
-    }
-
-    /// Hears how each request to generate ended, before the agent does, and must not block.
-    ///
-    /// Returning a duration holds all requests for that long. If the agent has had no byte of the
-    /// failed reply, its request is then sent again.
-    pub(crate) fn on_reply(
-        mut self,
-        observer: impl Fn(Result<(), &Fault>) -> Option<Duration> + Send + Sync + 'static,
-    ) -> Self {
-        self.observer = Arc::new(observer);
-        self
-    }
-
-    /// The base URL for an agent, when the gateway listens on `port`.
-    pub(crate) fn url(&self, port: u16) -> String {
-        format!("http://127.0.0.1:{port}{}", self.root())
-    }
-
-    pub(crate) fn meter(&self) -> Meter {
-        self.meter.clone()
-    }
-
-    pub(crate) fn serve(&self, listener: TcpListener) -> Result<Guard> {
+    pub(crate) fn serve(&self, listener: TcpListener) -> Result<Service> {
         let upstream = Arc::new(Upstream::new(self.clone())?);
         let servers = Servers::new()?;
         servers.add(listener, move |agent, slot| {
@@ -127,25 +39,6 @@ impl Gateway {
             async { _ = http1::Builder::new().serve_connection(TokioIo::new(agent), service).await }
         })?;
         servers.start()
-    }
-
-    fn root(&self) -> &str {
-        self.base.path().trim_end_matches('/')
-    }
-
-    /// Takes the key out of an error, where some servers quote it.
-    fn scrub(&self, bytes: &[u8]) -> String {
-        let text = String::from_utf8_lossy(bytes);
-        // A local server takes any key, and removing one such as "x" would ruin the message.
-        let Some(key) = self.key.as_ref().filter(|key| key.len() > 3) else { return text.into() };
-        let in_json = key.replace('/', "\\/");
-        text.replace(key, "[key]").replace(&in_json, "[key]")
-    }
-}
-
-impl fmt::Debug for Gateway {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Gateway").field("protocol", &self.protocol).finish_non_exhaustive()
     }
 }
 

@@ -6,10 +6,17 @@ use serde_json::Value;
 use super::protocol::{self, Progress};
 use super::{Protocol, Usage};
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Framing {
+    /// Server-sent events.
+    Events,
+    /// One JSON document.
+    Document,
+}
+
 pub(super) struct Reply {
     protocol: Protocol,
-    /// Server-sent events, as opposed to one JSON document.
-    is_stream: bool,
+    framing: Framing,
     /// The unfinished event of a stream, or the document so far.
     pending: BytesMut,
     /// Where the unfinished line starts in `pending`.
@@ -21,10 +28,10 @@ pub(super) struct Reply {
 }
 
 impl Reply {
-    pub(super) fn new(protocol: Protocol, is_stream: bool) -> Self {
+    pub(super) fn new(protocol: Protocol, framing: Framing) -> Self {
         Self {
             protocol,
-            is_stream,
+            framing,
             pending: BytesMut::new(),
             line_start: 0,
             usage: Usage::default(),
@@ -35,7 +42,7 @@ impl Reply {
 
     /// Takes a piece of the body, and gives the events that it completes.
     pub(super) fn feed(&mut self, piece: &[u8]) -> Bytes {
-        if !self.is_stream {
+        if self.framing == Framing::Document {
             self.pending.extend_from_slice(piece);
             return Bytes::new();
         }
@@ -57,7 +64,7 @@ impl Reply {
     /// Takes the clean end of the body, and gives what was still held.
     pub(super) fn finish(&mut self) -> Bytes {
         let rest = self.pending.split().freeze();
-        if self.is_stream {
+        if self.framing == Framing::Events {
             self.event_text(&data(&rest));
         } else if let Ok(document) = serde_json::from_slice(&rest) {
             match document {

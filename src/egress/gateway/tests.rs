@@ -2,13 +2,13 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::{Mutex, mpsc};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::protocol::Progress;
-use super::reply::Reply;
+use super::reply::{Framing, Reply};
 use super::*;
 
 const KEY: &str = "made-up-model-key";
@@ -65,7 +65,7 @@ struct Rig {
     meter: Meter,
     requests: mpsc::Receiver<String>,
     outcomes: mpsc::Receiver<Result<(), Fault>>,
-    _guard: Guard,
+    _guard: Service,
 }
 
 impl Rig {
@@ -99,7 +99,7 @@ impl Rig {
     }
 
     fn send(&self, path: &str, body: Value) -> reqwest::Result<reqwest::blocking::Response> {
-        let client = crate::egress::http::client().no_proxy().tls_certs_only([]);
+        let client = crate::http::client().no_proxy().tls_certs_only([]);
         let client = reqwest::blocking::ClientBuilder::from(client).build().unwrap();
         client.post(format!("{}{path}", self.url)).bearer_auth(PLACEHOLDER_KEY).json(&body).send()
     }
@@ -282,7 +282,7 @@ proptest! {
         size in 1..200_usize,
     ) {
         let body = events(protocol, &text).concat().replace('\n', &ending);
-        let mut reply = Reply::new(protocol, true);
+        let mut reply = Reply::new(protocol, Framing::Events);
         let mut passed: Vec<u8> = body.as_bytes().chunks(size).flat_map(|p| reply.feed(p)).collect();
         passed.extend(reply.finish());
         prop_assert_eq!(passed, body.as_bytes());
@@ -291,8 +291,8 @@ proptest! {
     }
 
     #[test]
-    fn any_bytes_pass_unchanged(pieces: Vec<Vec<u8>>, is_stream: bool) {
-        let mut reply = Reply::new(Protocol::Chat, is_stream);
+    fn any_bytes_pass_unchanged(pieces: Vec<Vec<u8>>, framing in prop_oneof![Just(Framing::Events), Just(Framing::Document)]) {
+        let mut reply = Reply::new(Protocol::Chat, framing);
         let mut passed: Vec<u8> = pieces.iter().flat_map(|piece| reply.feed(piece)).collect();
         passed.extend(reply.finish());
         prop_assert_eq!(passed, pieces.concat());

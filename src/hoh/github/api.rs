@@ -12,8 +12,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
 
-use crate::egress::http;
 use crate::error::Context;
+use crate::http;
 use crate::text::printable;
 use crate::{Error, Result};
 

@@ -16,9 +16,7 @@ use crate::error::Context;
 use crate::policy::Version;
 use crate::policy::caches::Cache;
 use crate::sandbox::prepared::Purpose;
-use crate::store::{Store, first_run_folder};
-
-const FILE: &str = "first-run.json";
+use crate::store::{Store, layout};
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct FirstRun {
@@ -49,12 +47,8 @@ impl FirstRun {
         self.caches.contains(cache)
     }
 
-    pub(super) fn path(store: &Path, workspace: &Path) -> PathBuf {
-        first_run_folder(store, workspace).join(FILE)
-    }
-
     fn read(store: &Path, workspace: &Path) -> Result<Option<Self>> {
-        let path = Self::path(store, workspace);
+        let path = layout::first_run(store, workspace);
         let bytes = match fs::read(&path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
             bytes => bytes.cannot_at("read", &path)?,
@@ -66,11 +60,12 @@ impl FirstRun {
     fn settle(store: &Path, workspace: &Path, caches: &BTreeMap<String, Cache>) -> Result<Self> {
         // A sandbox of a project that holds this one could have made a marker here too.
         let mut trusted_until = (i64::MAX, 0);
-        let was_reset =
-            first_run_folder(store, workspace).is_dir() && !Self::path(store, workspace).exists();
+        // The user vouches for the markers by removing the record.
+        let was_reset = layout::first_run_directory(store, workspace).is_dir()
+            && !layout::first_run(store, workspace).exists();
         for outer in workspace.ancestors().skip(1).filter(|_| !was_reset) {
             if Self::read(store, outer)?.is_some() {
-                let path = Self::path(store, outer);
+                let path = layout::first_run(store, outer);
                 let record = path.metadata().cannot_at("read", &path)?;
                 trusted_until = trusted_until.min((record.mtime(), record.mtime_nsec()));
             }
@@ -85,9 +80,9 @@ impl FirstRun {
     }
 
     fn write(&self, store: &Path, workspace: &Path) -> Result<()> {
-        let folder = first_run_folder(store, workspace);
-        Store::open(store)?.make_project_folder(&folder, workspace)?;
-        let path = folder.join(FILE);
+        let folder = layout::first_run_directory(store, workspace);
+        Store::open(store)?.create_for_workspace(&folder, workspace)?;
+        let path = layout::first_run(store, workspace);
         let draft = tempfile::NamedTempFile::new_in(&folder).cannot_at("write", &path)?;
         serde_json::to_writer(&draft, self).cannot_at("write", &path)?;
         draft.persist(&path).map(drop).cannot_at("write", &path)

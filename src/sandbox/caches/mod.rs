@@ -1,7 +1,7 @@
 //! Opens the package caches that `policy::caches` names.
 //!
 //! A cache is an overlay. The user's own cache lies below, and what the Developer adds is kept in
-//! `<store>/caches/<project>/<cache>/changes`, so seeding copies nothing. Other roles get a frozen
+//! `<store>/caches/<workspace>/<cache>/changes`, so seeding copies nothing. Other roles get a frozen
 //! copy of the additions, which no running Developer can reach, and only the additions are hashed.
 
 mod first_run;
@@ -18,7 +18,7 @@ use crate::host_path::make_readable;
 use crate::policy::caches::{self, Cache, OpenCache};
 use crate::policy::host::Host;
 use crate::policy::{Access, Kind, Policy, Role, Scope, Selection, Upper};
-use crate::store::{CandidateId, Store, View, cache_folder, lock_if_idle, names_in, remove_tree};
+use crate::store::{CandidateId, Store, View, layout, lock_if_idle, names_in, remove_tree};
 use crate::text::printable;
 
 /// File systems on which the kernel keeps no overlay's changes: overlay, NFS, FUSE and 9p.
@@ -77,18 +77,18 @@ impl Caches {
 
     pub(super) fn of_project(user: &CacheUser, store: &Path) -> Result<Self> {
         let workspace = &user.scope.workspace;
-        let project = cache_folder(store, workspace);
-        if !user.can_download() && !project.is_dir() {
+        let own_caches = layout::caches_of(store, workspace);
+        if !user.can_download() && !own_caches.is_dir() {
             return Ok(Self::before_any_download(user, store));
         }
         let store = Store::open(store)?;
         if user.purpose == Purpose::Run {
-            store.make_project_folder(&project, workspace)?;
+            store.create_for_workspace(&own_caches, workspace)?;
         }
         let mut opened = Self::default();
         for (name, cache) in caches::all() {
             let seed = user.seed(&cache);
-            let folder = project.join(&name);
+            let folder = own_caches.join(&name);
             let (kind, access) = if user.role.writes_project() {
                 (Some(opened.writable(user, &store, &folder, seed.clone())?), Access::Write)
             } else {
@@ -120,7 +120,7 @@ impl Caches {
                 Ok(_) => opened.hints.push(format!(
                     "your {name} cache was not shown, since a sandbox could have made {}: to show it, remove {}",
                     printable(marker),
-                    printable(FirstRun::path(store, workspace))
+                    printable(layout::first_run(store, workspace))
                 )),
                 Err(error) => opened.warnings.push(format!("your {name} cache is not shown: {error}")),
             }

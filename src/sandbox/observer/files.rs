@@ -10,8 +10,8 @@ use rustix::fs::FileType;
 use super::calls::{Attempt, Intent};
 use super::task::Task;
 use super::view::{Place, View};
-use crate::audit::advice::{self, UNGRANTED};
-use crate::audit::{Grant, Op};
+use crate::policy::explain::advice::{self, UNGRANTED};
+use crate::policy::explain::{Grant, Op};
 use crate::policy::{Access, Audit, Blueprint, Kind};
 
 pub(super) struct Denial {

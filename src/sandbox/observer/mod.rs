@@ -26,9 +26,10 @@ use self::view::View;
 use super::seccomp;
 use super::sys::notify::{Call, Listener};
 use crate::Result;
-use crate::audit::{Op, Source, Violation, Violations, advice};
+use crate::audit::{Op, Source, Violation, Violations};
 use crate::error::Context;
 use crate::policy::Blueprint;
+use crate::policy::explain::advice;
 
 /// Serves a filter's listener until it is stopped or dropped.
 pub(crate) struct Observer {

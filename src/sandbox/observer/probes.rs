@@ -3,7 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::audit::Op;
+use crate::policy::explain::Op;
 
 /// The operation, the start of the program's name, and a piece of the target.
 const ROUTINE: &[(Op, &str, &str)] = &[

@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::calls::Intent;
 use super::files::{Denial, Judge};
 use super::view::Place;
-use crate::audit::{Grant, Op, advice};
+use crate::policy::explain::{Grant, Op, advice};
 
 const DNS_PORT: u16 = 53;
 

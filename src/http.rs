@@ -1,4 +1,4 @@
-//! The HTTP client of the host side.
+//! The HTTP client of the host side, for registries, model providers and GitHub.
 //!
 //! It honours `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`, and trusts the system's authorities, or
 //! those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use url::{Host, Url};
 
-pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A client builder with TLS ready. `reqwest::blocking::ClientBuilder::from` makes it blocking.
 pub(crate) fn client() -> reqwest::ClientBuilder {

@@ -1,9 +1,8 @@
 //! Why a path is denied, and the smallest grant that would allow it within the role's rules.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::{Grant, Op, Violation};
+use super::{Grant, Op};
 use crate::policy::host::{overlap, rebase};
 use crate::policy::{Access, Blueprint, Kind, Mount, Origin, Role};
 
@@ -71,34 +70,5 @@ pub(crate) fn for_path(
         }
         // A socket such as Docker's is a way out of the sandbox, not a file to share.
         _ => None,
-    }
-}
-
-/// The grants that would allow these violations, without any that another one includes.
-pub(crate) fn smallest(violations: &[Violation]) -> Vec<Grant> {
-    let all: BTreeSet<&Grant> = violations.iter().flat_map(|violation| &violation.allow).collect();
-    let includes = |wide: &Grant, narrow: &Grant| match (wide, narrow) {
-        (Grant::Rw(wide), Grant::Rw(narrow) | Grant::Ro(narrow))
-        | (Grant::Ro(wide), Grant::Ro(narrow))
-        | (Grant::Scratch(wide), Grant::Scratch(narrow)) => Path::new(narrow).starts_with(wide),
-        _ => false,
-    };
-    let is_needed =
-        |grant: &&&Grant| !all.iter().any(|other| other != *grant && includes(other, grant));
-    all.iter().filter(is_needed).map(|&grant| grant.clone()).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::audit::Source;
-
-    #[test]
-    fn a_grant_that_a_wider_one_includes_is_left_out() {
-        let ro = |p: &str| Grant::Ro(p.into());
-        let rw = |p: &str| Grant::Rw(p.into());
-        let wanted = [ro("/a"), rw("/a/b"), rw("/a/b"), ro("/a/b"), rw("/a/b/c"), rw("/a/bc")];
-        let lacking = |grant| Violation::new(Op::Write, "", "", Source::Syscall).allowed_by(grant);
-        assert_eq!(smallest(&wanted.map(lacking)), [ro("/a"), rw("/a/b"), rw("/a/bc")]);
     }
 }

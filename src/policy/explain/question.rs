@@ -28,11 +28,10 @@ pub(crate) fn about_path(blueprint: &Blueprint, op: Op, typed: &Path) -> Result<
     let on_host = advice::host_path(blueprint, &path);
     let is_shown = mounts.has(&path);
     let is_missed = mount.kind == Kind::Hidden || !is_shown && on_host.symlink_metadata().is_ok();
-    let (allowed, rule) = match advice::why_unseen(blueprint, mount) {
-        Some(rule) if is_missed => (false, rule),
-        Some(rule) if !is_shown && op == Op::Read && mount.access == Access::Read => (false, rule),
-        _ => (op == Op::Read || mount.access == Access::Write, mount.origin.to_string()),
-    };
+    let is_unshown_read = !is_shown && op == Op::Read && mount.access == Access::Read;
+    let unseen = advice::why_unseen(blueprint, mount).filter(|_| is_missed || is_unshown_read);
+    let allowed = unseen.is_none() && (op == Op::Read || mount.access == Access::Write);
+    let rule = unseen.unwrap_or_else(|| mount.origin.to_string());
     let is_folder = !is_shown && on_host.is_dir();
     let allow = advice::for_path(blueprint, op, &path, is_folder).filter(|_| !allowed);
     Ok(Answer { op, target: path.to_string_lossy().into(), allowed, rule, allow })
@@ -50,16 +49,16 @@ pub(crate) fn about_host(blueprint: &Blueprint, typed: &str) -> Result<Answer> {
     let target = to.to_string();
     let is_local =
         to.address() == Some(Ipv4Addr::LOCALHOST.into()) || to.host.to_string() == "localhost";
-    let (allowed, rule, allow) = match network.rule_for(&to) {
-        _ if is_local && network.host_ports.contains(&to.port) => {
-            (true, format!("--host-port {}", to.port), None)
-        }
-        Some(rule) if to.address().is_some() => (true, format!("--allow-host {rule}"), None),
-        Some(rule) if !is_local => {
-            (true, format!("--allow-host {rule}, if the name leads to a public address"), None)
-        }
-        _ if is_local => (false, advice::LOOPBACK.into(), Some(Grant::HostPort(to.port))),
-        _ => (false, advice::UNGRANTED.into(), Some(Grant::AllowHost(target.clone()))),
-    };
-    Ok(Answer { op: Op::Connect, target, allowed, rule, allow })
+    let yes =
+        |rule| Answer { op: Op::Connect, target: target.clone(), allowed: true, rule, allow: None };
+    let no = |rule: &str, grant| Answer { allowed: false, allow: Some(grant), ..yes(rule.into()) };
+    if is_local && network.host_ports.contains(&to.port) {
+        return Ok(yes(format!("--host-port {}", to.port)));
+    }
+    Ok(match network.rule_for(&to) {
+        Some(rule) if to.address().is_some() => yes(format!("--allow-host {rule}")),
+        _ if is_local => no(advice::LOOPBACK, Grant::HostPort(to.port)),
+        Some(rule) => yes(format!("--allow-host {rule}, if the name leads to a public address")),
+        None => no(advice::UNGRANTED, Grant::AllowHost(target.clone())),
+    })
 }

@@ -1,0 +1,118 @@
+//! A model endpoint: its address, its key and its limits.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use url::Url;
+
+use super::{Fault, Meter, Protocol};
+use crate::{Error, Result};
+
+type Observer = dyn Fn(Result<(), &Fault>) -> Option<Duration> + Send + Sync;
+
+/// One model endpoint and its limits. Clones share a [`Meter`].
+#[derive(Clone)]
+pub(crate) struct Gateway {
+    pub(super) protocol: Protocol,
+    pub(super) base: Url,
+    pub(super) key: Option<String>,
+    pub(super) max_requests: u64,
+    pub(super) max_tokens: u64,
+    pub(super) idle_timeout: Duration,
+    pub(super) observer: Arc<Observer>,
+    pub(super) meter: Meter,
+}
+
+impl Gateway {
+    pub(crate) fn new(protocol: Protocol, base_url: &str, key: Option<&str>) -> Result<Self> {
+        // The URL is never quoted back, because people paste keys into URLs.
+        let wrong = |why: &str| {
+            Error::invalid(format!("base_url {why}"))
+                .with_help("write it like https://api.openai.com/v1, and use api_key_env for a key")
+        };
+        let mut base = Url::parse(base_url).map_err(|e| wrong(&format!("is not a URL: {e}")))?;
+        if !["http", "https"].contains(&base.scheme()) {
+            return Err(wrong("must start with https:// or http://"));
+        }
+        if !base.username().is_empty() || base.password().is_some() {
+            return Err(wrong("must not hold a user name or a password"));
+        }
+        let root = protocol.root(base.path()).to_owned();
+        base.set_path(&root);
+        let key = key.map(str::trim).filter(|key| !key.is_empty());
+        if key.is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
+            return Err(Error::invalid(
+                "the API key holds a space, a line break or non-ASCII text",
+            ));
+        }
+        Ok(Self {
+            protocol,
+            base,
+            key: key.map(str::to_owned),
+            max_requests: u64::MAX,
+            max_tokens: u64::MAX,
+            idle_timeout: Duration::from_secs(600),
+            observer: Arc::new(|_| None),
+            meter: Meter::default(),
+        })
+    }
+
+    /// Refuses requests after this many, repeated ones included.
+    pub(crate) fn max_requests(mut self, most: u64) -> Self {
+        self.max_requests = most;
+        self
+    }
+
+    /// Refuses requests once this many tokens are used. Replies under way are finished.
+    pub(crate) fn max_tokens(mut self, most: u64) -> Self {
+        self.max_tokens = most;
+        self
+    }
+
+    /// Gives up on an upstream that sends nothing for this long.
+    pub(crate) fn idle_timeout(mut self, limit: Duration) -> Self {
+        self.idle_timeout = limit;
+        self
+    }
+
+    /// Hears how each request to generate ended, before the agent does, and must not block.
+    ///
+    /// Returning a duration holds all requests for that long. If the agent has had no byte of the
+    /// failed reply, its request is then sent again.
+    pub(crate) fn on_reply(
+        mut self,
+        observer: impl Fn(Result<(), &Fault>) -> Option<Duration> + Send + Sync + 'static,
+    ) -> Self {
+        self.observer = Arc::new(observer);
+        self
+    }
+
+    /// The base URL for an agent, when the gateway listens on `port`.
+    pub(crate) fn url(&self, port: u16) -> String {
+        format!("http://127.0.0.1:{port}{}", self.root())
+    }
+
+    pub(crate) fn meter(&self) -> Meter {
+        self.meter.clone()
+    }
+
+    pub(super) fn root(&self) -> &str {
+        self.base.path().trim_end_matches('/')
+    }
+
+    /// Takes the key out of an error, where some servers quote it.
+    pub(super) fn scrub(&self, bytes: &[u8]) -> String {
+        let text = String::from_utf8_lossy(bytes);
+        // A local server takes any key, and removing one such as "x" would ruin the message.
+        let Some(key) = self.key.as_ref().filter(|key| key.len() > 3) else { return text.into() };
+        let in_json = key.replace('/', "\\/");
+        text.replace(key, "[key]").replace(&in_json, "[key]")
+    }
+}
+
+impl fmt::Debug for Gateway {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gateway").field("protocol", &self.protocol).finish_non_exhaustive()
+    }
+}
