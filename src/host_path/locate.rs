@@ -11,12 +11,11 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::Folder;
+use super::symlinks::{self, Rest, Step, Tree};
 use crate::error::Context;
 use crate::text::printable;
 use crate::{Error, Result};
 
-/// As many as the kernel follows.
-const MOST_LINKS: usize = 40;
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 type IsGuarded = dyn Fn(&Path) -> bool;
@@ -171,62 +170,76 @@ fn walk(path: &Path, last: LastLink) -> io::Result<(Located, Vec<PathBuf>)> {
     if written.is_empty() {
         return Err(Errno::NOENT.into());
     }
-    let follows_last =
-        last == LastLink::Follow || written.ends_with(b"/") || written.ends_with(b"/.");
-    let mut real = if path.is_absolute() { "/".into() } else { std::env::current_dir()? };
-    let mut here = handle(CWD, if path.is_absolute() { "/" } else { "." })?;
-    // `..` goes back along these, since a running sandbox may move the directory that we are in.
-    let mut above: Vec<OwnedFd> = Vec::new();
-    let mut pending: Vec<OsString> = names(path).collect();
-    let mut links = Vec::new();
-    while let Some(name) = pending.pop() {
-        if name == ".." {
-            here = match above.pop() {
-                Some(parent) => parent,
-                None => handle(&here, "..")?,
-            };
-            real.pop();
-            continue;
-        }
-        real.push(&name);
-        let is_last = pending.is_empty();
-        let entry = match handle(&here, &name) {
-            Err(Errno::NOENT) if !pending.iter().any(|name| name == "..") => {
-                let rest: PathBuf = pending.iter().rev().collect();
-                real.extend(&rest);
-                return Ok((Located { parent: here.into(), name, rest, real }, links));
+    let ends_in_slash = written.ends_with(b"/") || written.ends_with(b"/.");
+    let start = if path.is_absolute() { "/".into() } else { std::env::current_dir()? };
+    let mut cursor = Cursor {
+        here: handle(CWD, if path.is_absolute() { "/" } else { "." })?,
+        above: Vec::new(),
+        last: if ends_in_slash { LastLink::Follow } else { last },
+        name: ".".into(),
+        rest: PathBuf::new(),
+    };
+    let resolution = symlinks::resolve(&mut cursor, start, path)?;
+    let Cursor { here, name, rest, .. } = cursor;
+    let links = resolution.links.into_iter().map(|(link, _)| link).collect();
+    Ok((Located { parent: here.into(), name, rest, real: resolution.real }, links))
+}
+
+/// The host's tree, walked one descriptor at a time.
+struct Cursor {
+    here: OwnedFd,
+    /// `..` goes back along these, since a running sandbox may move the directory that we are in.
+    above: Vec<OwnedFd>,
+    last: LastLink,
+    /// The entry of `here` at which the walk stopped, and what the path names beneath it.
+    name: OsString,
+    rest: PathBuf,
+}
+
+impl Tree for Cursor {
+    fn enter(&mut self, path: &Path, rest: &Rest) -> io::Result<Step> {
+        let name = path.file_name().unwrap_or_default();
+        let entry = match handle(&self.here, name) {
+            Err(Errno::NOENT) if !rest.goes_up() => {
+                self.name = name.into();
+                self.rest = rest.names().collect();
+                return Ok(Step::Stop);
             }
             entry => entry?,
         };
         let kind = FileType::from_raw_mode(rustix::fs::fstat(&entry)?.st_mode);
-        let is_descriptor = real.starts_with("/proc");
-        if is_last && (kind != FileType::Symlink || !follows_last || is_descriptor) {
-            return Ok((Located { parent: here.into(), name, rest: PathBuf::new(), real }, links));
-        }
+        // Only the kernel can follow /proc/self/fd/N.
+        let follows_last = self.last == LastLink::Follow && !path.starts_with("/proc");
         match kind {
-            FileType::Directory => above.push(std::mem::replace(&mut here, entry)),
-            FileType::Symlink if links.len() == MOST_LINKS => return Err(Errno::LOOP.into()),
-            FileType::Symlink => {
+            FileType::Symlink if follows_last || !rest.is_empty() => {
                 let target = rustix::fs::readlinkat(&entry, "", Vec::new())?;
-                let target = PathBuf::from(OsString::from_vec(target.into_bytes()));
-                links.push(real.clone());
-                real.pop();
-                if target.is_absolute() {
-                    here = handle(CWD, "/")?;
-                    real = "/".into();
-                    above.clear();
-                }
-                pending.extend(names(&target));
+                Ok(Step::Follow(OsString::from_vec(target.into_bytes()).into()))
             }
-            _ => return Err(Errno::NOTDIR.into()),
+            _ if rest.is_empty() => {
+                self.name = name.into();
+                Ok(Step::Stop)
+            }
+            FileType::Directory => {
+                self.above.push(std::mem::replace(&mut self.here, entry));
+                Ok(Step::Continue)
+            }
+            _ => Err(Errno::NOTDIR.into()),
         }
     }
-    Ok((Located { parent: here.into(), name: ".".into(), rest: PathBuf::new(), real }, links))
-}
 
-/// A path's names, last first.
-fn names(path: &Path) -> impl Iterator<Item = OsString> {
-    path.iter().rev().filter(|name| *name != "/" && *name != ".").map(OsString::from)
+    fn go_up(&mut self) -> io::Result<()> {
+        self.here = match self.above.pop() {
+            Some(parent) => parent,
+            None => handle(&self.here, "..")?,
+        };
+        Ok(())
+    }
+
+    fn go_to_root(&mut self) -> io::Result<()> {
+        self.here = handle(CWD, "/")?;
+        self.above.clear();
+        Ok(())
+    }
 }
 
 fn handle(dir: impl std::os::fd::AsFd, name: impl rustix::path::Arg) -> Result<OwnedFd, Errno> {

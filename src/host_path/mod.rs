@@ -8,6 +8,7 @@ mod draft;
 mod folder;
 mod locate;
 mod stream;
+pub(crate) mod symlinks;
 pub(crate) mod tar;
 
 pub(crate) use destination::Destination;

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-/// As many as the kernel follows.
-pub(crate) const MOST_LINKS: usize = 40;
+use crate::host_path::symlinks::{self, Resolution, Rest, Step, Tree};
 
 pub(crate) struct Host {
     pub(crate) env: BTreeMap<OsString, OsString>,
@@ -81,38 +80,26 @@ impl ResolvedPath {
 
     /// Follows an absolute path in the tree that `lookup` describes.
     pub(crate) fn through(path: &Path, lookup: Lookup) -> io::Result<Self> {
-        let mut resolved = Self { real: "/".into(), links: Vec::new(), exists: true };
-        resolved.follow(path, lookup)?;
-        Ok(resolved)
+        let mut tree = ByName { lookup, exists: true };
+        let Resolution { real, links } = symlinks::resolve(&mut tree, "/".into(), path)?;
+        Ok(Self { real, links, exists: tree.exists })
     }
+}
 
-    fn follow(&mut self, path: &Path, lookup: Lookup) -> io::Result<()> {
-        for part in path.components() {
-            match part {
-                Component::RootDir => self.real = "/".into(),
-                Component::ParentDir => _ = self.real.pop(),
-                Component::Normal(name) => self.enter(name, lookup)?,
-                Component::CurDir | Component::Prefix(_) => {}
-            }
-        }
-        Ok(())
-    }
+/// A tree that is looked up by name, and in which a path may go on past what exists.
+struct ByName<'a> {
+    lookup: Lookup<'a>,
+    exists: bool,
+}
 
-    fn enter(&mut self, name: &OsStr, lookup: Lookup) -> io::Result<()> {
-        self.real.push(name);
-        match lookup(&self.real)? {
-            Entry::Symlink(_) if self.links.len() == MOST_LINKS => {
-                return Err(rustix::io::Errno::LOOP.into());
-            }
-            Entry::Symlink(to) => {
-                self.links.push((self.real.clone(), to.clone()));
-                self.real.pop();
-                self.follow(&to, lookup)?;
-            }
+impl Tree for ByName<'_> {
+    fn enter(&mut self, path: &Path, _: &Rest) -> io::Result<Step> {
+        match (self.lookup)(path)? {
+            Entry::Symlink(target) => return Ok(Step::Follow(target)),
             Entry::Missing => self.exists = false,
             Entry::Other => {}
         }
-        Ok(())
+        Ok(Step::Continue)
     }
 }
 

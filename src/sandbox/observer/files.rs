@@ -9,7 +9,8 @@ use rustix::fs::FileType;
 
 use super::calls::{Attempt, Intent};
 use super::task::Task;
-use super::view::{Place, View};
+use super::view::{Target, View};
+use crate::host_path::LastLink;
 use crate::policy::explain::advice::{self, UNGRANTED};
 use crate::policy::explain::{Grant, Op};
 use crate::policy::{Access, Audit, Blueprint, Kind};
@@ -28,45 +29,46 @@ impl Denial {
     }
 }
 
-pub(super) struct Judge<'a> {
+pub(super) struct Inspector<'a> {
     pub(super) blueprint: &'a Blueprint,
     pub(super) view: &'a View,
     pub(super) task: &'a Task,
 }
 
-impl Judge<'_> {
+impl Inspector<'_> {
     pub(super) fn attempt(&self, attempt: Attempt) -> Option<Denial> {
         let Attempt { intent, start, address, follow } = attempt;
         let path = if address == 0 { PathBuf::new() } else { self.task.path(address)? };
         if path.as_os_str().is_empty() && (intent != Intent::Change || start == libc::AT_FDCWD) {
             return None;
         }
-        let place = self.view.resolve(self.task, start, &path, follow)?;
+        let last = if follow { LastLink::Follow } else { LastLink::Keep };
+        let target = self.view.resolve(self.task, start, &path, last)?;
         match intent {
-            Intent::Read if self.blueprint.audit == Audit::All => self.unseen(Op::Read, place),
+            Intent::Read if self.blueprint.audit == Audit::All => self.unseen(Op::Read, target),
             Intent::Read => None,
-            _ => self.change(intent, place),
+            _ => self.change(intent, target),
         }
     }
 
     /// Denies the use of something that the host has, and that the sandbox does not see.
-    pub(super) fn unseen(&self, op: Op, Place { path, found }: Place) -> Option<Denial> {
+    pub(super) fn unseen(&self, op: Op, Target { path, found }: Target) -> Option<Denial> {
         let mount = self.blueprint.mounts.deciding(&path);
         let rule = advice::why_unseen(self.blueprint, mount)?;
         let is_missed = found.is_none() || mount.kind == Kind::Hidden;
         (is_missed && self.on_host(&path).is_some()).then(|| Denial::new(op, path, rule))
     }
 
-    pub(super) fn change(&self, intent: Intent, Place { path, found }: Place) -> Option<Denial> {
+    pub(super) fn change(&self, intent: Intent, Target { path, found }: Target) -> Option<Denial> {
         let mount = self.blueprint.mounts.deciding(&path);
         let parent = path.parent().unwrap_or(&path);
         let has_parent = || self.view.kind(self.task, parent) == Ok(FileType::Directory);
         let rule = if mount.access == Access::Read {
             // A path of the host's that the sandbox lacks gives ENOENT, and is denied all the same.
-            let is_veiled =
+            let is_masked =
                 found.is_none() && matches!(mount.kind, Kind::Tmpfs { .. } | Kind::Hidden);
             let would_work = can_work(intent, found, has_parent)
-                || is_veiled
+                || is_masked
                     && can_work(intent, self.on_host(&path), || self.on_host(parent).is_some());
             would_work.then(|| mount.origin.to_string())?
         } else if matches!(intent, Intent::Move | Intent::Replace) && mount.pins.contains(&path) {

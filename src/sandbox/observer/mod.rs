@@ -146,7 +146,7 @@ impl Watch {
     }
 
     fn judge(&mut self, task: &Task, shape: Shape, args: &[u64; 6]) -> Vec<Denial> {
-        let files = files::Judge { blueprint: &self.blueprint, view: &self.view, task };
+        let files = files::Inspector { blueprint: &self.blueprint, view: &self.view, task };
         match shape {
             Shape::Connect => self.ports.connect(&files, args).into_iter().collect(),
             Shape::Bind => sockets::bind(&files, args).into_iter().collect(),

@@ -9,14 +9,15 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
 
 use super::calls::Intent;
-use super::files::{Denial, Judge};
-use super::view::Place;
+use super::files::{Denial, Inspector};
+use super::view::Target;
+use crate::host_path::LastLink;
 use crate::policy::explain::{Grant, Op, advice};
 
 const DNS_PORT: u16 = 53;
 
 enum Address {
-    Path(Place),
+    Path(Target),
     Internet(SocketAddr),
 }
 
@@ -28,13 +29,13 @@ pub(super) struct Ports {
 }
 
 impl Ports {
-    pub(super) fn connect(&mut self, judge: &Judge, args: &[u64; 6]) -> Option<Denial> {
-        let to = match address(judge, args, true)? {
-            Address::Path(place) => return judge.unseen(Op::Connect, place),
+    pub(super) fn connect(&mut self, inspector: &Inspector, args: &[u64; 6]) -> Option<Denial> {
+        let to = match address(inspector, args, LastLink::Follow)? {
+            Address::Path(target) => return inspector.unseen(Op::Connect, target),
             Address::Internet(to) => to,
         };
         let is_tcp = || {
-            let socket = judge.task.entry(&format!("fd/{}", args[0] as i32));
+            let socket = inspector.task.entry(&format!("fd/{}", args[0] as i32));
             let mut name = [0; 32];
             rustix::fs::getxattr(socket, "system.sockprotoname", &mut name).is_err()
                 || name.starts_with(b"TCP")
@@ -47,15 +48,18 @@ impl Ports {
             if !is_hosts || self.inside.contains(&port) || !is_tcp() {
                 return None;
             }
-            self.inside.extend(listening(&judge.task.entry("net")));
+            self.inside.extend(listening(&inspector.task.entry("net")));
             if self.inside.contains(&port) {
                 return None;
             }
             (advice::LOOPBACK, Some(Grant::HostPort(port)))
         } else if !is_tcp() {
             // Programs connect a datagram socket, which sends nothing, to learn their own address.
-            (to.port() == DNS_PORT).then_some(("only the proxy looks up names", None))?
-        } else if judge.blueprint.network.proxy_port().is_some() {
+            if to.port() != DNS_PORT {
+                return None;
+            }
+            ("only the proxy looks up names", None)
+        } else if inspector.blueprint.network.proxy_port().is_some() {
             ("the only way out is the proxy in $HTTPS_PROXY", None)
         } else {
             ("the sandbox has no network", Some(Grant::AllowHost(to.to_string())))
@@ -65,16 +69,16 @@ impl Ports {
 }
 
 /// Binding a socket to a path makes a file.
-pub(super) fn bind(judge: &Judge, args: &[u64; 6]) -> Option<Denial> {
-    match address(judge, args, false)? {
-        Address::Path(place) => judge.change(Intent::Make, place),
+pub(super) fn bind(inspector: &Inspector, args: &[u64; 6]) -> Option<Denial> {
+    match address(inspector, args, LastLink::Keep)? {
+        Address::Path(target) => inspector.change(Intent::Make, target),
         Address::Internet(_) => None,
     }
 }
 
-fn address(judge: &Judge, args: &[u64; 6], follow: bool) -> Option<Address> {
+fn address(inspector: &Inspector, args: &[u64; 6], last: LastLink) -> Option<Address> {
     let length = (args[2] as u32 as usize).min(size_of::<libc::sockaddr_storage>());
-    let bytes = judge.task.bytes(args[1], length)?;
+    let bytes = inspector.task.bytes(args[1], length)?;
     let (family, rest) = bytes.split_first_chunk()?;
     let ip: IpAddr = match u16::from_ne_bytes(*family).into() {
         libc::AF_INET => (*rest.get(2..)?.first_chunk::<4>()?).into(),
@@ -83,7 +87,10 @@ fn address(judge: &Judge, args: &[u64; 6], follow: bool) -> Option<Address> {
             // An abstract name starts with a zero, and lives in the sandbox's own network.
             let path = rest.split(|&byte| byte == 0).next().filter(|path| !path.is_empty())?;
             let path = OsStr::from_bytes(path).as_ref();
-            return judge.view.resolve(judge.task, libc::AT_FDCWD, path, follow).map(Address::Path);
+            return inspector
+                .view
+                .resolve(inspector.task, libc::AT_FDCWD, path, last)
+                .map(Address::Path);
         }
         _ => return None,
     };

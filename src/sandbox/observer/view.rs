@@ -2,15 +2,17 @@
 
 use std::cell::OnceCell;
 use std::ffi::OsStr;
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 
 use super::task::Task;
-use crate::policy::host::MOST_LINKS;
+use crate::host_path::LastLink;
+use crate::host_path::symlinks::{self, Rest, Step, Tree};
 
 /// The most names followed for one path, so that a maze of links cannot hold up a sandbox's end.
 const MOST_STEPS: usize = 1024;
@@ -20,7 +22,7 @@ const MOST_STEPS: usize = 1024;
 pub(super) struct View(OnceCell<OwnedFd>);
 
 /// Where a path leads.
-pub(super) struct Place {
+pub(super) struct Target {
     /// Absolute, and free of links but perhaps for its last name.
     pub(super) path: PathBuf,
     pub(super) found: Option<FileType>,
@@ -34,89 +36,23 @@ impl View {
         task: &Task,
         start: i32,
         path: &Path,
-        follow: bool,
-    ) -> Option<Place> {
+        last: LastLink,
+    ) -> Option<Target> {
         let start = if start == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{start}") };
         if path.as_os_str().is_empty() {
             return self.open_file(task, &start);
         }
-        let mut done = if path.is_absolute() { PathBuf::from("/") } else { task.link(&start)? };
-        let mut rest = path.to_owned();
-        let mut links = 0;
-        let mut steps = 0;
-        loop {
-            // Most paths hold no link, and take one look.
-            if !rest.components().any(|part| part == Component::ParentDir) {
-                let path: PathBuf = done.join(&rest).components().collect();
-                match self.kind(task, &path) {
-                    Ok(FileType::Symlink) if follow => {}
-                    Ok(found) => return Some(Place { path, found: Some(found) }),
-                    Err(Errno::NOENT) => return Some(Place { path, found: None }),
-                    Err(_) => {}
-                }
-            }
-            // Walk up to the next link or `..`, and put what it stands for in its place.
-            let mut parts = rest.components();
-            rest = loop {
-                steps += 1;
-                if steps > MOST_STEPS {
-                    task.give_up();
-                    return None;
-                }
-                match parts.next()? {
-                    Component::RootDir => done = "/".into(),
-                    Component::ParentDir => {
-                        done.pop();
-                        break parts.as_path().to_owned();
-                    }
-                    Component::Normal(name) => {
-                        done.push(name);
-                        let Some(to) = self.link_at(task, &mut done, &mut parts)? else { continue };
-                        links += 1;
-                        done.pop();
-                        break (links <= MOST_LINKS).then(|| to.join(parts.as_path()))?;
-                    }
-                    _ => {}
-                }
-            };
-        }
+        let start = if path.is_absolute() { PathBuf::from("/") } else { task.link(&start)? };
+        let mut walk = Walk { view: self, task, last, steps: 0, may_jump: true, end: None };
+        let real = symlinks::resolve(&mut walk, start, path).ok()?.real;
+        walk.end.take().or_else(|| walk.end_at(real))
     }
 
-    /// Where the link at `at` leads, if it is one. The links of /proc/self take more of `rest`.
-    fn link_at(
-        &self,
-        task: &Task,
-        at: &mut Path,
-        rest: &mut std::path::Components,
-    ) -> Option<Option<PathBuf>> {
-        if at == Path::new("/proc/self") || at == Path::new("/proc/thread-self") {
-            let mut next = || rest.next()?.as_os_str().to_str();
-            let entry = match next()? {
-                "fd" => format!("fd/{}", next()?),
-                name @ ("root" | "cwd" | "exe") => name.into(),
-                _ => return None,
-            };
-            return Some(Some(self.open_file(task, &entry)?.path));
-        }
-        let link = match self.open(task, at) {
-            // What the sandbox lacks may still be a path of the host's.
-            Err(Errno::NOENT) => return Some(None),
-            link => link.ok()?,
-        };
-        let Ok(to) = fs::readlinkat(link, "", Vec::new()) else { return Some(None) };
-        let to = PathBuf::from(OsStr::from_bytes(to.as_bytes()));
-        if at.starts_with("/proc") && to.is_absolute() {
-            let inside = at.strip_prefix("/").ok()?;
-            self.same(task, &to, fs::statat(self.0.get()?, inside, fs::AtFlags::empty()).ok()?)?;
-        }
-        Some(Some(to))
-    }
-
-    /// The place of `cwd`, `fd/N` and their like.
-    fn open_file(&self, task: &Task, entry: &str) -> Option<Place> {
+    /// Where `cwd`, `fd/N` and their like lead.
+    fn open_file(&self, task: &Task, entry: &str) -> Option<Target> {
         let path = task.link(entry)?;
         let found = self.same(task, &path, fs::stat(task.entry(entry)).ok()?);
-        Some(Place { path, found: Some(found?) })
+        Some(Target { path, found: Some(found?) })
     }
 
     /// The kind of `file`, if that is what the sandbox has at `path`.
@@ -144,4 +80,86 @@ impl View {
         let within = ResolveFlags::IN_ROOT | ResolveFlags::NO_SYMLINKS;
         fs::openat2(root, path, flags | OFlags::NOFOLLOW, Mode::empty(), within)
     }
+}
+
+/// The sandbox's tree, as one system call meets it.
+struct Walk<'a> {
+    view: &'a View,
+    task: &'a Task,
+    last: LastLink,
+    steps: usize,
+    /// Whether the rest of the path is new, and so may hold no symlink.
+    may_jump: bool,
+    end: Option<Target>,
+}
+
+impl Tree for Walk<'_> {
+    fn enter(&mut self, path: &Path, rest: &Rest) -> io::Result<Step> {
+        self.steps += 1;
+        if self.steps > MOST_STEPS {
+            self.task.give_up();
+            return Err(Errno::LOOP.into());
+        }
+        // Most paths hold no symlink, and take one look.
+        if self.may_jump && !rest.goes_up() {
+            self.may_jump = false;
+            let mut whole = path.to_owned();
+            whole.extend(rest.names());
+            self.end = self.end_at(whole);
+            if self.end.is_some() {
+                return Ok(Step::Stop);
+            }
+        }
+        let step = match own_proc_entry(path) {
+            Some(entry) => self.step_in_proc(entry),
+            None => self.step(path),
+        };
+        self.may_jump |= matches!(step, Some(Step::Follow(_)));
+        step.ok_or_else(|| Errno::NOENT.into())
+    }
+}
+
+impl Walk<'_> {
+    /// What is at `path`, unless a symlink remains to be followed or the path cannot be opened.
+    fn end_at(&self, path: PathBuf) -> Option<Target> {
+        match self.view.kind(self.task, &path) {
+            Ok(FileType::Symlink) if self.last == LastLink::Follow => None,
+            Ok(found) => Some(Target { path, found: Some(found) }),
+            Err(Errno::NOENT) => Some(Target { path, found: None }),
+            Err(_) => None,
+        }
+    }
+
+    fn step(&self, path: &Path) -> Option<Step> {
+        let file = match self.view.open(self.task, path) {
+            // What the sandbox lacks may still be a path of the host's.
+            Err(Errno::NOENT) => return Some(Step::Continue),
+            file => file.ok()?,
+        };
+        let Ok(target) = fs::readlinkat(file, "", Vec::new()) else { return Some(Step::Continue) };
+        let target = PathBuf::from(OsStr::from_bytes(target.as_bytes()));
+        if path.starts_with("/proc") && target.is_absolute() {
+            let inside = path.strip_prefix("/").ok()?;
+            let file = fs::statat(self.view.0.get()?, inside, fs::AtFlags::empty()).ok()?;
+            self.view.same(self.task, &target, file)?;
+        }
+        Some(Step::Follow(target))
+    }
+
+    /// To the observer `/proc/self` is not the task, so the host's /proc is asked.
+    fn step_in_proc(&self, entry: &str) -> Option<Step> {
+        if matches!(entry, "" | "fd") {
+            return Some(Step::Continue);
+        }
+        if !matches!(entry, "root" | "cwd" | "exe") && !entry.starts_with("fd/") {
+            return None;
+        }
+        Some(Step::Follow(self.view.open_file(self.task, entry)?.path))
+    }
+}
+
+/// The part of a path beneath `/proc/self` or `/proc/thread-self`.
+fn own_proc_entry(path: &Path) -> Option<&str> {
+    let entry = path.strip_prefix("/proc/self").or_else(|_| path.strip_prefix("/proc/thread-self"));
+    entry.ok()?.to_str()
 }
