@@ -2,17 +2,24 @@
 //!
 //! `formats-1.tar.gz` holds a store with the demo's run and a `qa`, less its private key, and what
 //! Coldroom printed of it. It is never made again: a new format gets an archive of its own.
+//!
+//! `formats-2.tar.gz` holds what 0.2.0 added: the order of runs, records with `after_ms`, a loop's
+//! policy files, a `first-run.json` and a `reach.json`.
 
 use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::Value;
 
-use crate::world::{World, fixtures, text};
+use crate::world::{DEVELOPER, World, fixtures, text};
 
 fn stored() -> World {
+    unpacked("formats-1.tar.gz")
+}
+
+fn unpacked(archive: &str) -> World {
     let mut world = World::new();
-    let archive = fixtures().join("released/formats-1.tar.gz");
+    let archive = fixtures().join("released").join(archive);
     world.host(&format!("tar --no-same-owner -xzf {}", text(&archive)));
     world.set_env("COLDROOM_STORE", world.workspace.join("store"));
     world
@@ -75,6 +82,71 @@ fn a_stored_policy_and_configuration_load() {
     assert_eq!(world.sh("tester", &["-w", "try/calc", "--policy", "policy.toml"], script), "5");
     let preview = world.cli(&["loop", "-c", "try/calc/coldroom.toml", "--dry-run"]).ok();
     assert!(preview.contains("calc.sh"));
+}
+
+fn json_in(world: &World, path: &str) -> Value {
+    serde_json::from_str(&world.read(path)).unwrap()
+}
+
+#[test]
+fn runs_of_the_second_formats_verify_and_keep_their_order() {
+    let world = unpacked("formats-2.tar.gz");
+    assert_keeps(&world.cli(&["status", "loop", "--json"]).json(), &json_in(&world, "status.json"));
+    let listed = || -> Vec<String> {
+        let lines = world.cli(&["audit", "--json"]).ok();
+        let runs = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        runs.map(|run| run["run"].as_str().unwrap().to_owned()).collect()
+    };
+    let order = world.read("store/runs/.order-1");
+    let [first, second] = order.split_whitespace().collect::<Vec<_>>()[..] else {
+        panic!("{order}")
+    };
+    assert_eq!(listed(), [first, second]);
+    for run in [first, second] {
+        world.cli(&["verify", &format!("store/runs/{run}"), "--key", "key.pem"]).ok();
+    }
+    world.write("store/runs/.order-1", format!("\n{second}\n{first}"));
+    assert_eq!(listed(), [second, first]);
+}
+
+#[test]
+fn a_stored_first_run_still_shows_the_users_cache() {
+    let mut world = unpacked("formats-2.tar.gz");
+    world.set_env("COLDROOM_STORE", world.store.clone());
+    world.write(world.home.join(".m2/repository/old"), "");
+    world.sh(DEVELOPER, &[], "touch pom.xml");
+    assert!(!world.can(DEVELOPER, &[], "cat ~/.m2/repository/old"));
+
+    let path = world.host(r#"ls "$COLDROOM_STORE"/caches/*.first-run/first-run.json"#);
+    let mut stored = json_in(&world, "first-run.json");
+    // The record is about one directory, known by its time of birth.
+    let born = json_in(&world, &path)["born"].clone();
+    assert!(
+        born.is_null()
+            || stored["born"].as_object().unwrap().keys().eq(born.as_object().unwrap().keys())
+    );
+    stored["born"] = born;
+    world.write(&path, stored.to_string());
+    assert!(world.can(DEVELOPER, &[], "cat ~/.m2/repository/old"));
+}
+
+#[test]
+fn a_stored_reach_still_keeps_a_copy_from_a_protected_file() {
+    let mut world = unpacked("formats-2.tar.gz");
+    world.set_env("COLDROOM_STORE", world.store.clone());
+    world.host("mkdir kept; ln -s kept link");
+    let name = world.cli(&["start"]).ok();
+    let copy = |to| world.cli(&["cp", &format!("{name}:src/calc.py"), to]);
+    let before = copy("link/first");
+
+    let path = world.store.join(format!("sandboxes/{name}/reach.json"));
+    let mut stored = json_in(&world, "reach.json");
+    stored["workspace"]["Unix"] = text(&world.workspace).as_bytes().into();
+    world.write(path, stored.to_string());
+    let after = copy("link/second");
+    world.cli(&["stop", &name]).ok();
+    before.ok();
+    after.exits(125).says("a sandbox could have made");
 }
 
 /// The flags of a command and of those beneath it, each as `command --flag <VALUE>`.
