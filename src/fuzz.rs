@@ -1,12 +1,13 @@
 //! What must hold of Coldroom's own parsers for any bytes. `fuzz/` drives these under libFuzzer.
 
 /// Each parser's name, and the check that panics if it is wrong.
-pub const TARGETS: [(&str, Check); 5] = [
+pub const TARGETS: [(&str, Check); 6] = [
     ("manifest", crate::store::fuzz::manifest),
     ("journal", crate::hoh::fuzz::journal),
     ("events", crate::harness::fuzz::events),
     ("gateway", crate::egress::gateway::fuzz::reply),
     ("hosts", crate::policy::hosts::fuzz::rule),
+    ("gitconfig", crate::policy::guards::gitconfig::fuzz::config),
 ];
 
 type Check = fn(&[u8]);

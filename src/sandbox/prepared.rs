@@ -5,19 +5,13 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::Purpose;
 use super::caches::{CacheUser, Caches};
 use crate::Result;
 use crate::image::{self, Image};
 use crate::policy::host::Host;
 use crate::policy::{Blueprint, ImageRoot, Origin, Project, Resources, RunSpec, Scope};
 use crate::store::{CandidateId, Store};
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Purpose {
-    Run,
-    /// The same blueprint, but nothing that a later run depends on is made or settled.
-    Explain,
-}
 
 #[derive(Clone)]
 pub(crate) struct PreparedSandbox {

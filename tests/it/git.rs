@@ -1,6 +1,6 @@
 //! The Developer can commit, and cannot choose what the user's git runs.
 
-use crate::world::{DEVELOPER, PLANNER, World, text};
+use crate::world::{DEVELOPER, PLANNER, World, binary, text};
 
 const LISTING: &str = "find .git -type f -not -path '*/objects/??/*' | sort";
 
@@ -88,6 +88,41 @@ fn placeholders_last_until_the_last_run_ends_and_a_killed_runs_are_swept() {
     assert_ne!(world.host(LISTING), before);
     assert_eq!(warnings(&world, &[], "true"), "");
     assert_eq!(world.host(LISTING), before);
+}
+
+#[test]
+fn two_thousand_nested_repositories_are_protected_with_few_descriptors() {
+    let world = repository();
+    for number in 0..2000 {
+        let git = world.workspace.join(format!("vendor/{number}/.git"));
+        world.write(git.join("HEAD"), "ref: refs/heads/main\n");
+        for folder in ["objects", "refs"] {
+            std::fs::create_dir(git.join(folder)).unwrap();
+        }
+    }
+    let script = r#"ulimit -n 1024; exec "$0" run -- sh -ec "$1""#;
+    let writable = "for f in vendor/*/.git/commondir vendor/999/.git/HEAD; do
+        if true 2>/dev/null >>$f; then echo $f; fi; done";
+    let mut limited = world.command("sh");
+    limited.args(["-ec", script, text(&binary()), writable]);
+    assert_eq!(world.run(&mut limited, "").ok(), "vendor/999/.git/HEAD");
+    assert_eq!(world.host("find . -name commondir"), "");
+}
+
+#[test]
+fn a_run_in_one_of_many_repositories_leaves_the_placeholders_of_a_run_around_them() {
+    let world = repository();
+    world.host("for n in $(seq 100 199); do git init -q --template= vendor/$n; done");
+    let count = || world.host("find . -name commondir | wc -l");
+    let inner = ["-w", "vendor/199"];
+    let outer = world.paused(DEVELOPER, &[], "! (echo ../other > vendor/199/.git/commondir)");
+    world.sh(DEVELOPER, &inner, "true");
+    assert_eq!(count(), "101");
+    let inner = world.paused(DEVELOPER, &inner, "true");
+    outer.resume().exits(0);
+    assert_eq!(count(), "1");
+    inner.resume().exits(0);
+    assert_eq!(count(), "0");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use serde_json::{Value, json};
 
 pub(crate) use self::summary::{Conclusion, Flags, summarise};
-use self::table::Table;
+use self::table::{Format, Table};
 use super::{Global, print};
 use crate::audit::{Op, Time, Violation, journal, log, runs};
 use crate::policy::Role;
@@ -61,15 +61,16 @@ fn moment(text: &str) -> Result<SystemTime> {
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store_dir()?;
     let named = args.run.as_ref().map(|run| runs::find(&store, run)).transpose()?;
-    match (&named, args.role, args.op, args.since.or(args.until), args.follow) {
-        (None, None, None, None, false) => list(&store, args.json)?,
-        _ => args.show(&store, named)?,
+    if named.is_some() || args.has_filter() || args.follow {
+        args.show(&store, named)?;
+    } else {
+        list(&store, args.format())?;
     }
     Ok(0)
 }
 
-fn list(store: &Path, as_json: bool) -> Result<()> {
-    let mut table = Table::new(as_json, ["RUN", "STATE", "DENIED", "COMMAND"]);
+fn list(store: &Path, format: Format) -> Result<()> {
+    let mut table = Table::new(format, ["RUN", "STATE", "DENIED", "COMMAND"]);
     for dir in runs::list(store)? {
         let read =
             || Ok::<_, Error>((journal::read::<Value>(&dir)?, log::Reader::new(&dir).read()?));
@@ -92,15 +93,27 @@ fn list(store: &Path, as_json: bool) -> Result<()> {
 }
 
 impl Args {
+    fn format(&self) -> Format {
+        if self.json { Format::JsonLines } else { Format::Columns }
+    }
+
+    fn has_filter(&self) -> bool {
+        self.role.is_some() || self.op.is_some() || self.since.is_some() || self.until.is_some()
+    }
+
     fn show(&self, store: &Path, named: Option<PathBuf>) -> Result<()> {
         let titles = ["RUN", "TIME", "ROLE", "PROGRAM", "OP", "COUNT", "TARGET", "RULE"];
-        let mut table = Table::new(self.json, titles);
+        let mut table = Table::new(self.format(), titles);
         // A run that has ended keeps its reader, in case it is resumed.
         let mut readers = BTreeMap::new();
         let mut skips_past = self.follow && named.is_none() && self.since.is_none();
         loop {
             let is_last = !self.follow || named.as_ref().is_some_and(|dir| !journal::is_live(dir));
-            for dir in named.clone().map_or_else(|| runs::list(store), |dir| Ok(vec![dir]))? {
+            let dirs = match &named {
+                Some(dir) => vec![dir.clone()],
+                None => runs::list(store)?,
+            };
+            for dir in dirs {
                 let run = runs::name(&dir);
                 let is_past = skips_past && !journal::is_live(&dir);
                 let entry = readers.entry(run.clone());

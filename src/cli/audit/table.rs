@@ -12,8 +12,14 @@ use crate::text::printable;
 /// One long name does not widen its whole column past this.
 const WIDEST: usize = 60;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Format {
+    Columns,
+    JsonLines,
+}
+
 pub(super) struct Table<const N: usize> {
-    as_json: bool,
+    format: Format,
     /// Until they are printed, with the first row.
     titles: Option<[&'static str; N]>,
     widths: [usize; N],
@@ -22,23 +28,24 @@ pub(super) struct Table<const N: usize> {
 }
 
 impl<const N: usize> Table<N> {
-    pub(super) fn new(as_json: bool, titles: [&'static str; N]) -> Self {
+    pub(super) fn new(format: Format, titles: [&'static str; N]) -> Self {
         let widths = titles.map(str::len);
-        let rows = Vec::new();
-        let lines = Vec::new();
-        Self { as_json, titles: Some(titles), widths, rows, lines }
+        Self { format, titles: Some(titles), widths, rows: Vec::new(), lines: Vec::new() }
     }
 
     pub(super) fn push(&mut self, cells: [String; N], document: Value) {
         let titles = self.titles.take();
-        if self.as_json {
+        if self.format == Format::JsonLines {
             return self.lines.push(document.to_string());
         }
         let cells = cells.map(printable);
         for (width, cell) in self.widths.iter_mut().zip(&cells) {
             *width = cell.chars().count().min(WIDEST).max(*width);
         }
-        self.rows.extend(titles.map(|titles| titles.map(String::from)).into_iter().chain([cells]));
+        if let Some(titles) = titles {
+            self.rows.push(titles.map(String::from));
+        }
+        self.rows.push(cells);
     }
 
     /// Prints the rows so far. Gives whether anyone still reads them.

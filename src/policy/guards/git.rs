@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use super::Mask;
 use super::gitconfig::{Settings, quote, read_small};
 use super::masks::Masks;
-use super::repository::{FILES, is_repository};
+use super::repository::{FILES, WORKTREE_FILES, is_repository};
 use super::walk::Found;
 use crate::Result;
 use crate::error::Context;
@@ -22,7 +22,7 @@ use crate::text::printable;
 const RULE: &str = "it decides what your own git runs";
 
 /// Gives the sandbox's git the user's name and address, and returns the user's own settings.
-pub(super) fn introduce(draft: &mut Draft) -> Result<Settings> {
+pub(super) fn add_identity(draft: &mut Draft) -> Result<Settings> {
     let host = draft.host;
     let in_home = |path| host.home.as_ref().map(|home| home.join(path));
     let folder = host.var("XDG_CONFIG_HOME").map(PathBuf::from).or_else(|| in_home(".config"));
@@ -128,7 +128,7 @@ pub(super) fn protect(
     for entry in &found.entries {
         git.entry(entry, Mask::ProtectWhileThere)?;
     }
-    // A bare repository in the working tree may be a test's data, and is only surveyed.
+    // A bare repository in the working tree may be a test's data, and is only scanned after the run.
     let is_internal = |folder: &&PathBuf| {
         folder.iter().any(|part| part == ".git")
             || shared.is_some_and(|top| folder.starts_with(top))
@@ -177,11 +177,13 @@ impl Repositories<'_, '_, '_> {
             return Ok(());
         }
         let common = pointed_at(&own.join("commondir"), "")?.filter(|to| is_repository(&to.real));
-        common.iter().for_each(|common| self.masks.links(common, mask, RULE));
+        if let Some(common) = &common {
+            self.masks.links(common, mask, RULE);
+        }
         let common = common.as_ref().map_or(own, |common| &common.real);
         if common != own {
             self.masks.path(&own.join("gitdir"), mask, RULE)?;
-            self.names(own, &FILES[..2], mask)?;
+            self.names(own, &WORKTREE_FILES, mask)?;
         }
         self.names(common, &FILES, mask)?;
         self.names(common, &["hooks"], mask)?;
@@ -220,7 +222,7 @@ impl Repositories<'_, '_, '_> {
         for name in names {
             let path = folder.join(name);
             let is_direct = ResolvedPath::of(&path).cannot_at("protect", &path)?.links.is_empty();
-            if is_direct && self.masks.draft.mounts.can_write(&path) && is_open(folder) {
+            if is_direct && self.masks.draft.mounts.can_write(&path) && can_add_to(folder) {
                 self.masks.guards.placeholders.entry(folder.to_owned()).or_default().insert(name);
                 self.masks.protect(&path, mask, RULE);
             } else {
@@ -232,7 +234,7 @@ impl Repositories<'_, '_, '_> {
 }
 
 /// Whether a command could add to a folder, if need be after a `chmod`.
-fn is_open(folder: &Path) -> bool {
+fn can_add_to(folder: &Path) -> bool {
     match rustix::fs::access(folder, rustix::fs::Access::WRITE_OK) {
         Ok(()) => true,
         Err(rustix::io::Errno::ROFS) => false,

@@ -1,60 +1,67 @@
-//! Hard links. A mount covers one name of a file, and a grant of one name is a grant of them all.
+//! Hard links. A mount masks one name of a file, and a grant of one name is a grant of them all.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::walk::{Found, Walk};
+use super::walk::{Found, Inode, Walk};
 use super::{Guards, Mask};
 use crate::policy::draft::Draft;
 use crate::policy::host::ResolvedPath;
 use crate::text::printable;
 use crate::{Error, Result};
 
-/// Refuses a guarded file that the project, or a path that the user granted, has under another name.
+/// Refuses a guarded file that the workspace, or a path that the user granted, has under another name.
 pub(super) fn refuse_second_names(
     draft: &Draft,
     guards: &Guards,
     shared: Option<&Path>,
 ) -> Result<()> {
-    let mut reachable = None;
-    for hidden in [true, false] {
-        let paths = guards.watched.iter().filter(|(_, how)| (how.mask == Mask::Hide) == hidden);
-        let guarded = Walk::links(&paths.map(|(path, _)| path.clone()).collect::<Vec<_>>())?;
-        let guarded: HashMap<_, _> =
-            guarded.into_iter().map(|file| (file.inode, file.path)).collect();
-        if guarded.is_empty() {
-            continue;
-        }
-        let names = match &reachable {
-            Some(names) => names,
-            None => {
-                let grants = draft.policy.rw.iter().chain(&draft.policy.ro);
-                let mut roots: Vec<PathBuf> =
-                    grants.flat_map(|path| ResolvedPath::of(path)).map(|to| to.real).collect();
-                roots.extend(
-                    [draft.scope.workspace.as_path()].into_iter().chain(shared).map(Path::to_owned),
-                );
-                roots.retain(|root| draft.mounts.shows_live(root));
-                reachable.insert(Walk::links(&roots)?)
-            }
-        };
-        let is_open = |path| match hidden {
-            true => draft.mounts.shows_live(path),
-            false => draft.mounts.can_write(path),
-        };
-        if let Some(other) =
-            names.iter().find(|name| guarded.contains_key(&name.inode) && is_open(&name.path))
+    let hidden = linked_files(guards, |mask| mask == Mask::Hide)?;
+    let protected = linked_files(guards, |mask| mask != Mask::Hide)?;
+    if hidden.is_empty() && protected.is_empty() {
+        return Ok(());
+    }
+    let reachable = Walk::links(&granted_roots(draft, shared))?;
+    for other in &reachable {
+        if let Some(path) = hidden.get(&other.inode)
+            && draft.mounts.shows_live(&other.path)
         {
-            let verb = if hidden { Mask::Hide } else { Mask::Protect }.verb();
-            let path = printable(&guarded[&other.inode]);
-            let other = printable(&other.path);
-            return Err(Error::refused(format!(
-                "cannot {verb} {path}: {other} is a hard link to it"
-            ))
-            .with_help(format!("{verb} that name too, or replace it with a copy")));
+            return Err(refusal(Mask::Hide, path, &other.path));
+        }
+    }
+    for other in &reachable {
+        if let Some(path) = protected.get(&other.inode)
+            && draft.mounts.can_write(&other.path)
+        {
+            return Err(refusal(Mask::Protect, path, &other.path));
         }
     }
     Ok(())
+}
+
+/// The guarded files that have more than one name, of those whose mask is `wanted`.
+fn linked_files(guards: &Guards, wanted: fn(Mask) -> bool) -> Result<HashMap<Inode, PathBuf>> {
+    let guarded = guards.watched.iter().filter(|(_, watched)| wanted(watched.mask));
+    let paths: Vec<PathBuf> = guarded.map(|(path, _)| path.clone()).collect();
+    Ok(Walk::links(&paths)?.into_iter().map(|file| (file.inode, file.path)).collect())
+}
+
+fn granted_roots(draft: &Draft, shared: Option<&Path>) -> Vec<PathBuf> {
+    let grants = draft.policy.rw.iter().chain(&draft.policy.ro);
+    let mut roots: Vec<PathBuf> =
+        grants.flat_map(|path| ResolvedPath::of(path)).map(|resolved| resolved.real).collect();
+    roots.push(draft.scope.workspace.clone());
+    roots.extend(shared.map(Path::to_owned));
+    roots.retain(|root| draft.mounts.shows_live(root));
+    roots
+}
+
+fn refusal(mask: Mask, path: &Path, other: &Path) -> Error {
+    let verb = mask.verb();
+    let path = printable(path);
+    let other = printable(other);
+    Error::refused(format!("cannot {verb} {path}: {other} is a hard link to it"))
+        .with_help(format!("{verb} that name too, or replace it with a copy"))
 }
 
 /// Says which writable files of the workspace have a name outside it.

@@ -1,20 +1,21 @@
 //! `hide`, `protect`, and what keeps the user's git from running a command's code.
 
 mod git;
-mod gitconfig;
+pub(crate) mod gitconfig;
 mod globs;
-mod links;
+mod hard_links;
 mod masks;
 mod repository;
+mod runtime;
 mod scan;
 mod walk;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use self::globs::Search;
 use self::masks::Masks;
 pub(crate) use self::repository::placeholder;
+pub(crate) use self::runtime::{Guards, Mask, Watched};
 pub(crate) use self::scan::PostRunScan;
 use self::walk::Walk;
 use super::draft::Draft;
@@ -23,42 +24,6 @@ use super::{Access, Project};
 use crate::error::Context;
 use crate::text::printable;
 use crate::{Error, Result};
-
-/// What must be done around the command, for the mounts to keep their promise.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Guards {
-    /// By host path. The kernel drops a mount when the host replaces what lies under it.
-    pub(crate) watched: BTreeMap<PathBuf, Watched>,
-    /// For each git folder, the names in it that are protected even if they are missing.
-    pub(crate) placeholders: BTreeMap<PathBuf, BTreeSet<&'static str>>,
-    /// Protected paths, from the workspace, that a writable candidate lacks and may not gain.
-    pub(crate) absent: Vec<PathBuf>,
-    pub(crate) scan: PostRunScan,
-}
-
-#[derive(Debug, Clone)]
-pub(crate) struct Watched {
-    pub(crate) mask: Mask,
-    /// The highest host directory through which the sandbox sees the path.
-    pub(crate) top: PathBuf,
-    /// Where it is inside.
-    pub(crate) views: BTreeSet<PathBuf>,
-}
-
-/// The stronger comes first.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Mask {
-    Hide,
-    Protect,
-    /// Part of a repository other than the project's, which the host is free to remove.
-    ProtectWhileThere,
-}
-
-impl Mask {
-    pub(crate) fn verb(self) -> &'static str {
-        if self == Self::Hide { "hide" } else { "protect" }
-    }
-}
 
 /// One entry of `hide` or `protect`.
 struct GuardRule<'a> {
@@ -76,7 +41,7 @@ pub(super) fn add(draft: &mut Draft, project: &Project, steering: &[PathBuf]) ->
     let workspace = &draft.scope.workspace;
     let is_live = matches!(project, Project::Live);
     let is_writable = is_live && draft.role.writes_project();
-    let settings = git::introduce(draft)?;
+    let settings = git::add_identity(draft)?;
     let shared = if is_live { git::grant_folder(draft)? } else { None };
     draft.drop_unplaceable();
     let mut masks = Masks { draft, project, guards: Guards::default() };
@@ -105,8 +70,8 @@ pub(super) fn add(draft: &mut Draft, project: &Project, steering: &[PathBuf]) ->
     git::protect(&mut masks, &found, &settings, shared.as_deref())?;
     masks.forget_unseen();
     let Masks { draft, mut guards, .. } = masks;
-    links::refuse_second_names(draft, &guards, shared.as_deref())?;
-    draft.warnings.extend(links::warning(draft, &found));
+    hard_links::refuse_second_names(draft, &guards, shared.as_deref())?;
+    draft.warnings.extend(hard_links::warning(draft, &found));
     guards.scan.begin(roots, found);
     Ok(guards)
 }

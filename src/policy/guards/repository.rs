@@ -6,6 +6,9 @@ use std::path::Path;
 pub(super) const FILES: [&str; 4] =
     ["commondir", "config.worktree", "config", "objects/info/alternates"];
 
+/// Those of them that a linked worktree has of its own.
+pub(super) const WORKTREE_FILES: [&str; 2] = ["commondir", "config.worktree"];
+
 /// What a file must hold for git to act as if it were missing. `None` stands for a folder.
 pub(crate) fn placeholder(name: &str) -> Option<&'static [u8]> {
     match name {

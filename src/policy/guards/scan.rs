@@ -11,13 +11,32 @@ use super::repository;
 use super::walk::{Found, Walk};
 use crate::Result;
 
-const NEW_REPOSITORY: &str =
-    "is a new git repository: its config and hooks run when you use git there";
-const REDIRECTS: &str = "is new or changed, and tells git which repository to use there";
-const CHANGED: &str = "changed during the run, and can make git run commands: read it first";
-const UNKNOWN: &str = "was not searched, and may hold a new git repository";
-const APPEARED: &str =
-    "appeared during the run, so it was not protected: read it before it is used";
+/// Why the user should look at a path.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Finding {
+    NewRepository,
+    Redirects,
+    Changed,
+    Unknown,
+    Appeared,
+}
+
+impl Finding {
+    /// The rest of a sentence that starts with the path.
+    fn describe(self) -> &'static str {
+        match self {
+            Self::NewRepository => {
+                "is a new git repository: its config and hooks run when you use git there"
+            }
+            Self::Redirects => "is new or changed, and tells git which repository to use there",
+            Self::Changed => "changed during the run, and can make git run commands: read it first",
+            Self::Unknown => "was not searched, and may hold a new git repository",
+            Self::Appeared => {
+                "appeared during the run, so it was not protected: read it before it is used"
+            }
+        }
+    }
+}
 
 /// A file's inode and change time, which a command cannot set back.
 type Stamp = (u64, i64, i64);
@@ -27,7 +46,7 @@ pub(crate) struct PostRunScan {
     roots: Vec<PathBuf>,
     /// When the command started, by the clock of files and by one that nobody sets.
     start: Option<(SystemTime, Instant)>,
-    before: BTreeMap<PathBuf, (&'static str, Stamp)>,
+    before: BTreeMap<PathBuf, (Finding, Stamp)>,
     absent: BTreeSet<PathBuf>,
 }
 
@@ -55,48 +74,54 @@ impl PostRunScan {
 
     /// Each path that the user should look at, with the rest of a sentence about it.
     pub(crate) fn changes(&self) -> Result<BTreeMap<PathBuf, &'static str>> {
-        let mut changes: BTreeMap<PathBuf, &str> = BTreeMap::new();
-        for (path, finding) in findings(Walk::after(&self.roots, self.earliest_change()).run()?) {
-            let is_in_new = finding.0 == CHANGED
-                && path.ancestors().any(|folder| changes.get(folder) == Some(&NEW_REPOSITORY));
-            if self.before.get(&path) != Some(&finding) && !is_in_new {
-                changes.insert(path, finding.0);
+        let mut changes: BTreeMap<PathBuf, Finding> = BTreeMap::new();
+        let found = Walk::after(&self.roots, self.earliest_change()).run()?;
+        for (path, (finding, stamp)) in findings(found) {
+            let is_in_new_repository = finding == Finding::Changed
+                && path
+                    .ancestors()
+                    .any(|folder| changes.get(folder) == Some(&Finding::NewRepository));
+            if self.before.get(&path) != Some(&(finding, stamp)) && !is_in_new_repository {
+                changes.insert(path, finding);
             }
         }
         let appeared = self.absent.iter().filter(|path| path.exists());
-        changes.extend(appeared.map(|path| (path.clone(), APPEARED)));
-        Ok(changes)
+        changes.extend(appeared.map(|path| (path.clone(), Finding::Appeared)));
+        Ok(changes.into_iter().map(|(path, finding)| (path, finding.describe())).collect())
     }
 }
 
-fn findings(found: Found) -> BTreeMap<PathBuf, (&'static str, Stamp)> {
+fn findings(found: Found) -> BTreeMap<PathBuf, (Finding, Stamp)> {
     let mut all = BTreeMap::new();
-    let mut stamp = |path: PathBuf, words| {
+    let mut stamp = |path: PathBuf, finding| {
         if let Ok(file) = path.symlink_metadata() {
-            all.insert(path, (words, (file.ino(), file.ctime(), file.ctime_nsec())));
+            all.insert(path, (finding, (file.ino(), file.ctime(), file.ctime_nsec())));
         }
     };
     for entry in found.entries.into_iter().filter(|entry| entry.is_symlink() || !entry.is_dir()) {
-        stamp(entry, REDIRECTS);
+        stamp(entry, Finding::Redirects);
     }
     for folder in &found.git_folders {
         for name in repository::FILES.iter().filter(|name| !is_as_if_missing(folder, name)) {
-            stamp(folder.join(name), CHANGED);
+            stamp(folder.join(name), Finding::Changed);
         }
         let hooks = fs::read_dir(folder.join("hooks")).into_iter().flatten().flatten();
         for hook in hooks.map(|hook| hook.path()) {
             if hook.extension().is_none_or(|extension| extension != "sample") {
-                stamp(hook, CHANGED);
+                stamp(hook, Finding::Changed);
             }
         }
         let todo = folder.join("rebase-merge/git-rebase-todo");
         if runs_commands(&todo) {
-            stamp(todo, CHANGED);
+            stamp(todo, Finding::Changed);
         }
     }
-    all.extend(found.unknown.into_iter().map(|path| (path, (UNKNOWN, Stamp::default()))));
+    all.extend(found.unknown.into_iter().map(|path| (path, (Finding::Unknown, Stamp::default()))));
     all.extend(
-        found.git_folders.into_iter().map(|path| (path, (NEW_REPOSITORY, Stamp::default()))),
+        found
+            .git_folders
+            .into_iter()
+            .map(|path| (path, (Finding::NewRepository, Stamp::default()))),
     );
     all
 }

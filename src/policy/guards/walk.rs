@@ -28,15 +28,18 @@ pub(super) struct Found {
     pub(super) linked: Vec<Linked>,
 }
 
+/// A device, and an inode number on it.
+pub(super) type Inode = (u64, u64);
+
 #[derive(Debug, Clone)]
 pub(super) struct Linked {
     pub(super) path: PathBuf,
-    pub(super) inode: (u64, u64),
+    pub(super) inode: Inode,
     pub(super) names: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Purpose {
+enum Pass {
     Before,
     /// The command started at this second.
     After(i64),
@@ -54,30 +57,30 @@ struct Folder<'a> {
 }
 
 pub(super) struct Walk<'a> {
-    purpose: Purpose,
+    pass: Pass,
     roots: Vec<Folder<'a>>,
 }
 
 impl<'a> Walk<'a> {
-    fn new(purpose: Purpose, roots: &[PathBuf]) -> Self {
-        Self { purpose, roots: roots.iter().map(|root| Folder::root(root, true)).collect() }
+    fn new(pass: Pass, roots: &[PathBuf]) -> Self {
+        Self { pass, roots: roots.iter().map(|root| Folder::scanned(root)).collect() }
     }
 
     pub(super) fn before(roots: &[PathBuf], searches: impl Iterator<Item = &'a Search>) -> Self {
         let mut by_path: BTreeMap<&Path, Folder> =
-            roots.iter().map(|root| (root.as_path(), Folder::root(root, true))).collect();
+            roots.iter().map(|root| (root.as_path(), Folder::scanned(root))).collect();
         for search in searches {
             for root in &search.roots {
-                let new = || Folder::root(&root.directory, false);
+                let new = || Folder::for_globs(&root.directory);
                 let folder = by_path.entry(&root.directory).or_insert_with(new);
                 folder.globs.push((search, root.prefix.clone()));
             }
         }
-        Self { purpose: Purpose::Before, roots: by_path.into_values().collect() }
+        Self { pass: Pass::Before, roots: by_path.into_values().collect() }
     }
 
     pub(super) fn after(roots: &[PathBuf], start: i64) -> Self {
-        Self::new(Purpose::After(start), roots)
+        Self::new(Pass::After(start), roots)
     }
 
     /// Looks at every file, and a root may be one.
@@ -90,7 +93,7 @@ impl<'a> Walk<'a> {
                 found => linked.extend(Linked::of(found, || root.clone())),
             }
         }
-        linked.extend(Self::new(Purpose::Links, &folders).run()?.linked);
+        linked.extend(Self::new(Pass::Links, &folders).run()?.linked);
         Ok(linked)
     }
 
@@ -99,7 +102,7 @@ impl<'a> Walk<'a> {
         let mut level = self.roots;
         let mut entries = 0;
         while !level.is_empty() {
-            let visit = |folder: &Folder<'a>| folder.visit(self.purpose);
+            let visit = |folder: &Folder<'a>| folder.visit(self.pass);
             // A folder is seldom empty, so the width of a level foretells its work.
             let visits: Result<Vec<Visit>> = if entries + 8 * level.len() < SMALL_TREE {
                 level.iter().map(visit).collect()
@@ -128,19 +131,23 @@ struct Visit<'a> {
 }
 
 impl<'a> Folder<'a> {
-    fn root(path: &Path, is_scanned: bool) -> Self {
-        let is_git_internal = is_repository(path) && !path.join(".git").exists();
-        Self { path: path.to_owned(), is_scanned, is_git_internal, globs: Vec::new() }
+    fn scanned(path: &Path) -> Self {
+        Self { is_scanned: true, ..Self::for_globs(path) }
     }
 
-    fn visit(&self, purpose: Purpose) -> Result<Visit<'a>> {
+    fn for_globs(path: &Path) -> Self {
+        let is_git_internal = is_repository(path) && !path.join(".git").exists();
+        Self { path: path.to_owned(), is_scanned: false, is_git_internal, globs: Vec::new() }
+    }
+
+    fn visit(&self, pass: Pass) -> Result<Visit<'a>> {
         let mut visit = Visit::default();
         let listed = fs::read_dir(&self.path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         match (listed, self.globs.first()) {
             (Ok(entries), _) => {
                 visit.entries = entries.len();
                 for entry in entries {
-                    self.look_at(&entry, purpose, &mut visit)?;
+                    self.look_at(&entry, pass, &mut visit)?;
                 }
             }
             (Err(error), _) if error.kind() == io::ErrorKind::NotFound => {}
@@ -156,7 +163,7 @@ impl<'a> Folder<'a> {
         Ok(visit)
     }
 
-    fn look_at(&self, entry: &DirEntry, purpose: Purpose, visit: &mut Visit<'a>) -> Result<()> {
+    fn look_at(&self, entry: &DirEntry, pass: Pass, visit: &mut Visit<'a>) -> Result<()> {
         let Ok(kind) = entry.file_type() else { return Ok(()) };
         let name = entry.file_name();
         // Some file systems ignore case.
@@ -164,11 +171,10 @@ impl<'a> Folder<'a> {
         let mut globs = Vec::new();
         for (glob, folder) in &self.globs {
             let path = folder.join(&name);
-            if !glob.offer(&path)?
-                && kind.is_dir()
-                && !is_git
-                && path.iter().count() < glob.glob.depth
-            {
+            let is_match = glob.offer(&path)?;
+            let may_hold_matches =
+                kind.is_dir() && !is_git && path.iter().count() < glob.glob.depth;
+            if !is_match && may_hold_matches {
                 globs.push((*glob, path));
             }
         }
@@ -181,14 +187,13 @@ impl<'a> Folder<'a> {
             } else if self.is_git_internal && kind.is_symlink() && entry.path().is_dir() {
                 found.unknown.push(entry.path());
             }
-            let wanted =
-                purpose == Purpose::Links || purpose == Purpose::Before && !self.is_git_internal;
+            let wanted = pass == Pass::Links || pass == Pass::Before && !self.is_git_internal;
             if wanted && !kind.is_dir() {
                 found.linked.extend(Linked::of(entry.metadata(), || entry.path()));
             }
         }
         if kind.is_dir() {
-            let is_scanned = self.is_scanned && !self.skips_objects(entry, purpose);
+            let is_scanned = self.is_scanned && !self.skips_objects(entry, pass);
             if is_scanned || !globs.is_empty() {
                 let is_git_internal = self.is_git_internal || is_git;
                 visit.below.push(Self { path: entry.path(), is_scanned, is_git_internal, globs });
@@ -198,14 +203,14 @@ impl<'a> Folder<'a> {
     }
 
     /// Loose objects can outnumber a project's files. Their folders matter only if they changed.
-    fn skips_objects(&self, entry: &DirEntry, purpose: Purpose) -> bool {
+    fn skips_objects(&self, entry: &DirEntry, pass: Pass) -> bool {
         let is_loose = self.is_git_internal && self.path.ends_with("objects");
         is_loose
             && entry.file_name().len() == 2
-            && match purpose {
-                Purpose::Before => true,
-                Purpose::After(start) => entry.metadata().is_ok_and(|found| found.ctime() < start),
-                Purpose::Links => false,
+            && match pass {
+                Pass::Before => true,
+                Pass::After(start) => entry.metadata().is_ok_and(|found| found.ctime() < start),
+                Pass::Links => false,
             }
     }
 }

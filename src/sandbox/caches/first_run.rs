@@ -15,7 +15,7 @@ use crate::Result;
 use crate::error::Context;
 use crate::policy::Version;
 use crate::policy::caches::Cache;
-use crate::sandbox::prepared::Purpose;
+use crate::sandbox::Purpose;
 use crate::store::{Store, layout};
 
 #[derive(Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use self::first_run::FirstRun;
-use super::prepared::Purpose;
+use super::Purpose;
 use crate::Result;
 use crate::error::Context;
 use crate::host_path::make_readable;

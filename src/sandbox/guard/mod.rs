@@ -1,5 +1,6 @@
 //! Keeps hidden and protected paths so while the command runs, and looks for what it planted.
 
+mod locks;
 mod placeholders;
 mod restore;
 mod watch;
@@ -23,17 +24,15 @@ pub(crate) struct Guard {
     watch: Watch,
     namespaces: Option<Namespaces>,
     scan: PostRunScan,
-    _placeholders: Vec<Placeholders>,
+    _placeholders: Placeholders,
 }
 
 impl Guard {
     /// Runs before anything is mounted.
     pub(super) fn before(blueprint: &Blueprint) -> Result<Self> {
         let guards = &blueprint.guards;
-        let placeholders = guards.placeholders.iter();
-        let placeholders = placeholders.map(|(folder, names)| Placeholders::make(folder, names));
         Ok(Self {
-            _placeholders: placeholders.collect::<Result<_>>()?,
+            _placeholders: Placeholders::make(&guards.placeholders)?,
             watch: Watch::new(&guards.watched),
             namespaces: None,
             scan: guards.scan.clone(),

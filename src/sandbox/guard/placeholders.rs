@@ -1,39 +1,95 @@
 //! Only what exists can be mounted over, so a git folder gets harmless files while a command runs.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, fchown};
-use std::path::Path;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RenameFlags, ResolveFlags};
 use rustix::io::Errno;
 
+use super::locks::{self, TreeLock};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::guards::placeholder;
 
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// So many git folders stay open and locked. One [`TreeLock`] stands for all the others.
+const MOST_OPEN: usize = 32;
 
-/// Runs share the files, and a lock on their folder. The last to end removes them, together with
-/// those that a killed run left.
+type Names = BTreeSet<&'static str>;
+
+/// Runs share the files. The last to end removes them, together with those that a killed run left.
+#[derive(Default)]
 pub(super) struct Placeholders {
-    folder: File,
-    names: BTreeSet<&'static str>,
+    open: Vec<GitFolder>,
+    closed: Vec<(PathBuf, Names)>,
+    tree_lock: Option<TreeLock>,
 }
 
 impl Placeholders {
-    pub(super) fn make(path: &Path, names: &BTreeSet<&'static str>) -> Result<Self> {
-        let folder = open(CWD, path, OFlags::DIRECTORY).cannot_at("protect", path)?;
-        share(&folder).cannot_at("lock", path)?;
-        let made = Self { folder, names: names.clone() };
-        for name in names {
-            made.add(name.as_ref(), placeholder(name)).cannot_at("protect", path.join(name))?;
+    pub(super) fn make(wanted: &BTreeMap<PathBuf, Names>) -> Result<Self> {
+        let mut wanted = Vec::from_iter(wanted);
+        wanted.sort_by_key(|(path, _)| path.iter().count());
+        let (shallow, deep) = wanted.split_at(wanted.len().min(MOST_OPEN));
+        let mut made = Self::default();
+        for &(path, names) in shallow {
+            made.open.push(GitFolder::open(path, names)?);
+        }
+        made.open.iter().try_for_each(GitFolder::add_all)?;
+        if let Some(top) = common_ancestor(deep.iter().map(|(path, _)| path.as_path())) {
+            made.tree_lock = Some(TreeLock::new(top).cannot_at("lock", top)?);
+        }
+        for &(path, names) in deep {
+            made.closed.push((path.clone(), names.clone()));
+            GitFolder::open(path, names)?.add_all()?;
         }
         Ok(made)
+    }
+}
+
+impl Drop for Placeholders {
+    fn drop(&mut self) {
+        self.tree_lock = None;
+        let reopened = self.closed.iter().flat_map(|(path, names)| GitFolder::open(path, names));
+        self.open.drain(..).chain(reopened).for_each(GitFolder::remove_unless_shared);
+    }
+}
+
+fn common_ancestor<'a>(paths: impl Iterator<Item = &'a Path>) -> Option<&'a Path> {
+    paths.reduce(|top, path| top.ancestors().find(|above| path.starts_with(above)).unwrap_or(top))
+}
+
+struct GitFolder {
+    path: PathBuf,
+    folder: File,
+    names: Names,
+}
+
+impl GitFolder {
+    fn open(path: &Path, names: &Names) -> Result<Self> {
+        let folder = open(CWD, path, OFlags::DIRECTORY).cannot_at("protect", path)?;
+        Ok(Self { path: path.to_owned(), folder, names: names.clone() })
+    }
+
+    /// Also takes the folder's shared lock, until this is dropped.
+    fn add_all(&self) -> Result<()> {
+        locks::share(&self.folder).cannot_at("lock", &self.path)?;
+        for name in &self.names {
+            let added = self.add(name.as_ref(), placeholder(name));
+            added.cannot_at("protect", self.path.join(name))?;
+        }
+        Ok(())
+    }
+
+    fn remove_unless_shared(self) {
+        // In this order: a run that locks the tree later then waits for the folder's lock.
+        if self.folder.try_lock().is_ok() && !TreeLock::is_held_over(&self.path) {
+            for name in &self.names {
+                _ = self.remove(name);
+            }
+        }
     }
 
     /// Makes a file, or with no content a folder, unless something has its name.
@@ -103,28 +159,10 @@ impl Placeholders {
     }
 }
 
-impl Drop for Placeholders {
+impl Drop for GitFolder {
     fn drop(&mut self) {
-        if self.folder.try_lock().is_ok() {
-            self.names.iter().for_each(|name| _ = self.remove(name));
-        }
         // A child that another thread has just forked may still hold the descriptor.
         _ = self.folder.unlock();
-    }
-}
-
-/// Waits out a run that is removing the files, but not a command that holds the lock for ever.
-fn share(folder: &File) -> io::Result<()> {
-    let start = Instant::now();
-    loop {
-        match folder.try_lock_shared().map_err(io::Error::from) {
-            Err(error)
-                if error.kind() == io::ErrorKind::WouldBlock && start.elapsed() < LONGEST_WAIT =>
-            {
-                thread::sleep(Duration::from_millis(1));
-            }
-            locked => return locked,
-        }
     }
 }
 

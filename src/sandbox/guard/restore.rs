@@ -1,4 +1,4 @@
-//! Mounts a cover again, in a sandbox that is running.
+//! Mounts a mask again, in a sandbox that is running.
 
 use std::ffi::{CStr, CString};
 use std::fs::File;
@@ -35,7 +35,7 @@ impl Namespaces {
 
     /// A program with threads cannot join a user namespace, so a child does. It stays out of the
     /// sandbox's PID namespace, where the command could see it.
-    pub(super) fn cover<'a>(
+    pub(super) fn mask_again<'a>(
         &self,
         views: impl Iterator<Item = (&'a Path, Mask)>,
     ) -> io::Result<()> {
@@ -44,12 +44,12 @@ impl Namespaces {
         let paths: Vec<_> = paths.collect::<io::Result<_>>()?;
         let (mut answers, answer) = io::pipe()?;
         let child = sys::fork(0, |_| {
-            let covered = move_into_link_name_space(self.user.as_fd(), None)
+            let masked = move_into_link_name_space(self.user.as_fd(), None)
                 .and_then(|()| move_into_link_name_space(self.mounts.as_fd(), None))
-                .and_then(|()| paths.iter().try_for_each(|(path, how)| cover(path, *how)));
+                .and_then(|()| paths.iter().try_for_each(|(path, mask)| mount_mask(path, *mask)));
             _ = rustix::io::write(
                 &answer,
-                &covered.err().map_or(0, Errno::raw_os_error).to_ne_bytes(),
+                &masked.err().map_or(0, Errno::raw_os_error).to_ne_bytes(),
             );
         })?;
         drop(answer);
@@ -63,25 +63,25 @@ impl Namespaces {
     }
 }
 
-fn cover(path: &CStr, how: Mask) -> Result<(), Errno> {
+fn mount_mask(path: &CStr, mask: Mask) -> Result<(), Errno> {
     // On a writable root a command can remove these, which must not pass for a missing `path`.
     let empty = |path| open(CWD, path).and_then(|it| copy(it.as_fd(), c"")).or(Err(Errno::NODATA));
-    let covered = open(CWD, path).and_then(|place| {
-        let found = rustix::fs::statx(&place, c"", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
+    let masked = open(CWD, path).and_then(|target| {
+        let found = rustix::fs::statx(&target, c"", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
         if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
             return Ok(());
         }
-        let tree = match (how, is_folder(place.as_fd())?) {
+        let tree = match (mask, is_folder(target.as_fd())?) {
             (Mask::Hide, true) => empty(c"/coldroom/empty/folder")?,
             (Mask::Hide, false) => empty(c"/coldroom/empty/file")?,
-            _ => copy(place.as_fd(), c"")?,
+            _ => copy(target.as_fd(), c"")?,
         };
         sys::set_mount_attributes(tree.as_fd(), MountAttrFlags::MOUNT_ATTR_RDONLY, true, None)?;
-        attach(&tree, place)
+        attach(&tree, target)
     });
-    match covered {
+    match masked {
         // It has been replaced once more, and the watch will hear of that.
         Err(Errno::NOENT) => Ok(()),
-        covered => covered,
+        masked => masked,
     }
 }

@@ -1,4 +1,4 @@
-//! When the host replaces a file, the kernel drops every mount on it. This puts the cover back, and
+//! When the host replaces a file, the kernel drops every mount on it. This puts the mask back, and
 //! stops the run if the command may have used the moment between.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -28,7 +28,7 @@ const LONGEST_ABSENCE: Duration = Duration::from_secs(1);
 const MOST_EVENTS: usize = 16_384;
 
 pub(super) struct Watch {
-    files: BTreeMap<PathBuf, Guarded>,
+    files: BTreeMap<PathBuf, WatchedFile>,
     inotify: Option<OwnedFd>,
     folders: HashMap<i32, PathBuf>,
     /// Why the host gave no inotify.
@@ -41,15 +41,15 @@ pub(super) struct Watch {
     missing: BTreeMap<PathBuf, Instant>,
 }
 
-struct Guarded {
+struct WatchedFile {
     how: Watched,
-    /// What the cover lies on.
-    covered: Option<Identity>,
+    /// What the mask lies on.
+    masked: Option<Identity>,
     /// The folder that held it at the start, if it existed then.
     folder: Option<Identity>,
-    /// Whether inotify has reported a new file that is not yet covered.
-    is_bare: bool,
-    /// How often the file was opened while it was bare, apart from by its creator.
+    /// Whether inotify has reported a new file that is not yet masked.
+    is_unmasked: bool,
+    /// How often the file was opened while it was unmasked, apart from by its creator.
     opens: i32,
     note: Option<&'static str>,
 }
@@ -72,10 +72,16 @@ impl Identity {
 impl Watch {
     pub(super) fn new(watched: &BTreeMap<PathBuf, Watched>) -> Self {
         let files = watched.iter().map(|(path, how)| {
-            let covered = Identity::of(path);
-            let folder = covered.and(path.parent()).and_then(Identity::of);
-            let file =
-                Guarded { how: how.clone(), covered, folder, is_bare: false, opens: 0, note: None };
+            let masked = Identity::of(path);
+            let folder = masked.and(path.parent()).and_then(Identity::of);
+            let file = WatchedFile {
+                how: how.clone(),
+                masked,
+                folder,
+                is_unmasked: false,
+                opens: 0,
+                note: None,
+            };
             (path.clone(), file)
         });
         let mut watch = Self {
@@ -87,7 +93,7 @@ impl Watch {
             changed: BTreeSet::new(),
             missing: BTreeMap::new(),
         };
-        if watch.files.values().any(Guarded::is_secret) {
+        if watch.files.values().any(WatchedFile::is_secret) {
             watch.listen(&watched.keys().cloned().collect());
         }
         watch
@@ -113,16 +119,16 @@ impl Watch {
             paths.extend(self.files.keys().cloned());
         }
         self.listen(&paths);
-        let bare = self.review(&paths)?;
-        if let [(first, _), ..] = bare[..] {
-            let views = bare.iter().flat_map(|&(path, mask)| {
+        let unmasked = self.review(&paths)?;
+        if let [(first, _), ..] = unmasked[..] {
+            let views = unmasked.iter().flat_map(|&(path, mask)| {
                 self.files[path].how.views.iter().map(move |view| (view.as_path(), mask))
             });
-            namespaces.cover(views).cannot_at("guard the replaced", first)?;
-            self.judge(&bare)?;
+            namespaces.mask_again(views).cannot_at("guard the replaced", first)?;
+            self.refuse_unheard(&unmasked)?;
         }
         for path in paths.difference(&self.changed) {
-            self.files.entry(path.clone()).and_modify(|file| file.is_bare = false);
+            self.files.entry(path.clone()).and_modify(|file| file.is_unmasked = false);
         }
         match self.missing.iter().find(|(_, since)| since.elapsed() >= LONGEST_ABSENCE) {
             Some((path, _)) => {
@@ -136,15 +142,15 @@ impl Watch {
     pub(super) fn finish(&mut self) -> Result<()> {
         self.read_events()?;
         let paths = self.files.keys().cloned().collect();
-        let bare = self.review(&paths)?;
-        self.judge(&bare)
+        let unmasked = self.review(&paths)?;
+        self.refuse_unheard(&unmasked)
     }
 
-    /// All that is queued by now may have happened while these paths were bare.
-    fn judge(&mut self, bare: &[(&Path, Mask)]) -> Result<()> {
+    /// All that is queued by now may have happened while these paths were unmasked.
+    fn refuse_unheard(&mut self, unmasked: &[(&Path, Mask)]) -> Result<()> {
         self.read_events()?;
-        let is_unheard = |file: &Guarded| file.is_secret() && !file.is_bare;
-        match bare.iter().find(|(path, _)| is_unheard(&self.files[*path])) {
+        let is_unheard = |file: &WatchedFile| file.is_secret() && !file.is_unmasked;
+        match unmasked.iter().find(|(path, _)| is_unheard(&self.files[*path])) {
             Some((path, _)) => Err(stop(path, "was replaced from outside, and may have been read")),
             None => Ok(()),
         }
@@ -218,7 +224,7 @@ impl Watch {
             };
             let what = event.events();
             if what.contains(ReadFlags::QUEUE_OVERFLOW) {
-                self.files.values_mut().for_each(|file| file.is_bare = false);
+                self.files.values_mut().for_each(|file| file.is_unmasked = false);
                 self.look_at = Some(Instant::now());
             }
             let (Some(folder), Some(name)) = (self.folders.get(&event.wd()), event.file_name())
@@ -227,7 +233,7 @@ impl Watch {
             };
             let path = folder.join(OsStr::from_bytes(name.to_bytes()));
             if let Some(file) = self.files.get_mut(&path) {
-                file.hear(&path, what)?;
+                file.on_event(&path, what)?;
             }
             if what.intersects(
                 ReadFlags::CREATE | ReadFlags::DELETE | ReadFlags::MOVED_FROM | ReadFlags::MOVED_TO,
@@ -239,27 +245,27 @@ impl Watch {
         Ok(())
     }
 
-    /// Compares paths with what was covered, and returns those that need a new cover.
+    /// Compares paths with what was masked, and returns those that need a new mask.
     fn review<'p>(&mut self, paths: &'p BTreeSet<PathBuf>) -> Result<Vec<(&'p Path, Mask)>> {
-        let mut bare = Vec::new();
+        let mut unmasked = Vec::new();
         for path in paths {
             let file = self.files.get_mut(path).expect("only guarded paths are reviewed");
-            let cover = file.how.mask;
+            let mask = file.how.mask;
             let now = Identity::of(path);
-            let before = std::mem::replace(&mut file.covered, now);
+            let before = std::mem::replace(&mut file.masked, now);
             let Some(now) = now else {
-                if cover == Mask::Protect {
+                if mask == Mask::Protect {
                     self.missing.entry(path.clone()).or_insert_with(Instant::now);
                 }
                 continue;
             };
             self.missing.remove(path);
-            if before == Some(now) && !file.is_bare {
+            if before == Some(now) && !file.is_unmasked {
                 continue;
             }
             // What happens in a new folder is not heard, and nothing holds the folder in place.
             let is_simple = now.is_file && path.parent().and_then(Identity::of) == file.folder;
-            file.note = match cover {
+            file.note = match mask {
                 Mask::Hide if file.folder.is_none() => {
                     Some("appeared during the run, and could be read until it was hidden")
                 }
@@ -273,23 +279,24 @@ impl Watch {
                     "was replaced during the run, and was writable for a moment: check that the change is yours",
                 ),
             };
-            bare.push((path.as_path(), cover));
+            unmasked.push((path.as_path(), mask));
         }
-        Ok(bare)
+        Ok(unmasked)
     }
 }
 
-impl Guarded {
+impl WatchedFile {
     fn is_secret(&self) -> bool {
         self.how.mask == Mask::Hide && self.folder.is_some()
     }
 
     /// An event does not say who caused it, so what the host does here counts against the command.
-    fn hear(&mut self, path: &Path, what: ReadFlags) -> Result<()> {
+    fn on_event(&mut self, path: &Path, what: ReadFlags) -> Result<()> {
         if what.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO) {
-            self.is_bare = true;
-            self.opens = -i32::from(what.contains(ReadFlags::CREATE));
-        } else if self.is_bare && what.contains(ReadFlags::OPEN) {
+            self.is_unmasked = true;
+            // Whoever creates a file opens it once.
+            self.opens = if what.contains(ReadFlags::CREATE) { -1 } else { 0 };
+        } else if self.is_unmasked && what.contains(ReadFlags::OPEN) {
             self.opens += 1;
         }
         // A descriptor from that moment stays good, so a write counts however late it comes.

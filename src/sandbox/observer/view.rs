@@ -95,11 +95,7 @@ struct Walk<'a> {
 
 impl Tree for Walk<'_> {
     fn enter(&mut self, path: &Path, rest: &Rest) -> io::Result<Step> {
-        self.steps += 1;
-        if self.steps > MOST_STEPS {
-            self.task.give_up();
-            return Err(Errno::LOOP.into());
-        }
+        self.count_step()?;
         // Most paths hold no symlink, and take one look.
         if self.may_jump && !rest.goes_up() {
             self.may_jump = false;
@@ -117,9 +113,22 @@ impl Tree for Walk<'_> {
         self.may_jump |= matches!(step, Some(Step::Follow(_)));
         step.ok_or_else(|| Errno::NOENT.into())
     }
+
+    fn go_up(&mut self) -> io::Result<()> {
+        self.count_step()
+    }
 }
 
 impl Walk<'_> {
+    fn count_step(&mut self) -> io::Result<()> {
+        self.steps += 1;
+        if self.steps > MOST_STEPS {
+            self.task.give_up();
+            return Err(Errno::LOOP.into());
+        }
+        Ok(())
+    }
+
     /// What is at `path`, unless a symlink remains to be followed or the path cannot be opened.
     fn end_at(&self, path: PathBuf) -> Option<Target> {
         match self.view.kind(self.task, &path) {

@@ -1,5 +1,9 @@
 //! Reads git's configuration without running git, which a repository could make run anything.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
+mod syntax;
+
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
@@ -9,6 +13,8 @@ use std::path::{Path, PathBuf};
 
 use globset::GlobBuilder;
 
+use self::syntax::parse;
+pub(super) use self::syntax::quote;
 use crate::error::Context;
 use crate::policy::host::Host;
 use crate::text::printable;
@@ -118,121 +124,4 @@ pub(super) fn read_small(path: &Path) -> Result<Option<Vec<u8>>> {
     let mut bytes = Vec::new();
     file.take(size).read_to_end(&mut bytes).cannot_at("read", path)?;
     Ok(Some(bytes))
-}
-
-/// Each `section.subsection.name`, in lower case but for the subsection, with its value.
-fn parse(text: &[u8]) -> Vec<(String, Vec<u8>)> {
-    let mut rest = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-    let mut section = String::new();
-    let mut entries = Vec::new();
-    loop {
-        rest = rest.trim_ascii_start();
-        let Some(&first) = rest.first() else { return entries };
-        if first == b'[' {
-            rest = &rest[1..];
-            section = word(&mut rest);
-            let subsection = value(&mut rest, b']');
-            if !subsection.is_empty() {
-                section = format!("{section}.{}", String::from_utf8_lossy(&subsection));
-            }
-        } else {
-            let name = word(&mut rest);
-            if let Some(value) = value(&mut rest, b'\n').strip_prefix(b"=") {
-                entries.push((format!("{section}.{name}"), value.to_vec()));
-            }
-        }
-    }
-}
-
-fn word(rest: &mut &[u8]) -> String {
-    let length =
-        rest.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(byte)).count();
-    let word = rest.split_off(..length).unwrap_or_default();
-    String::from_utf8_lossy(word).to_ascii_lowercase()
-}
-
-/// Reads past `end`, without quotes, a comment, or the spaces at either end and after a first `=`.
-fn value(rest: &mut &[u8], end: u8) -> Vec<u8> {
-    let mut value = Vec::new();
-    let mut kept = 0;
-    let mut is_quoted = false;
-    let mut is_comment = false;
-    while let Some(&byte) = rest.split_off_first() {
-        match byte {
-            _ if byte == b'\n' || byte == end && !is_quoted => break,
-            _ if is_comment => continue,
-            b'#' | b';' if !is_quoted => is_comment = true,
-            b' ' | b'\t' | b'\r' if !is_quoted => {
-                value.extend((!matches!(value[..], [] | [b'='])).then_some(byte));
-                continue;
-            }
-            b'"' => is_quoted = !is_quoted,
-            b'\\' => match rest.split_off_first() {
-                Some(b'\r') => _ = rest.split_off_first(),
-                Some(b'\n') | None => {}
-                Some(b'n') if end == b'\n' => value.push(b'\n'),
-                Some(b't') if end == b'\n' => value.push(b'\t'),
-                Some(b'b') if end == b'\n' => value.push(8),
-                Some(&other) => value.push(other),
-            },
-            _ => value.push(byte),
-        }
-        kept = if is_comment { kept } else { value.len() };
-    }
-    value.truncate(kept);
-    value
-}
-
-/// A value as a config file holds it.
-pub(super) fn quote(value: &[u8]) -> Vec<u8> {
-    let mut quoted = vec![b'"'];
-    for &byte in value {
-        match byte {
-            b'\n' => quoted.extend(br"\n"),
-            b'"' | b'\\' => quoted.extend([b'\\', byte]),
-            _ => quoted.push(byte),
-        }
-    }
-    quoted.push(b'"');
-    quoted
-}
-
-#[cfg(test)]
-mod tests {
-    use std::process::Command;
-
-    use proptest::prelude::*;
-
-    use super::*;
-
-    #[test]
-    fn reads_a_file_as_git_does() {
-        let text = "\u{feff}# top\r\n[User]\r\n\tName = Ada  \"B; \\\"L\\\" \" ; note\r\n flag\n\
-            [core] hooksPath=a\\\r\n b\\tc # d\n;x = y\n[includeIf \"gitdir:~/A ]\\\\/\"]\npath = =p\n\
-            [a.B]\nempty =\n";
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, text).unwrap();
-        let git = Command::new("git")
-            .current_dir("/")
-            .args(["config", "-lz", "-f"])
-            .arg(file.path())
-            .output();
-        let listed = String::from_utf8(git.unwrap().stdout).unwrap();
-        let expected = listed.split('\0').filter_map(|entry| entry.split_once('\n'));
-        let expected: Vec<_> =
-            expected.map(|(key, value)| (key.to_owned(), value.into())).collect();
-        assert_eq!(expected.len(), 4);
-        assert_eq!(parse(text.as_bytes()), expected);
-    }
-
-    proptest! {
-        #![proptest_config(crate::policy::seeded())]
-
-        #[test]
-        fn any_value_survives_quoting_and_any_text_parses(value: Vec<u8>) {
-            parse(&value);
-            let text = [b"[user]\nname = ", &quote(&value)[..], b"\n"].concat();
-            prop_assert_eq!(parse(&text), [("user.name".to_owned(), value)]);
-        }
-    }
 }
