@@ -25,9 +25,10 @@ use self::files::Denial;
 use self::task::Task;
 use self::view::View;
 use crate::Result;
-use crate::audit::{Op, Source, Violation, Violations, advice};
+use crate::audit::{Op, Source, Violation, Violations};
 use crate::error::Context;
 use crate::policy::Blueprint;
+use crate::policy::explain::advice;
 
 /// Serves a filter's listener until it is stopped or dropped.
 pub(crate) struct Observer {
@@ -143,7 +144,7 @@ impl Watch {
     }
 
     fn judge(&mut self, task: &Task, shape: Shape, args: &[u64; 6]) -> Vec<Denial> {
-        let files = files::Judge { blueprint: &self.blueprint, view: &self.view, task };
+        let files = files::Inspector { blueprint: &self.blueprint, view: &self.view, task };
         match shape {
             Shape::Connect => self.ports.connect(&files, args).into_iter().collect(),
             Shape::Bind => sockets::bind(&files, args).into_iter().collect(),
