@@ -2,6 +2,7 @@
 
 mod address;
 mod clients;
+mod destination;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod publish;
@@ -11,8 +12,9 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use serde::Serialize;
 
+pub(crate) use destination::Destination;
 pub(crate) use publish::Publish;
-pub(crate) use rule::{Destination, HostRule};
+pub(crate) use rule::HostRule;
 
 /// Where the proxy listens inside, unless another grant has taken that port.
 const PROXY_PORT: u16 = 3128;
@@ -32,6 +34,9 @@ impl Network {
 
     /// Refuses grants that cannot all hold.
     pub(crate) fn check(&self) -> crate::Result<()> {
+        if !self.is_empty() {
+            Self::check_feature()?;
+        }
         let bridged = self.bridged_ports();
         if bridged.contains(&0) {
             return Err(crate::Error::invalid("a host port is a number from 1 to 65535, not 0"));
@@ -47,6 +52,14 @@ impl Network {
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn check_feature() -> crate::Result<()> {
+        if cfg!(feature = "network") {
+            return Ok(());
+        }
+        Err(crate::Error::unsupported("this build of Coldroom cannot give a sandbox any network")
+            .with_help("turn on the `network` feature of the coldroom crate"))
     }
 
     /// The ports to listen on at 127.0.0.1 inside the sandbox, before its command starts.

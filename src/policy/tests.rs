@@ -186,7 +186,10 @@ fn an_image_replaces_the_hosts_system_and_toolchains() {
     let blueprint = made_up.resolve(Role::Developer, Policy::new()).unwrap();
     let of_host = blueprint.mounts.iter().filter(|mount| mount.is_live());
     let of_host: Vec<_> = of_host.filter(|mount| mount.kind != Kind::Device).collect();
-    assert!(matches!(of_host[..], [only] if only.target == made_up.path("home/app")), "{of_host:?}");
+    assert!(
+        matches!(of_host[..], [only] if only.target == made_up.path("home/app")),
+        "{of_host:?}"
+    );
     assert_eq!(blueprint.mounts.deciding(Path::new("/usr/bin/sh")).access, Access::Read);
     assert_eq!(blueprint.env[OsStr::new("PATH")], "/opt/bin");
 }

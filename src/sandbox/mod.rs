@@ -8,6 +8,7 @@ mod builder;
 mod caches;
 pub(crate) mod doctor;
 mod guard;
+mod image;
 mod invocation;
 mod observer;
 mod pause;

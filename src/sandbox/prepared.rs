@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ops::Deref;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Purpose;
 use super::caches::{CacheUser, Caches};
+use super::image::OpenImage;
 use crate::Result;
-use crate::image::{self, Image};
 use crate::policy::host::Host;
-use crate::policy::{Blueprint, ImageRoot, Origin, Project, Resources, RunSpec, Scope};
+use crate::policy::{Blueprint, Origin, Project, Resources, RunSpec, Scope};
 use crate::store::{CandidateId, Store};
 
 #[derive(Clone)]
@@ -18,7 +17,7 @@ pub(crate) struct PreparedSandbox {
     pub(crate) blueprint: Arc<Blueprint>,
     caches: Arc<Caches>,
     /// This keeps `image rm` away.
-    _image: Option<Arc<Image>>,
+    _image: Option<Arc<OpenImage>>,
 }
 
 impl PreparedSandbox {
@@ -35,12 +34,9 @@ impl PreparedSandbox {
         let scope = &Scope::new(workspace, &stores, policy)?;
 
         let mut image = None;
-        let mut root = None;
         if let Some(reference) = &policy.image {
             let store = stores.first().cloned().map_or_else(Store::default_dir, Ok)?;
-            let opened = image::open(&Store::open(store)?, reference)?;
-            root = Some(root_of(&opened, reference));
-            image = Some(Arc::new(opened));
+            image = Some(Arc::new(OpenImage::new(&Store::open(store)?, reference)?));
         }
         let user = CacheUser { host, scope, role: *role, policy, purpose };
         let has_project = !matches!(project, Project::Absent) && scope.is_project(host, policy);
@@ -52,7 +48,7 @@ impl PreparedSandbox {
         let blueprint = Arc::new(spec.resolve(&Resources {
             host,
             scope,
-            image: root.as_ref(),
+            image: image.as_ref().map(|image| &image.root),
             caches: &caches.open,
             warnings: &caches.warnings,
         })?);
@@ -79,18 +75,5 @@ impl Deref for PreparedSandbox {
 
     fn deref(&self) -> &Blueprint {
         &self.blueprint
-    }
-}
-
-fn root_of(image: &Image, reference: &str) -> ImageRoot {
-    let details = &image.details;
-    ImageRoot {
-        digest: details.digest.clone(),
-        directory: image.root.clone(),
-        source: image::local_path(reference),
-        env: details.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
-        folder: details.working_dir.as_ref().map(PathBuf::from),
-        users: image.read("/etc/passwd"),
-        groups: image.read("/etc/group"),
     }
 }

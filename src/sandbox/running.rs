@@ -61,6 +61,12 @@ impl RunningSandbox {
         Ok(running)
     }
 
+    #[cfg(not(feature = "network"))]
+    fn open_network(&mut self, _: &Network) -> Result<()> {
+        Network::check_feature()
+    }
+
+    #[cfg(feature = "network")]
     fn open_network(&mut self, network: &Network) -> Result<()> {
         let listeners = network.listening_ports().into_iter().map(|port| self.listen(port));
         let listeners = listeners.collect::<Result<_>>()?;

@@ -4,6 +4,7 @@
 //! data before the record that refers to it. And whoever uses a thing holds an `flock` on it,
 //! which the kernel drops even after a kill.
 
+#[cfg(feature = "cli")]
 mod archive;
 mod candidate;
 mod diff;
@@ -20,6 +21,7 @@ mod placeholders;
 mod progress;
 mod restore;
 mod stamps;
+#[cfg(feature = "images")]
 pub(crate) mod tarball;
 #[cfg(test)]
 mod tests;

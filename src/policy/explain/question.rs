@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Grant, Op, advice};
 use crate::error::Context;
-use crate::policy::hosts::Destination;
+use crate::policy::hosts::{Destination, Network};
 use crate::policy::{Access, Blueprint, Kind};
 use crate::{Error, Result};
 
@@ -39,10 +39,10 @@ pub(crate) fn about_path(blueprint: &Blueprint, op: Op, typed: &Path) -> Result<
 
 /// Whether `HOST[:PORT]`, or a URL's host, may be reached. The port is 443 unless it is named.
 pub(crate) fn about_host(blueprint: &Blueprint, typed: &str) -> Result<Answer> {
+    Network::check_feature()?;
     let text = typed.trim();
     let url = if text.contains("://") { text.into() } else { format!("https://{text}") };
-    let read = |url: url::Url| Destination::new(url.host_str()?, url.port_or_known_default()?);
-    let Some(to) = url.parse().ok().and_then(read) else {
+    let Some(to) = Destination::of_url(&url) else {
         return Err(Error::invalid(format!("`{typed}` is not HOST or HOST:PORT")));
     };
     let network = &blueprint.network;

@@ -6,70 +6,10 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
-use url::Host;
 
 use super::address;
+use super::destination::{Destination, Host};
 use crate::text::printable;
-
-/// The longest name that DNS can carry.
-const LONGEST_NAME: usize = 253;
-
-/// A host in its one normal spelling, and a port. The proxy connects to exactly what it matched.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Destination {
-    pub(crate) host: Host,
-    pub(crate) port: u16,
-}
-
-impl Destination {
-    pub(crate) fn new(host: &str, port: u16) -> Option<Self> {
-        Some(Self { host: normalise(host)?, port })
-    }
-
-    pub(crate) fn at(address: IpAddr, port: u16) -> Self {
-        Self { host: host_at(address), port }
-    }
-
-    /// The address, if the host is one and not a name.
-    pub(crate) fn address(&self) -> Option<IpAddr> {
-        address_of(&self.host)
-    }
-}
-
-impl fmt::Display for Destination {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
-    }
-}
-
-fn host_at(address: IpAddr) -> Host {
-    match address.to_canonical() {
-        IpAddr::V4(address) => Host::Ipv4(address),
-        IpAddr::V6(address) => Host::Ipv6(address),
-    }
-}
-
-fn address_of(host: &Host) -> Option<IpAddr> {
-    match *host {
-        Host::Domain(_) => None,
-        Host::Ipv4(address) => Some(address.into()),
-        Host::Ipv6(address) => Some(address.into()),
-    }
-}
-
-/// Lower case, punycode and no final dot; an address in any spelling, such as `0x7f.1`, as itself.
-fn normalise(host: &str) -> Option<Host> {
-    match Host::parse(host).ok()? {
-        Host::Domain(name) => {
-            let name = name.strip_suffix('.').unwrap_or(&name);
-            let is_plain = |c: u8| c.is_ascii_alphanumeric() || b"-_".contains(&c);
-            let is_label = |label: &str| !label.is_empty() && label.bytes().all(is_plain);
-            (name.len() <= LONGEST_NAME && name.split('.').all(is_label))
-                .then(|| Host::Domain(name.to_owned()))
-        }
-        address => address_of(&address).map(host_at),
-    }
-}
 
 /// One entry of `allow_hosts`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,7 +58,9 @@ impl HostRule {
     /// The port, if this rule is `address:PORT`.
     pub(super) fn port_of(&self, address: IpAddr) -> Option<u16> {
         match (&self.hosts, self.ports) {
-            (Hosts::Exactly(host), Ports::One(port)) if *host == host_at(address) => Some(port),
+            (Hosts::Exactly(host), Ports::One(port)) if *host == Host::Address(address) => {
+                Some(port)
+            }
             _ => None,
         }
     }
@@ -130,14 +72,14 @@ impl Hosts {
             return Some(Self::Public);
         }
         if let Some(domain) = text.strip_prefix("*.") {
-            let Host::Domain(domain) = normalise(domain)? else { return None };
+            let Host::Domain(domain) = Host::parse(domain)? else { return None };
             return Some(Self::Beneath(format!(".{domain}")));
         }
         if text.contains('/') {
             let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
             return Some(Self::Range(bare.unwrap_or(text).parse::<IpNet>().ok()?.trunc()));
         }
-        normalise(text).map(Self::Exactly)
+        Host::parse(text).map(Self::Exactly)
     }
 }
 
@@ -147,6 +89,9 @@ impl FromStr for HostRule {
     fn from_str(typed: &str) -> Result<Self, String> {
         let text = typed.trim();
         let wrong = |why: &str| format!("`{}` is not a host to allow: {why}", printable(typed));
+        if cfg!(not(feature = "network")) {
+            return Err(wrong("this build of Coldroom lacks the `network` feature"));
+        }
         if text.contains("://") {
             return Err(wrong("write HOST or HOST:PORT, with no scheme and no path"));
         }
