@@ -7,7 +7,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use coldroom::{Input, Policy, Qa, Role, Sandbox, Store, Verdict};
+use coldroom::{Input, Policy, PublicKey, Qa, Receipt, Role, Sandbox, Store, Verdict};
 
 const ATTEMPTS: u32 = 3;
 
@@ -36,8 +36,10 @@ fn main() -> coldroom::Result<ExitCode> {
         let tester = Qa::new(&candidate).workspace(workspace).policy(policy.clone());
         let report = tester.command(["sh", "-c", test]).run()?;
         println!("attempt {attempt}: the test {} on {}", report.outcome(), candidate.id());
-        if let (Some(Verdict::Pass), Some(receipt)) = (report.verdict(), report.receipt()) {
-            println!("receipt: {}", receipt.display());
+        if let Some(file) = report.receipt()
+            && Receipt::verify(file, &PublicKey::of(&store)?)?.verdict() == Some(Verdict::Pass)
+        {
+            println!("receipt: {}", file.display());
             return Ok(ExitCode::SUCCESS);
         }
         feedback = [report.stdout(), report.stderr()].concat();

@@ -246,7 +246,7 @@ impl<R: Serialize> Journal<R> {
 
     fn unbound_log(&self) -> Result<Vec<u8>> {
         let path = self.dir.join(log::FILE);
-        self.log.failure.get().map_or(Ok(()), Err).cannot_at("write", &path)?;
+        self.log.failure.get().cloned().map_or(Ok(()), Err).cannot_at("write", &path)?;
         log::lines_after(&self.log.file, self.logged).cannot_at("read", path)
     }
 

@@ -16,5 +16,6 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
-    global.store()?.candidate(&args.id)?.checkout(&args.dir).map(|()| 0)
+    global.store()?.candidate(&args.id)?.checkout(&args.dir)?;
+    Ok(0)
 }

@@ -53,22 +53,13 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
             None => print::warning(Variables::unset(&name)),
         }
     }
-    let ended = Named::new(&global.store_dir()?, &args.name)?.exec(exec)?.0;
+    let finished = Named::new(&global.store_dir()?, &args.name)?.exec(exec)?;
     match report {
-        Some(file) => file.write_json(&serde_json::json!({
-            "version": 1,
-            "outcome": ended.outcome,
-            "cancelled": ended.cancelled,
-            "duration_ms": ended.duration.as_millis() as u64,
-            "limits_hit": ended.hit,
-            "warnings": ended.warnings(),
-            "stdout": ended.streams[0],
-            "stderr": ended.streams[1],
-        }))?,
+        Some(file) => file.write_json(&finished)?,
         None => {
-            ended.warnings().iter().for_each(print::warning);
-            run::print_limits(&ended.hit);
+            finished.warnings().iter().for_each(print::warning);
+            run::print_limits(finished.limits_hit());
         }
     }
-    Ok(ended.outcome.exit_status())
+    Ok(finished.outcome().exit_status())
 }

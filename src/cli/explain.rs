@@ -6,12 +6,10 @@ use serde_json::json;
 
 use super::options::Options;
 use super::{Global, print, qa};
-use crate::Result;
-use crate::audit::Op;
-use crate::audit::question::{self, Answer};
 use crate::policy::{Access, Blueprint, Kind, Mount, Role};
 use crate::sandbox::Sandbox;
 use crate::text::printable;
+use crate::{Decision, Op, Result};
 
 /// Print what a sandbox would be, or whether it could use a path or a host
 #[derive(clap::Args)]
@@ -42,40 +40,50 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let policy = args.options.policy_in(&args.workspace)?;
-    let blueprint = match args.role.or(policy.role).unwrap_or(Role::Developer) {
-        Role::Tester => {
-            qa::tester(&global.store()?, None, Some(&args.workspace), policy)?.blueprint()?
-        }
-        role => {
-            let sandbox = Sandbox::new(role, &args.workspace).store_dir(&global.store_dir()?);
-            sandbox.policy(policy).blueprint()?
-        }
+    let role = args.role.or(policy.role).unwrap_or(Role::Developer);
+    let explanation = if role == Role::Tester {
+        qa::tester(&global.store()?, None, Some(&args.workspace), policy)?.explain()?
+    } else {
+        let sandbox = Sandbox::new(role, &args.workspace).store_dir(&global.store_dir()?);
+        sandbox.policy(policy).explain()?
     };
-    blueprint.warnings.iter().for_each(|warning| print::warning(printable(warning)));
-    let answer = match (&args.write, &args.read, &args.connect) {
-        (Some(path), _, _) => question::about_path(&blueprint, Op::Write, path)?,
-        (_, Some(path), _) => question::about_path(&blueprint, Op::Read, path)?,
-        (_, _, Some(host)) => question::about_host(&blueprint, host)?,
-        _ if args.json => return print::json(&*blueprint).map(|()| 0),
-        _ => return print_blueprint(&blueprint).map(|()| 0),
+    for warning in explanation.warnings() {
+        print::warning(printable(warning));
+    }
+    let decision = match (&args.write, &args.read, &args.connect) {
+        (Some(path), _, _) => explanation.can_write(path)?,
+        (_, Some(path), _) => explanation.can_read(path)?,
+        (_, _, Some(host)) => explanation.can_connect(host)?,
+        _ if args.json => return print::json(&explanation).map(|()| 0),
+        _ => return print_blueprint(&explanation.0).map(|()| 0),
     };
     if args.json {
-        let mut document = json!(answer);
+        let mut document = json!(decision);
         document["version"] = 1.into();
-        document["role"] = json!(blueprint.role);
+        document["role"] = json!(role);
         print::json(&document)?;
     } else {
-        print_answer(blueprint.role, &answer)?;
+        print_decision(role, &decision)?;
     }
-    Ok(u8::from(!answer.allowed))
+    Ok(if decision.is_allowed() { 0 } else { 1 })
 }
 
-fn print_answer(role: Role, Answer { op, target, allowed, rule, allow }: &Answer) -> Result<()> {
-    let (word, can) = if *allowed { ("yes", "can") } else { ("no", "cannot") };
-    let verb = if *op == Op::Connect { "reach".into() } else { op.to_string() };
-    print::line(format!("{word}: the {role} {can} {verb} {}", printable(target)))?;
-    print::line(format!("  rule: {}", printable(rule)))?;
-    allow.iter().try_for_each(|grant| print::line(format!("  to allow it: {grant}")))
+fn print_decision(role: Role, decision: &Decision) -> Result<()> {
+    let verb = match decision.op() {
+        Op::Connect => "reach".into(),
+        op => op.to_string(),
+    };
+    let target = printable(decision.target());
+    if decision.is_allowed() {
+        print::line(format!("yes: the {role} can {verb} {target}"))?;
+    } else {
+        print::line(format!("no: the {role} cannot {verb} {target}"))?;
+    }
+    print::line(format!("  rule: {}", printable(decision.rule())))?;
+    if let Some(grant) = decision.grant() {
+        print::line(format!("  to allow it: {grant}"))?;
+    }
+    Ok(())
 }
 
 pub(super) fn print_blueprint(blueprint: &Blueprint) -> Result<()> {

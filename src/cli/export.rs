@@ -26,5 +26,6 @@ pub(crate) fn run(Args { id, file }: Args, global: &Global) -> Result<u8> {
         return Err(Error::refused("an archive is not for a terminal").with_help("name a file"));
     }
     let destination = Destination::choose(&file, &candidate.writable())?;
-    destination.write_with(|out| candidate.export(&receipts, out)).map(|()| 0)
+    destination.write_with(|out| candidate.export(&receipts, out))?;
+    Ok(0)
 }

@@ -8,6 +8,7 @@ mod cp;
 mod demo;
 mod diff;
 mod doctor;
+mod error_file;
 mod eval;
 mod exec;
 mod explain;
@@ -157,7 +158,7 @@ pub fn main() -> ExitCode {
             .with_writer(std::io::stderr)
             .init();
     }
-    ExitCode::from(command.run(&global).unwrap_or_else(|error| {
+    ExitCode::from(error_file::record(|| command.run(&global)).unwrap_or_else(|error| {
         print::error(&error);
         FAILURE
     }))

@@ -110,7 +110,7 @@ pub(super) fn copy_receipt(report: &Report, to: Option<Destination>) -> Result<(
 
 pub(super) fn verdict_in_words(report: &Report) -> Option<String> {
     let qa = report.qa.as_ref()?;
-    let failed_build = qa.build.as_ref().filter(|build| build.layer.is_none());
+    let failed_build = qa.build.as_ref().filter(|build| build.additions.is_none());
     let actor = if failed_build.is_some() { "the build" } else { "the command" };
     let reason = match qa.verdict {
         Verdict::Pass if qa.overlay => " (overlay mode)".into(),

@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 
 use super::{Global, print};
 use crate::audit::journal::State;
-use crate::audit::{PublicKey, receipt, runs, verify};
+use crate::audit::{self, runs, verify};
 use crate::host_path::{LastLink, Writable};
+use crate::policy::unused;
 use crate::text::printable;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, PublicKey, Receipt, Result};
 
 /// Check that a candidate, a receipt or a run is unchanged
 #[derive(clap::Args)]
@@ -28,12 +29,15 @@ pub(crate) struct Args {
 }
 
 /// What was found intact, for people and for programs.
-type Found = (String, Value);
+struct Found {
+    text: String,
+    document: Value,
+}
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let (status, mut document) = match check(&args, global) {
-        Ok((text, _)) if !args.json => return print::line(text).map(|()| 0),
-        Ok((_, document)) => (0, document),
+        Ok(found) if !args.json => return print::line(found.text).map(|()| 0),
+        Ok(found) => (0, found.document),
         Err(error) if error.kind() == ErrorKind::Corrupt => {
             print::error(&error);
             (1, json!({"error": error.to_string()}))
@@ -51,7 +55,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
 fn check(args: &Args, global: &Global) -> Result<Found> {
     let key = || match &args.key {
         Some(path) => PublicKey::read(path),
-        None => PublicKey::of(&global.store_dir()?),
+        None => audit::PublicKey::of(&global.store_dir()?).map(PublicKey),
     };
     let path = &args.subject;
     let name = args.subject.to_string_lossy();
@@ -61,6 +65,9 @@ fn check(args: &Args, global: &Global) -> Result<Found> {
     } else if path.exists() {
         check_receipt(path, &key()?)
     } else if is_hex || name.trim().to_lowercase().starts_with("sha256:") {
+        if args.key.is_some() {
+            print::warning(unused::warning("--key", "a candidate is hashed, and is not signed"));
+        }
         check_candidate(&name, global)
     } else if let Ok(dir) = runs::find(&global.store_dir()?, &name) {
         check_run(&dir, &key()?)
@@ -71,7 +78,7 @@ fn check(args: &Args, global: &Global) -> Result<Found> {
 }
 
 fn check_run(dir: &Path, key: &PublicKey) -> Result<Found> {
-    let run = verify::run(dir, key)?;
+    let run = verify::run(dir, &key.0)?;
     let state = match run.state {
         State::Finished => "finished",
         State::Running => "still running",
@@ -81,27 +88,26 @@ fn check_run(dir: &Path, key: &PublicKey) -> Result<Found> {
     let records = run.records;
     let files = run.files;
     let text = format!("run {name} is intact, and {state} (records: {records}, files: {files})");
-    Ok((text, json!(run)))
+    Ok(Found { text, document: json!(run) })
 }
 
 fn check_receipt(path: &Path, key: &PublicKey) -> Result<Found> {
-    let statement = receipt::verify(path, key)?;
-    let predicate = &statement.predicate;
-    let mut text =
-        format!("the receipt is intact\ncandidate  {}", printable(statement.candidate()));
+    let receipt = Receipt::verify(path, key)?;
+    let predicate = receipt.predicate();
+    let mut text = format!("the receipt is intact\ncandidate  {}", receipt.candidate());
     for (label, value) in [
         ("command", &predicate["command"]),
         ("verdict", &predicate["report"]["verdict"]),
         ("accepted", &predicate["loop"]["accepted"]),
         ("reward", &predicate["reward"]),
-        ("signed by", &key.id().into()),
+        ("signed by", &key.0.id().into()),
     ] {
         if !value.is_null() {
             let shown = value.as_str().map_or_else(|| value.to_string(), String::from);
             text += &format!("\n{label:10} {}", printable(shown));
         }
     }
-    Ok((text, json!({"statement": statement})))
+    Ok(Found { text, document: json!({"statement": receipt}) })
 }
 
 fn check_candidate(id: &str, global: &Global) -> Result<Found> {
@@ -109,7 +115,8 @@ fn check_candidate(id: &str, global: &Global) -> Result<Found> {
     let id = candidate.id();
     let damaged = candidate.verify()?;
     if damaged.is_empty() {
-        return Ok((format!("candidate {id} is intact"), json!({"candidate": id})));
+        let text = format!("candidate {id} is intact");
+        return Ok(Found { text, document: json!({"candidate": id}) });
     }
     let names: Vec<String> = damaged.iter().take(20).map(printable).collect();
     let count = damaged.len();

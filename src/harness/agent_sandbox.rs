@@ -168,6 +168,7 @@ impl<'a> AgentSandbox<'a> {
             store: Some(self.store.path().to_owned()),
             policy: self.policy.clone(),
             extra: self.extra.clone(),
+            warnings: Vec::new(),
         };
         Invocation { log: self.log.clone(), ..Invocation::new(spec) }
     }

@@ -20,6 +20,7 @@ mod spec;
 mod system;
 mod toolchains;
 pub(crate) mod units;
+pub(crate) mod unused;
 mod variables;
 mod words;
 

@@ -85,7 +85,7 @@ impl RunSpec {
             workdir: self.workdir(scope)?,
             mounts: Mounts::default(),
             env: BTreeMap::new(),
-            warnings: resources.warnings.to_vec(),
+            warnings: [&self.warnings, resources.warnings].concat(),
         };
         let user = match (policy.writable_root, host.uid) {
             (Some(true), _) => User { uid: 0, gid: 0 },

@@ -234,6 +234,12 @@ impl Policy {
         Ok(self)
     }
 
+    /// Offers the sandbox's port `inside` at the port `host` of the host's loopback. Neither is 0.
+    pub fn publish(mut self, host: u16, inside: u16) -> Result<Self> {
+        self.publish.push(format!("{host}:{inside}").parse().map_err(Error::invalid)?);
+        Ok(self)
+    }
+
     /// Sets a variable.
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.env.0.insert(name.into(), Some(value.into()));
@@ -244,6 +250,11 @@ impl Policy {
         self.protected_files.push(path.into());
         self
     }
+}
+
+/// The kernel rounds a size up to whole pages, and takes 0 for no limit.
+fn size_of_tmpfs(bytes: u64) -> Size {
+    Size(bytes.clamp(1, i64::MAX as u64))
 }
 
 macro_rules! builders {
@@ -260,6 +271,10 @@ macro_rules! builders {
 }
 
 builders! {
+    /// Names the role that the policy is for. A sandbox of another role then refuses it.
+    role(p, role: Role) => p.role = Some(role);
+    /// Passes on one of this program's own variables.
+    pass_env(p, name: impl Into<OsString>) => p.env.0.insert(name.into(), None);
     /// Shows a host path, read-only.
     ro(p, path: impl Into<PathBuf>) => p.ro.push(path.into());
     /// Shows a host path, writable.
@@ -296,6 +311,10 @@ builders! {
     pids(p, count: u32) => p.pids = Some(count);
     /// Limits processor time to this many cores.
     cpus(p, cores: f64) => p.cpus = Some(cores);
+    /// Limits each of HOME, /tmp, /var/tmp and /dev/shm. The least is one page.
+    tmpfs_size(p, bytes: u64) => p.tmpfs_size = Some(size_of_tmpfs(bytes));
+    /// Limits each scratch folder, which is then held in memory. The least is one page.
+    scratch_size(p, bytes: u64) => p.scratch_size = Some(size_of_tmpfs(bytes));
     /// Keeps only this much of each output stream.
     max_output(p, bytes: u64) => p.max_output = Some(Size(bytes));
     /// Chooses which denied attempts are recorded.

@@ -15,6 +15,8 @@ pub(crate) struct RunSpec {
     pub(crate) policy: Policy,
     /// Coldroom's own mounts, such as the evidence folder. No rule for grants applies to them.
     pub(crate) extra: Vec<Mount>,
+    /// One for each setting that has no effect on the way that this sandbox is used.
+    pub(crate) warnings: Vec<String>,
 }
 
 /// What stands at the workspace's path.
@@ -36,6 +38,7 @@ impl RunSpec {
             store: None,
             policy: Policy::new(),
             extra: Vec::new(),
+            warnings: Vec::new(),
         }
     }
 }

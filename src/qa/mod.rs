@@ -1,7 +1,9 @@
 //! Hash, run the Tester, hash again, and sign what happened.
 
 mod changes;
+mod layout;
 mod prepared;
+mod unused;
 mod view;
 
 use std::path::{Path, PathBuf};
@@ -17,13 +19,19 @@ use crate::{Error, Result};
 
 /// One Tester's command on a frozen candidate.
 ///
-/// ```no_run
+/// A policy's `exclude` and `include` act at the freeze, by way of [`Policy::selection`]. If the
+/// candidate is not as they say, the report has a warning.
+///
+/// ```
 /// use coldroom::{Qa, Store, Verdict};
 ///
-/// let candidate = Store::open(Store::default_dir()?)?.freeze("my-app")?;
-/// let report = Qa::new(&candidate).command(["cargo", "test"]).run()?;
+/// # let project = tempfile::tempdir()?;
+/// # let store = tempfile::tempdir()?;
+/// # std::fs::write(project.path().join("test.sh"), "true")?;
+/// let candidate = Store::open(store.path())?.freeze(project.path())?;
+/// let report = Qa::new(&candidate).command(["sh", "test.sh"]).run()?;
 /// assert_eq!(report.verdict(), Some(Verdict::Pass));
-/// # Ok::<(), coldroom::Error>(())
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use]
 pub struct Qa {
@@ -66,12 +74,26 @@ impl Qa {
 
     /// The sandbox that [`Self::run`] would make, but for what a build adds. Nothing is run.
     pub(crate) fn blueprint(&self) -> Result<Arc<Blueprint>> {
-        PreparedCandidate::new(&self.candidate, &self.invocation.spec)?
-            .blueprint(&self.invocation.spec)
+        self.blueprint_of(&self.invocation.spec)
+    }
+
+    pub(crate) fn blueprint_of(&self, spec: &RunSpec) -> Result<Arc<Blueprint>> {
+        PreparedCandidate::new(&self.candidate, spec)?.blueprint(spec)
+    }
+
+    /// The request, with a warning for each setting that this candidate leaves unused.
+    pub(crate) fn checked_spec(&self) -> Result<RunSpec> {
+        let mut spec = self.invocation.spec.clone();
+        // Testers that start from one build share their policy with the other steps of a loop.
+        if self.prepared.is_none() {
+            spec.warnings = unused::warnings(&self.candidate, &spec)?;
+        }
+        Ok(spec)
     }
 
     /// Runs the build, if the policy has one, and then the command. Both hashes read every byte.
     pub fn run(mut self) -> Result<Report> {
+        self.invocation.spec = self.checked_spec()?;
         let recorder = self.recorder();
         let mut report = match &self.prepared {
             Some(prepared) => prepared.test(self.invocation)?,
@@ -93,16 +115,14 @@ impl Qa {
         if let Some(build) = prepared.build_report().filter(|build| !build.success()) {
             let words = String::from_utf8_lossy(build.stderr());
             return Err(Error::failed(format!(
-                "the build {}, or changed the candidate
-{words}",
+                "the build {}, or changed the candidate\n{words}",
                 build.outcome
             )));
         }
         let view = prepared.set_up(&self.invocation.spec, Purpose::Run)?;
         let before = prepared.hashes()?;
         let evidence = self.evidence.clone();
-        let overlay = self.invocation.spec.policy.overlay == Some(true);
-        Ok(RunningTest { view, prepared, before, evidence, overlay })
+        Ok(RunningTest { view, prepared, before, evidence })
     }
 }
 
@@ -112,7 +132,6 @@ pub(crate) struct RunningTest {
     prepared: PreparedCandidate,
     before: Vec<Rehash>,
     evidence: Option<PathBuf>,
-    overlay: bool,
 }
 
 impl RunningTest {
@@ -126,7 +145,7 @@ impl RunningTest {
 
     /// Adds the verdict and the receipt to the report of the sandbox, which has ended.
     pub(crate) fn conclude(self, report: &mut Report, recorder: Option<Recorder>) -> Result<()> {
-        self.prepared.conclude(&self.view, self.before, self.overlay, report)?;
+        self.prepared.conclude(&self.view, self.before, report)?;
         let candidate = self.prepared.candidate();
         sign(recorder, candidate, self.evidence.as_deref(), report)
     }

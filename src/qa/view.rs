@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{PreparedCandidate, changes};
+use super::changes;
+use super::layout::Layout;
 use crate::error::Context;
 use crate::policy::units::Size;
 use crate::policy::{Access, Kind, Mount, Origin, Project, RunSpec, Selection, Upper};
@@ -18,8 +19,10 @@ pub(super) enum Tree {
     Writable,
 }
 
-pub(crate) struct TesterView {
-    pub(crate) blueprint: PreparedSandbox,
+pub(super) struct TesterView {
+    pub(super) blueprint: PreparedSandbox,
+    /// Whether the policy has `overlay`. A build's tree is writable either way.
+    pub(super) is_overlay_mode: bool,
     tree: Tree,
     folder: TempDir,
 }
@@ -28,15 +31,15 @@ const UPPER: &str = "upper";
 
 impl TesterView {
     pub(super) fn new(
-        prepared: &PreparedCandidate,
+        layout: &Layout,
         spec: &RunSpec,
         tree: Tree,
         purpose: Purpose,
     ) -> Result<Self> {
-        let store = prepared.candidate().store();
-        let workspace = prepared.workspace();
+        let store = layout.candidate().candidate.store();
+        let workspace = &layout.workspace;
         let size = spec.policy.scratch_size;
-        if size.is_some() && (tree == Tree::Writable || prepared.built.is_some()) {
+        if size.is_some() && (tree == Tree::Writable || layout.build_folder.is_some()) {
             return Err(Error::unsupported(
                 "`scratch_size` cannot be enforced with `build` or `overlay`",
             )
@@ -47,15 +50,15 @@ impl TesterView {
         // The lowest layer gives the scratch folders places to be mounted on.
         let skeleton = make(folder.path().join("skeleton"))?;
         let mut mounts = Vec::new();
-        for (index, scratch) in prepared.scratch.iter().enumerate() {
+        for (index, scratch) in layout.scratch.iter().enumerate() {
             make(skeleton.join(&scratch.path))?;
-            mounts.push(scratch_mount(prepared, index, &folder, size)?);
+            mounts.push(scratch_mount(layout, index, &folder, size)?);
             for path in &scratch.protected {
                 let rule = "it is protected, and part of the candidate";
                 mounts.push(Mount::new(workspace.join(path), Kind::Protected, Access::Read, rule));
             }
         }
-        let views = prepared.layers.iter().map(|layer| layer.view.path().to_owned());
+        let views = layout.trees.iter().map(|tree| tree.view.path().to_owned());
         let layers = views.chain([skeleton]).collect();
         let (upper, access, rule) = match tree {
             Tree::ReadOnly => (None, Access::Read, "the tester cannot change the candidate"),
@@ -74,16 +77,23 @@ impl TesterView {
             store: Some(store.path().to_owned()),
             ..spec.clone()
         };
-        Ok(Self { blueprint: PreparedSandbox::new(&spec, purpose)?, tree, folder })
+        let is_overlay_mode = spec.policy.overlay == Some(true);
+        Ok(Self { blueprint: PreparedSandbox::new(&spec, purpose)?, is_overlay_mode, tree, folder })
     }
 
-    /// The paths of the bench's trees that the command changed in its own view, and the protected
+    /// The folder that holds its scratch folders.
+    pub(super) fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// The paths of the frozen trees that the command changed in its own view, and the protected
     /// paths that it added.
-    pub(super) fn changes(&self, prepared: &PreparedCandidate) -> Result<Vec<PathBuf>> {
+    pub(super) fn changes(&self, layout: &Layout) -> Result<Vec<PathBuf>> {
         if self.tree == Tree::ReadOnly {
             return Ok(Vec::new());
         }
-        let kind_at = |path: &Path| prepared.trees().find_map(|tree| tree.kind_at(path));
+        let kind_at =
+            |path: &Path| layout.trees.iter().find_map(|tree| tree.candidate.kind_at(path));
         let mut changed = changes::find(&self.upper(), &kind_at)?;
         let absent = self.blueprint.guards.absent.iter();
         changed.extend(absent.filter(|path| changes::may_have(&self.upper(), path)).cloned());
@@ -100,21 +110,21 @@ impl TesterView {
 }
 
 fn scratch_mount(
-    prepared: &PreparedCandidate,
+    layout: &Layout,
     index: usize,
     folder: &TempDir,
     size: Option<Size>,
 ) -> Result<Mount> {
-    let scratch = &prepared.scratch[index];
-    let target = prepared.workspace().join(&scratch.path);
+    let scratch = &layout.scratch[index];
+    let target = layout.workspace.join(&scratch.path);
     let name = format!("scratch-{index}");
     let mut layers = Vec::new();
-    if let Some(built) = &prepared.built {
-        let built = built.view.folder.path().join(&name);
+    if let Some(build_folder) = &layout.build_folder {
+        let built = build_folder.join(&name);
         layers.push(if scratch.protected.is_empty() { built } else { built.join(Upper::CHANGES) });
     }
     if !scratch.protected.is_empty() {
-        layers.push(prepared.layers[0].view.path().join(&scratch.path));
+        layers.push(layout.candidate().view.path().join(&scratch.path));
     }
     let fresh = || make(folder.path().join(&name));
     let kind = match (layers.is_empty(), size) {

@@ -7,20 +7,23 @@ use super::invocation::{Invocation, builder_methods};
 use super::{PreparedSandbox, Purpose, Report};
 use crate::Result;
 use crate::audit::Recorder;
+use crate::policy::unused::{self, Freezing};
 use crate::policy::{Blueprint, Project, Role, RunSpec};
 use crate::store::Store;
 
 /// One command in a sandbox of its own. Any thread may run one.
 ///
-/// ```no_run
+/// ```
 /// use coldroom::{Policy, Role, Sandbox};
 ///
-/// let report = Sandbox::new(Role::Developer, "my-app")
-///     .policy(Policy::new().protect("tests/acceptance"))
-///     .command(["cargo", "fmt"])
+/// # let project = tempfile::tempdir()?;
+/// # std::fs::create_dir(project.path().join("tests"))?;
+/// let report = Sandbox::new(Role::Developer, project.path())
+///     .policy(Policy::new().protect("tests"))
+///     .command(["touch", "notes.txt"])
 ///     .run()?;
 /// assert!(report.success());
-/// # Ok::<(), coldroom::Error>(())
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[must_use]
 pub struct Sandbox {
@@ -66,18 +69,31 @@ impl Sandbox {
         Ok(self.prepare(Purpose::Explain)?.blueprint)
     }
 
+    /// The request for one command, with a warning for each setting that it leaves unused.
+    pub(crate) fn checked_spec(&self) -> RunSpec {
+        let mut spec = self.invocation.spec.clone();
+        // A step of a larger run has that run's log, and shares its policy with the other steps.
+        if self.invocation.log.is_none() {
+            spec.warnings = unused::without_candidate(&spec.policy, Freezing::Never);
+        }
+        spec
+    }
+
     /// Runs the command to its end. Nothing that it started is left.
     pub fn run(mut self) -> Result<Report> {
-        let blueprint = self.prepare(Purpose::Run)?;
+        let blueprint = PreparedSandbox::new(&self.checked_spec(), Purpose::Run)?;
         let recorder = self.recorder();
         let on_warning = self.invocation.on_warning;
         let mut report = self.invocation.run(&blueprint)?;
+        let Some(recorder) = recorder else { return Ok(report) };
         // The command has run, and the report has its violations even if the store cannot.
-        match recorder.map_or(Ok(None), |recorder| recorder.finish(&report)) {
+        match recorder.finish(&report) {
             Ok(run) => report.run = run,
             Err(error) => {
                 let warning = format!("this run's violations are not kept: {error}");
-                on_warning.inspect(|hear| hear(&warning));
+                if let Some(hear) = on_warning {
+                    hear(&warning);
+                }
                 report.warnings.push(warning);
             }
         }

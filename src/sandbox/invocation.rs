@@ -183,7 +183,7 @@ macro_rules! builder_methods {
             self
         }
 
-        /// Kills the command when `cancel` is used.
+        /// Kills the command when `cancel` is used. [`Exec`](crate::Exec) has its own, for a session.
         pub fn cancel_on(mut self, cancel: &$crate::Cancel) -> Self {
             self.invocation.cancel = Some(cancel.clone());
             self

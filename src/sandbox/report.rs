@@ -99,7 +99,8 @@ words! {
 
 /// The protections that were in force.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Enforced {
+#[non_exhaustive]
+pub struct Enforced {
     /// The kernel's Landlock ABI, or 0 without Landlock.
     pub(crate) landlock_abi: u32,
     pub(crate) seccomp: bool,
@@ -143,17 +144,78 @@ impl Enforced {
     }
 }
 
+impl Enforced {
+    /// The kernel's Landlock ABI, or 0 without Landlock.
+    pub fn landlock_abi(&self) -> u32 {
+        self.landlock_abi
+    }
+
+    /// Whether the system call filter was installed.
+    pub fn seccomp(&self) -> bool {
+        self.seccomp
+    }
+
+    /// The namespaces that were the sandbox's own, such as `pid` and `network`.
+    pub fn namespaces(&self) -> &[String] {
+        &self.namespaces
+    }
+
+    /// The command's uid on the host.
+    pub fn host_uid(&self) -> u32 {
+        self.host_uid
+    }
+
+    /// Whether a host's socket in a granted folder was out of reach. That takes Landlock ABI 9.
+    pub fn host_sockets_blocked(&self) -> bool {
+        self.host_sockets_blocked
+    }
+
+    /// Read-only paths beneath a writable one. Their mounts protect them, and Landlock does not.
+    pub fn mounts_alone(&self) -> &[String] {
+        &self.mounts_alone
+    }
+
+    /// Which denied attempts were recorded.
+    pub fn audit(&self) -> Audit {
+        self.audit
+    }
+
+    /// The layers that the user chose to do without.
+    pub fn without(&self) -> &[Layer] {
+        &self.without
+    }
+
+    /// The digest of the image that stood in for the host's system folders.
+    pub fn image(&self) -> Option<&str> {
+        self.image.as_deref()
+    }
+}
+
+/// What a sandbox consumed.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
-pub(crate) struct Usage {
+#[non_exhaustive]
+pub struct Usage {
     pub(crate) cpu_ms: u64,
     /// In bytes: of the whole sandbox under a memory limit, and otherwise of its largest process.
     pub(crate) peak_memory: u64,
 }
 
+impl Usage {
+    /// Processor time, of all its processes together.
+    pub fn cpu_time(&self) -> Duration {
+        Duration::from_millis(self.cpu_ms)
+    }
+
+    /// In bytes: of the whole sandbox under a memory limit, and otherwise of its largest process.
+    pub fn peak_memory(&self) -> u64 {
+        self.peak_memory
+    }
+}
+
 /// What `qa` adds to a report.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
-#[schemars(rename = "Judgement")]
-pub(crate) struct QaReport {
+#[non_exhaustive]
+pub struct QaReport {
     #[schemars(with = "String")]
     pub(crate) candidate: CandidateId,
     #[schemars(with = "String")]
@@ -165,23 +227,119 @@ pub(crate) struct QaReport {
     pub(crate) changed: Vec<String>,
     /// Whether this was the weaker mode, in which the Tester could write in the tree.
     pub(crate) overlay: bool,
-    pub(crate) build: Option<Build>,
+    pub(crate) build: Option<BuildReport>,
 }
 
+impl QaReport {
+    /// The candidate that was tested.
+    pub fn candidate(&self) -> CandidateId {
+        self.candidate
+    }
+
+    /// The hash of its files before the command.
+    pub fn hash_before(&self) -> CandidateId {
+        self.hash_before
+    }
+
+    /// The hash of its files after the command.
+    pub fn hash_after(&self) -> CandidateId {
+        self.hash_after
+    }
+
+    /// What the command says of the candidate.
+    pub fn verdict(&self) -> Verdict {
+        self.verdict
+    }
+
+    /// The paths whose change voided the verdict.
+    pub fn changed(&self) -> &[String] {
+        &self.changed
+    }
+
+    /// Whether this was the weaker mode, in which the Tester could write in the tree.
+    pub fn overlay(&self) -> bool {
+        self.overlay
+    }
+
+    /// The policy's `build`, if it had one.
+    pub fn build(&self) -> Option<&BuildReport> {
+        self.build.as_ref()
+    }
+}
+
+/// The build that ran before a Tester's command.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
-pub(crate) struct Build {
+#[schemars(rename = "Build")]
+#[non_exhaustive]
+pub struct BuildReport {
     pub(crate) command: String,
     pub(crate) outcome: Outcome,
     /// The hash of what it added, if it succeeded.
+    #[serde(rename = "layer")]
     #[schemars(with = "Option<String>")]
-    pub(crate) layer: Option<CandidateId>,
+    pub(crate) additions: Option<CandidateId>,
+}
+
+impl BuildReport {
+    /// The shell command.
+    pub fn command(&self) -> &str {
+        &self.command
+    }
+
+    /// How it ended.
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+
+    /// The hash of what it added, if it succeeded.
+    pub fn additions(&self) -> Option<CandidateId> {
+        self.additions
+    }
 }
 
 /// One command of a Tester's sandbox that stayed up.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
-pub(crate) struct Entered {
+#[schemars(rename = "Entered")]
+#[non_exhaustive]
+pub struct CommandReport {
     pub(crate) command: Vec<String>,
     pub(crate) outcome: Outcome,
+}
+
+impl CommandReport {
+    /// The program and its arguments.
+    pub fn command(&self) -> &[String] {
+        &self.command
+    }
+
+    /// How it ended. One that was still running at the stop counts as killed.
+    pub fn outcome(&self) -> Outcome {
+        self.outcome
+    }
+}
+
+/// How much a command wrote to one of its output streams.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StreamSize {
+    bytes: u64,
+    cut: bool,
+}
+
+impl StreamSize {
+    pub(crate) fn of(stream: &Stream) -> Self {
+        Self { bytes: stream.bytes, cut: stream.cut }
+    }
+
+    /// How many bytes it wrote, kept or not.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Whether some were dropped: past the limit, or unread at a timeout, signal or cancellation.
+    pub fn was_cut(&self) -> bool {
+        self.cut
+    }
 }
 
 /// The account of one command. Serialised, it is the document that `--report` writes.
@@ -192,7 +350,7 @@ pub struct Report {
     pub(crate) command: Vec<String>,
     /// In place of `command`, for a Tester's sandbox that stayed up.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) commands: Vec<Entered>,
+    pub(crate) commands: Vec<CommandReport>,
     pub(crate) workspace: String,
     pub(crate) outcome: Outcome,
     /// Whether the caller cancelled the command. Coldroom 0.1.0 did not write this.
@@ -225,6 +383,26 @@ pub struct Report {
 }
 
 impl Report {
+    /// The role that the command had.
+    pub fn role(&self) -> Role {
+        self.role
+    }
+
+    /// The program and its arguments. It is empty for a [`Session`](crate::Session).
+    pub fn command(&self) -> &[String] {
+        &self.command
+    }
+
+    /// Every command of a Tester's session.
+    pub fn commands(&self) -> &[CommandReport] {
+        &self.commands
+    }
+
+    /// The project's real path on the host.
+    pub fn workspace(&self) -> &Path {
+        &self.blueprint.workspace
+    }
+
     /// How the command ended.
     pub fn outcome(&self) -> Outcome {
         self.outcome
@@ -233,6 +411,16 @@ impl Report {
     /// Whether a [`Cancel`](crate::Cancel) ended it. The outcome is then that of a SIGKILL.
     pub fn was_cancelled(&self) -> bool {
         self.cancelled
+    }
+
+    /// The candidate that a Tester tested.
+    pub fn candidate(&self) -> Option<CandidateId> {
+        self.qa.as_ref().map(|qa| qa.candidate)
+    }
+
+    /// A Tester's hashes, changed paths and build.
+    pub fn qa(&self) -> Option<&QaReport> {
+        self.qa.as_ref()
     }
 
     /// A Tester's verdict.
@@ -265,6 +453,31 @@ impl Report {
         &self.stderr.captured
     }
 
+    /// How much it wrote to standard output.
+    pub fn stdout_size(&self) -> StreamSize {
+        StreamSize::of(&self.stdout)
+    }
+
+    /// How much it wrote to standard error.
+    pub fn stderr_size(&self) -> StreamSize {
+        StreamSize::of(&self.stderr)
+    }
+
+    /// The processor time and memory that it took.
+    pub fn usage(&self) -> &Usage {
+        &self.usage
+    }
+
+    /// The protections that were in force.
+    pub fn enforced(&self) -> &Enforced {
+        &self.enforced
+    }
+
+    /// For a Tester: the hash of what the Developer added to each package cache, by the cache's name.
+    pub fn caches(&self) -> &BTreeMap<String, CandidateId> {
+        &self.caches
+    }
+
     /// The limits that it reached.
     pub fn limits_hit(&self) -> &[Limit] {
         &self.limits_hit
@@ -273,6 +486,11 @@ impl Report {
     /// What it tried and was denied.
     pub fn violations(&self) -> &[Violation] {
         &self.denied.violations
+    }
+
+    /// How many more attempts were denied after the list of violations was full.
+    pub fn violations_dropped(&self) -> u64 {
+        self.denied.dropped
     }
 
     /// What the user should know, such as a new git repository in the workspace.

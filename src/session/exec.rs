@@ -4,14 +4,19 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::transfer::Runner;
+use super::finished::Finished;
 use super::wait::Wait;
+use crate::error::Argument;
 use crate::policy::blueprint::User;
+use crate::policy::unused;
 use crate::sandbox::{
-    Cancel, Channel, Ended, ExecContext, Input, Job, Limit, Outcome, Output, Signals, Streams,
+    Cancel, Channel, ExecContext, Input, Job, Limit, Outcome, Output, Signals, Streams,
 };
 use crate::text::printable;
 use crate::{Error, Result};
+
+/// A way to run commands in one sandbox.
+pub(crate) type Runner<'a> = &'a dyn Fn(Exec) -> Result<Finished>;
 
 /// A command for [`Session::exec`](crate::Session::exec).
 #[must_use]
@@ -20,13 +25,14 @@ pub struct Exec {
     command: Vec<OsString>,
     folder: PathBuf,
     env: Vec<(OsString, OsString)>,
-    /// A name or a uid, and then what the sandbox's /etc/passwd says of it.
+    /// A name or a uid.
     user: Option<String>,
+    /// What the sandbox's /etc/passwd says of `user`, once that has been looked up.
     account: Option<User>,
     timeout: Option<Duration>,
     max_output: Option<u64>,
     streams: Streams,
-    cancel: Option<Cancel>,
+    pub(super) cancel: Option<Cancel>,
     foreground: bool,
 }
 
@@ -55,11 +61,12 @@ impl Exec {
 
     /// After this long, kills the command and its descendants, and nothing else in the sandbox.
     /// A command that a freeze holds back waits this long at most, and then has its whole time.
+    /// The sandbox's own timeout still holds if it is shorter.
     pub fn timeout(self, time: Duration) -> Self {
         Self { timeout: Some(time), ..self }
     }
 
-    /// Keeps only this much of each output stream.
+    /// Keeps only this much of each output stream, or less if the sandbox's policy says so.
     pub fn max_output(self, bytes: u64) -> Self {
         Self { max_output: Some(bytes), ..self }
     }
@@ -105,23 +112,17 @@ impl Exec {
         let mut accounts =
             run(Self { timeout: self.timeout, cancel: self.cancel.clone(), ..lookup })?;
         if accounts.was_cancelled() || accounts.outcome() == Outcome::Timeout {
-            accounts.0.streams = Default::default();
+            accounts.ended.streams = Default::default();
             return Ok(accounts);
         }
         let accounts = String::from_utf8_lossy(accounts.stdout());
-        let listed = accounts.lines().find_map(|line| {
-            let [name, _, uid, gid, _, home, _] =
-                line.split(':').collect::<Vec<_>>().try_into().ok()?;
-            let account = User { uid: uid.parse().ok()?, gid: gid.parse().ok()? };
-            (name == user || uid == user).then_some((account, name, home))
-        });
-        let bare = || user.parse().ok().map(|uid| (User { uid, gid: uid }, user.as_str(), "/"));
-        let (account, name, home) = listed
-            .or_else(bare)
+        let listed = accounts.lines().find_map(|line| Account::matching(line, user));
+        let Account { ids, name, home } = listed
+            .or_else(|| Account::unlisted(user))
             .ok_or_else(|| cannot_be(user, "the sandbox has none of that name"))?;
         let variables = [("USER", name), ("LOGNAME", name), ("HOME", home)];
         self.env.splice(..0, variables.map(|(name, value)| (name.into(), value.into())));
-        run(Self { account: Some(account), ..self })
+        run(Self { account: Some(ids), ..self })
     }
 
     /// `keeper` leads to a keeper of the sandbox behind `context`.
@@ -133,6 +134,8 @@ impl Exec {
                 "start it with `--writable-root`, as root or as a user listed in /etc/subuid",
             ));
         }
+        let is_timeout_overruled = is_looser(self.timeout, context.timeout);
+        let is_max_output_overruled = is_looser(self.max_output, context.max_output);
         let folder: PathBuf = context.folder().join(&self.folder).components().collect();
         let env = context
             .env
@@ -166,47 +169,45 @@ impl Exec {
         let counts = context.counters.iter().zip(before);
         let reached = counts.filter(|(counter, before)| counter.read() > *before);
         ended.add_limits(reached.map(|(counter, _)| counter.limit));
-        Ok(Finished(ended))
+
+        let mut finished = Finished::new(ended);
+        if is_timeout_overruled && finished.limits_hit().contains(&Limit::Timeout) {
+            finished.warn(unused::warning("timeout", "the sandbox's own is shorter"));
+        }
+        if is_max_output_overruled && finished.limits_hit().contains(&Limit::Output) {
+            finished.warn(unused::warning("max_output", "the sandbox's own is smaller"));
+        }
+        Ok(finished)
+    }
+}
+
+fn is_looser<T: Ord>(of_command: Option<T>, of_sandbox: Option<T>) -> bool {
+    of_command.zip(of_sandbox).is_some_and(|(command, sandbox)| command > sandbox)
+}
+
+struct Account<'a> {
+    ids: User,
+    name: &'a str,
+    home: &'a str,
+}
+
+impl<'a> Account<'a> {
+    /// A line of /etc/passwd, if it has this name or uid.
+    fn matching(line: &'a str, user: &str) -> Option<Self> {
+        let fields: Vec<&str> = line.split(':').collect();
+        let [name, _, uid, gid, _, home, _] = fields[..] else { return None };
+        let ids = User { uid: uid.parse().ok()?, gid: gid.parse().ok()? };
+        (name == user || uid == user).then_some(Self { ids, name, home })
+    }
+
+    /// A uid needs no entry.
+    fn unlisted(user: &'a str) -> Option<Self> {
+        let uid = user.parse().ok()?;
+        Some(Self { ids: User { uid, gid: uid }, name: user, home: "/" })
     }
 }
 
 fn cannot_be(user: &str, why: &str) -> Error {
     Error::unsupported(format!("cannot run as the user {}: {why}", printable(user)))
-}
-
-/// How one command of a session ended.
-#[derive(Debug)]
-pub struct Finished(pub(crate) Ended);
-
-impl Finished {
-    /// How it ended.
-    pub fn outcome(&self) -> Outcome {
-        self.0.outcome
-    }
-
-    /// Whether it exited with 0.
-    pub fn success(&self) -> bool {
-        self.0.outcome.success()
-    }
-
-    /// Whether a [`Cancel`] ended it. The outcome is then that of a SIGKILL.
-    pub fn was_cancelled(&self) -> bool {
-        self.0.cancelled
-    }
-
-    /// Its standard output, if that was captured.
-    pub fn stdout(&self) -> &[u8] {
-        &self.0.streams[0].captured
-    }
-
-    /// Its standard error, if that was captured.
-    pub fn stderr(&self) -> &[u8] {
-        &self.0.streams[1].captured
-    }
-
-    /// The limits that were reached while it ran. Commands that run at once share those of memory,
-    /// processes and CPU.
-    pub fn limits_hit(&self) -> &[Limit] {
-        &self.0.hit
-    }
+        .about(Argument::User)
 }

@@ -2,24 +2,28 @@
 
 mod asynchronous;
 mod exec;
+mod files;
+mod finished;
 pub(crate) mod freeze;
 pub(crate) mod named;
 mod protocol;
 pub(crate) mod reach;
 pub(crate) mod supervisor;
 pub(crate) mod transfer;
+mod unused;
 mod wait;
 
 use std::os::fd::OwnedFd;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
-pub use self::exec::{Exec, Finished};
+pub use self::exec::Exec;
+pub use self::finished::Finished;
 use self::freeze::Paused;
 use crate::audit::Recorder;
 use crate::error::Context;
 use crate::policy::Policy;
 use crate::qa::{Qa, RunningTest};
-use crate::sandbox::report::Entered;
+use crate::sandbox::report::CommandReport;
 use crate::sandbox::{
     Channel, Outcome, Pause, PersistentSandbox, PreparedSandbox, Purpose, Report, Sandbox, Threads,
 };
@@ -27,19 +31,20 @@ use crate::store::{Candidate, Store};
 use crate::{Error, Result};
 
 /// A Tester's receipt lists every command, so it takes no more than this.
-const MOST_TESTED: usize = 10_000;
+const MOST_TESTER_COMMANDS: usize = 10_000;
 
 /// A sandbox that stays up. Files in its HOME and /tmp, and processes that a command leaves, last
 /// until it is stopped or dropped. Several threads may run commands in it at once.
 ///
-/// ```no_run
+/// ```
 /// use coldroom::{Exec, Role, Sandbox};
 ///
-/// let session = Sandbox::new(Role::Developer, "my-app").start()?;
+/// # let project = tempfile::tempdir()?;
+/// let session = Sandbox::new(Role::Developer, project.path()).start()?;
 /// session.exec(Exec::new(["sh", "-c", "echo kept > /tmp/note"]))?;
 /// assert_eq!(session.exec(Exec::new(["cat", "/tmp/note"]))?.stdout(), b"kept\n");
-/// let report = session.stop()?;
-/// # Ok::<(), coldroom::Error>(())
+/// session.stop()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Session {
     // First, so that the sandbox has gone before the folders that it has mounted.
@@ -50,7 +55,7 @@ pub struct Session {
     recorder: Option<Recorder>,
     test: Option<RunningTest>,
     /// A Tester's commands. One that is still running counts as killed.
-    entered: Mutex<Vec<Entered>>,
+    commands: Mutex<Vec<CommandReport>>,
     /// How many freezes are under way. It is locked while a command is admitted, so that a pause
     /// finds that command's keeper there.
     pauses: Mutex<usize>,
@@ -62,6 +67,7 @@ pub struct Session {
 impl Sandbox {
     /// Starts the sandbox with no command. The policy's timeout applies to each that follows.
     pub fn start(mut self) -> Result<Session> {
+        self.invocation.spec.warnings = unused::by_sandbox(&self);
         let blueprint = self.prepare(Purpose::Run)?;
         let recorder = self.recorder();
         let policy = self.invocation.spec.policy.clone();
@@ -75,6 +81,8 @@ impl Qa {
     /// Starts a Tester's sandbox with no command. It passes if it is given at least one, and every
     /// one exits with 0.
     pub fn start(mut self) -> Result<Session> {
+        self.invocation.spec = self.checked_spec()?;
+        self.invocation.spec.warnings.extend(unused::by_tester(&self.invocation));
         let recorder = self.recorder();
         let policy = self.invocation.spec.policy.clone();
         let test = self.begin_test()?;
@@ -102,7 +110,7 @@ impl Session {
             has_project: true,
             recorder,
             test,
-            entered: Mutex::default(),
+            commands: Mutex::default(),
             pauses: Mutex::default(),
             pause: Mutex::default(),
             resumed: Condvar::new(),
@@ -128,7 +136,7 @@ impl Session {
         let ticket = self.admit(exec.words(), theirs.0)?;
         drop(pauses);
         let finished = exec.run(&self.sandbox.context, &ours)?;
-        self.note(ticket, finished.outcome());
+        self.record_outcome(ticket, finished.outcome());
         Ok(finished)
     }
 
@@ -143,16 +151,22 @@ impl Session {
         Ok(paused.freeze(store, &self.blueprint.workspace, &selection)?.candidate)
     }
 
+    /// The warnings of the start, such as those about settings that have no effect.
+    pub fn warnings(&self) -> &[String] {
+        &self.blueprint.warnings
+    }
+
     /// Ends everything inside. A Tester's report has the verdict and the receipt.
     pub fn stop(self) -> Result<Report> {
-        let entered = std::mem::take(&mut *lock(&self.entered));
-        let outcome = match entered.iter().find(|entered| !entered.outcome.success()) {
+        let commands = std::mem::take(&mut *lock(&self.commands));
+        let outcome = match commands.iter().find(|command| !command.outcome.success()) {
             Some(failed) => failed.outcome,
             // A Tester that tested nothing has not passed.
-            None => Outcome::Exited { code: (self.test.is_some() && entered.is_empty()).into() },
+            None if self.test.is_some() && commands.is_empty() => Outcome::Exited { code: 1 },
+            None => Outcome::Exited { code: 0 },
         };
         let mut report = self.sandbox.stop(&self.blueprint, outcome)?;
-        report.commands = entered;
+        report.commands = commands;
         match (self.test, self.recorder) {
             (Some(test), recorder) => test.conclude(&mut report, recorder)?,
             (None, Some(recorder)) => report.run = recorder.finish(&report)?,
@@ -161,27 +175,29 @@ impl Session {
         Ok(report)
     }
 
-    /// Gives a command a keeper on `channel`. The ticket is for [`Self::note`].
+    /// Gives a command a keeper on `channel`. The ticket is for [`Self::record_outcome`].
     fn admit(&self, command: Vec<String>, channel: OwnedFd) -> Result<usize> {
-        let mut entered = lock(&self.entered);
-        let ticket = entered.len();
-        if ticket == MOST_TESTED {
+        let mut commands = lock(&self.commands);
+        let ticket = commands.len();
+        if ticket == MOST_TESTER_COMMANDS {
             return Err(Error::refused(format!(
-                "a tester's sandbox takes at most {MOST_TESTED} commands"
+                "a tester's sandbox takes at most {MOST_TESTER_COMMANDS} commands"
             )));
         }
         self.sandbox.admit(channel)?;
         if self.test.is_some() {
-            entered.push(Entered { command, outcome: Outcome::Signaled { signal: libc::SIGKILL } });
+            commands.push(CommandReport {
+                command,
+                outcome: Outcome::Signaled { signal: libc::SIGKILL },
+            });
         }
         Ok(ticket)
     }
 
-    fn note(&self, ticket: usize, outcome: Outcome) {
-        lock(&self.entered)
-            .get_mut(ticket)
-            .into_iter()
-            .for_each(|entered| entered.outcome = outcome);
+    fn record_outcome(&self, ticket: usize, outcome: Outcome) {
+        if let Some(command) = lock(&self.commands).get_mut(ticket) {
+            command.outcome = outcome;
+        }
     }
 
     fn pause(&self) -> Result<PausedSession<'_>> {

@@ -85,7 +85,8 @@ fn take_turn(turn: &File) -> io::Result<bool> {
     while started.elapsed() < LONGEST_TURN {
         match turn.try_lock() {
             Err(fs::TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
-            locked => return Ok(locked.map(|()| true)?),
+            Err(fs::TryLockError::Error(error)) => return Err(error),
+            Ok(()) => return Ok(true),
         }
     }
     Ok(false)
@@ -154,13 +155,15 @@ impl Named {
     /// Returns once nothing of the sandbox is left.
     pub(crate) fn stop(&self) -> Result<Stopped> {
         let connection;
-        let stopped = if self.is_of_first_version() {
+        let stopped;
+        if self.is_of_first_version() {
             connection = Connection { patience: LONGEST_FIRST_STOP, ..self.connect(FIRST_SOCKET)? };
-            connection.exchange::<Answer<_, String>>(&Request::Stop)?.map_err(Error::failed)?
+            let answer: Answer<Stopped, String> = connection.exchange(&Request::Stop)?;
+            stopped = answer.map_err(Error::failed)?;
         } else {
             connection = self.connect(SOCKET)?;
-            connection.ask(&Request::Stop)?
-        };
+            stopped = connection.ask(&Request::Stop)?;
+        }
         // The connection ends with the supervisor.
         _ = protocol::is_readable(&connection.channel, LONGEST_SILENCE);
         Ok(stopped)
@@ -176,18 +179,21 @@ impl Named {
             Ok(channel) => {
                 Ok(Connection { name: name.clone(), channel, patience: LONGEST_SILENCE })
             }
-            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => Err(stuck(name, None)),
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                Err(stuck(name, None).caused_by(cause))
+            }
             Err(_) if socket != FIRST_SOCKET && self.dial(FIRST_SOCKET).is_ok() => {
                 Err(Error::unsupported(format!("the sandbox {name} was started by Coldroom 0.1.0"))
                     .with_help(format!("run `coldroom stop {name}`, and start it again")))
             }
             Err(cause) => {
-                let cause = match cause.kind() {
+                let detail = match cause.kind() {
                     io::ErrorKind::NotFound => String::new(),
                     _ => format!(": {cause}"),
                 };
-                let message = format!("no sandbox named {name} is running{cause}");
+                let message = format!("no sandbox named {name} is running{detail}");
                 Err(Error::new(ErrorKind::NotFound, message)
+                    .caused_by(cause)
                     .with_help("`coldroom ps` lists those that are; an idle one stops by itself"))
             }
         }

@@ -27,7 +27,7 @@ pub(super) const HEARTBEAT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
-    /// Carries the channel for a keeper, and is answered with the door once no pause is under way.
+    /// Carries the channel for a keeper, and is answered with an `ExecContext` once no pause is under way.
     Exec { command: Vec<String> },
     /// Follows `Exec` on the same connection. It has no answer.
     Done { outcome: Outcome },
@@ -127,6 +127,7 @@ mod tests {
     fn an_error_crosses_the_socket_whole_after_a_heartbeat() {
         let (client, supervisor) = Channel::pair().unwrap();
         let sent = Error::refused("no").with_help("ask").at(Some("a.toml:1:2".into()));
+        let sent = sent.caused_by(rustix::io::Errno::ROFS);
         send_heartbeat(&supervisor);
         send(&supervisor, &Answer::<()>::Err(sent.clone()), None).unwrap();
         assert!(receive::<Answer<()>>(&client).unwrap().is_none());
@@ -136,5 +137,7 @@ mod tests {
             (ErrorKind::Refused, "no", Some("ask"))
         );
         assert_eq!(got.to_string(), sent.to_string());
+        let cause = std::error::Error::source(&got).unwrap().downcast_ref::<io::Error>();
+        assert_eq!(cause.unwrap().kind(), io::ErrorKind::ReadOnlyFilesystem);
     }
 }

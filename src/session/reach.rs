@@ -18,7 +18,7 @@ const FILE: &str = "reach.json";
 
 /// The paths are `OsString`s, since serde refuses a `PathBuf` that is not UTF-8.
 #[derive(Serialize, Deserialize)]
-struct Reach {
+pub(super) struct Reach {
     version: Version,
     workspace: OsString,
     workdir: Option<OsString>,
@@ -26,25 +26,38 @@ struct Reach {
     guarded: Vec<OsString>,
 }
 
-pub(super) fn record(session: &Session, folder: &Path) -> io::Result<()> {
-    let mut writable = Vec::new();
-    for mount in session.blueprint.mounts.iter() {
-        if let Kind::Bind { source } = &mount.kind
-            && mount.access == Access::Write
-        {
-            writable.push(source.into());
+impl Reach {
+    pub(super) fn of(session: &Session) -> Self {
+        let mut writable = Vec::new();
+        for mount in session.blueprint.mounts.iter() {
+            if let Kind::Bind { source } = &mount.kind
+                && mount.access == Access::Write
+            {
+                writable.push(source.into());
+            }
+        }
+        let policy = &session.policy;
+        let guarded = policy.hide.iter().chain(&policy.protect).chain(&policy.protected_files);
+        Self {
+            version: Version,
+            workspace: session.blueprint.workspace.clone().into(),
+            workdir: policy.workdir.clone().map(Into::into),
+            writable,
+            guarded: guarded.map(Into::into).collect(),
         }
     }
-    let policy = &session.policy;
-    let guarded = policy.hide.iter().chain(&policy.protect).chain(&policy.protected_files);
-    let reach = Reach {
-        version: Version,
-        workspace: session.blueprint.workspace.clone().into(),
-        workdir: policy.workdir.clone().map(Into::into),
-        writable,
-        guarded: guarded.map(Into::into).collect(),
-    };
-    fs::write(folder.join(FILE), serde_json::to_vec(&reach)?)
+
+    pub(super) fn writable(self) -> Result<Writable> {
+        let mut policy = Policy::new();
+        policy.rw = self.writable.into_iter().map(PathBuf::from).collect();
+        policy.protect = self.guarded.into_iter().map(PathBuf::from).collect();
+        policy.workdir = self.workdir.map(PathBuf::from);
+        policy.writable(self.workspace.as_ref())
+    }
+}
+
+pub(super) fn record(session: &Session, folder: &Path) -> io::Result<()> {
+    fs::write(folder.join(FILE), serde_json::to_vec(&Reach::of(session))?)
 }
 
 /// Where the sandbox with this name writes.
@@ -62,9 +75,5 @@ pub(crate) fn writable(store: &Path, name: &str) -> Result<Writable> {
         }
         json => serde_json::from_slice(&json.cannot_at("read", &path)?).cannot_at("read", &path)?,
     };
-    let mut policy = Policy::new();
-    policy.rw = reach.writable.into_iter().map(PathBuf::from).collect();
-    policy.protect = reach.guarded.into_iter().map(PathBuf::from).collect();
-    policy.workdir = reach.workdir.map(PathBuf::from);
-    policy.writable(reach.workspace.as_ref())
+    reach.writable()
 }

@@ -78,6 +78,21 @@ struct Client<'a> {
     paused: Option<PausedSession<'a>>,
 }
 
+/// What has happened since the supervisor last looked.
+struct Ready {
+    new_client: bool,
+    sandbox_gone: bool,
+    lifetime_over: bool,
+    /// For each client, whether it has spoken or left.
+    clients: Vec<bool>,
+}
+
+/// What a client's message leaves the supervisor to do.
+enum Next {
+    Serve,
+    Stop,
+}
+
 /// What ends a sandbox besides `stop`.
 pub(crate) struct Lifetime {
     pub(crate) idle: Duration,
@@ -136,7 +151,8 @@ impl Supervisor {
             })
         });
         drop(self.name_lock);
-        stopper.map_or(Ok(()), |stopper| answer(&stopper, stopped).cannot("answer"))
+        let Some(stopper) = stopper else { return Ok(()) };
+        answer(&stopper, stopped).cannot("answer")
     }
 
     /// Returns the client that asked for the stop, if one did.
@@ -145,46 +161,23 @@ impl Supervisor {
         let mut busy_at = Instant::now();
         let mut beat_at = Instant::now();
         loop {
-            let left = if clients.is_empty() {
-                Some(lifetime.idle.saturating_sub(busy_at.elapsed()))
-            } else {
-                clients.iter().any(|client| client.held.is_some()).then_some(HEARTBEAT)
-            };
-            let left = left.and_then(|left| Timespec::try_from(left).ok());
-            let gone = self.session.sandbox.gone()?;
-            let own = [
-                self.listener.as_fd(),
-                lifetime.signals.descriptor(),
-                gone,
-                lifetime.caller.as_ref().map_or(gone, AsFd::as_fd),
-            ];
-            let all = own.into_iter().chain(clients.iter().map(|client| client.channel.as_fd()));
-            let mut fds: Vec<PollFd> =
-                all.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-            let count = rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, left.as_ref()));
-            let ready: Vec<bool> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
-            let (&[called, signalled, gone, orphaned], spoken) =
-                ready.split_first_chunk().expect("listed above");
-            let is_told = signalled
-                && matches!(
-                    lifetime.signals.next(),
-                    Some(Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP)
-                );
-            let is_idle = count.cannot("wait for commands")? == 0 && clients.is_empty();
-            if gone {
+            let ready = self.poll(lifetime, &clients, busy_at)?;
+            if ready.sandbox_gone {
                 self.linger(clients);
                 return Ok(None);
             }
-            if is_idle || is_told || orphaned {
+            if ready.lifetime_over {
                 return Ok(None);
             }
             busy_at = Instant::now();
             let mut stopper = None;
-            for (mut client, &spoken) in std::mem::take(&mut clients).into_iter().zip(spoken) {
-                match spoken.then(|| self.hear(&mut client)) {
-                    None | Some(Ok(false)) => clients.push(client),
-                    Some(Ok(true)) => stopper = Some(client.channel),
-                    Some(Err(_)) => {}
+            for (mut client, spoken) in std::mem::take(&mut clients).into_iter().zip(ready.clients)
+            {
+                let next = if spoken { self.hear(&mut client) } else { Ok(Next::Serve) };
+                match next {
+                    Ok(Next::Serve) => clients.push(client),
+                    Ok(Next::Stop) => stopper = Some(client.channel),
+                    Err(_) => {}
                 }
             }
             if stopper.is_some() {
@@ -198,7 +191,7 @@ impl Supervisor {
                     protocol::send_heartbeat(&client.channel);
                 }
             }
-            if called
+            if ready.new_client
                 && let Ok(socket) = rustix::net::accept_with(&self.listener, SocketFlags::CLOEXEC)
                 && is_own(&socket)
             {
@@ -212,25 +205,65 @@ impl Supervisor {
         }
     }
 
-    /// Returns whether the client asked for the stop. An error ends its connection.
-    fn hear<'a>(&'a self, client: &mut Client<'a>) -> io::Result<bool> {
+    /// Waits until something happens, or a heartbeat is due.
+    fn poll(&self, lifetime: &Lifetime, clients: &[Client], busy_at: Instant) -> Result<Ready> {
+        let timeout = if clients.is_empty() {
+            Timespec::try_from(lifetime.idle.saturating_sub(busy_at.elapsed())).ok()
+        } else if clients.iter().any(|client| client.held.is_some()) {
+            Timespec::try_from(HEARTBEAT).ok()
+        } else {
+            None
+        };
+        let mut fds = Vec::new();
+        let mut watch = |fd| {
+            fds.push(PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            fds.len() - 1
+        };
+        let listener = watch(self.listener.as_fd());
+        let signals = watch(lifetime.signals.descriptor());
+        let sandbox = watch(self.session.sandbox.gone()?);
+        let caller = lifetime.caller.as_ref().map(|pidfd| watch(pidfd.as_fd()));
+        let channels: Vec<usize> =
+            clients.iter().map(|client| watch(client.channel.as_fd())).collect();
+        let count = rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, timeout.as_ref()))
+            .cannot("wait for commands")?;
+
+        let is_ready = |index: usize| !fds[index].revents().is_empty();
+        let signal = if is_ready(signals) { lifetime.signals.next() } else { None };
+        let is_terminated =
+            matches!(signal, Some(Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP));
+        let is_idle = count == 0 && clients.is_empty();
+        Ok(Ready {
+            new_client: is_ready(listener),
+            sandbox_gone: is_ready(sandbox),
+            lifetime_over: is_idle || is_terminated || caller.is_some_and(is_ready),
+            clients: channels.into_iter().map(is_ready).collect(),
+        })
+    }
+
+    /// An error ends the client's connection.
+    fn hear<'a>(&'a self, client: &mut Client<'a>) -> io::Result<Next> {
         let session = &self.session;
         let channel = &client.channel;
-        let Some((request, fd)) = protocol::receive(channel)? else { return Ok(false) };
+        let Some((request, fd)) = protocol::receive(channel)? else { return Ok(Next::Serve) };
         match (request, fd, &mut client.paused) {
             (Request::Exec { command }, Some(keeper), None) => {
                 client.held = Some((command, keeper))
             }
             (Request::Done { outcome }, ..) => {
                 if let Some(ticket) = client.ticket {
-                    session.note(ticket, outcome);
+                    session.record_outcome(ticket, outcome);
                 }
             }
             (Request::Pause, _, None) => {
-                let paused = protocol::with_heartbeats(channel, || session.pause());
-                let paused = paused.map(|paused| client.paused = Some(paused));
-                let workspace = session.blueprint.workspace.as_os_str();
-                answer(channel, paused.map(|()| (workspace, &session.policy)))?;
+                match protocol::with_heartbeats(channel, || session.pause()) {
+                    Ok(paused) => {
+                        client.paused = Some(paused);
+                        let workspace = session.blueprint.workspace.as_os_str();
+                        answer(channel, Ok((workspace, &session.policy)))?;
+                    }
+                    Err(error) => answer::<()>(channel, Err(error))?,
+                }
             }
             (Request::Settle, _, Some(paused)) => {
                 answer(channel, protocol::with_heartbeats(channel, || paused.settle()))?;
@@ -238,10 +271,10 @@ impl Supervisor {
             (Request::HasStayedStill, _, Some(paused)) => {
                 answer(channel, paused.has_stayed_still())?
             }
-            (Request::Stop, ..) => return Ok(true),
+            (Request::Stop, ..) => return Ok(Next::Stop),
             _ => return Err(io::ErrorKind::InvalidData.into()),
         }
-        Ok(false)
+        Ok(Next::Serve)
     }
 
     /// Lets the client's command in, if it has one that waits.

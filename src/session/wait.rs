@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::Finished;
+use super::finished::Finished;
 use crate::sandbox::{Cancel, Ended, Limit, Outcome};
 
 /// How often a wait looks at its timeout and its cancellation.
@@ -34,6 +34,6 @@ impl Wait {
         }
         let cause = "the command never started: the sandbox was being frozen, or did not answer";
         ended.not_executed = Some(cause.into());
-        Some(Finished(ended))
+        Some(Finished::new(ended))
     }
 }

@@ -2,9 +2,11 @@
 
 #![allow(clippy::type_complexity, reason = "the types are what is tested")]
 
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use coldroom::*;
 
@@ -107,6 +109,107 @@ kept! {
         ChangeKind::Replaced => ChangeKind;
 }
 
+kept! {
+    Policy::role => fn(Policy, Role) -> Policy;
+    Policy::pass_env => fn(Policy, Text) -> Policy;
+    Policy::publish => fn(Policy, u16, u16) -> Result<Policy>;
+    Policy::tmpfs_size, Policy::scratch_size => fn(Policy, u64) -> Policy;
+
+    Session::read_file => fn(&Session, Text, u64) -> Result<Vec<u8>>;
+    Session::write_file, Session::copy_in, Session::copy_out => fn(&Session, Text, Text) -> Result<()>;
+    Session::warnings => fn(&Session) -> &[String];
+    Finished::was_cancelled, Finished::was_executed => fn(&Finished) -> bool;
+    Finished::duration => fn(&Finished) -> Duration;
+    Finished::stdout_size, Finished::stderr_size => fn(&Finished) -> StreamSize;
+    Finished::warnings => fn(&Finished) -> &[String];
+
+    Report::role => fn(&Report) -> Role;
+    Report::command => fn(&Report) -> &[String];
+    Report::commands => fn(&Report) -> &[CommandReport];
+    Report::workspace => fn(&Report) -> &Path;
+    Report::was_cancelled => fn(&Report) -> bool;
+    Report::candidate => fn(&Report) -> Option<CandidateId>;
+    Report::qa => fn(&Report) -> Option<&QaReport>;
+    Report::stdout_size, Report::stderr_size => fn(&Report) -> StreamSize;
+    Report::usage => fn(&Report) -> &Usage;
+    Report::enforced => fn(&Report) -> &Enforced;
+    Report::caches => fn(&Report) -> &BTreeMap<String, CandidateId>;
+    Report::violations_dropped => fn(&Report) -> u64;
+    StreamSize::bytes => fn(&StreamSize) -> u64;
+    StreamSize::was_cut => fn(&StreamSize) -> bool;
+    Usage::cpu_time => fn(&Usage) -> Duration;
+    Usage::peak_memory => fn(&Usage) -> u64;
+    Enforced::landlock_abi, Enforced::host_uid => fn(&Enforced) -> u32;
+    Enforced::seccomp, Enforced::host_sockets_blocked => fn(&Enforced) -> bool;
+    Enforced::namespaces, Enforced::mounts_alone => fn(&Enforced) -> &[String];
+    Enforced::audit => fn(&Enforced) -> Audit;
+    Enforced::without => fn(&Enforced) -> &[Layer];
+    Enforced::image => fn(&Enforced) -> Option<&str>;
+    QaReport::candidate, QaReport::hash_before, QaReport::hash_after => fn(&QaReport) -> CandidateId;
+    QaReport::verdict => fn(&QaReport) -> Verdict;
+    QaReport::changed => fn(&QaReport) -> &[String];
+    QaReport::overlay => fn(&QaReport) -> bool;
+    QaReport::build => fn(&QaReport) -> Option<&BuildReport>;
+    BuildReport::command => fn(&BuildReport) -> &str;
+    BuildReport::outcome => fn(&BuildReport) -> Outcome;
+    BuildReport::additions => fn(&BuildReport) -> Option<CandidateId>;
+    CommandReport::command => fn(&CommandReport) -> &[String];
+    CommandReport::outcome => fn(&CommandReport) -> Outcome;
+    Violation::time => fn(&Violation) -> SystemTime;
+    Violation::grant => fn(&Violation) -> Option<Grant>;
+    Grant::key => fn(&Grant) -> Text;
+    Grant::value, Grant::to_string => fn(&Grant) -> String;
+
+    Explanation::role => fn(&Explanation) -> Role;
+    Explanation::workspace, Explanation::cwd => fn(&Explanation) -> &Path;
+    Explanation::uid, Explanation::gid => fn(&Explanation) -> u32;
+    Explanation::mounts => fn(&Explanation) -> Vec<Mount>;
+    Explanation::env => fn(&Explanation) -> Vec<&OsStr>;
+    Explanation::allow_hosts => fn(&Explanation) -> Vec<String>;
+    Explanation::host_ports => fn(&Explanation) -> &[u16];
+    Explanation::publish => fn(&Explanation) -> Vec<PublishedPort>;
+    Explanation::timeout => fn(&Explanation) -> Option<Duration>;
+    Explanation::memory, Explanation::max_output => fn(&Explanation) -> Option<u64>;
+    Explanation::pids => fn(&Explanation) -> Option<u32>;
+    Explanation::cpus => fn(&Explanation) -> Option<f64>;
+    Explanation::audit => fn(&Explanation) -> Audit;
+    Explanation::without => fn(&Explanation) -> &[Layer];
+    Explanation::image => fn(&Explanation) -> Option<&str>;
+    Explanation::warnings => fn(&Explanation) -> &[String];
+    Explanation::can_read, Explanation::can_write => fn(&Explanation, Text) -> Result<Decision>;
+    Explanation::can_connect => fn(&Explanation, &str) -> Result<Decision>;
+    |port| (port.host, port.inside) => fn(PublishedPort) -> (u16, u16);
+    Mount::target => fn(&Mount) -> &Path;
+    Mount::kind => fn(&Mount) -> MountKind;
+    Mount::is_writable => fn(&Mount) -> bool;
+    Mount::source, Mount::link_target => fn(&Mount) -> Option<&Path>;
+    Mount::size => fn(&Mount) -> Option<u64>;
+    Mount::rule => fn(&Mount) -> String;
+    Decision::is_allowed => fn(&Decision) -> bool;
+    Decision::op => fn(&Decision) -> Op;
+    Decision::target, Decision::rule => fn(&Decision) -> &str;
+    Decision::grant => fn(&Decision) -> Option<Grant>;
+
+    PublicKey::of => fn(&Store) -> Result<PublicKey>;
+    PublicKey::read => fn(Text) -> Result<PublicKey>;
+    PublicKey::to_pem => fn(&PublicKey) -> String;
+    Receipt::verify => fn(Text, &PublicKey) -> Result<Receipt>;
+    Receipt::candidate => fn(&Receipt) -> CandidateId;
+    Receipt::verdict => fn(&Receipt) -> Option<Verdict>;
+    Receipt::command => fn(&Receipt) -> Option<Vec<String>>;
+    Receipt::predicate => fn(&Receipt) -> &serde_json::Value;
+}
+
+fn is_plain_data<T: Clone + Send + Sync + std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
+
+fn is_a_document<T: serde::Serialize>() {}
+
+kept! {
+    is_plain_data::<Error> => fn();
+    is_a_document::<Error>, is_a_document::<Report>, is_a_document::<Finished>,
+        is_a_document::<Explanation>, is_a_document::<Decision>, is_a_document::<Receipt> => fn();
+}
+
 fn can_be_spawned<T>(_: impl Future<Output = Result<T>> + Send) {}
 
 macro_rules! builder {
@@ -117,6 +220,7 @@ macro_rules! builder {
         $name::stdout, $name::stderr => fn($name, Output) -> $name;
         $name::cancel_on => fn($name, &Cancel) -> $name;
         $name::idle_timeout => fn($name, Duration) -> $name;
+        $name::explain => fn(&$name) -> Result<Explanation>;
         $name::run => fn($name) -> Result<Report>;
         $name::start => fn($name) -> Result<Session>;
         |it| can_be_spawned::<Report>(it.run_async()),
@@ -147,6 +251,7 @@ fn each_word_keeps_its_spelling() {
         Source: Syscall Proxy Gateway;
         Limit: Timeout Idle Memory Pids Cpus Space Output;
         Verdict: Pass Fail Void;
+        MountKind: System Bind Device Tmpfs Overlay Proc Terminals File Link Protected Hidden;
     }
 }
 
@@ -161,4 +266,28 @@ fn a_sandbox_refuses_a_testers_settings_and_takes_the_longest_timeout() {
     for policy in [Policy::new().build("make"), Policy::new().overlay(true)] {
         assert_eq!(run(policy).unwrap_err().kind(), ErrorKind::Invalid);
     }
+}
+
+#[test]
+fn every_key_of_a_policy_has_a_builder() -> Result<()> {
+    let paths = Policy::new().ro("a").rw("a").device("a").hide("a").protect("a").workdir("a");
+    let candidate = Policy::new().scratch("a").exclude("a").include("a").build("a").overlay(true);
+    let network = Policy::new().allow_host("a.invalid")?.host_port(1).publish(2, 3)?;
+    let limits = Policy::new().timeout(Duration::from_secs(1)).memory(1).pids(1).cpus(1.0);
+    let sizes = Policy::new().tmpfs_size(1).scratch_size(1).max_output(1);
+    let system = Policy::new().image("a").writable_root(true).env("A", "1").pass_env("B");
+    let mut policy = Policy::new().role(Role::Tester).audit(Audit::All);
+    for part in [paths, candidate, network, limits, sizes, system] {
+        policy = policy.merge(part);
+    }
+
+    let built = serde_json::json!(policy);
+    let empty = serde_json::json!(Policy::new());
+    let schema: serde_json::Value =
+        serde_json::from_str(include_str!("../../schemas/policy.json")).unwrap();
+    for key in schema["properties"].as_object().unwrap().keys().filter(|key| *key != "version") {
+        assert_ne!(built[key], empty[key], "no builder has set `{key}`");
+    }
+    assert_eq!(Policy::new().publish(0, 80).unwrap_err().kind(), ErrorKind::Invalid);
+    Ok(())
 }

@@ -117,6 +117,44 @@ fn copies_have_the_sandboxs_view_and_rights() {
 }
 
 #[test]
+fn an_error_is_written_as_json_for_a_program_that_asks() {
+    let mut world = World::new();
+    let file = world.root.join("error.json");
+    world.set_env("COLDROOM_ERROR_FILE", &file);
+    let document = || serde_json::from_str::<Value>(&world.read(&file)).unwrap();
+    world.cli(&["run", "--", "sh", "-c", "exit 125"]).exits(125);
+    let sandbox = Started::new(&world, &["--no-project"]);
+    assert!(!file.exists());
+
+    // This one is the supervisor's own.
+    world.cli(&["freeze", "--sandbox", &sandbox.1]).exits(125);
+    assert_eq!((&document()["version"], &document()["kind"]), (&json!(1), &json!("invalid")));
+    let taken = world.cli(&["start", "--name", &sandbox.1]);
+    taken.exits(125).says(document()["help"].as_str().unwrap());
+    assert_eq!(document()["kind"], "refused");
+    world.cli(&["cp", "--max-bytes", "3", &sandbox.at("/dev/zero"), "-"]).exits(125);
+    assert_eq!(document()["argument"], "path");
+    assert_eq!(document()["cause"]["errno"], libc::EFBIG);
+}
+
+#[test]
+fn a_flag_that_has_no_effect_gets_a_warning() {
+    let world = World::new();
+    world.write("a.o", "");
+    let id = world.cli(&["freeze"]).ok();
+    for command in [
+        &["run", "--exclude", "*.o", "true"][..],
+        &["qa", "--candidate", &id, "--exclude", "*.o", "true"],
+        &["qa", "--scratch-size", "1M", "true"],
+        &["explain", "--scratch", "out"],
+        &["verify", &id, "--key", "missing.pem"],
+    ] {
+        world.cli(command).exits(0).says("has no effect");
+    }
+    assert!(!world.cli(&["qa", "--exclude", "*.o", "true"]).exits(0).stderr.contains("warning"));
+}
+
+#[test]
 fn a_sandbox_with_no_project_has_nothing_to_freeze() {
     let world = World::new();
     let sandbox = Started::new(&world, &["--no-project"]);

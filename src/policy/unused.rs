@@ -1,0 +1,45 @@
+//! Warnings about settings that have no effect on the way that a sandbox is used.
+
+use super::{Audit, Layer, Policy};
+
+/// What is done with a sandbox on a live workspace, or on none.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Freezing {
+    Never,
+    /// The sandbox stays up, and its workspace can be frozen under its policy.
+    OnRequest,
+}
+
+pub(crate) fn warning(setting: &str, reason: &str) -> String {
+    format!("`{setting}` has no effect: {reason}")
+}
+
+pub(crate) fn for_any_role(policy: &Policy) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if policy.audit == Some(Audit::All) && policy.without.contains(&Layer::Seccomp) {
+        warnings.push(warning("audit = all", "without seccomp, no read is seen"));
+    }
+    warnings
+}
+
+pub(crate) fn without_candidate(policy: &Policy, freezing: Freezing) -> Vec<String> {
+    const NO_FREEZE: &str = "this sandbox freezes no candidate";
+    const NO_SCRATCH: &str = "only a tester has scratch folders";
+
+    let mut warnings = for_any_role(policy);
+    if freezing == Freezing::Never {
+        if !policy.exclude.is_empty() {
+            warnings.push(warning("exclude", NO_FREEZE));
+        }
+        if !policy.include.is_empty() {
+            warnings.push(warning("include", NO_FREEZE));
+        }
+        if !policy.scratch.is_empty() {
+            warnings.push(warning("scratch", NO_SCRATCH));
+        }
+    }
+    if policy.scratch_size.is_some() {
+        warnings.push(warning("scratch_size", NO_SCRATCH));
+    }
+    warnings
+}

@@ -1,0 +1,77 @@
+//! Checks a signed receipt, and reads what it says.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::Value;
+
+use crate::audit::receipt::{self, Statement};
+use crate::error::Context;
+use crate::{CandidateId, Result, Store, Verdict, audit};
+
+/// The public half of the Ed25519 key with which a store signs.
+#[derive(Debug, Clone, PartialEq)]
+pub struct PublicKey(pub(crate) audit::PublicKey);
+
+impl PublicKey {
+    /// The key of a store that has signed something.
+    pub fn of(store: &Store) -> Result<Self> {
+        audit::PublicKey::of(store.path()).map(Self)
+    }
+
+    /// Reads a file with what [`to_pem`](Self::to_pem) or `coldroom key` gave.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        audit::PublicKey::read(path.as_ref()).map(Self)
+    }
+
+    /// The key in PEM, for whoever is to verify this store's receipts.
+    pub fn to_pem(&self) -> String {
+        self.0.pem()
+    }
+}
+
+/// A receipt whose signature has been checked. Serialised, it is the in-toto statement.
+///
+/// A receipt is as genuine for a failure as for a pass, so look at its [`verdict`](Self::verdict)
+/// and its [`candidate`](Self::candidate) too.
+#[derive(Debug)]
+pub struct Receipt {
+    candidate: CandidateId,
+    statement: Statement<Value>,
+}
+
+impl Receipt {
+    /// Reads the receipt in a file. If it was changed, or another key signed it, the error is
+    /// [`Corrupt`](crate::ErrorKind::Corrupt).
+    pub fn verify(path: impl AsRef<Path>, key: &PublicKey) -> Result<Self> {
+        let statement = receipt::verify(path.as_ref(), &key.0)?;
+        let candidate = statement.candidate().parse::<CandidateId>().cannot_at("read", path)?;
+        Ok(Self { candidate, statement })
+    }
+
+    /// The candidate that it is about.
+    pub fn candidate(&self) -> CandidateId {
+        self.candidate
+    }
+
+    /// The verdict of a Tester's command. A loop's receipt and a grader's have none.
+    pub fn verdict(&self) -> Option<Verdict> {
+        Verdict::deserialize(&self.predicate()["report"]["verdict"]).ok()
+    }
+
+    /// The Tester's program and its arguments. It is empty for a session, whose report lists them.
+    pub fn command(&self) -> Option<Vec<String>> {
+        Vec::deserialize(&self.predicate()["command"]).ok()
+    }
+
+    /// All that it says of the candidate, such as the resolved `policy` and the `report`.
+    pub fn predicate(&self) -> &Value {
+        &self.statement.predicate
+    }
+}
+
+impl Serialize for Receipt {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.statement.serialize(to)
+    }
+}
