@@ -1,62 +1,38 @@
 """One call of the program, which can be made blocking or in asyncio."""
 
-import asyncio
 import json
-import subprocess
+import logging
+import os
 import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from subprocess import PIPE
+from subprocess import CompletedProcess
 from typing import Any, Generic, TypeVar
 
+from . import _process
 from ._binary import find_binary
+from ._errors import ColdroomError
+from ._process import Streams
 
 T = TypeVar("T")
 
 #: How much of each stream is kept, unless `max_output` says otherwise.
 MAX_OUTPUT = 16 << 20
 
+_NEGATIVE_ANSWER = 1
+_BAD_ARGUMENTS = 2
 
-class ColdroomError(RuntimeError):
-    """Coldroom refused or failed. A command that fails inside a sandbox is not an error."""
+log = logging.getLogger("coldroom")
 
 
 @dataclass(frozen=True)
-class Result:
-    """How a command ended."""
-
-    #: The command's status, 128+n for signal n, 124 for a timeout, 123 for a void verdict.
-    returncode: int
+class Reply:
+    status: int
     stdout: bytes
-    #: For `run` and `qa`, Coldroom's own warnings follow the command's errors.
     stderr: bytes
-    #: The document that `--report` writes.
-    report: dict[str, Any]
-
-    @property
-    def success(self) -> bool:
-        return self.returncode == 0
-
-    @property
-    def timed_out(self) -> bool:
-        """Whether its time was up. A command may also exit with 124 by itself."""
-        return bool(self.report["outcome"]["kind"] == "timeout")
-
-    @property
-    def out_of_memory(self) -> bool:
-        """Whether the kernel killed it at the memory limit."""
-        return bool(self.report["outcome"]["kind"] == "out_of_memory")
-
-    @property
-    def limits_hit(self) -> list[str]:
-        """The limits that were reached while it ran, such as `memory`, `pids` or `output`."""
-        return list(self.report["limits_hit"])
-
-    @property
-    def verdict(self) -> str | None:
-        """A Tester's `pass`, `fail` or `void`."""
-        return self.report.get("verdict")
+    #: What `--report` wrote, if the verb has one.
+    report: Any
 
 
 @dataclass(frozen=True)
@@ -64,45 +40,69 @@ class Call(Generic[T]):
     verb: str
     words: Sequence[str]
     #: Makes the answer.
-    read: Callable[[Result], T]
-    input: str | bytes | None = None
+    read: Callable[[Reply], T]
+    streams: Streams = field(default_factory=Streams)
     #: Whether the verb writes a report. Then it has failed only if there is none.
     reports: bool = False
+    #: Whether the verb answers a question, and so may exit with 1.
+    asks: bool = False
+    #: The text of a policy that every other policy, and every flag, overrides.
+    defaults: str | None = None
 
     def run(self) -> T:
         with tempfile.TemporaryDirectory(prefix="coldroom-") as folder:
-            argv, data = self._prepare(folder)
-            done = subprocess.run(argv, input=data, capture_output=True, check=False)
-            return self._finish(folder, done.returncode, done.stdout, done.stderr)
+            done = _process.run(self._prepare(folder), _environment(folder), self.streams)
+            return self._finish(folder, done)
 
     async def run_async(self) -> T:
         """Cancelling it kills the command."""
         with tempfile.TemporaryDirectory(prefix="coldroom-") as folder:
-            argv, data = self._prepare(folder)
-            child = await asyncio.create_subprocess_exec(
-                *argv, stdin=PIPE, stdout=PIPE, stderr=PIPE
+            done = await _process.run_async(
+                self._prepare(folder), _environment(folder), self.streams
             )
-            assert child.stdin is not None
-            if not data:
-                child.stdin.close()
-            try:
-                stdout, stderr = await child.communicate(data or None)
-            finally:
-                if child.returncode is None:
-                    child.kill()
-            return self._finish(folder, await child.wait(), stdout, stderr)
+            return self._finish(folder, done)
 
-    def _prepare(self, folder: str) -> tuple[list[str], bytes]:
-        report = [f"--report={folder}/report.json"] if self.reports else []
-        data = self.input.encode() if isinstance(self.input, str) else self.input
-        return [find_binary(), self.verb, *report, *self.words], data or b""
+    def _prepare(self, folder: str) -> list[str]:
+        argv = [find_binary(), self.verb]
+        if self.reports:
+            argv.append(f"--report={_report_file(folder)}")
+        if self.defaults is not None:
+            policy = Path(folder, "defaults.toml")
+            policy.write_text(self.defaults)
+            argv.append(f"--policy={policy}")
+        return [*argv, *self.words]
 
-    def _finish(self, folder: str, status: int, stdout: bytes, stderr: bytes) -> T:
-        path = Path(folder, "report.json")
-        if not path.exists() and (self.reports or status != 0):
-            raise ColdroomError(stderr.decode(errors="replace").strip())
-        report = json.loads(path.read_bytes()) if self.reports else {}
-        return self.read(Result(status, stdout, stderr, report))
+    def _finish(self, folder: str, done: CompletedProcess[bytes]) -> T:
+        if self.reports:
+            has_failed = not _report_file(folder).exists()
+        elif self.asks:
+            has_failed = done.returncode not in (0, _NEGATIVE_ANSWER)
+        else:
+            has_failed = done.returncode != 0
+        if has_failed:
+            raise _error(folder, done)
+        report = json.loads(_report_file(folder).read_bytes()) if self.reports else None
+        return self.read(Reply(done.returncode, done.stdout, done.stderr, report))
+
+
+def _report_file(folder: str) -> Path:
+    return Path(folder, "report.json")
+
+
+def _error_file(folder: str) -> Path:
+    return Path(folder, "error.json")
+
+
+def _environment(folder: str) -> dict[str, str]:
+    return {**os.environ, "COLDROOM_ERROR_FILE": str(_error_file(folder))}
+
+
+def _error(folder: str, done: CompletedProcess[bytes]) -> ColdroomError:
+    if _error_file(folder).exists():
+        document = json.loads(_error_file(folder).read_bytes())
+    else:
+        document = {"kind": "invalid" if done.returncode == _BAD_ARGUMENTS else "failed"}
+    return ColdroomError._from_document(done.stderr.decode(errors="replace").strip(), document)
 
 
 def command(words: Sequence[str]) -> list[str]:
@@ -111,9 +111,8 @@ def command(words: Sequence[str]) -> list[str]:
     return ["--", *words]
 
 
-def whole(result: Result) -> Result:
-    return result
-
-
-def line(result: Result) -> str:
-    return result.stdout.decode().strip()
+def line(reply: Reply) -> str:
+    """The one line of a result. It has no place for the program's warnings, so they are logged."""
+    if reply.stderr:
+        log.warning("%s", reply.stderr.decode(errors="replace").strip())
+    return reply.stdout.decode().strip()

@@ -1,24 +1,35 @@
 """One command in a sandbox of its own."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Unpack
 
-from ._call import MAX_OUTPUT, Call, Result, command, line, whole
-from ._options import Options, Path, Role, flags
+from ._call import MAX_OUTPUT, Call, Reply, command, line
+from ._options import Options, Path, flags
+from ._process import Listener, Streams
+from ._result import RunResult
+from .documents import Role
+
+
+def _result(reply: Reply) -> RunResult:
+    return RunResult(reply.status, reply.stdout, reply.stderr, reply.report)
 
 
 def _call(
-    verb: str, words: Sequence[str], input: str | bytes | None, **named: object
-) -> Call[Result]:
-    given = flags({"max_output": MAX_OUTPUT, **named})
-    return Call(verb, [*given, *command(words)], whole, input, reports=True)
+    verb: str, words: Sequence[str], streams: Streams, named: Mapping[str, object]
+) -> Call[RunResult]:
+    defaults = None
+    if named.get("policy") is None:
+        named = {"max_output": MAX_OUTPUT, **named}
+    else:
+        # As a flag, the default would replace the file's own limit.
+        defaults = f"max_output = {MAX_OUTPUT}"
+    given = [*flags(named), *command(words)]
+    return Call(verb, given, _result, streams, reports=True, defaults=defaults)
 
 
-def _freeze(workspace: Path, exclude: Sequence[str], store: Path | None) -> Call[str]:
-    return Call(
-        "freeze", [*flags({"exclude": exclude, "store": store}), "--", os.fspath(workspace)], line
-    )
+def _freeze(workspace: Path, **named: object) -> Call[str]:
+    return Call("freeze", [*flags(named), "--", os.fspath(workspace)], line)
 
 
 def run(
@@ -27,10 +38,13 @@ def run(
     workspace: Path = ".",
     role: Role | None = None,
     input: str | bytes | None = None,
+    on_stdout: Listener | None = None,
+    on_stderr: Listener | None = None,
     **options: Unpack[Options],
-) -> Result:
+) -> RunResult:
     """Runs a command, as the Developer unless a role is named."""
-    return _call("run", words, input, workspace=workspace, role=role, **options).run()
+    named = {"workspace": workspace, "role": role, **options}
+    return _call("run", words, Streams(input, on_stdout, on_stderr), named).run()
 
 
 async def run_async(
@@ -39,9 +53,12 @@ async def run_async(
     workspace: Path = ".",
     role: Role | None = None,
     input: str | bytes | None = None,
+    on_stdout: Listener | None = None,
+    on_stderr: Listener | None = None,
     **options: Unpack[Options],
-) -> Result:
-    return await _call("run", words, input, workspace=workspace, role=role, **options).run_async()
+) -> RunResult:
+    named = {"workspace": workspace, "role": role, **options}
+    return await _call("run", words, Streams(input, on_stdout, on_stderr), named).run_async()
 
 
 def qa(
@@ -50,11 +67,16 @@ def qa(
     workspace: Path | None = None,
     candidate: str | None = None,
     receipt: Path | None = None,
+    evidence: Path | None = None,
+    input: str | bytes | None = None,
+    on_stdout: Listener | None = None,
+    on_stderr: Listener | None = None,
     **options: Unpack[Options],
-) -> Result:
+) -> RunResult:
     """Runs a command as the Tester of `candidate`, or else of the workspace as it is now."""
-    named = {"workspace": workspace, "candidate": candidate, "receipt": receipt, **options}
-    return _call("qa", words, None, **named).run()
+    own = {"workspace": workspace, "candidate": candidate, "receipt": receipt, "evidence": evidence}
+    streams = Streams(input, on_stdout, on_stderr)
+    return _call("qa", words, streams, {**own, **options}).run()
 
 
 async def qa_async(
@@ -63,18 +85,37 @@ async def qa_async(
     workspace: Path | None = None,
     candidate: str | None = None,
     receipt: Path | None = None,
+    evidence: Path | None = None,
+    input: str | bytes | None = None,
+    on_stdout: Listener | None = None,
+    on_stderr: Listener | None = None,
     **options: Unpack[Options],
-) -> Result:
-    named = {"workspace": workspace, "candidate": candidate, "receipt": receipt, **options}
-    return await _call("qa", words, None, **named).run_async()
+) -> RunResult:
+    own = {"workspace": workspace, "candidate": candidate, "receipt": receipt, "evidence": evidence}
+    streams = Streams(input, on_stdout, on_stderr)
+    return await _call("qa", words, streams, {**own, **options}).run_async()
 
 
-def freeze(workspace: Path = ".", *, exclude: Sequence[str] = (), store: Path | None = None) -> str:
+def freeze(
+    workspace: Path = ".",
+    *,
+    exclude: Sequence[str] = (),
+    include: Sequence[Path] = (),
+    scratch: Sequence[Path] = (),
+    store: Path | None = None,
+) -> str:
     """Freezes a folder, and gives the candidate's id."""
-    return _freeze(workspace, exclude, store).run()
+    call = _freeze(workspace, exclude=exclude, include=include, scratch=scratch, store=store)
+    return call.run()
 
 
 async def freeze_async(
-    workspace: Path = ".", *, exclude: Sequence[str] = (), store: Path | None = None
+    workspace: Path = ".",
+    *,
+    exclude: Sequence[str] = (),
+    include: Sequence[Path] = (),
+    scratch: Sequence[Path] = (),
+    store: Path | None = None,
 ) -> str:
-    return await _freeze(workspace, exclude, store).run_async()
+    call = _freeze(workspace, exclude=exclude, include=include, scratch=scratch, store=store)
+    return await call.run_async()

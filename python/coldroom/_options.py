@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Literal, TypedDict
+from typing import TypedDict
+
+from .documents import Audit, Layer
 
 Path = str | os.PathLike[str]
-Role = Literal["planner", "developer", "tester"]
 
 
 class Options(TypedDict, total=False):
@@ -21,7 +22,8 @@ class Options(TypedDict, total=False):
     scratch: Sequence[Path]
     exclude: Sequence[str]
     include: Sequence[Path]
-    env: Mapping[str, str]
+    #: Or a list of `NAME=VALUE`, and of `NAME` to pass on your own.
+    env: Mapping[str, str] | Sequence[str]
     allow_hosts: Sequence[str]
     host_ports: Sequence[int]
     publish: Sequence[int | str]
@@ -37,8 +39,8 @@ class Options(TypedDict, total=False):
     tmpfs_size: int | str
     scratch_size: int | str
     max_output: int | str
-    audit: Literal["off", "writes", "all"]
-    without: Sequence[Literal["landlock", "seccomp", "proc"]]
+    audit: Audit
+    without: Sequence[Layer]
     force: bool
 
 

@@ -1,22 +1,19 @@
 """A sandbox that stays up for many commands."""
 
-import errno
+import contextlib
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, Self, TypedDict, Unpack
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self, TypedDict, Unpack, cast
 
-from ._call import MAX_OUTPUT, Call, Result, command, line, whole
-from ._options import Options, Path, Role, flags
+from ._call import MAX_OUTPUT, Call, Reply, command, line, log
+from ._errors import ColdroomError
+from ._options import Options, Path, flags
+from ._process import Listener, Streams
+from ._result import ExecResult
+from .documents import Report, Role
 
 #: The largest file that `read_file` takes, unless it is told otherwise.
 MAX_FILE = 100 << 20
-
-# Each script names a common fault by its errno, since messages differ by language and by shell.
-_READ = f"""[ -d "$1" ] && exit {errno.EISDIR}; [ -e "$1" ] || exit {errno.ENOENT}
-[ -r "$1" ] || exit {errno.EACCES}; head -c "$2" < "$1" || exit {errno.EIO}"""
-_WRITE = f"""[ -d "$1" ] && exit {errno.EISDIR}
-mkdir -p -- "$(dirname -- "$1")" && true > "$1" || exit {errno.EACCES}
-cat > "$1" || exit {errno.EIO}"""
 
 
 class Step(TypedDict, total=False):
@@ -27,6 +24,21 @@ class Step(TypedDict, total=False):
     user: str | None
     timeout: float | None
     max_output: int
+
+
+def _result(reply: Reply) -> ExecResult:
+    return ExecResult(reply.status, reply.stdout, reply.stderr, reply.report)
+
+
+@contextlib.contextmanager
+def _as_os_error(path: Path) -> Iterator[None]:
+    """A fault of a file inside is raised as `open` would raise it."""
+    try:
+        yield
+    except ColdroomError as error:
+        if error.argument != "path" or error.errno is None:
+            raise
+        raise OSError(error.errno, os.strerror(error.errno), os.fspath(path)) from error
 
 
 class _Calls:
@@ -44,51 +56,38 @@ class _Calls:
         """With no workspace there is no project. The sandbox ends with this process at the latest."""
         self.name = ""
         self._store = flags({"store": options.get("store")})
-        place = (
-            {"candidate": candidate}
-            if candidate
-            else {"workspace": workspace, "no_project": workspace is None}
-        )
-        named = {"role": role, "idle_timeout": idle_timeout, "die_with_caller": True}
-        self._start = Call("start", flags({**named, **place, **options}), line)
+        self._max_output = options.get("max_output") or MAX_OUTPUT
+        named: dict[str, object] = {"role": role, "idle_timeout": idle_timeout, **options}
+        if candidate:
+            named["candidate"] = candidate
+            if workspace not in (".", None):
+                log.warning("`workspace` has no effect: this sandbox is on a candidate")
+        elif workspace is None:
+            named["no_project"] = True
+        else:
+            named["workspace"] = workspace
+        self._start = Call("start", ["--die-with-caller", *flags(named)], line)
 
-    def _exec(self, words: Sequence[str], input: str | bytes | None, step: Step) -> Call[Result]:
-        given = [*self._store, *flags({"max_output": MAX_OUTPUT, **step}), self.name]
-        return Call("exec", [*given, *command(words)], whole, input, reports=True)
+    def _exec(self, words: Sequence[str], streams: Streams, step: Step) -> Call[ExecResult]:
+        given = [*self._store, *flags({"max_output": self._max_output, **step}), self.name]
+        return Call("exec", [*given, *command(words)], _result, streams, reports=True)
 
-    def _file(self, path: Path, data: bytes | None, limit: int, user: str | None) -> Call[bytes]:
-        def checked(result: Result) -> bytes:
-            code = errno.EFBIG if len(result.stdout) > limit else result.returncode
-            if code != 0:
-                detail = result.stderr.decode(errors="replace").strip()
-                raise OSError(code, f"{os.strerror(code)} {detail}".strip(), os.fspath(path))
-            return result.stdout
+    def _inside(self, path: Path) -> str:
+        return f"{self.name}:{os.fspath(path)}"
 
-        words = [
-            "/bin/sh",
-            "-c",
-            _READ if data is None else _WRITE,
-            "sh",
-            os.fspath(path),
-            str(limit + 1),
-        ]
-        step = Step(
-            user=user,
-            max_output=limit + 4096,
-            env={"PATH": "/usr/bin:/bin:/run/current-system/sw/bin"},
-        )
-        return Call("exec", self._exec(words, data, step).words, checked, data, reports=True)
-
-    def _copy(self, source: str, target: str) -> Call[str]:
-        return Call("cp", [*self._store, "--", source, target], line)
+    def _copy(
+        self, source: str, target: str, data: bytes | None = None, **named: object
+    ) -> Call[bytes]:
+        words = [*self._store, *flags(named), "--", source, target]
+        return Call("cp", words, lambda reply: reply.stdout, Streams(data))
 
     def _freeze(self) -> Call[str]:
         return Call("freeze", [*self._store, f"--sandbox={self.name}"], line)
 
-    def _stop(self, receipt: Path | None) -> Call[dict[str, Any]]:
-        name, self.name = self.name, ""
-        words = [*self._store, *flags({"receipt": receipt}), name]
-        return Call("stop", words, lambda result: result.report, reports=True)
+    def _stop(self, receipt: Path | None) -> Call[Report]:
+        words = [*self._store, *flags({"receipt": receipt}), self.name]
+        self.name = ""
+        return Call("stop", words, lambda reply: cast(Report, reply.report), reports=True)
 
 
 class Sandbox(_Calls):
@@ -99,30 +98,38 @@ class Sandbox(_Calls):
         return self
 
     def exec(
-        self, words: Sequence[str], *, input: str | bytes | None = None, **step: Unpack[Step]
-    ) -> Result:
+        self,
+        words: Sequence[str],
+        *,
+        input: str | bytes | None = None,
+        on_stdout: Listener | None = None,
+        on_stderr: Listener | None = None,
+        **step: Unpack[Step],
+    ) -> ExecResult:
         """Runs a command. A timeout kills it and its descendants, and nothing else."""
-        return self._exec(words, input, step).run()
+        return self._exec(words, Streams(input, on_stdout, on_stderr), step).run()
 
     def read_file(self, path: Path, *, limit: int = MAX_FILE, user: str | None = None) -> bytes:
         """Reads with the sandbox's own view and rights. It raises OSError, with EFBIG past `limit`."""
-        return self._file(path, None, limit, user).run()
+        with _as_os_error(path):
+            return self._copy(self._inside(path), "-", max_bytes=limit, user=user).run()
 
     def write_file(self, path: Path, data: bytes, *, user: str | None = None) -> None:
         """Writes with the sandbox's own view and rights, and makes the folders above."""
-        self._file(path, data, 0, user).run()
+        with _as_os_error(path):
+            self._copy("-", self._inside(path), data, user=user).run()
 
     def copy_in(self, source: Path, target: Path) -> None:
-        self._copy(os.path.abspath(source), f"{self.name}:{target}").run()
+        self._copy(os.path.abspath(source), self._inside(target)).run()
 
     def copy_out(self, source: Path, target: Path) -> None:
-        self._copy(f"{self.name}:{source}", os.path.abspath(target)).run()
+        self._copy(self._inside(source), os.path.abspath(target)).run()
 
     def freeze(self) -> str:
         """Freezes the workspace, and gives the candidate's id. All commands wait meanwhile."""
         return self._freeze().run()
 
-    def stop(self, *, receipt: Path | None = None) -> dict[str, Any]:
+    def stop(self, *, receipt: Path | None = None) -> Report:
         """Ends everything inside, and gives the report. A Tester's has the verdict."""
         return self._stop(receipt).run()
 
@@ -142,28 +149,36 @@ class AsyncSandbox(_Calls):
         return self
 
     async def exec(
-        self, words: Sequence[str], *, input: str | bytes | None = None, **step: Unpack[Step]
-    ) -> Result:
-        return await self._exec(words, input, step).run_async()
+        self,
+        words: Sequence[str],
+        *,
+        input: str | bytes | None = None,
+        on_stdout: Listener | None = None,
+        on_stderr: Listener | None = None,
+        **step: Unpack[Step],
+    ) -> ExecResult:
+        return await self._exec(words, Streams(input, on_stdout, on_stderr), step).run_async()
 
     async def read_file(
         self, path: Path, *, limit: int = MAX_FILE, user: str | None = None
     ) -> bytes:
-        return await self._file(path, None, limit, user).run_async()
+        with _as_os_error(path):
+            return await self._copy(self._inside(path), "-", max_bytes=limit, user=user).run_async()
 
     async def write_file(self, path: Path, data: bytes, *, user: str | None = None) -> None:
-        await self._file(path, data, 0, user).run_async()
+        with _as_os_error(path):
+            await self._copy("-", self._inside(path), data, user=user).run_async()
 
     async def copy_in(self, source: Path, target: Path) -> None:
-        await self._copy(os.path.abspath(source), f"{self.name}:{target}").run_async()
+        await self._copy(os.path.abspath(source), self._inside(target)).run_async()
 
     async def copy_out(self, source: Path, target: Path) -> None:
-        await self._copy(f"{self.name}:{source}", os.path.abspath(target)).run_async()
+        await self._copy(self._inside(source), os.path.abspath(target)).run_async()
 
     async def freeze(self) -> str:
         return await self._freeze().run_async()
 
-    async def stop(self, *, receipt: Path | None = None) -> dict[str, Any]:
+    async def stop(self, *, receipt: Path | None = None) -> Report:
         return await self._stop(receipt).run_async()
 
     async def __aenter__(self) -> Self:

@@ -110,10 +110,13 @@ def _spread(plan: dict[str, Any], args: argparse.Namespace, options: list[str]) 
     options = [*options, *(f"--config={path.relative_to(root)}" for path in configs)]
     if not ray.is_initialized():
         ray.init(address=args.address, log_to_driver=False)
-    setup, archives, running = ray.put(_pack(root, sent)), {}, {}
+    setup = ray.put(_pack(root, sent))
+    archives = {}
+    running = {}
     remote = ray.remote(_run_cell)
     for cell in plan["cells"]:
-        name, task = cell["task"], plan["tasks"][cell["task"]]
+        name = cell["task"]
+        task = plan["tasks"][name]
         if name not in archives:
             archives[name] = ray.put(_pack(Path(task["dir"]), [Path(task["dir"])]))
         sized = remote.options(
@@ -125,10 +128,12 @@ def _spread(plan: dict[str, Any], args: argparse.Namespace, options: list[str]) 
         )
         running[sized.remote(cell["cell"], name, archives[name], setup, options)] = cell["cell"]
 
-    total, all_back = len(running), True
+    total = len(running)
+    all_back = True
     while running:
         [reference], _ = ray.wait(list(running))
-        cell_id, state = running.pop(reference), "came back"
+        cell_id = running.pop(reference)
+        state = "came back"
         try:
             _keep(ray.get(reference), args.out)
         except ray.exceptions.RayError as error:
@@ -136,7 +141,8 @@ def _spread(plan: dict[str, Any], args: argparse.Namespace, options: list[str]) 
             if isinstance(cause, _TransientError):
                 _keep(cause.args[0], args.out)
             else:
-                state, all_back = f"was lost: {cause}", False
+                state = f"was lost: {cause}"
+                all_back = False
         print(f"[{total - len(running)}/{total}] {cell_id!r} {state}", file=sys.stderr)
     return all_back
 

@@ -19,10 +19,11 @@ from inspect_ai.util import (
     sandboxenv,
 )
 
-from ._call import ColdroomError
+from ._errors import ColdroomError
 from ._sandbox import AsyncSandbox
 
 HOME = "/coldroom/home"
+CANNOT_EXECUTE = 126
 AGENT = "agent"
 ADD_AGENT = f"""echo {AGENT}:x:1000:1000::{HOME}:/bin/bash >> /etc/passwd
 echo {AGENT}:x:1000: >> /etc/group; chown -R 1000:1000 {HOME}"""
@@ -38,7 +39,8 @@ class ColdroomEnvironment(SandboxEnvironment):
         if config is None:
             # Only root has ids to spare, so only then can a task add users or ask for root.
             is_root = os.geteuid() == 0
-            self._folder, self._user = HOME, AGENT if is_root else None
+            self._folder = HOME
+            self._user = AGENT if is_root else None
             self.sandbox = AsyncSandbox(None, writable_root=is_root)
         elif config.lower().endswith(".toml"):
             self._workspace = tempfile.TemporaryDirectory(prefix="coldroom-inspect-")
@@ -100,12 +102,12 @@ class ColdroomEnvironment(SandboxEnvironment):
         except ColdroomError as error:
             raise _for_inspect(error) from None
         stdout = result.stdout.decode(errors="replace")
-        not_run = " ".join(result.report["warnings"])
+        not_run = "" if result.report["executed"] else " ".join(result.report["warnings"])
         if result.timed_out:
             raise TimeoutError(f"the command did not end within {timeout} seconds")
-        if not_run and result.returncode == 126:
+        if not result.report["executed"] and result.returncode == CANNOT_EXECUTE:
             raise PermissionError(not_run)
-        if "output" in result.report["limits_hit"]:
+        if "output" in result.limits_hit:
             raise OutputLimitExceededError(
                 SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR, stdout
             )
@@ -154,5 +156,4 @@ class ColdroomEnvironment(SandboxEnvironment):
 
 
 def _for_inspect(error: ColdroomError) -> Exception:
-    is_about_user = "cannot run as the user" in str(error)
-    return SandboxUserUnsupportedError(str(error)) if is_about_user else error
+    return SandboxUserUnsupportedError(str(error)) if error.argument == "user" else error

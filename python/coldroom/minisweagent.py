@@ -30,7 +30,8 @@ class Environment:
         if config.policy:
             options["policy"] = config.policy
         if config.image:
-            options["image"], options["writable_root"] = config.image, True
+            options["image"] = config.image
+            options["writable_root"] = True
         self._folder = config.cwd if config.image else ""
         self.sandbox = Sandbox(None if config.image else config.cwd or ".", **options).start()
 

@@ -2,10 +2,25 @@
 
 import asyncio
 import errno
+import json
+import pickle
+import typing
+from pathlib import Path
 
 import pytest
 
 import coldroom
+from coldroom import documents
+
+
+def schema(name):
+    return json.loads((Path(__file__).parents[2] / f"schemas/{name}.json").read_text())
+
+
+def kind_of(call, *arguments, **named):
+    with pytest.raises(coldroom.ColdroomError) as raised:
+        call(*arguments, **named)
+    return raised.value.kind
 
 
 @pytest.fixture
@@ -65,3 +80,134 @@ def test_commands_run_at_once_in_asyncio_and_a_cancelled_one_is_killed(app):
         assert (await coldroom.qa_async(["true"], workspace=app)).verdict == "pass"
 
     asyncio.run(main())
+
+
+def test_an_error_has_a_kind_that_no_command_can_forge(app):
+    with pytest.raises(coldroom.ColdroomError) as raised:
+        coldroom.qa(["true"], candidate="abcdef012345")
+    for error in (raised.value, pickle.loads(pickle.dumps(raised.value))):
+        assert error.kind == "not_found" and error.help and error.help in str(error)
+    assert kind_of(coldroom.run, ["true"], workspace=app, timeout="soon") == "invalid"
+    assert kind_of(coldroom.Sandbox(app, role="planner", rw=[app]).start) == "refused"
+    assert coldroom.run(["printenv", "COLDROOM_ERROR_FILE"], workspace=app).returncode == 1
+    with pytest.raises(coldroom.ColdroomError) as raised:
+        coldroom.freeze(app / "missing")
+    assert raised.value.errno == errno.ENOENT
+
+    with coldroom.Sandbox(app) as box:
+        with pytest.raises(coldroom.ColdroomError) as raised:
+            box.read_file("note", user="no-such-user")
+        assert (raised.value.kind, raised.value.argument) == ("unsupported", "user")
+        assert not box.exec(["./note"]).report["executed"]
+        assert box.exec(["sh", "-c", "exit 126"]).report["executed"]
+        name = box.name
+    box.name = name
+    assert kind_of(box.read_file, "note") == "not_found"
+
+
+def test_files_move_whatever_the_sandboxs_path_and_never_arrive_cut(app):
+    with coldroom.Sandbox(app, env={"PATH": "/nowhere"}, max_output=1000) as box:
+        box.write_file("large", bytes(1 << 20))
+        assert (app / "large").stat().st_size == 1 << 20
+        assert box.read_file("note", limit=5) == b"hello"
+        for path, limit in [("note", 4), ("note", 0), ("large", 1 << 30)]:
+            with pytest.raises(OSError) as raised:
+                box.read_file(path, limit=limit)
+            assert raised.value.errno == errno.EFBIG
+        with pytest.raises(FileNotFoundError):
+            box.read_file("missing", limit=1)
+        with pytest.raises(IsADirectoryError):
+            box.write_file("/tmp", bytes(1 << 20))
+
+
+def test_the_types_have_the_fields_of_the_documents(app):
+    report = schema("report")
+    assert set(documents.Report.__annotations__) == set(report["properties"])
+    for name in ("Build", "Enforced", "Stream", "Usage", "Violation"):
+        fields = getattr(documents, name).__annotations__
+        assert set(fields) == set(report["$defs"][name]["properties"])
+    for name in ("Audit", "Layer", "Limit", "Op", "Role", "Source", "Verdict"):
+        words = {word["const"] for word in report["$defs"][name]["oneOf"]}
+        assert set(typing.get_args(getattr(documents, name))) == words
+
+    explanation = coldroom.explain(app)
+    assert set(explanation) == set(documents.Explanation.__annotations__)
+    assert set(explanation["limits"]) == set(documents.Limits.__annotations__)
+    assert set(explanation["network"]) == set(documents.Network.__annotations__)
+    for mount in explanation["mounts"]:
+        assert set(mount) <= set(documents.Mount.__annotations__)
+        assert mount["kind"] in typing.get_args(documents.MountKind)
+    with coldroom.Sandbox(app) as box:
+        result = box.exec(["true"])
+    assert set(result.report) == set(documents.ExecReport.__annotations__)
+    assert isinstance(result, coldroom.Result) and type(result.report) is dict
+
+
+def test_every_policy_key_is_a_keyword_that_the_program_takes(app):
+    keys = set(schema("policy")["properties"]) - {"version", "role"}
+    assert keys <= set(coldroom.Options.__annotations__)
+    lists = {"env": "A=1", "allow_hosts": "a.invalid", "host_ports": 1, "publish": 2}
+    single = {"audit": "all", "writable_root": True, "overlay": True}
+    for key in keys:
+        value = [lists[key]] if key in lists else single.get(key, "1")
+        # The flags are read before the policy file is found to be missing.
+        with pytest.raises(coldroom.ColdroomError) as raised:
+            coldroom.explain(app, policy=app / "missing", **{key: value})
+        assert raised.value.errno == errno.ENOENT, key
+
+
+def test_a_policy_is_explained_and_questioned(app):
+    explanation = coldroom.explain(app, role="planner", timeout=90, publish=["8080:80"])
+    assert explanation["limits"]["timeout"] == "1m 30s"
+    assert explanation["network"]["publish"] == ["8080:80"]
+    assert coldroom.can_write("note", workspace=app)
+    assert not coldroom.can_write("note", workspace=app, protect=["note"])
+    assert coldroom.can_read("note", workspace=app, role="tester")
+    denied = coldroom.can_connect("a.invalid", workspace=app)
+    assert not denied and denied.allow == {"allow_hosts": "a.invalid:443"}
+
+
+def test_a_receipt_verifies_with_its_own_key_alone(app, tmp_path):
+    receipt = tmp_path / "receipt"
+    result = coldroom.qa(["grep", "given"], workspace=app, receipt=receipt, input="given")
+    key = tmp_path / "key"
+    key.write_text(coldroom.public_key())
+    verified = coldroom.verify(receipt, key=key, store=tmp_path / "other")
+    assert verified.verdict == "pass" and verified.report == result.report
+    assert verified.candidate == result.report["candidate"]
+    key.write_text(coldroom.public_key(store=tmp_path / "other"))
+    assert kind_of(coldroom.verify, receipt, key=key) == "corrupt"
+    assert kind_of(coldroom.verify, verified.candidate) == "not_found"
+
+
+def test_output_is_heard_while_the_command_runs_and_a_listeners_error_kills_it(app):
+    script = "echo up; echo aside >&2; until [ -e go ]; do sleep 0.01; done; rm go"
+    errors = []
+    named = {"on_stdout": lambda _: (app / "go").touch(), "on_stderr": errors.append, "timeout": 60}
+    results = [
+        coldroom.run(["sh", "-c", script], workspace=app, **named),
+        asyncio.run(coldroom.run_async(["sh", "-c", script], workspace=app, **named)),
+    ]
+    with coldroom.Sandbox(app) as box:
+        results.append(box.exec(["sh", "-c", script], **named))
+        holder = ["flock", "/tmp/lock", "sh", "-c", "echo up; sleep 600"]
+        with pytest.raises(ZeroDivisionError):
+            box.exec(holder, on_stdout=lambda _: 1 / 0)
+        assert box.exec(["flock", "/tmp/lock", "true"], timeout=60).success
+    assert [(result.returncode, result.stdout) for result in results] == [(0, b"up\n")] * 3
+    assert b"".join(errors) == b"aside\n" * 3
+
+
+def test_a_setting_with_no_effect_is_logged_when_there_is_no_report_yet(app, caplog):
+    with coldroom.Sandbox(app, scratch_size="1M"):
+        assert "`scratch_size` has no effect" in caplog.text
+
+
+def test_the_default_limit_on_output_replaces_none_that_was_set(app, tmp_path):
+    policy = tmp_path / "policy.toml"
+    large = ["head", "-c", "17M", "/dev/zero"]
+    for text, kept in [("max_output = 4", 4), ("", 16 << 20)]:
+        policy.write_text(text)
+        assert len(coldroom.run(large, workspace=app, policy=policy).stdout) == kept
+    with coldroom.Sandbox(app, max_output="20M") as box:
+        assert len(box.exec(large).stdout) == 17 << 20

@@ -1,0 +1,123 @@
+"""Runs a program to its end, blocking or in asyncio, and passes on its output as it comes."""
+
+import asyncio
+import contextlib
+import os
+import selectors
+import subprocess
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from subprocess import PIPE, CompletedProcess
+
+#: Gets each piece of a stream. A piece may end within a line, or within a character.
+Listener = Callable[[bytes], object]
+
+_PIECE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Streams:
+    input: str | bytes | None = None
+    on_stdout: Listener | None = None
+    on_stderr: Listener | None = None
+
+    def input_bytes(self) -> bytes:
+        return self.input.encode() if isinstance(self.input, str) else self.input or b""
+
+
+class _Output:
+    def __init__(self, listener: Listener | None) -> None:
+        self._listener = listener
+        self._pieces: list[bytes] = []
+
+    def add(self, piece: bytes) -> None:
+        self._pieces.append(piece)
+        if self._listener is not None:
+            self._listener(piece)
+
+    def whole(self) -> bytes:
+        return b"".join(self._pieces)
+
+
+def run(argv: Sequence[str], env: Mapping[str, str], streams: Streams) -> CompletedProcess[bytes]:
+    """An exception, such as a listener's, kills the program."""
+    stdout = _Output(streams.on_stdout)
+    stderr = _Output(streams.on_stderr)
+    with subprocess.Popen(argv, env=env, stdin=PIPE, stdout=PIPE, stderr=PIPE) as child:
+        try:
+            _exchange(child, streams.input_bytes(), stdout, stderr)
+            return CompletedProcess(argv, child.wait(), stdout.whole(), stderr.whole())
+        finally:
+            child.kill()
+
+
+def _exchange(
+    child: subprocess.Popen[bytes], data: bytes, stdout: _Output, stderr: _Output
+) -> None:
+    assert child.stdin and child.stdout and child.stderr
+    unsent = memoryview(data)
+    os.set_blocking(child.stdin.fileno(), False)
+    with selectors.PollSelector() as selector:
+        selector.register(child.stdin, selectors.EVENT_WRITE)
+        selector.register(child.stdout, selectors.EVENT_READ, stdout)
+        selector.register(child.stderr, selectors.EVENT_READ, stderr)
+        while selector.get_map():
+            for key, _ in selector.select():
+                if key.fileobj is child.stdin:
+                    unsent = _send_some(key.fd, unsent)
+                    if not unsent:
+                        selector.unregister(child.stdin)
+                        child.stdin.close()
+                elif piece := os.read(key.fd, _PIECE):
+                    key.data.add(piece)
+                else:
+                    selector.unregister(key.fileobj)
+
+
+def _send_some(pipe: int, data: memoryview) -> memoryview:
+    """Gives what is left to send."""
+    try:
+        return data[os.write(pipe, data) :]
+    except BlockingIOError:
+        return data
+    except BrokenPipeError:
+        # A command is free to leave its input unread.
+        return data[:0]
+
+
+async def run_async(
+    argv: Sequence[str], env: Mapping[str, str], streams: Streams
+) -> CompletedProcess[bytes]:
+    """Cancelling it, or a listener's exception, kills the program."""
+    stdout = _Output(streams.on_stdout)
+    stderr = _Output(streams.on_stderr)
+    child = await asyncio.create_subprocess_exec(
+        *argv, env=env, stdin=PIPE, stdout=PIPE, stderr=PIPE
+    )
+    assert child.stdin and child.stdout and child.stderr
+    tasks = [
+        asyncio.create_task(_send(child.stdin, streams.input_bytes())),
+        asyncio.create_task(_receive(child.stdout, stdout)),
+        asyncio.create_task(_receive(child.stderr, stderr)),
+    ]
+    try:
+        await asyncio.gather(*tasks)
+        return CompletedProcess(argv, await child.wait(), stdout.whole(), stderr.whole())
+    finally:
+        for task in tasks:
+            task.cancel()
+        if child.returncode is None:
+            child.kill()
+
+
+async def _send(pipe: asyncio.StreamWriter, data: bytes) -> None:
+    with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+        if data:
+            pipe.write(data)
+            await pipe.drain()
+    pipe.close()
+
+
+async def _receive(pipe: asyncio.StreamReader, output: _Output) -> None:
+    while piece := await pipe.read(_PIECE):
+        output.add(piece)

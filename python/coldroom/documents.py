@@ -1,0 +1,211 @@
+"""The types of the JSON documents that Coldroom writes. At run time each is a plain `dict`.
+
+schemas/report.json describes every field of a report.
+"""
+
+from typing import Literal, NotRequired, TypedDict
+
+Role = Literal["planner", "developer", "tester"]
+Audit = Literal["off", "writes", "all"]
+Layer = Literal["landlock", "seccomp", "proc"]
+Verdict = Literal["pass", "fail", "void"]
+Limit = Literal["timeout", "idle", "memory", "pids", "cpus", "space", "output"]
+Op = Literal["write", "read", "connect", "syscall"]
+Source = Literal["syscall", "proxy", "gateway"]
+
+
+class Exited(TypedDict):
+    kind: Literal["exited"]
+    code: int
+
+
+class Signaled(TypedDict):
+    kind: Literal["signaled"]
+    signal: int
+
+
+class AtLimit(TypedDict):
+    kind: Literal["timeout", "out_of_memory"]
+
+
+Outcome = Exited | Signaled | AtLimit
+
+
+class Stream(TypedDict):
+    #: How many the command wrote, kept or not.
+    bytes: int
+    cut: bool
+
+
+class Usage(TypedDict):
+    cpu_ms: int
+    #: In bytes.
+    peak_memory: int
+
+
+class Enforced(TypedDict):
+    """The protections that were in force."""
+
+    #: 0 without Landlock.
+    landlock_abi: int
+    seccomp: bool
+    namespaces: list[str]
+    host_uid: int
+    host_sockets_blocked: bool
+    mounts_alone: list[str]
+    audit: Audit
+    without: list[Layer]
+    image: str | None
+
+
+class Grant(TypedDict, total=False):
+    """One addition to a policy. It has exactly one of these keys."""
+
+    ro: str
+    rw: str
+    scratch: str
+    device: str
+    allow_hosts: str
+    host_ports: int
+
+
+class Violation(TypedDict):
+    """An attempt that the policy denied, with its repeats."""
+
+    #: In RFC 3339.
+    time: str
+    role: Role
+    program: str | None
+    op: Op
+    call: str | None
+    #: The sandbox chose this text.
+    target: str
+    rule: str
+    source: Source
+    count: int
+    allow: Grant | None
+
+
+class Build(TypedDict):
+    command: str
+    outcome: Outcome
+    #: The hash of what it added, if it succeeded.
+    layer: str | None
+
+
+class Command(TypedDict):
+    """One command of a Tester's sandbox that stayed up."""
+
+    command: list[str]
+    outcome: Outcome
+
+
+class CommandReport(TypedDict):
+    """What every command reports, in a sandbox of its own or in one that stays up."""
+
+    version: int
+    outcome: Outcome
+    #: Whether the caller ended it. The outcome is then that of a SIGKILL.
+    cancelled: bool
+    duration_ms: int
+    limits_hit: list[Limit]
+    warnings: list[str]
+    stdout: Stream
+    stderr: Stream
+
+
+class ExecReport(CommandReport):
+    #: Whether the program started. If not, a warning says why.
+    executed: bool
+
+
+class Report(CommandReport):
+    """The account of a whole sandbox. Only a Tester's has the keys that are not required."""
+
+    role: Role
+    command: list[str]
+    workspace: str
+    usage: Usage
+    enforced: Enforced
+    caches: dict[str, str]
+    violations: list[Violation]
+    violations_dropped: int
+    commands: NotRequired[list[Command]]
+    candidate: NotRequired[str]
+    hash_before: NotRequired[str]
+    hash_after: NotRequired[str]
+    verdict: NotRequired[Verdict]
+    changed: NotRequired[list[str]]
+    overlay: NotRequired[bool]
+    build: NotRequired[Build | None]
+
+
+MountKind = Literal[
+    "system",
+    "bind",
+    "device",
+    "tmpfs",
+    "overlay",
+    "proc",
+    "terminals",
+    "file",
+    "link",
+    "protected",
+    "hidden",
+]
+
+
+class Mount(TypedDict):
+    target: str
+    kind: MountKind
+    access: Literal["read", "write"]
+    rule: str
+    #: The host path behind a bind mount or a cache.
+    source: NotRequired[str]
+    #: Of a tmpfs, such as `512M`.
+    size: NotRequired[str | None]
+    #: Where a link leads.
+    to: NotRequired[str]
+
+
+class User(TypedDict):
+    uid: int
+    gid: int
+
+
+class Network(TypedDict):
+    allow_hosts: list[str]
+    host_ports: list[int]
+    #: Each is `HOSTPORT:PORT`.
+    publish: list[str]
+
+
+class Limits(TypedDict):
+    """Times and sizes are written as in a policy, such as `10m` and `2G`."""
+
+    timeout: str | None
+    memory: str | None
+    pids: int | None
+    cpus: float | None
+    max_output: str | None
+
+
+class Explanation(TypedDict):
+    """A role and a policy, resolved on this host."""
+
+    version: int
+    role: Role
+    workspace: str
+    #: Where commands start.
+    folder: str
+    user: User
+    #: Each is over those before it.
+    mounts: list[Mount]
+    #: The names alone.
+    env: list[str]
+    network: Network
+    limits: Limits
+    audit: Audit
+    without: list[Layer]
+    image: str | None
+    warnings: list[str]
