@@ -5,8 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Result;
 use crate::policy::hosts::{HostRule, Publish};
-use crate::policy::units::{HumanDuration, Size};
-use crate::policy::{Audit, Layer, Policy, Source};
+use crate::policy::{Audit, Layer, Limits, Policy, Source};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Policy")]
@@ -71,28 +70,8 @@ pub(crate) struct Options {
     #[arg(long, value_name = "[HOSTPORT:]PORT", help_heading = "Network")]
     publish: Vec<Publish>,
 
-    /// End the command after a time, such as 30s
-    #[arg(long, value_name = "TIME", help_heading = "Limits")]
-    timeout: Option<HumanDuration>,
-    /// Memory of all processes together, such as 512M
-    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
-    memory: Option<Size>,
-    /// Processes and threads at one time
-    #[arg(long, value_name = "N", help_heading = "Limits")]
-    pids: Option<u32>,
-    /// Processor time, in cores
-    #[arg(long, value_name = "N", help_heading = "Limits")]
-    cpus: Option<f64>,
-    /// The size of each of HOME, /tmp, /var/tmp and /dev/shm
-    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
-    tmpfs_size: Option<Size>,
-    /// The size of each scratch folder, which is then held in memory
-    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
-    scratch_size: Option<Size>,
-    /// Pass on only this much of each output stream
-    #[arg(long, value_name = "SIZE", help_heading = "Limits")]
-    max_output: Option<Size>,
-
+    #[command(flatten)]
+    limits: Limits,
     #[command(flatten)]
     host: HostOptions,
 }
@@ -112,21 +91,27 @@ impl Options {
     /// `workspace` is where a sandbox may have left a link or a FIFO in place of a policy file.
     pub(crate) fn policy_in(&self, workspace: &Path) -> Result<Policy> {
         let mut flags = self.host.policy();
-        macro_rules! take {
-            ($($same:ident)+; $($key:ident = $value:expr,)+) => {
-                $(flags.$same = self.$same.clone();)+
-                $(flags.$key = $value;)+
-            };
+        flags.ro = self.ro.clone();
+        flags.rw = self.rw.clone();
+        flags.device = self.device.clone();
+        flags.hide = self.hide.clone();
+        flags.protect = self.protect.clone();
+        flags.image = self.image.clone();
+        flags.workdir = self.workdir.clone();
+        flags.writable_root = self.writable_root.then_some(true);
+        flags.audit = self.audit;
+        flags.scratch = self.scratch.clone();
+        flags.exclude = self.exclude.clone();
+        flags.include = self.include.clone();
+        flags.build = self.build.clone();
+        flags.overlay = self.overlay.then_some(true);
+        flags.allow_hosts = self.allow_host.clone();
+        flags.host_ports = self.host_port.clone();
+        flags.publish = self.publish.clone();
+        flags.set_limits(self.limits);
+        for entry in &self.env {
+            flags.env.add(entry);
         }
-        take! {
-            ro rw device hide protect image workdir audit scratch exclude include build publish timeout memory
-            pids cpus tmpfs_size scratch_size max_output;
-            allow_hosts = self.allow_host.clone(),
-            host_ports = self.host_port.clone(),
-            overlay = self.overlay.then_some(true),
-            writable_root = self.writable_root.then_some(true),
-        }
-        self.env.iter().for_each(|entry| flags.env.add(entry));
         let mut files = Policy::new();
         for file in &self.policy {
             let source = Source::read_in(file, &flags.writable_for_reading(workspace)?)?;

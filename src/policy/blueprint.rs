@@ -9,8 +9,8 @@ pub(crate) use coldroom_jail::User;
 use serde::{Serialize, Serializer};
 
 use super::hosts::Network;
+use super::limits::Limits;
 use super::mounts::Mounts;
-use super::units::{HumanDuration, Size};
 use super::{Audit, Layer, Role};
 
 /// The private HOME. Landlock's rights reach all that is mounted beneath a path, so it is not at
@@ -45,22 +45,6 @@ pub(crate) struct Blueprint {
     pub(crate) stores: Vec<PathBuf>,
     #[serde(skip)]
     pub(crate) guards: super::guards::Guards,
-}
-
-#[derive(Debug, Clone, Default, Serialize)]
-pub(crate) struct Limits {
-    pub(crate) timeout: Option<HumanDuration>,
-    pub(crate) memory: Option<Size>,
-    pub(crate) pids: Option<u32>,
-    pub(crate) cpus: Option<f64>,
-    pub(crate) max_output: Option<Size>,
-}
-
-impl Limits {
-    pub(crate) fn for_jail(&self) -> coldroom_jail::Limits {
-        let memory = self.memory.map(|size| size.0);
-        coldroom_jail::Limits { memory, pids: self.pids, cpus: self.cpus }
-    }
 }
 
 impl Blueprint {

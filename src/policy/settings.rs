@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::hosts::{HostRule, Network, Publish};
+use super::limits::{Limits, with_limits};
 use super::units::{HumanDuration, Size};
 use super::variables::Variables;
 use super::words::words;
@@ -64,82 +64,117 @@ impl From<Version> for u32 {
     }
 }
 
-/// Grants and limits that add to a role's own. docs/policies.md describes each.
-///
-/// Its serde form has the keys of a policy file: the values of `env` in clear, and no `without`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Policy {
-    pub(crate) version: Version,
-    /// The role that this policy is for.
-    pub(crate) role: Option<Role>,
-    /// Host paths to read.
-    pub(crate) ro: Vec<PathBuf>,
-    /// Host paths to read and write.
-    pub(crate) rw: Vec<PathBuf>,
-    /// Devices, such as a GPU.
-    #[serde(alias = "devices")]
-    pub(crate) device: Vec<PathBuf>,
-    /// Paths or globs that appear empty.
-    pub(crate) hide: Vec<PathBuf>,
-    /// Paths or globs that the Developer cannot change.
-    pub(crate) protect: Vec<PathBuf>,
-    /// Folders of the candidate's tree that the Tester may write.
-    pub(crate) scratch: Vec<PathBuf>,
-    /// Globs to leave out of the candidate.
-    pub(crate) exclude: Vec<String>,
-    /// Paths to keep in the candidate that it would leave out.
-    pub(crate) include: Vec<PathBuf>,
-    /// Variables to set, or to pass on.
-    pub(crate) env: Variables,
-    /// Hosts to reach through the proxy.
-    #[schemars(with = "Vec<String>")]
-    pub(crate) allow_hosts: Vec<HostRule>,
-    /// Ports of the host's loopback to reach directly.
-    pub(crate) host_ports: Vec<u16>,
-    /// Ports of the sandbox to offer on the host's loopback.
-    #[schemars(with = "Vec<serde_json::Value>")]
-    pub(crate) publish: Vec<Publish>,
-    /// An image to use in place of the host's system folders.
-    pub(crate) image: Option<String>,
-    /// The path at which the project appears, in place of its host path.
-    pub(crate) workdir: Option<PathBuf>,
-    /// Whether the root is writable and thrown away, with the command as uid 0 inside. The host's
-    /// own system folders stay read-only.
-    pub(crate) writable_root: Option<bool>,
-    /// A shell command that builds in the candidate's tree before the Tester runs.
-    pub(crate) build: Option<String>,
-    /// Whether the Tester may add files anywhere in the candidate's tree.
-    pub(crate) overlay: Option<bool>,
-    /// Wall-clock time.
-    pub(crate) timeout: Option<HumanDuration>,
-    /// Memory of all processes together.
-    pub(crate) memory: Option<Size>,
-    /// Processes and threads at one time.
-    pub(crate) pids: Option<u32>,
-    /// Processor time, in cores.
-    pub(crate) cpus: Option<f64>,
-    /// The size of each of HOME, /tmp, /var/tmp and /dev/shm.
-    pub(crate) tmpfs_size: Option<Size>,
-    /// The size of each scratch folder.
-    pub(crate) scratch_size: Option<Size>,
-    /// How much of each output stream is kept.
-    pub(crate) max_output: Option<Size>,
-    /// Which denied attempts are recorded.
-    pub(crate) audit: Option<Audit>,
-
-    // A file may come from a cloned repository, so no file can set these two.
-    #[serde(skip)]
-    pub(crate) without: Vec<Layer>,
-    #[serde(skip)]
-    pub(crate) force: bool,
-
-    /// Files, such as the spec, that are protected where a sandbox could write them. Never globs.
-    #[serde(skip)]
-    pub(crate) protected_files: Vec<PathBuf>,
-    #[serde(skip)]
-    pub(crate) locations: Locations,
+macro_rules! merge {
+    ($other:ident into $policy:ident; lists: $($list:ident)+; values: $($value:ident)+) => {
+        // Naming every field makes a forgotten one a compile error.
+        let Policy { version: _, env, force, $($list,)+ $($value,)+ } = $other;
+        $($policy.$list.extend($list);)+
+        $($policy.$value = $value.or($policy.$value);)+
+        $policy.env.0.extend(env.0);
+        $policy.force |= force;
+    };
 }
+
+// The limits are fields of `Policy` itself, since serde loses the line of an error in a flattened
+// struct.
+macro_rules! define_policy {
+    ($($(#[$doc:meta])+ $limit:ident: $stored:ty, $plain:ty, $value_name:literal;)+) => {
+        /// Grants and limits that add to a role's own. docs/policies.md describes each.
+        ///
+        /// Its serde form has the keys of a policy file: the values of `env` in clear, and no `without`.
+        #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct Policy {
+            pub(crate) version: Version,
+            /// The role that this policy is for.
+            pub(crate) role: Option<Role>,
+            /// Host paths to read.
+            pub(crate) ro: Vec<PathBuf>,
+            /// Host paths to read and write.
+            pub(crate) rw: Vec<PathBuf>,
+            /// Devices, such as a GPU.
+            #[serde(alias = "devices")]
+            pub(crate) device: Vec<PathBuf>,
+            /// Paths or globs that appear empty.
+            pub(crate) hide: Vec<PathBuf>,
+            /// Paths or globs that the Developer cannot change.
+            pub(crate) protect: Vec<PathBuf>,
+            /// Folders of the candidate's tree that the Tester may write.
+            pub(crate) scratch: Vec<PathBuf>,
+            /// Globs to leave out of the candidate.
+            pub(crate) exclude: Vec<String>,
+            /// Paths to keep in the candidate that it would leave out.
+            pub(crate) include: Vec<PathBuf>,
+            /// Variables to set, or to pass on.
+            pub(crate) env: Variables,
+            /// Hosts to reach through the proxy.
+            #[schemars(with = "Vec<String>")]
+            pub(crate) allow_hosts: Vec<HostRule>,
+            /// Ports of the host's loopback to reach directly.
+            pub(crate) host_ports: Vec<u16>,
+            /// Ports of the sandbox to offer on the host's loopback.
+            #[schemars(with = "Vec<serde_json::Value>")]
+            pub(crate) publish: Vec<Publish>,
+            /// An image to use in place of the host's system folders.
+            pub(crate) image: Option<String>,
+            /// The path at which the project appears, in place of its host path.
+            pub(crate) workdir: Option<PathBuf>,
+            /// Whether the root is writable and thrown away, with the command as uid 0 inside. The host's
+            /// own system folders stay read-only.
+            pub(crate) writable_root: Option<bool>,
+            /// A shell command that builds in the candidate's tree before the Tester runs.
+            pub(crate) build: Option<String>,
+            /// Whether the Tester may add files anywhere in the candidate's tree.
+            pub(crate) overlay: Option<bool>,
+            $($(#[$doc])+ pub(crate) $limit: Option<$stored>,)+
+            /// Which denied attempts are recorded.
+            pub(crate) audit: Option<Audit>,
+
+            // A file may come from a cloned repository, so no file can set these two.
+            #[serde(skip)]
+            pub(crate) without: Vec<Layer>,
+            #[serde(skip)]
+            pub(crate) force: bool,
+
+            /// Files, such as the spec, that are protected where a sandbox could write them. Never globs.
+            #[serde(skip)]
+            pub(crate) protected_files: Vec<PathBuf>,
+            #[serde(skip)]
+            pub(crate) locations: Locations,
+        }
+
+        impl Policy {
+            $(
+                $(#[$doc])+
+                pub fn $limit(mut self, limit: $plain) -> Self {
+                    self.$limit = Some(limit.into());
+                    self
+                }
+            )+
+
+            /// Adds `other`: its lists extend these, and its single values replace these.
+            pub fn merge(mut self, other: Self) -> Self {
+                merge! {
+                    other into self;
+                    lists: ro rw device hide protect scratch exclude include allow_hosts host_ports
+                        publish without protected_files locations;
+                    values: role image workdir writable_root build overlay audit $($limit)+
+                }
+                self
+            }
+
+            pub(crate) fn limits(&self) -> Limits {
+                Limits { $($limit: self.$limit,)+ }
+            }
+
+            pub(crate) fn set_limits(&mut self, limits: Limits) {
+                $(self.$limit = limits.$limit;)+
+            }
+        }
+    };
+}
+
+with_limits!(define_policy);
 
 /// For each key and path that a file gave, its `file:line:column`.
 type Locations = BTreeMap<(&'static str, PathBuf), String>;
@@ -192,38 +227,12 @@ impl Policy {
         self.locations.get(&(key, path.to_owned())).cloned()
     }
 
-    pub(crate) fn limits(&self) -> super::Limits {
-        let Self { timeout, memory, pids, cpus, max_output, .. } = *self;
-        super::Limits { timeout, memory, pids, cpus, max_output }
-    }
-
     pub(crate) fn network(&self) -> Network {
         Network {
             allow_hosts: self.allow_hosts.clone(),
             host_ports: self.host_ports.clone(),
             publish: self.publish.clone(),
         }
-    }
-
-    /// Adds `other`: its lists extend these, and its single values replace these.
-    pub fn merge(mut self, other: Self) -> Self {
-        macro_rules! fields {
-            (lists: $($list:ident)+; values: $($value:ident)+) => {
-                // Naming every field makes a forgotten one a compile error.
-                let Self { version: _, env, force, $($list,)+ $($value,)+ } = other;
-                $(self.$list.extend($list);)+
-                $(self.$value = $value.or(self.$value);)+
-                self.env.0.extend(env.0);
-                self.force |= force;
-            };
-        }
-        fields! {
-            lists: ro rw device hide protect scratch exclude include allow_hosts host_ports publish
-                without protected_files locations;
-            values: role image workdir writable_root build overlay timeout memory pids cpus tmpfs_size
-                scratch_size max_output audit
-        }
-        self
     }
 
     /// What a freeze under this policy takes. What is hidden is left out too, and what is
@@ -236,6 +245,12 @@ impl Policy {
     /// Allows a host through the proxy: `HOST`, `HOST:PORT` or `*.DOMAIN`.
     pub fn allow_host(mut self, rule: &str) -> Result<Self> {
         self.allow_hosts.push(rule.parse().map_err(Error::invalid)?);
+        Ok(self)
+    }
+
+    /// Offers the sandbox's port `inside` at the port `host` of the host's loopback. Neither is 0.
+    pub fn publish(mut self, host: u16, inside: u16) -> Result<Self> {
+        self.publish.push(format!("{host}:{inside}").parse().map_err(Error::invalid)?);
         Ok(self)
     }
 
@@ -265,6 +280,10 @@ macro_rules! builders {
 }
 
 builders! {
+    /// Names the role that the policy is for. A sandbox of another role then refuses it.
+    role(p, role: Role) => p.role = Some(role);
+    /// Passes on one of this program's own variables.
+    pass_env(p, name: impl Into<OsString>) => p.env.0.insert(name.into(), None);
     /// Shows a host path, read-only.
     ro(p, path: impl Into<PathBuf>) => p.ro.push(path.into());
     /// Shows a host path, writable.
@@ -293,16 +312,6 @@ builders! {
     writable_root(p, on: bool) => p.writable_root = Some(on);
     /// Shows the project at this path, in place of its host path.
     workdir(p, path: impl Into<PathBuf>) => p.workdir = Some(path.into());
-    /// Ends the command after this long.
-    timeout(p, time: Duration) => p.timeout = Some(HumanDuration(time));
-    /// Limits the memory of all processes together.
-    memory(p, bytes: u64) => p.memory = Some(Size(bytes));
-    /// Limits the processes and threads at one time.
-    pids(p, count: u32) => p.pids = Some(count);
-    /// Limits processor time to this many cores.
-    cpus(p, cores: f64) => p.cpus = Some(cores);
-    /// Keeps only this much of each output stream.
-    max_output(p, bytes: u64) => p.max_output = Some(Size(bytes));
     /// Chooses which denied attempts are recorded.
     audit(p, level: Audit) => p.audit = Some(level);
     /// Runs without a layer that this host lacks. The report says so.

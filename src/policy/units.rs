@@ -70,6 +70,30 @@ impl FromStr for Size {
     }
 }
 
+impl From<Duration> for HumanDuration {
+    fn from(time: Duration) -> Self {
+        Self(time)
+    }
+}
+
+impl From<HumanDuration> for Duration {
+    fn from(time: HumanDuration) -> Self {
+        time.0
+    }
+}
+
+impl From<u64> for Size {
+    fn from(bytes: u64) -> Self {
+        Self(bytes)
+    }
+}
+
+impl From<Size> for u64 {
+    fn from(size: Size) -> Self {
+        size.0
+    }
+}
+
 impl fmt::Display for HumanDuration {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         humantime::format_duration(self.0).fmt(f)

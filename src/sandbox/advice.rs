@@ -32,9 +32,25 @@ pub(super) fn explained(cause: impl Into<jail::Error>) -> Error {
         _ => ErrorKind::Unsupported,
     };
     let error = Error::new(kind, printable(cause.to_string()));
-    match advice(&cause) {
+    let error = match advice(&cause) {
         Some(help) => error.with_help(help),
         None => error,
+    };
+    with_system_cause(error, cause)
+}
+
+/// Keeps the system's own error as the source, so that none of the jail's types is public.
+fn with_system_cause(error: Error, cause: jail::Error) -> Error {
+    match cause {
+        jail::Error::Refused { errno, .. } | jail::Error::NoIdmap { errno, .. } => {
+            error.caused_by(errno)
+        }
+        jail::Error::Io { source, .. } => error.caused_by(source),
+        jail::Error::Unenforceable { source, .. }
+        | jail::Error::WouldEscapeLimit { source, .. } => with_system_cause(error, *source),
+        jail::Error::Landlock(source) => error.caused_by(source),
+        jail::Error::Filter(source) => error.caused_by(source),
+        _ => error,
     }
 }
 

@@ -89,6 +89,8 @@ impl FileSystem {
     pub(super) fn tmpfs(mode: &CStr, size: Option<u64>) -> Result<Self> {
         let mut options = vec![(c"mode", Some(mode.to_owned()))];
         if let Some(bytes) = size {
+            // The kernel takes 0 for no limit, and so a number that overflows when it is rounded up.
+            let bytes = bytes.clamp(1, i64::MAX as u64);
             // An empty file takes no space, but about a kilobyte of the kernel's memory.
             let files = (bytes / 1024).max(64);
             options.push((c"size", Some(c_string(bytes.to_string())?)));
