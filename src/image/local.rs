@@ -71,7 +71,8 @@ fn from_docker(files: Files, tag: Option<&str>) -> Result<Recipe> {
     // The configuration is named after its digest, and holds those of the layers.
     let stem = Path::new(&image.config).file_stem().unwrap_or_default().to_string_lossy();
     let named = format!("sha256:{}", stem.trim_start_matches("sha256:"));
-    let config = Blob { digest: (named.len() == 71).then_some(named), ..blob(&image.config)? };
+    let is_digest = named.len() == "sha256:".len() + 64;
+    let config = Blob { digest: is_digest.then_some(named), ..blob(&image.config)? };
     let digest = digest(config.read(files.open(&config)?)?);
     let config = Blob { digest: Some(digest.clone()), ..config };
     Ok(Recipe { digest, config, layers, source: Box::new(files) })

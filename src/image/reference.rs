@@ -81,7 +81,10 @@ impl fmt::Display for Reference {
         match self {
             Self::Local { format, path, tag } => {
                 write!(f, "{}{}", format.prefix(), path.display())?;
-                tag.iter().try_for_each(|tag| write!(f, ":{tag}"))
+                match tag {
+                    Some(tag) => write!(f, ":{tag}"),
+                    None => Ok(()),
+                }
             }
             Self::Registry(name) => name.fmt(f),
             Self::Stored(start) => start.fmt(f),

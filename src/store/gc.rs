@@ -38,6 +38,13 @@ pub(crate) enum GcMode {
     DryRun,
 }
 
+/// A pack, with those of its objects that a kept candidate holds.
+struct LivePack<'a> {
+    path: &'a Path,
+    live: Vec<(Digest, Extent)>,
+    is_whole: bool,
+}
+
 impl Store {
     /// Keeps a candidate from `gc` for as long as `owner`, such as a run's folder, exists.
     pub fn pin(&self, owner: impl AsRef<Path>, id: CandidateId) -> Result<()> {
@@ -142,30 +149,32 @@ impl Store {
 
     /// Drops dead packs, and merges what lives in partly dead and small ones.
     fn repack(&self, objects: &Objects, kept: Vec<Vec<(Digest, Extent)>>) -> Result<()> {
-        let mut groups = Vec::<Vec<_>>::new();
+        let mut groups: Vec<Vec<LivePack>> = Vec::new();
         let mut room = 0;
-        for ((path, rows), kept) in objects.packs.iter().zip(kept) {
+        for ((path, rows), live) in objects.packs.iter().zip(kept) {
             let size = fs::metadata(path).cannot_at("examine", path)?.size();
-            let whole = kept.len() == *rows;
-            if kept.is_empty() {
+            let is_whole = live.len() == *rows;
+            if live.is_empty() {
                 remove_tree(path)?;
-            } else if !whole || size < FULL / 4 {
+            } else if !is_whole || size < FULL / 4 {
                 // A pack's worth at a time, so that little free space is needed.
                 if groups.is_empty() || size > room {
                     groups.push(Vec::new());
                     room = FULL;
                 }
                 room = room.saturating_sub(size);
-                groups.last_mut().expect("just pushed").push((path, kept, whole));
+                groups.last_mut().expect("just pushed").push(LivePack { path, live, is_whole });
             }
         }
-        for group in groups.into_iter().filter(|group| !matches!(group[..], [(_, _, true)])) {
+        // To copy one whole pack gains nothing.
+        groups.retain(|group| group.len() > 1 || !group[0].is_whole);
+        for group in groups {
             let temp = TempDir::new(&layout::tmp(&self.path))?;
             let nothing = Objects::default();
             let batch = Batch::new(&temp, &nothing);
             let mut writer = batch.writer();
-            for (path, kept, _) in &group {
-                for (digest, extent) in kept {
+            for LivePack { path, live, .. } in &group {
+                for (digest, extent) in live {
                     // A damaged object lands under another digest, and so goes missing.
                     if writer.add(objects.open(*extent)?, path, |_| {})?.0 != *digest {
                         StampCache::clear_all(self)?;
@@ -177,7 +186,7 @@ impl Store {
             for path in packs.iter().chain([&layout::packs(&self.path)]) {
                 File::open(path).and_then(|file| file.sync_all()).cannot_at("flush", path)?;
             }
-            group.iter().try_for_each(|(path, ..)| remove_tree(path))?;
+            group.iter().try_for_each(|pack| remove_tree(pack.path))?;
         }
         Ok(())
     }

@@ -136,9 +136,10 @@ fn learned(denied: &Denied) -> String {
             keys.entry(key).or_default().push(value);
         }
     }
-    let mut text = String::from(match keys.is_empty() {
-        true => "# The command lacked nothing that this role can be granted.\n",
-        false => "# What the command lacked. The command chose these, so read them before use.\n",
+    let mut text = String::from(if keys.is_empty() {
+        "# The command lacked nothing that this role can be granted.\n"
+    } else {
+        "# What the command lacked. The command chose these, so read them before use.\n"
     });
     text += &toml::to_string(&keys).expect("lists of strings and numbers");
     let unmet = denied.violations.iter().filter(|violation| violation.allow.is_none());

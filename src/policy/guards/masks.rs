@@ -87,7 +87,7 @@ impl Masks<'_, '_> {
         let draft = &self.draft;
         let is_in_project =
             path.starts_with(&draft.scope.workspace) || path.starts_with(&draft.workdir);
-        (!is_in_project).then(|| draft.mounts.resolve(path).ok())?
+        if is_in_project { None } else { draft.mounts.resolve(path).ok() }
     }
 
     fn path_inside(&mut self, inside: &ResolvedPath, mask: Mask, rule: &str) -> Result<()> {

@@ -70,7 +70,10 @@ impl Inspector<'_> {
             let would_work = can_work(intent, found, has_parent)
                 || is_masked
                     && can_work(intent, self.on_host(&path), || self.on_host(parent).is_some());
-            would_work.then(|| mount.origin.to_string())?
+            if !would_work {
+                return None;
+            }
+            mount.origin.to_string()
         } else if matches!(intent, Intent::Move | Intent::Replace) && mount.pins.contains(&path) {
             // Such a folder is never empty, so removing it would fail under any policy.
             "it holds a path that the role cannot change".into()
@@ -80,7 +83,10 @@ impl Inspector<'_> {
                 && matches!((intent, found), (Intent::Write | Intent::Put, None))
                 && !has_parent()
                 && self.on_host(&path) == Some(FileType::RegularFile);
-            is_aimed_at_host.then(|| UNGRANTED.into())?
+            if !is_aimed_at_host {
+                return None;
+            }
+            UNGRANTED.into()
         };
         Some(Denial::new(Op::Write, &path, rule))
     }
