@@ -9,10 +9,10 @@ use super::options::Options;
 use super::run::{Ending, warn};
 use super::{Global, audit, print};
 use crate::error::Context;
-use crate::harness::trust::Consent;
 use crate::harness::{Agent, Api, FailureKind, Harness, Single, Usage};
+use crate::harness::{AgentRole, trust::Consent};
 use crate::hoh::Config;
-use crate::policy::{Policy, Role};
+use crate::policy::Policy;
 use crate::store::Store;
 use crate::text::{printable, printable_lines};
 use crate::{Error, Result};
@@ -132,7 +132,7 @@ impl Args {
         if let Some(file) = &self.config {
             let config = Config::read(file)?;
             config.require_trust(store, if self.trust { Consent::Given } else { Consent::Ask })?;
-            policy = config.policy(Role::Developer);
+            policy = config.policy(AgentRole::Developer);
             agent = config.developer.agent;
             workspace = config.workspace;
         }

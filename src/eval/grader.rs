@@ -9,8 +9,10 @@ use super::reward::Reward;
 use crate::audit::{Journal, Time, receipt};
 use crate::error::Context;
 use crate::policy::host::overlap;
-use crate::policy::{Access, Blueprint, Policy, Role, Selection, Source, Version};
-use crate::sandbox::{Report, Sandbox};
+use crate::policy::{
+    Access, Blueprint, Policy, Project, Role, RunSpec, Selection, Source, Version,
+};
+use crate::sandbox::{Invocation, Report, Sandbox};
 use crate::store::{Candidate, CandidateId, Store, remove_tree};
 use crate::text::printable;
 use crate::{Error, Result};
@@ -93,11 +95,13 @@ impl Grader {
         journal.append(&Record::Started { command: &command })?;
         let mut policy = self.policy.clone();
         policy.workdir = Some(self.workdir.clone());
-        let sandbox = Sandbox::new(Role::Tester, &self.workdir)
+        let spec = RunSpec {
+            project: Project::Copy(project),
+            policy,
+            ..RunSpec::new(Role::Grader, &self.workdir)
+        };
+        let sandbox = Sandbox { invocation: Invocation::new(spec) }
             .store(store)
-            .without_project()
-            .policy(policy)
-            .mount(&project, &self.workdir, Access::Write)
             .mount(&tests, TESTS, Access::Write)
             .mount(&logs, LOGS, Access::Write)
             .log(journal.log())

@@ -11,7 +11,7 @@ use crate::harness::Agent;
 use crate::harness::trust::{self, Consent};
 use crate::hoh::{Config, Run};
 use crate::policy::host::overlap;
-use crate::policy::{Policy, Source};
+use crate::policy::{Policy, Role, Source};
 use crate::store::Store;
 use crate::text::printable;
 use crate::{Error, Result};
@@ -33,7 +33,14 @@ pub(super) fn read_table(
     consent: Consent,
 ) -> Result<(Keys, Policy)> {
     let (keys, policy): (Keys, Policy) = source.parse_split(&["grader"], &["tests", "at"])?;
-    let policy = policy.anchor(source);
+    let mut policy = policy.anchor(source);
+    // The only value that this table has ever accepted.
+    policy.role.take_if(|role| *role == Role::Tester);
+    if policy.role.is_some() || policy.build.is_some() || policy.overlay == Some(true) {
+        return Err(Error::invalid("`[grader]` takes no `role`, `build` or `overlay`")
+            .at(Some(source.path().display().to_string()))
+            .with_help("the grader's copy of the candidate is writable, so build in `test.sh`"));
+    }
     // Without `..`, so that a new key does not compile until it is considered here.
     let Keys { tests, at: _ } = &keys;
     let mut asked = policy.clone();

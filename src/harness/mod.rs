@@ -15,6 +15,7 @@ mod mcp;
 mod probe;
 mod provider;
 mod retry;
+mod role;
 mod single;
 mod skills;
 mod steering;
@@ -29,6 +30,7 @@ pub(crate) use call::{Call, Reply, call};
 pub(crate) use drivers::Harness;
 pub(crate) use failure::{Failure, FailureKind};
 pub(crate) use provider::Api;
+pub(crate) use role::AgentRole;
 pub(crate) use single::Single;
 
 pub(crate) use crate::egress::gateway::Usage;

@@ -12,17 +12,16 @@ use serde::de::IgnoredAny;
 use super::answer::{ID_RULE, is_id};
 use super::settings::{Budget, Check, ContinueFrom, Mode, Settings};
 use crate::error::Context;
-use crate::harness::{Agent, trust};
+use crate::harness::{Agent, AgentRole, trust};
 use crate::host_path::Writable;
 use crate::policy::host::Host;
 use crate::policy::units::HumanDuration;
-use crate::policy::{Policy, Role, Source, Version, check_breadth};
+use crate::policy::{Policy, Source, Version, check_breadth};
 use crate::store::{Frozen, Store};
 use crate::text::printable;
 use crate::{Error, Result};
 
 const MINUTE: Duration = Duration::from_secs(60);
-pub(super) const ROLES: [Role; 3] = [Role::Planner, Role::Developer, Role::Tester];
 
 /// The configuration of `coldroom loop`. Paths start at the file's folder.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -154,7 +153,7 @@ impl Config {
         let file: File = source.parse()?;
         check_checks(&file.checks, source)?;
         let dir = source.dir();
-        let cast = |role: Role, minutes: u32, prompt: &Option<PathBuf>| -> Result<Cast> {
+        let cast = |role: AgentRole, minutes: u32, prompt: &Option<PathBuf>| -> Result<Cast> {
             let table = ["roles", &role.to_string()];
             let (agent, policy): (Agent, Policy) = source.parse_split(&table, Agent::KEYS)?;
             let policy = file.sandbox.clone().merge(policy).anchor(source);
@@ -166,9 +165,9 @@ impl Config {
         };
         Ok(Self {
             file: Some(source.path().into()),
-            planner: cast(Role::Planner, 30, &file.prompts.planner)?,
-            developer: cast(Role::Developer, 240, &file.prompts.developer)?,
-            tester: cast(Role::Tester, 120, &file.prompts.tester)?,
+            planner: cast(AgentRole::Planner, 30, &file.prompts.planner)?,
+            developer: cast(AgentRole::Developer, 240, &file.prompts.developer)?,
+            tester: cast(AgentRole::Tester, 120, &file.prompts.tester)?,
             spec: Spec::File(dir.join(file.spec.as_deref().unwrap_or("SPEC.md".as_ref()))),
             workspace: dir.join(file.workspace),
             settings: Settings {
@@ -189,17 +188,17 @@ impl Config {
         })
     }
 
-    pub(crate) fn cast(&self, role: Role) -> &Cast {
+    pub(crate) fn cast(&self, role: AgentRole) -> &Cast {
         match role {
-            Role::Planner => &self.planner,
-            Role::Developer => &self.developer,
-            Role::Tester => &self.tester,
+            AgentRole::Planner => &self.planner,
+            AgentRole::Developer => &self.developer,
+            AgentRole::Tester => &self.tester,
         }
     }
 
     /// The roles that this mode calls.
-    pub(crate) fn roles(&self) -> &'static [Role] {
-        if self.settings.mode.has_roles() { &ROLES } else { &[Role::Developer] }
+    pub(crate) fn roles(&self) -> &'static [AgentRole] {
+        if self.settings.mode.has_roles() { &AgentRole::ALL } else { &[AgentRole::Developer] }
     }
 
     /// Adds to the policy of every role.
@@ -211,9 +210,9 @@ impl Config {
     }
 
     /// A role's policy, with everything that steers the run out of its reach.
-    pub(crate) fn policy(&self, role: Role) -> Policy {
+    pub(crate) fn policy(&self, role: AgentRole) -> Policy {
         let mut policy = self.cast(role).policy.clone();
-        if role != Role::Tester {
+        if role != AgentRole::Tester {
             // In `[sandbox]` these are meant for the Tester alone.
             policy.build = None;
             policy.overlay = None;
@@ -225,7 +224,7 @@ impl Config {
     /// the Planner's or the Tester's `command` names.
     pub(super) fn steering_files(&self) -> impl Iterator<Item = PathBuf> {
         let spec = if let Spec::File(path) = &self.spec { Some(path) } else { None };
-        let casts = ROLES.iter().map(|role| self.cast(*role));
+        let casts = AgentRole::ALL.iter().map(|role| self.cast(*role));
         let of_roles = casts.flat_map(|cast| cast.prompt.iter().chain(cast.agent.skills()));
         let commands = [&self.planner, &self.tester].map(|cast| &cast.agent.command);
         let workspace = self.real_workspace().unwrap_or_default();
@@ -279,8 +278,8 @@ impl Config {
             jobs: _,
         } = self;
         let Some(file) = file else { return Ok(()) };
-        let policies = ROLES.map(|role| self.policy(role));
-        let agents = ROLES.iter().map(|role| &self.cast(*role).agent);
+        let policies = AgentRole::ALL.map(|role| self.policy(role));
+        let agents = AgentRole::ALL.iter().map(|role| &self.cast(*role).agent);
         let roles: Vec<_> = agents.zip(&policies).collect();
         trust::require(store, file, &roles, workspace, consent)
     }

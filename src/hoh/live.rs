@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::Time;
-use crate::harness::Usage;
-use crate::policy::{Role, Version, words};
+use crate::harness::{AgentRole, Usage};
+use crate::policy::{Version, words};
 
 const FILE: &str = "live.json";
 
@@ -24,12 +24,12 @@ words! {
     }
 }
 
-impl From<Role> for Activity {
-    fn from(role: Role) -> Self {
+impl From<AgentRole> for Activity {
+    fn from(role: AgentRole) -> Self {
         match role {
-            Role::Planner => Self::Planner,
-            Role::Developer => Self::Developer,
-            Role::Tester => Self::Tester,
+            AgentRole::Planner => Self::Planner,
+            AgentRole::Developer => Self::Developer,
+            AgentRole::Tester => Self::Tester,
         }
     }
 }

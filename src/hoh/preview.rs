@@ -10,8 +10,8 @@ use super::prompt::Prompts;
 use super::record::{Event, Start};
 use super::state::State;
 use crate::Result;
-use crate::harness::{AgentSandbox, Stage};
-use crate::policy::{Blueprint, Role, RunSpec, Version};
+use crate::harness::{AgentRole, AgentSandbox, Stage};
+use crate::policy::{Blueprint, RunSpec, Version};
 use crate::qa::{PreparedCandidate, Qa};
 use crate::sandbox::Sandbox;
 use crate::store::{Candidate, Store};
@@ -24,7 +24,7 @@ pub(crate) struct Preview {
 
 #[derive(Serialize)]
 pub(crate) struct RolePreview {
-    pub role: Role,
+    pub role: AgentRole,
     pub agent: String,
     /// What would stop this agent from being called.
     pub problem: Option<String>,
@@ -63,12 +63,13 @@ pub(crate) fn dry_run(
         let prepared;
         let evidence = store.temp_dir()?;
         let stage = match role {
-            Role::Planner => {
+            AgentRole::Planner => {
                 Stage::Planner { workspace: &workspace, sees_project: !config.blind_planner }
             }
-            Role::Developer => Stage::Developer { workspace: &workspace },
-            Role::Tester => {
-                let spec = RunSpec { policy: policy.clone(), ..RunSpec::new(role, &workspace) };
+            AgentRole::Developer => Stage::Developer { workspace: &workspace },
+            AgentRole::Tester => {
+                let spec =
+                    RunSpec { policy: policy.clone(), ..RunSpec::new(role.into(), &workspace) };
                 prepared = Arc::new(PreparedCandidate::new(&candidate, &spec)?);
                 Stage::Tester { prepared: &prepared, evidence: evidence.path() }
             }
@@ -92,15 +93,15 @@ pub(crate) fn dry_run(
 pub(super) fn blueprint(
     store: &Store,
     config: &Config,
-    role: Role,
+    role: AgentRole,
     candidate: &Candidate,
 ) -> Result<Arc<Blueprint>> {
     let workspace = config.real_workspace()?;
     let policy = config.policy(role);
-    let live = || Sandbox::new(role, &workspace).store(store).policy(policy.clone());
+    let live = || Sandbox::new(role.into(), &workspace).store(store).policy(policy.clone());
     match role {
-        Role::Tester => Qa::new(candidate).workspace(&workspace).policy(policy).blueprint(),
-        Role::Planner if config.blind_planner => live().without_project().blueprint(),
-        Role::Planner | Role::Developer => live().blueprint(),
+        AgentRole::Tester => Qa::new(candidate).workspace(&workspace).policy(policy).blueprint(),
+        AgentRole::Planner if config.blind_planner => live().without_project().blueprint(),
+        AgentRole::Planner | AgentRole::Developer => live().blueprint(),
     }
 }

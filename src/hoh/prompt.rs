@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::config::{Config, ROLES};
+use super::config::Config;
 use super::record::{Answer, Call};
 use super::rules::{judge, order};
 use super::state::{Loop, State};
 use super::{evidence, scaffold, template};
 use crate::Result;
-use crate::policy::Role;
+use crate::harness::AgentRole;
 
 const CONTEXT: &str = "/coldroom/context";
 /// How many entries of a growing list a prompt shows.
@@ -33,7 +33,7 @@ pub(crate) struct Prompt {
 impl Prompts {
     pub(super) fn load(config: &Config) -> Result<Self> {
         let mut custom = template::Custom::new();
-        for role in ROLES {
+        for role in AgentRole::ALL {
             if let Some(path) = &config.cast(role).prompt {
                 custom.insert(role.to_string(), config.read_text(path)?);
             }
@@ -44,7 +44,7 @@ impl Prompts {
     /// `previous` is the message that a repair request is about.
     pub(super) fn render(
         &self,
-        role: Role,
+        role: AgentRole,
         state: &State,
         current: &Loop,
         previous: Option<&str>,
@@ -64,14 +64,14 @@ impl Prompts {
 
     fn context(
         &self,
-        role: Role,
+        role: AgentRole,
         state: &State,
         current: &Loop,
         previous: Option<&str>,
     ) -> serde_json::Value {
         let settings = &state.settings;
         let round = current.round();
-        let informed = role == Role::Tester || settings.mode.shares_evidence();
+        let informed = role == AgentRole::Tester || settings.mode.shares_evidence();
         let replay = round.replay.clone().unwrap_or_default();
         let fails_now = |id: &String| replay.regressions.iter().any(|it| it.claim_id == *id);
         let mut claims: Vec<_> = (state.ledger.claims.iter())
@@ -91,8 +91,8 @@ impl Prompts {
                    "flaky": round.replay.as_ref().map(|replay| &replay.flaky)})
         });
         let errors = match (role, current.planner_calls.last().map(|call| &call.answer)) {
-            (Role::Planner, Some(Answer::Invalid(errors))) => errors.clone(),
-            (Role::Tester, _) => judge::objections(round),
+            (AgentRole::Planner, Some(Answer::Invalid(errors))) => errors.clone(),
+            (AgentRole::Tester, _) => judge::objections(round),
             _ => Vec::new(),
         };
         let scaffold = scaffold::plan(state);

@@ -11,8 +11,8 @@ use super::Config;
 use super::answer::{Assessment, Errors, ExecutionRecord, Plan, Severity};
 use super::settings::Settings;
 use crate::audit::{Time, Violation};
-use crate::harness::Usage;
-use crate::policy::{Role, Version, words};
+use crate::harness::{AgentRole, Usage};
+use crate::policy::{Version, words};
 use crate::store::CandidateId;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -61,7 +61,7 @@ pub(crate) struct Start {
     pub version: Version,
     pub workspace: PathBuf,
     /// Who plays each role, such as "codex (gpt-5.5)".
-    pub agents: BTreeMap<Role, String>,
+    pub agents: BTreeMap<AgentRole, String>,
     /// The run's copy of the spec. Its name holds its digest.
     pub spec: String,
     /// The workspace before the first loop.
@@ -103,7 +103,7 @@ pub(crate) struct Origin {
 /// One call of a role's agent.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Call {
-    pub role: Role,
+    pub role: AgentRole,
     pub started: Time,
     pub duration_ms: u64,
     pub usage: Usage,

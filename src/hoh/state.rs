@@ -8,8 +8,7 @@ use super::record::{
     Replay, Start, Stop, Verdict,
 };
 use super::settings::Settings;
-use crate::harness::Usage;
-use crate::policy::Role;
+use crate::harness::{AgentRole, Usage};
 use crate::store::CandidateId;
 
 #[derive(Debug, Clone)]
@@ -224,9 +223,9 @@ impl State {
                 if !matches!(call.answer, Answer::Aborted(_)) {
                     self.calls += 1;
                     match call.role {
-                        Role::Planner => current.planner_calls.push(*call),
-                        Role::Developer => round.developer_call = Some(*call),
-                        Role::Tester => round.tester_calls.push(*call),
+                        AgentRole::Planner => current.planner_calls.push(*call),
+                        AgentRole::Developer => round.developer_call = Some(*call),
+                        AgentRole::Tester => round.tester_calls.push(*call),
                     }
                 }
             }

@@ -102,7 +102,7 @@ fn check_role(draft: &Draft, project: ProjectAccess, path: &Path, access: Access
     let role = draft.role;
     let shown = printable(path);
     match (project, access) {
-        (ProjectAccess::ReadOnly | ProjectAccess::Frozen, Access::Write)
+        (ProjectAccess::ReadOnly | ProjectAccess::Frozen | ProjectAccess::Copy, Access::Write)
             if overlap(path, &draft.scope.workspace) =>
         {
             let help = match project {
@@ -114,7 +114,9 @@ fn check_role(draft: &Draft, project: ProjectAccess, path: &Path, access: Access
             let message = format!("the {role} role cannot be given write access to {shown}");
             Err(Error::refused(message).with_help(help))
         }
-        (ProjectAccess::Frozen, Access::Read) if path.starts_with(&draft.scope.workspace) => {
+        (ProjectAccess::Frozen | ProjectAccess::Copy, Access::Read)
+            if path.starts_with(&draft.scope.workspace) =>
+        {
             Err(Error::refused(format!(
                 "the {role} role cannot be shown {shown} of the live workspace"
             ))

@@ -194,6 +194,12 @@ impl RunSpec {
                 let rule = format!("the {role} cannot change the project");
                 show_live(draft, at, Access::Read, &rule);
             }
+            (Project::Copy(folder), _) => {
+                draft.mounts.insert(Mount::own(folder, draft.workdir.clone(), Access::Write));
+            }
+            (_, ProjectAccess::Copy) => {
+                return Err(Error::refused(format!("the {role} role needs a copy of a candidate")));
+            }
             (Project::Live, ProjectAccess::Frozen) => {
                 return Err(Error::refused(format!("the {role} role needs a frozen candidate"))
                     .with_help("freeze the workspace, and run the command through `Qa`"));

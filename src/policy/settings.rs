@@ -72,6 +72,7 @@ impl From<Version> for u32 {
 pub struct Policy {
     pub(crate) version: Version,
     /// The role that this policy is for.
+    #[serde(deserialize_with = "super::role::selectable")]
     pub(crate) role: Option<Role>,
     /// Host paths to read.
     pub(crate) ro: Vec<PathBuf>,

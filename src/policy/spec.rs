@@ -24,6 +24,8 @@ pub(crate) enum Project {
     Absent,
     /// A candidate's view and its scratch folders, at the workspace's host path.
     Frozen(Vec<Mount>),
+    /// A throw-away checkout in this host folder, shown writable.
+    Copy(PathBuf),
 }
 
 impl RunSpec {

@@ -49,7 +49,8 @@ impl PreparedSandbox {
             image = Some(Arc::new(opened));
         }
         let user = CacheUser { host, scope, role: *role, policy, purpose };
-        let has_project = !matches!(project, Project::Absent) && scope.is_project(host, policy);
+        let has_project =
+            matches!(project, Project::Live | Project::Frozen(_)) && scope.is_project(host, policy);
         let caches = match scope.stores.first() {
             Some(store) if has_project => Caches::of_project(&user, store)?,
             _ => Caches::without_project(&user),

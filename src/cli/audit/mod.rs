@@ -27,8 +27,8 @@ const PAUSE: Duration = Duration::from_millis(100);
 pub(crate) struct Args {
     /// A run's name or a part of it, its folder, or `last`
     run: Option<String>,
-    /// Only what this role tried: planner, developer or tester
-    #[arg(long)]
+    /// Only what this role tried: planner, developer, tester or grader
+    #[arg(long, value_parser = Role::parse_recorded)]
     role: Option<Role>,
     /// Only this operation: write, read, connect or syscall
     #[arg(long)]

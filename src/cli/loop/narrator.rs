@@ -7,6 +7,7 @@ use std::time::Duration;
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
 use crate::cli::print;
+use crate::harness::AgentRole;
 use crate::hoh::ledger::Change;
 use crate::hoh::live::Live;
 use crate::hoh::record::{
@@ -15,7 +16,6 @@ use crate::hoh::record::{
 use crate::hoh::state::State;
 use crate::hoh::summary::LoopSummary;
 use crate::hoh::{Notice, Run};
-use crate::policy::Role;
 use crate::text::printable;
 
 /// How much of an agent's text a line shows. The run's records have all of it.
@@ -111,7 +111,7 @@ impl Lines {
             PlanSource::Fallback => "the scaffold stands: ",
             PlanSource::Reused => "the first plan again: ",
         };
-        self.say(Role::Planner, format!("{prefix}{}", plan.objective));
+        self.say(AgentRole::Planner, format!("{prefix}{}", plan.objective));
         for retired in &plan.retire {
             self.say("retired", format!("{}: {}", retired.claim_id, retired.reason));
         }

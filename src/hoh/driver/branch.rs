@@ -1,6 +1,7 @@
 //! Commits candidates to a git branch. The repository is the Developer's to write, so git runs in
 //! a Developer's sandbox and never on the host.
 
+use crate::harness::AgentRole;
 use crate::hoh::Config;
 use crate::hoh::summary::LoopSummary;
 use crate::policy::{Access, Role};
@@ -30,7 +31,7 @@ pub(super) fn commit(
 }
 
 fn sandbox(store: &Store, config: &Config) -> Sandbox {
-    let policy = config.policy(Role::Developer).timeout(config.check_timeout);
+    let policy = config.policy(AgentRole::Developer).timeout(config.check_timeout);
     Sandbox::new(Role::Developer, &config.workspace).store(store).policy(policy)
 }
 

@@ -7,14 +7,13 @@ use std::path::Path;
 use super::Driver;
 use crate::audit::{Op, Violation};
 use crate::error::Context;
-use crate::harness::{self, Failure, FailureKind, Stage, Usage};
+use crate::harness::{self, AgentRole, Failure, FailureKind, Stage, Usage};
 use crate::hoh::answer::{self, Assessment, Plan};
 use crate::hoh::evidence;
 use crate::hoh::live::Live;
 use crate::hoh::record::{Answer, Call, Event, Evidence, Stop};
 use crate::hoh::rules::order;
 use crate::hoh::settings::Mode;
-use crate::policy::Role;
 use crate::policy::units::HumanDuration;
 use crate::sandbox::{Cancel, Verdict};
 use crate::text::printable;
@@ -27,17 +26,17 @@ pub(super) const POLICY: &str = "policy.json";
 const KEPT: usize = 20;
 
 impl Driver<'_> {
-    pub(super) fn call(&mut self, role: Role) -> Result<()> {
+    pub(super) fn call(&mut self, role: AgentRole) -> Result<()> {
         let live = self.begin(role.into());
-        if role == Role::Tester {
+        if role == AgentRole::Tester {
             self.need_prepared()?;
         }
         let state = &self.run.state;
         let current = self.current();
         let previous = match role {
-            Role::Planner => current.planner_calls.last(),
-            Role::Developer => None,
-            Role::Tester => current.round().tester_calls.last(),
+            AgentRole::Planner => current.planner_calls.last(),
+            AgentRole::Developer => None,
+            AgentRole::Tester => current.round().tester_calls.last(),
         };
         let said = previous.and_then(|call| fs::read_to_string(self.file_of(call, MESSAGE)).ok());
         let prompt = self.prompts.render(role, state, current, said.as_deref())?;
@@ -66,11 +65,11 @@ impl Driver<'_> {
             store: self.store,
             policy,
             stage: match role {
-                Role::Planner => {
+                AgentRole::Planner => {
                     Stage::Planner { workspace, sees_project: !self.config.blind_planner }
                 }
-                Role::Developer => Stage::Developer { workspace },
-                Role::Tester => {
+                AgentRole::Developer => Stage::Developer { workspace },
+                AgentRole::Tester => {
                     Stage::Tester { prepared: self.prepared(), evidence: outbox.path() }
                 }
             },
@@ -107,7 +106,7 @@ impl Driver<'_> {
                 if stop.is_some() { Answer::Aborted(cause) } else { Answer::Invalid(vec![cause]) }
             }
         };
-        let is_tester = role == Role::Tester;
+        let is_tester = role == AgentRole::Tester;
         let violations = reply.report.violations();
         let evidence = is_tester.then(|| evidence::collect(outbox.path(), &dir.join("evidence")));
         let project = self.config.tester.policy.workdir.as_deref().unwrap_or(workspace);
@@ -128,15 +127,15 @@ impl Driver<'_> {
         stop.map_or(Ok(()), |stop| self.record(Event::Stopped(stop?)))
     }
 
-    fn read_answer(&self, role: Role, message: &str) -> Result<Answer, answer::Errors> {
+    fn read_answer(&self, role: AgentRole, message: &str) -> Result<Answer, answer::Errors> {
         let state = &self.run.state;
         match role {
-            Role::Planner => {
+            AgentRole::Planner => {
                 Plan::read(message, order::may_end(state), |id| state.ledger.can_retire(id))
                     .map(Answer::Plan)
             }
-            Role::Developer => answer::summary(message).map(Answer::Summary),
-            Role::Tester => Assessment::read(message).map(Answer::Assessment),
+            AgentRole::Developer => answer::summary(message).map(Answer::Summary),
+            AgentRole::Tester => Assessment::read(message).map(Answer::Assessment),
         }
     }
 
@@ -148,8 +147,7 @@ impl Driver<'_> {
     pub(super) fn account_for_lost_call(&mut self, live: Live) -> Result<()> {
         let known = self.run.state.usage;
         let seen = live.usage;
-        let role =
-            crate::hoh::config::ROLES.into_iter().find(|role| live.activity == (*role).into());
+        let role = AgentRole::ALL.into_iter().find(|role| live.activity == (*role).into());
         let Some(role) = role.filter(|_| seen.total() > known.total()) else { return Ok(()) };
         self.record(Event::Called(Box::new(Call {
             role,

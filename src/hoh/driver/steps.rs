@@ -12,7 +12,7 @@ use crate::Result;
 use crate::audit::files::{self, Digests};
 use crate::audit::{Time, receipt};
 use crate::error::Context;
-use crate::hoh::config::ROLES;
+use crate::harness::AgentRole;
 use crate::hoh::live::Activity;
 use crate::hoh::preview;
 use crate::hoh::record::{
@@ -21,7 +21,7 @@ use crate::hoh::record::{
 use crate::hoh::rules::judge::{self, Court, Retried, Seen};
 use crate::hoh::rules::suspect;
 use crate::hoh::summary::LoopSummary;
-use crate::policy::{Role, Version};
+use crate::policy::Version;
 use crate::store::{Candidate, CandidateId, diff};
 use crate::text::printable;
 
@@ -65,7 +65,7 @@ impl Driver<'_> {
         let now = self.snapshot()?;
         self.record(Event::Saved { candidate: now.id() })?;
         // Only the user changes what a role guards, and such a change is meant for the loops to come.
-        let policies = ROLES.map(|role| self.config.policy(role));
+        let policies = AgentRole::ALL.map(|role| self.config.policy(role));
         self.load(origin.candidate)?.restore(self.workspace(), &now, &policies)?;
         self.record(Event::Restored)
     }
@@ -257,7 +257,7 @@ impl Driver<'_> {
             // Nothing tested this candidate, or release 0.1.0 did, which kept no blueprint.
             None => {
                 let blueprint =
-                    preview::blueprint(self.store, self.config, Role::Tester, candidate)?;
+                    preview::blueprint(self.store, self.config, AgentRole::Tester, candidate)?;
                 serde_json::to_value(&*blueprint).cannot("write the policy")
             }
         }

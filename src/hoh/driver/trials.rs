@@ -11,7 +11,7 @@ use std::time::Duration;
 use super::Driver;
 use super::calls::POLICY;
 use crate::error::Context;
-use crate::harness::EVIDENCE;
+use crate::harness::{AgentRole, EVIDENCE};
 use crate::hoh::excerpt;
 use crate::hoh::record::Trial;
 use crate::policy::{Access, Policy, Role, RunSpec};
@@ -144,7 +144,7 @@ impl Driver<'_> {
     }
 
     fn tester_spec(&self) -> RunSpec {
-        let policy = self.config.policy(Role::Tester);
+        let policy = self.config.policy(AgentRole::Tester);
         RunSpec { policy, ..RunSpec::new(Role::Tester, self.workspace()) }
     }
 

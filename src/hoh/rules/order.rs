@@ -1,12 +1,12 @@
 //! Which step comes next, and when a run stops. A resume needs nothing else.
 
 use super::verdict;
+use crate::harness::AgentRole;
 use crate::hoh::answer::Plan;
 use crate::hoh::record::{Answer, Origin, PlanSource, Planned, Stop};
 use crate::hoh::scaffold;
 use crate::hoh::settings::{ContinueFrom, Mode};
 use crate::hoh::state::{Loop, Round, State};
-use crate::policy::Role;
 
 /// A call and one repair request.
 const ATTEMPTS: usize = 2;
@@ -15,7 +15,7 @@ const ATTEMPTS: usize = 2;
 pub(crate) enum Step {
     Open { index: u32, origin: Option<Origin> },
     Restore(Origin),
-    Call(Role),
+    Call(AgentRole),
     Adopt(Planned),
     Baseline,
     Freeze,
@@ -87,7 +87,7 @@ fn within(state: &State, current: &Loop) -> Step {
     } else if current.baseline.is_none() {
         Step::Baseline
     } else if round.developer_call.is_none() {
-        Step::Call(Role::Developer)
+        Step::Call(AgentRole::Developer)
     } else if round.frozen.is_none() {
         Step::Freeze
     } else if round.checks.is_none() {
@@ -114,7 +114,7 @@ fn plan(state: &State, current: &Loop) -> Step {
     match current.planner_calls.last().map(|call| &call.answer) {
         Some(Answer::Plan(plan)) if plan.done && may_end(state) => Step::Stop(Stop::Done),
         Some(Answer::Plan(plan)) => adopt(plan.clone(), PlanSource::Planner),
-        _ if current.planner_calls.len() < ATTEMPTS => Step::Call(Role::Planner),
+        _ if current.planner_calls.len() < ATTEMPTS => Step::Call(AgentRole::Planner),
         _ => adopt(scaffold::plan(state), PlanSource::Fallback),
     }
 }
@@ -129,7 +129,7 @@ fn assess(round: &Round) -> Step {
     };
     let void = calls.iter().any(|call| call.void);
     if wants_repair && !void && calls.len() < ATTEMPTS {
-        Step::Call(Role::Tester)
+        Step::Call(AgentRole::Tester)
     } else {
         Step::Conclude
     }

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::order::{self, Step};
 use super::{suspect, verdict};
+use crate::harness::AgentRole;
 use crate::hoh::answer::{Assessment, Plan, Severity};
 use crate::hoh::ledger::{Change, Ledger, Status};
 use crate::hoh::prompt::Prompts;
@@ -15,7 +16,7 @@ use crate::hoh::record::*;
 use crate::hoh::settings::Mode;
 use crate::hoh::state::{Round, State};
 use crate::hoh::{Config, config};
-use crate::policy::{Role, Source, Version};
+use crate::policy::{Source, Version};
 
 fn configuration(text: &str) -> Config {
     let config = Config::parse(&Source::new("coldroom.toml", text).unwrap()).unwrap();
@@ -162,7 +163,7 @@ fn prompts_stay_bounded_and_say_where_the_rest_is() {
         let prompts = Prompts::load(&config).unwrap();
         prompts.render(role, &state, state.current().unwrap(), None).unwrap()
     };
-    for role in [Role::Planner, Role::Developer, Role::Tester] {
+    for role in [AgentRole::Planner, AgentRole::Developer, AgentRole::Tester] {
         let small = prompt(140, role);
         let large = prompt(900, role);
         assert_eq!(small.text.len(), large.text.len());

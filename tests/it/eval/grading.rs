@@ -52,6 +52,33 @@ fn each_score_has_a_receipt_and_the_graders_changes_are_thrown_away() {
 }
 
 #[test]
+fn the_grader_is_a_role_that_records_name_and_users_cannot_choose() {
+    let world = world(1, "[grader]\nrole = 'tester'");
+    let script = format!("{GRADE}touch /usr/denied; touch written");
+    world.write(task(&world, "a", "42", "").join("tests/test.sh"), script);
+    let summary = eval(&world, "vanilla", &[]).exits(0).json();
+    let receipt = out(&world).join(summary["results"][0]["loops"][0]["file"].as_str().unwrap());
+    let checked = world.cli(&["verify", text(&receipt), "--json"]).json();
+    let predicate = &checked["statement"]["predicate"];
+    assert_eq!(predicate["policy"]["role"], "grader");
+    assert_eq!(predicate["report"]["role"], "grader");
+    assert_eq!(predicate["report"]["outcome"]["code"], 0);
+    assert!(world.cli(&["audit", "--role", "grader"]).ok().contains("/usr/denied"));
+
+    let choices = "`grader` is not one of: planner, developer, tester";
+    world.cli(&["run", "--role", "grader", "true"]).exits(2).says(choices);
+    world.write("grader.toml", "role = 'grader'");
+    world.cli(&["run", "--policy", "grader.toml", "true"]).exits(125).says(choices);
+    let sandbox = coldroom::Sandbox::new(coldroom::Role::Grader, &world.workspace);
+    let store = coldroom::Store::open(&world.store).unwrap();
+    let refusal = sandbox.store(&store).command(["true"]).run().unwrap_err();
+    assert_eq!(refusal.kind(), coldroom::ErrorKind::Refused);
+
+    configure(&world, 1, "[grader]\nbuild = 'make'");
+    eval(&world, "vanilla", &[]).exits(125).says("`[grader]` takes no");
+}
+
+#[test]
 fn a_missing_linked_or_late_reward_is_a_failure_and_not_a_zero() {
     let world = world(1, "");
     let one = world.write(world.root.join("one"), "1");
