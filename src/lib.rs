@@ -6,6 +6,7 @@ pub mod cli;
 mod egress;
 mod error;
 mod eval;
+mod exit_code;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzz;

@@ -5,17 +5,17 @@ use std::io::{self, IsTerminal, Read};
 use std::num::NonZero;
 use std::path::PathBuf;
 
+use super::common::{Ending, warn};
 use super::options::Options;
-use super::run::{Ending, warn};
 use super::{Global, audit, print};
 use crate::error::Context;
-use crate::harness::{Agent, Api, FailureKind, Harness, Single, Usage};
+use crate::harness::{Agent, FailureKind, Harness, Protocol, Single, Usage};
 use crate::harness::{AgentRole, trust::Consent};
 use crate::hoh::Config;
 use crate::policy::Policy;
 use crate::store::Store;
 use crate::text::{printable, printable_lines};
-use crate::{Error, Result};
+use crate::{Error, Result, exit_code};
 
 const LONGEST_PROMPT: u64 = 8 << 20;
 
@@ -80,7 +80,7 @@ struct Model {
     api_key_env: Option<String>,
     /// The server's protocol: responses, chat, messages or gemini
     #[arg(long)]
-    api: Option<Api>,
+    api: Option<Protocol>,
     /// Use the CLI's subscription login, whose access token the agent can then read
     #[arg(long)]
     login: bool,
@@ -93,7 +93,9 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store()?;
     let (agent, policy, workspace) = args.settings(&store)?;
     agent.check(&workspace, &policy)?;
-    agent.warnings().iter().for_each(print::warning);
+    if let Some(warning) = agent.warning() {
+        print::warning(warning);
+    }
     let writable = || policy.writable(&workspace);
     let ending = Ending::new(args.report.as_deref(), &args.auditing, &writable)?;
     let agent = &agent;
@@ -103,7 +105,9 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
 
     let Some(prompt) = args.prompt()? else {
         let (report, meter) = single.attach(&args.arguments)?;
-        meter.inspect(|meter| print_usage(meter.usage(), meter.requests()));
+        if let Some(meter) = meter {
+            print_usage(meter.usage(), meter.requests());
+        }
         return ending.finish(&report);
     };
     let (reply, transcript) = single.ask(&prompt)?;
@@ -116,7 +120,10 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         Ok(message) => print::line(message.trim_end()).map(|()| status),
         Err(failure) if failure.kind.stops_run() => Err(failure.into()),
         Err(failure) => {
-            let status = if failure.kind == FailureKind::Timeout { 124 } else { 1 };
+            let status = match failure.kind {
+                FailureKind::Timeout => exit_code::TIMEOUT,
+                _ => exit_code::NEGATIVE,
+            };
             let help = format!("its transcript is {}", printable(transcript));
             print::error(&Error::from(failure).with_help(help));
             Ok(status)

@@ -2,10 +2,9 @@
 
 use std::path::PathBuf;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Cli, Global, print};
+use super::print;
 use crate::Result;
 use crate::error::Context;
 
@@ -20,15 +19,15 @@ pub(crate) struct Args {
     man: Option<PathBuf>,
 }
 
-pub(crate) fn run(args: Args, _: &Global) -> Result<u8> {
+pub(crate) fn run(args: Args, mut cli: clap::Command) -> Result<u8> {
     if let Some(folder) = &args.man {
         std::fs::create_dir_all(folder)
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
+            .and_then(|()| clap_mangen::generate_to(cli.clone(), folder))
             .cannot_at("write the manual to", folder)?;
     }
     if let Some(shell) = args.shell {
         let mut script = Vec::new();
-        clap_complete::generate(shell, &mut Cli::command(), "coldroom", &mut script);
+        clap_complete::generate(shell, &mut cli, "coldroom", &mut script);
         print::line(String::from_utf8_lossy(&script))?;
     }
     Ok(0)

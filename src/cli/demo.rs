@@ -9,7 +9,7 @@ use crate::error::Context;
 use crate::hoh::{Driver, demo};
 use crate::store::{Store, names_in, remove_tree};
 use crate::text::printable;
-use crate::{Error, Result};
+use crate::{Error, Result, exit_code};
 
 /// Watch a scripted agent build a small project; needs no key and no network
 #[derive(clap::Args)]
@@ -45,12 +45,16 @@ fn play(args: &Args, dir: &std::path::Path, store: &Store) -> Result<u8> {
     let narrator = Narrator::new(config.settings.last_loop());
     let run = Driver::start(store, &config, None)?.drive(&|notice| narrator.tell(notice))?;
     drop(narrator);
-    if args.json { print::json(&run.summary()) } else { print::line(outcome(&run)) }?;
+    if args.json {
+        print::json(&run.summary())?;
+    } else {
+        print::line(outcome(&run))?;
+    }
     print::note(match args.keep {
         Some(_) => format!("\nSee it as a page: coldroom report {} --html demo.html", run.name),
         None => {
             "\nNothing was kept; `--keep DIR` keeps it. For your own project: coldroom init".into()
         }
     });
-    Ok(u8::from(!run.state.accepted()))
+    Ok(exit_code::success_if(run.state.accepted()))
 }

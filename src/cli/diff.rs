@@ -1,7 +1,7 @@
 //! `coldroom diff`.
 
 use super::{Global, print};
-use crate::{Result, store};
+use crate::{Result, exit_code, store};
 
 /// List the paths that differ between two candidates; exit 1 if any do
 #[derive(clap::Args)]
@@ -30,5 +30,5 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     } else {
         changes.iter().try_for_each(print::line)?;
     }
-    Ok(u8::from(!changes.is_empty()))
+    Ok(exit_code::success_if(changes.is_empty()))
 }

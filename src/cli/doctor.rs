@@ -1,9 +1,9 @@
 //! `coldroom doctor`.
 
 use super::{Global, print};
-use crate::Result;
 use crate::sandbox::doctor::{self, Check};
 use crate::text::printable;
+use crate::{Result, exit_code};
 
 /// Try each layer of the sandbox on this host, and name the fix for any that fails
 #[derive(clap::Args)]
@@ -35,5 +35,5 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
             "\nThis host is not ready."
         })?;
     }
-    Ok((!findings.ready).into())
+    Ok(exit_code::success_if(findings.ready))
 }

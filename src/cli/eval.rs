@@ -9,17 +9,14 @@ use indicatif::ProgressBar;
 use serde_json::json;
 
 use super::options::HostOptions;
-use super::{FAILURE, Global, print};
+use super::{Global, print};
 use crate::audit::Time;
-use crate::eval::{
-    Choices, Entrant, ImageChoice, Matrix, Notice, Results, Score, Summary, Table, Tasks,
-};
+use crate::eval::{Choices, Entrant, ImageChoice, Matrix, Notice, Results, Summary, Table, Tasks};
 use crate::harness::trust::Consent;
-use crate::hoh::Run;
 use crate::hoh::settings::Mode;
 use crate::store::Store;
 use crate::text::printable;
-use crate::{Error, Result, eval};
+use crate::{Error, Result, eval, exit_code};
 
 /// Score loops against hidden graders: tasks x agents x modes x repeats
 #[derive(clap::Args)]
@@ -112,7 +109,9 @@ pub(crate) fn run(mut args: Args, global: &Global) -> Result<u8> {
         grader_images: std::mem::take(&mut args.grader_image),
         ignore_resources: args.ignore_resources,
     };
-    args.cell.iter().for_each(|cell| choices.narrow(cell));
+    if let Some(cell) = &args.cell {
+        choices.narrow(cell);
+    }
     let tasks = Tasks::load(&args.dir, &choices)?;
     let store = Store::open(global.store_dir()?)?;
     let consent = if args.trust { Consent::Given } else { Consent::Ask };
@@ -135,18 +134,23 @@ pub(crate) fn run(mut args: Args, global: &Global) -> Result<u8> {
     }
 
     let matrix = Matrix { tasks, entrants, modes: args.modes.clone(), repeats: args.repeats.get() };
-    let now = || format!("eval-{}", &Time::now().to_string().replace([':', '-'], "")[..15]);
-    let out = args.out.clone().unwrap_or_else(|| now().replace('T', "-").into());
+    let out = args.out.clone().unwrap_or_else(default_out);
     let results = matrix.plan(&store, &out, args.resume)?;
     matrix.warnings().iter().for_each(print::warning);
     if args.plan {
-        return plan(&args, &matrix, &results);
+        return list_pending(&args, &matrix, &results);
     }
     drive(&args, &store, &matrix, &results)?;
     conclude(&args, &results)
 }
 
-fn plan(args: &Args, matrix: &Matrix, results: &Results) -> Result<u8> {
+/// Such as `eval-20260131-093000`.
+fn default_out() -> PathBuf {
+    let time = Time::now().to_string().replace([':', '-'], "").replace('T', "-");
+    format!("eval-{}", &time[.."YYYYMMDD-HHMMSS".len()]).into()
+}
+
+fn list_pending(args: &Args, matrix: &Matrix, results: &Results) -> Result<u8> {
     let pending = results.pending()?;
     if !args.json {
         return pending.iter().try_for_each(|cell| print::line(printable(cell.id()))).map(|()| 0);
@@ -214,7 +218,7 @@ fn conclude(args: &Args, results: &Results) -> Result<u8> {
     }
     let error = Error::failed(format!("cells that failed: {}", summary.failures.len()));
     print::error(&error.with_help("the same command with `--out DIR --resume` tries them again"));
-    Ok(FAILURE)
+    Ok(exit_code::FAILURE)
 }
 
 fn show(args: &Args, summary: &Summary) -> Result<()> {
@@ -227,35 +231,11 @@ fn show(args: &Args, summary: &Summary) -> Result<()> {
     }
 }
 
-/// Prints the end of an ordinary loop with its scores. A grader's failure does not lose the rest.
-pub(super) fn conclude_loop(run: &Run, scores: Result<Vec<Score>>, as_json: bool) -> Result<()> {
-    if as_json {
-        let mut document = json!(run.summary());
-        let scores = scores.as_ref().ok();
-        let each = |part: fn(&Score) -> serde_json::Value| {
-            scores.map(|all| all.iter().map(part).collect::<Vec<_>>())
-        };
-        document["rewards"] = json!(each(|score| score.reward.reward.into()));
-        document["reward_receipts"] = json!(each(|score| score.receipt.to_string_lossy().into()));
-        print::json(&document)?;
-    } else {
-        print::line(super::r#loop::outcome(run))?;
-        if let Ok(scores) = &scores {
-            let rows = (1..).zip(scores).map(|(index, score): (u32, _)| {
-                let receipt = score.receipt.display().to_string();
-                vec![index.to_string(), format!("{:.3}", score.reward.reward), receipt]
-            });
-            print::line(Table::new("Hidden grader", &["LOOP", "REWARD", "RECEIPT"], rows))?;
-        }
-    }
-    scores.map(drop)
-}
-
 /// Exits 1 unless every solution passes and no untouched task does.
 fn solutions(args: &Args, store: &Store, tasks: &Tasks, entrant: Option<&Entrant>) -> Result<u8> {
-    let (roles, grader) = entrant.map_or((args.host.policy(), args.host.policy()), |entrant| {
-        (entrant.config.developer.policy.clone(), entrant.grader.clone())
-    });
+    let roles =
+        entrant.map_or(args.host.policy(), |entrant| entrant.config.developer.policy.clone());
+    let grader = entrant.map_or(args.host.policy(), |entrant| entrant.grader.clone());
     let trials = tasks
         .chosen
         .iter()
@@ -269,5 +249,6 @@ fn solutions(args: &Args, store: &Store, tasks: &Tasks, entrant: Option<&Entrant
         });
         print::line(Table::new("Rewards", &["TASK", "UNTOUCHED", "SOLVED"], rows))?;
     }
-    Ok(u8::from(!trials.iter().all(|t| t.untouched < args.pass_at && t.solved >= args.pass_at)))
+    let is_sound = trials.iter().all(|it| it.untouched < args.pass_at && it.solved >= args.pass_at);
+    Ok(exit_code::success_if(is_sound))
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use super::{Global, print, run};
+use super::{Global, common, print};
 use crate::Result;
 use crate::policy::Variables;
 use crate::policy::units::{HumanDuration, Size};
@@ -42,9 +42,15 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let report = global.destination_for(&args.name, args.report.as_deref())?;
     let mut exec = Exec::new(args.command).cwd(args.cwd.unwrap_or_default()).foreground();
-    exec = args.timeout.into_iter().fold(exec, |exec, time| exec.timeout(time.0));
-    exec = args.max_output.into_iter().fold(exec, |exec, size| exec.max_output(size.0));
-    exec = args.user.into_iter().fold(exec, Exec::user);
+    if let Some(timeout) = args.timeout {
+        exec = exec.timeout(timeout.0);
+    }
+    if let Some(size) = args.max_output {
+        exec = exec.max_output(size.0);
+    }
+    if let Some(user) = args.user {
+        exec = exec.user(user);
+    }
     let mut variables = Variables::default();
     args.env.iter().for_each(|entry| variables.add(entry));
     for (name, value) in variables.values(|name| std::env::var_os(name))? {
@@ -67,7 +73,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         }))?,
         None => {
             ended.warnings().iter().for_each(print::warning);
-            run::print_limits(&ended.hit);
+            common::print_limits(&ended.hit);
         }
     }
     Ok(ended.outcome.exit_status())

@@ -7,7 +7,6 @@ use crate::Result;
 use crate::policy::Policy;
 use crate::session::freeze::Paused;
 use crate::session::named::Named;
-use crate::store::Store;
 use crate::text::printable;
 
 /// Freeze a folder into a candidate, and print its id
@@ -29,17 +28,6 @@ pub(crate) struct Args {
     /// Leave out a folder of build output
     #[arg(long, value_name = "PATH")]
     scratch: Vec<PathBuf>,
-}
-
-impl Global {
-    /// The folder of the store that the user chose, which may not exist yet.
-    pub(crate) fn store_dir(&self) -> Result<PathBuf> {
-        self.store.clone().map_or_else(Store::default_dir, Ok)
-    }
-
-    pub(crate) fn store(&self) -> Result<Store> {
-        Store::open(self.store_dir()?).map(Store::with_progress)
-    }
 }
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {

@@ -3,8 +3,8 @@
 use indicatif::HumanBytes;
 
 use super::{Global, print};
-use crate::Result;
 use crate::policy::units::HumanDuration;
+use crate::{Result, exit_code};
 
 /// Remove the candidates that no run refers to, and what killed runs left behind
 #[derive(clap::Args)]
@@ -31,7 +31,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         crate::session::named::list(store.path())?;
     }
     collected.failures.iter().for_each(print::warning);
-    let status = if collected.failures.is_empty() { 0 } else { super::FAILURE };
+    let status =
+        if collected.failures.is_empty() { exit_code::SUCCESS } else { exit_code::FAILURE };
     if args.json {
         let mut document = serde_json::json!(collected);
         document["version"] = 1.into();

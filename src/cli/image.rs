@@ -46,7 +46,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store()?;
     match args.action {
         Action::Pull { reference } => print::line(image::pull(&store, &reference)?.details.digest)?,
-        Action::List { json } => list(&store, json)?,
+        Action::List { json: true } => list_as_json(&store)?,
+        Action::List { json: false } => list(&store)?,
         Action::Rm { references } => {
             references.iter().try_for_each(|name| print::line(image::remove(&store, name)?))?;
         }
@@ -54,16 +55,18 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     Ok(0)
 }
 
-fn list(store: &Store, json: bool) -> Result<()> {
+fn list_as_json(store: &Store) -> Result<()> {
     let images = image::list(store)?;
-    if json {
-        let rows = images.iter().map(|(Image { root, details: image, .. }, names)| {
-            let env: std::collections::BTreeMap<_, _> = image.env.iter().cloned().collect();
-            json!({"digest": image.digest, "names": names, "bytes": image.bytes, "env": env,
+    let rows = images.iter().map(|(Image { root, details: image, .. }, names)| {
+        let env: std::collections::BTreeMap<_, _> = image.env.iter().cloned().collect();
+        json!({"digest": image.digest, "names": names, "bytes": image.bytes, "env": env,
                    "working_dir": image.working_dir, "root": printable(root)})
-        });
-        return print::json(&json!({"version": 1, "images": rows.collect::<Vec<_>>()}));
-    }
+    });
+    print::json(&json!({"version": 1, "images": rows.collect::<Vec<_>>()}))
+}
+
+fn list(store: &Store) -> Result<()> {
+    let images = image::list(store)?;
     print::line("IMAGE                SIZE  NAMES")?;
     images.iter().try_for_each(|(Image { details: image, .. }, names)| {
         let short = image.digest.trim_start_matches("sha256:");

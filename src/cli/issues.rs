@@ -48,13 +48,14 @@ fn table(issues: &[&Issue]) -> Result<()> {
         "   #  STATUS   SEVERITY  CAUSE       FIRST  LAST  REOPENED  {:width$}  CLAIM",
         "ID"
     ))?;
-    issues.iter().try_for_each(|issue| {
+    for issue in issues {
         let Issue { number, status, severity, cause, first_seen, last_seen, reopened, .. } = issue;
-let id = printable(&issue.claim_id);
-let claim = printable(&issue.claim);
+        let id = printable(&issue.claim_id);
+        let claim = printable(&issue.claim);
         print::line(format!(
-            "{number:>4}  {status:<7}  {severity:<8}  {cause:<10}  {first_seen:>5}  {last_seen:>4}  \
-             {reopened:>8}  {id:width$}  {claim}"
-        ))
-    })
+            "{number:>4}  {status:<7}  {severity:<8}  {cause:<10}  {first_seen:>5}  \
+             {last_seen:>4}  {reopened:>8}  {id:width$}  {claim}"
+        ))?;
+    }
+    Ok(())
 }

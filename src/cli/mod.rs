@@ -3,6 +3,7 @@
 mod agent;
 mod audit;
 mod checkout;
+mod common;
 mod completions;
 mod cp;
 mod demo;
@@ -14,6 +15,7 @@ mod explain;
 mod export;
 mod freeze;
 mod gc;
+mod global;
 mod image;
 mod import;
 mod init;
@@ -32,18 +34,13 @@ mod status;
 mod stop;
 mod verify;
 
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 
-use crate::Result;
+use self::global::Global;
 use crate::hoh::template;
-use crate::host_path::Destination;
-use crate::session::reach;
-
-/// Coldroom itself refused or failed.
-const FAILURE: u8 = 125;
+use crate::{Result, exit_code};
 
 /// Run untrusted coding agents in roles that the kernel enforces.
 #[derive(Parser)]
@@ -53,25 +50,6 @@ struct Cli {
     global: Global,
     #[command(subcommand)]
     command: Command,
-}
-
-/// Options of every command.
-#[derive(clap::Args)]
-pub(crate) struct Global {
-    /// The store [default: $COLDROOM_STORE, else $XDG_STATE_HOME/coldroom]
-    #[arg(long, global = true, value_name = "DIR", display_order = 100)]
-    store: Option<PathBuf>,
-    /// Log each step on stderr
-    #[arg(short, long, global = true, display_order = 101)]
-    verbose: bool,
-}
-
-impl Global {
-    /// The file that a flag names, for a command that works on a started sandbox.
-    fn destination_for(&self, sandbox: &str, path: Option<&Path>) -> Result<Option<Destination>> {
-        let Some(path) = path else { return Ok(None) };
-        Destination::choose(path, &reach::writable(&self.store_dir()?, sandbox)?).map(Some)
-    }
 }
 
 // Each command's help comes from the doc comment on its `Args`.
@@ -139,7 +117,7 @@ impl Command {
             Self::Cp(args) => cp::run(args, global),
             Self::Ps(args) => ps::run(args, global),
             Self::Stop(args) => stop::run(args, global),
-            Self::Completions(args) => completions::run(args, global),
+            Self::Completions(args) => completions::run(args, Cli::command()),
             Self::Image(args) => image::run(args, global),
         }
     }
@@ -159,7 +137,7 @@ pub fn main() -> ExitCode {
     }
     ExitCode::from(command.run(&global).unwrap_or_else(|error| {
         print::error(&error);
-        FAILURE
+        exit_code::FAILURE
     }))
 }
 

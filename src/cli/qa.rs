@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::run::{Common, Ending, warn};
+use super::common::{Common, Ending, warn};
 use super::{Global, print};
 use crate::Result;
 use crate::audit::Op;
@@ -68,7 +68,9 @@ pub(super) fn test(
     if !may_add_files && !report.success() && wanted_new_files(&report) {
         print::note("to build in the tree, pass `--build CMD`, or the weaker `--overlay`");
     }
-    verdict_in_words(&report).iter().for_each(print::note);
+    if let Some(verdict) = verdict_in_words(&report) {
+        print::note(verdict);
+    }
     Ok(status)
 }
 
@@ -99,8 +101,11 @@ pub(super) fn tester(
             (frozen.candidate, Some(workspace))
         }
     };
-    let qa = Qa::new(&candidate).policy(policy);
-    Ok(workspace.into_iter().fold(qa, Qa::workspace))
+    let mut qa = Qa::new(&candidate).policy(policy);
+    if let Some(workspace) = workspace {
+        qa = qa.workspace(workspace);
+    }
+    Ok(qa)
 }
 
 pub(super) fn copy_receipt(report: &Report, to: Option<Destination>) -> Result<()> {
@@ -123,11 +128,8 @@ pub(super) fn verdict_in_words(report: &Report) -> Option<String> {
     };
     let mut lines = vec![format!("{} for candidate {}{reason}", qa.verdict, qa.candidate.short())];
     lines.extend(qa.changed.iter().take(NAMED).map(|path| format!("  {}", printable(path))));
-    lines.extend(
-        (qa.changed.len() > NAMED).then(|| format!("  and {} more", qa.changed.len() - NAMED)),
-    );
-    Some(lines.join(
-        "
-",
-    ))
+    if qa.changed.len() > NAMED {
+        lines.push(format!("  and {} more", qa.changed.len() - NAMED));
+    }
+    Some(lines.join("\n"))
 }

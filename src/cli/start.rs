@@ -8,13 +8,13 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, PidfdFlags};
 
 use super::options::Options;
-use super::{FAILURE, Global, print, qa, run};
+use super::{Global, common, print, qa};
 use crate::error::Context;
 use crate::policy::Role;
 use crate::policy::units::HumanDuration;
 use crate::sandbox::{Sandbox, Signals};
 use crate::session::supervisor::{Lifetime, NameLock, Supervisor};
-use crate::{Error, Result};
+use crate::{Error, Result, exit_code};
 
 /// Marks the copy of this command that stays as the supervisor. Its value is the caller's pid.
 const SUPERVISING: &str = "COLDROOM_SUPERVISOR_FOR";
@@ -64,18 +64,12 @@ fn detach() -> Result<u8> {
     command.env(SUPERVISING, std::os::unix::process::parent_id().to_string());
     let mut supervisor = command.spawn().cannot("start a supervisor")?;
     let mut name = String::new();
-    supervisor
-        .stdout
-        .take()
-        .map(|mut pipe| pipe.read_to_string(&mut name))
-        .transpose()
-        .cannot("hear from the supervisor")?;
+    if let Some(mut pipe) = supervisor.stdout.take() {
+        pipe.read_to_string(&mut name).cannot("hear from the supervisor")?;
+    }
     if name.is_empty() {
-        return Ok(supervisor
-            .wait()
-            .cannot("wait for the supervisor")?
-            .code()
-            .map_or(FAILURE, |code| code as u8));
+        let status = supervisor.wait().cannot("wait for the supervisor")?;
+        return Ok(status.code().map_or(exit_code::FAILURE, |code| code as u8));
     }
     print::line(name.trim_end()).map(|()| 0)
 }
@@ -106,11 +100,11 @@ fn supervise(args: &Args, global: &Global, caller: Option<Pid>) -> Result<()> {
         let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
         format!("{role}-{:08x}", random as u32)
     });
-    let claim = NameLock::new(&store, &name)?;
+    let name_lock = NameLock::new(&store, &name)?;
     let session = match (role, &args.candidate, args.no_project) {
         (Role::Tester, candidate, false) => {
             qa::tester(&store, candidate.as_deref(), args.workspace.as_deref(), policy)?
-                .on_warning(run::warn)
+                .on_warning(common::warn)
                 .start()?
         }
         (Role::Tester, _, true) | (_, Some(_), _) => {
@@ -122,10 +116,10 @@ fn supervise(args: &Args, global: &Global, caller: Option<Pid>) -> Result<()> {
             let usual = if args.no_project { "/workspace" } else { "." };
             let sandbox = Sandbox::new(role, args.workspace.as_deref().unwrap_or(usual.as_ref()));
             let sandbox = if args.no_project { sandbox.without_project() } else { sandbox };
-            sandbox.store(&store).policy(policy).on_warning(run::warn).start()?
+            sandbox.store(&store).policy(policy).on_warning(common::warn).start()?
         }
     };
-    let supervisor = Supervisor::new(session, claim)?;
+    let supervisor = Supervisor::new(session, name_lock)?;
     print::line(&name)?;
     // The caller may be waiting for these streams to close.
     let null = File::options().write(true).open("/dev/null").cannot("open /dev/null")?;

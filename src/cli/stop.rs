@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::{Global, audit, print};
-use crate::Result;
 use crate::session::named::Named;
+use crate::{Result, exit_code};
 
 /// End a started sandbox; a Tester's gives its verdict and its receipt
 #[derive(clap::Args)]
@@ -26,7 +26,9 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let stopped = Named::new(&global.store_dir()?, &args.name)?.stop()?;
     stopped.warnings.iter().for_each(print::warning);
     audit::summarise(&stopped.denied, None);
-    stopped.verdict.iter().for_each(print::note);
+    if let Some(verdict) = &stopped.verdict {
+        print::note(verdict);
+    }
     if let Some(file) = report {
         file.write_json(&stopped.report)?;
     }
@@ -36,5 +38,5 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         (None, _) => {}
     }
     // The stop itself succeeded. A verdict other than a pass is a negative answer.
-    Ok((stopped.status != 0).into())
+    Ok(exit_code::success_if(stopped.status == exit_code::SUCCESS))
 }

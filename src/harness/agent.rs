@@ -8,14 +8,30 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::drivers::{Driver, Harness};
-use super::install::Install;
 use super::mcp::Server;
-use super::provider::{Api, Endpoint};
-use super::{login, skills};
-use crate::policy::Policy;
+use super::skills::{self, Skills};
+use crate::Result;
+use crate::egress::gateway::Protocol;
 use crate::policy::units::HumanDuration;
-use crate::{Error, Result};
+use crate::policy::words;
+
+words! {
+    /// An agent CLI.
+    pub(crate) enum Harness {
+        /// OpenAI's Codex CLI.
+        Codex = "codex",
+        /// OpenCode.
+        Opencode = "opencode",
+        /// The pi coding agent.
+        Pi = "pi",
+        /// Claude Code.
+        Claude = "claude",
+        /// Google's Gemini CLI.
+        Gemini = "gemini",
+        /// Any program that reads a prompt and prints an answer.
+        Command = "command",
+    }
+}
 
 /// Holds no secret: the key is named by its variable.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -30,7 +46,7 @@ pub(crate) struct Agent {
     /// The host's variable that holds the key.
     pub(crate) api_key_env: Option<String>,
     /// The protocol of the model server.
-    pub(crate) api: Option<Api>,
+    pub(crate) api: Option<Protocol>,
     /// The program and arguments of the `command` harness.
     pub(crate) command: Option<Vec<String>>,
     /// How hard the model thinks, in the CLI's own words.
@@ -51,7 +67,7 @@ pub(crate) struct Agent {
     pub(crate) idle_timeout: Option<HumanDuration>,
     /// What `skills` held when the file was read, which is what the user approves.
     #[serde(skip)]
-    pub(crate) pinned_skills: Option<skills::Skills>,
+    pub(crate) pinned_skills: Option<Skills>,
 }
 
 macro_rules! keys {
@@ -110,68 +126,32 @@ impl Agent {
         Self { pinned_skills: Some(skills::find(&self.skills).unwrap_or_default()), ..self }
     }
 
+    /// The skills as they are now, unless one has appeared since they were pinned.
+    pub(super) fn current_skills(&self) -> Result<Skills> {
+        let current = skills::find(&self.skills)?;
+        if let Some(pinned) = &self.pinned_skills {
+            skills::check_pinned(&current, pinned)?;
+        }
+        Ok(current)
+    }
+
     /// The skill folders and where their links lead, which the Developer must not be able to change.
     pub(crate) fn skills(&self) -> impl Iterator<Item = &PathBuf> {
         self.skills.iter().chain(self.pinned_skills.iter().flat_map(BTreeMap::values))
     }
 
-    /// Finds what would stop a call, without making one. With an image, the CLI is the image's.
-    pub(crate) fn check(&self, workspace: &Path, policy: &Policy) -> Result<()> {
-        let driver = self.driver()?;
-        self.check_keys(driver)?;
-        if self.logs_in() {
-            login::read(driver)?;
-        }
-        Endpoint::of(self)?.map(|endpoint| endpoint.gateway()).transpose()?;
-        skills::of(self)?;
-        Install::of(self, workspace, policy).map(drop)
-    }
-
-    fn check_keys(&self, driver: &Driver) -> Result<()> {
-        let harness = driver.harness;
-        let is_command = harness == Harness::Command;
-        let names_server = self.base_url.is_some() || self.api_key_env.is_some();
-        let (fault, help) = if is_command && self.command.as_ref().is_none_or(Vec::is_empty) {
-            ("needs a `command`", r#"such as `command = ["python3", "agent.py"]`"#)
-        } else if !is_command && self.command.is_some() {
-            ("takes no `command`", r#"remove it, or set `harness = "command"`"#)
-        } else if self.model.as_ref().map_or(driver.needs_model, |name| name.trim().is_empty()) {
-            ("needs a `model`", "name one that the model server knows")
-        } else if self.logs_in() && names_server {
-            ("cannot use both `login` and a `base_url` or `api_key_env`", "remove one of them")
-        } else if !driver.has_mcp && !self.mcp.is_empty() {
-            ("has no MCP", "give this role another harness, or describe the tool in a skill")
-        } else {
-            return self.mcp.iter().try_for_each(|(name, server)| server.check(name));
-        };
-        Err(Error::invalid(format!("the {harness} harness {fault}")).with_help(help))
-    }
-
     /// What the user should know before a run.
-    pub(crate) fn warnings(&self) -> Vec<String> {
-        Vec::from_iter(self.logs_in().then(|| {
+    pub(crate) fn warning(&self) -> Option<String> {
+        self.logs_in().then(|| {
             format!(
                 "with `login`, {self} and all that it runs can read your access token, and the \
                  tokens used are the CLI's own count, which a budget checks only between calls"
             )
-        }))
-    }
-
-    /// Whether the usage of a call is counted.
-    pub(crate) fn is_metered(&self) -> bool {
-        self.logs_in() || matches!(Endpoint::of(self), Ok(Some(_)))
+        })
     }
 
     pub(super) fn logs_in(&self) -> bool {
         self.login == Some(true)
-    }
-
-    pub(super) fn driver(&self) -> Result<&'static Driver> {
-        self.harness.map(Harness::driver).ok_or_else(|| {
-            Error::invalid("no `harness` is named").with_help(
-                "under [agent], set it to codex, opencode, pi, claude, gemini or command",
-            )
-        })
     }
 }
 
@@ -181,7 +161,10 @@ impl fmt::Display for Agent {
             Some(harness) => write!(f, "{harness}")?,
             None => f.write_str("no harness")?,
         }
-        self.model.iter().try_for_each(|model| write!(f, " ({})", crate::text::printable(model)))
+        if let Some(model) = &self.model {
+            write!(f, " ({})", crate::text::printable(model))?;
+        }
+        Ok(())
     }
 }
 
@@ -199,24 +182,5 @@ pub(super) mod tests {
         let merged = all.merge(agent("harness = 'Codex'; skills = ['two']"));
         assert_eq!(merged.to_string(), "codex (m)");
         assert_eq!((merged.command, merged.skills.len()), (None, 2));
-    }
-
-    #[test]
-    fn keys_that_are_missing_or_clash_are_named() {
-        for (text, words) in [
-            ("", "no `harness`"),
-            ("harness = 'command'; command = []", "needs a `command`"),
-            ("harness = 'codex'; command = ['x']", "takes no `command`"),
-            ("harness = 'pi'", "needs a `model`"),
-            ("harness = 'codex'; model = ' '", "needs a `model`"),
-            ("harness = 'codex'; login = true; base_url = 'http://localhost'", "both `login`"),
-            ("harness = 'pi'; model = 'm'; mcp.files.command = ['x']", "pi harness has no MCP"),
-            ("harness = 'codex'; mcp.'a b'.command = ['x']", "letters, digits"),
-            ("harness = 'codex'; mcp.files.command = []", "needs a `command`"),
-            ("harness = 'command'; command = ['x']; login = true", "has no login"),
-        ] {
-            let error = agent(text).check(Path::new("/app"), &Policy::new()).unwrap_err();
-            assert!(error.to_string().contains(words), "{text}: {error}");
-        }
     }
 }

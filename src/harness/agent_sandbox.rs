@@ -1,4 +1,4 @@
-//! Fits a role's sandbox out for an agent: its install, HOME, tools and gateway.
+//! Adds to a role's sandbox what an agent needs: its install, HOME, tools and gateway.
 
 use std::ffi::OsString;
 use std::fs;
@@ -8,14 +8,14 @@ use std::sync::Arc;
 use super::drivers::{Driver, Launch, Setup, in_home};
 use super::install::Install;
 use super::provider::Endpoint;
-use super::{Agent, login, skills, steering};
+use super::{Agent, login, steering};
 use crate::audit::Log;
 use crate::egress::gateway::Gateway;
 use crate::error::Context;
 use crate::policy::host::overlap;
 use crate::policy::{Access, Blueprint, Kind, Mount, Policy, Project, Role, RunSpec};
 use crate::qa::{PreparedCandidate, Qa};
-use crate::sandbox::{Invocation, PreparedSandbox, Purpose, Report, Sandbox};
+use crate::sandbox::{Invocation, Report, Sandbox};
 use crate::store::Store;
 use crate::text::printable;
 use crate::{Error, Result};
@@ -28,48 +28,91 @@ const GATEWAY_PORT: u16 = 2653;
 /// A role, and what it works on.
 #[derive(Clone, Copy)]
 pub(crate) enum Stage<'a> {
-    Planner { workspace: &'a Path, sees_project: bool },
-    Developer { workspace: &'a Path },
-    Tester { prepared: &'a Arc<PreparedCandidate>, evidence: &'a Path },
+    Planner {
+        workspace: &'a Path,
+    },
+    /// A Planner with no view of the workspace.
+    BlindPlanner {
+        workspace: &'a Path,
+    },
+    Developer {
+        workspace: &'a Path,
+    },
+    Tester {
+        prepared: &'a Arc<PreparedCandidate>,
+        evidence: &'a Path,
+    },
 }
 
 impl<'a> Stage<'a> {
-    fn place(self) -> (Role, &'a Path) {
+    fn role(self) -> Role {
         match self {
-            Self::Planner { workspace, .. } => (Role::Planner, workspace),
-            Self::Developer { workspace } => (Role::Developer, workspace),
-            Self::Tester { prepared, .. } => (Role::Tester, prepared.workspace()),
+            Self::Planner { .. } | Self::BlindPlanner { .. } => Role::Planner,
+            Self::Developer { .. } => Role::Developer,
+            Self::Tester { .. } => Role::Tester,
         }
     }
 
-    /// The project's files that must not steer this role's CLI, from the project's root.
+    fn real_workspace(self) -> Result<PathBuf> {
+        match self {
+            Self::Planner { workspace }
+            | Self::BlindPlanner { workspace }
+            | Self::Developer { workspace } => {
+                workspace.canonicalize().cannot_at("find the workspace", workspace)
+            }
+            Self::Tester { prepared, .. } => Ok(prepared.workspace().to_owned()),
+        }
+    }
+
+    /// The files that must not steer this role's CLI, relative to the workspace.
     fn steering(self, names: &[&str]) -> Result<Vec<PathBuf>> {
         match self {
-            Self::Planner { workspace, sees_project: true } => {
-                steering::in_folder(workspace, names)
-            }
+            Self::Planner { workspace } => steering::in_folder(workspace, names),
             Self::Tester { prepared, .. } => steering::in_candidates(prepared.trees(), names),
             _ => Ok(Vec::new()),
         }
     }
 }
 
+/// A host folder that keeps a CLI's conversations.
+#[derive(Clone, Copy)]
+pub(crate) struct Conversation<'a> {
+    pub(super) folder: &'a Path,
+    /// Whether to go on with the last one.
+    pub(super) resume: bool,
+}
+
+impl<'a> Conversation<'a> {
+    /// Goes on with the conversation in `folder`, or starts the first.
+    pub(crate) fn kept_in(folder: &'a Path) -> Self {
+        let resume = folder.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+        Self { folder, resume }
+    }
+}
+
+/// Who reads what the CLI prints.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Interface {
+    Headless,
+    Terminal,
+}
+
 /// How a CLI is to be started.
 #[derive(Clone, Copy)]
 pub(super) struct LaunchMode<'a> {
-    pub(super) headless: bool,
-    /// The host folder that keeps its conversations.
-    pub(super) session: Option<&'a Path>,
-    pub(super) resume: bool,
+    pub(super) interface: Interface,
+    pub(super) conversation: Option<Conversation<'a>>,
+    /// The names of the variables that its MCP servers were seen to start with.
+    pub(super) server_variables: &'a [String],
 }
 
 pub(crate) struct AgentSandbox<'a> {
     pub(super) agent: &'a Agent,
     pub(super) driver: &'static Driver,
     pub(super) gateway: Option<Gateway>,
-    pub(super) policy: Policy,
-    pub(super) extra: Vec<Mount>,
-    pub(super) log: Option<Log>,
+    policy: Policy,
+    extra: Vec<Mount>,
+    log: Option<Log>,
     store: &'a Store,
     stage: Stage<'a>,
     workspace: PathBuf,
@@ -82,18 +125,17 @@ impl<'a> AgentSandbox<'a> {
         agent: &'a Agent,
         store: &'a Store,
         stage: Stage<'a>,
-        policy: Policy,
+        mut policy: Policy,
     ) -> Result<Self> {
-        let role = stage.place().0;
-        let mut workspace = stage.place().1.to_owned();
-        if role != Role::Tester {
-            workspace = workspace.canonicalize().cannot_at("find the workspace", &workspace)?;
-        }
+        let role = stage.role();
+        let workspace = stage.real_workspace()?;
         agent.check(&workspace, &policy)?;
         let driver = agent.driver()?;
         let endpoint = Endpoint::of(agent)?;
         let Install { argv, grants } = Install::of(agent, &workspace, &policy)?;
-        let mut policy = grants.into_iter().fold(policy, Policy::ro);
+        for grant in grants {
+            policy = policy.ro(grant);
+        }
         policy = policy.env("COLDROOM_ROLE", role.to_string());
 
         let mut extra = Vec::new();
@@ -104,9 +146,11 @@ impl<'a> AgentSandbox<'a> {
         if agent.logs_in() {
             let (login, tokens) = login::read(driver)?;
             extra.push(file(in_home(login.file), tokens.to_string()));
-            policy = login.hosts.iter().try_fold(policy, |policy, host| policy.allow_host(host))?;
+            for host in login.hosts {
+                policy = policy.allow_host(host)?;
+            }
         }
-        for (name, folder) in skills::of(agent)? {
+        for (name, folder) in agent.current_skills()? {
             if overlap(&folder, store.path()) {
                 let shown = printable(&folder);
                 return Err(Error::refused(format!("the skill {shown} overlaps the store")));
@@ -122,14 +166,13 @@ impl<'a> AgentSandbox<'a> {
         if let Some(limit) = agent.stall_timeout {
             gateway = gateway.map(|gateway| gateway.idle_timeout(limit.0));
         }
-        let log = None;
         Ok(Self {
             agent,
             driver,
             gateway,
             policy,
             extra,
-            log,
+            log: None,
             store,
             stage,
             workspace,
@@ -145,9 +188,19 @@ impl<'a> AgentSandbox<'a> {
         self
     }
 
+    /// Sends violations to a run's log, if there is one.
+    pub(super) fn with_log(mut self, log: Option<Log>) -> Self {
+        self.log = log;
+        self
+    }
+
     /// The sandbox that a call would have. Nothing is run.
     pub(crate) fn blueprint(&self) -> Result<Arc<Blueprint>> {
-        let mode = LaunchMode { headless: true, session: None, resume: false };
+        let mode = LaunchMode {
+            interface: Interface::Headless,
+            conversation: None,
+            server_variables: &[],
+        };
         let invocation = self.invocation(mode, self.gateway.clone())?;
         match self.stage {
             Stage::Tester { prepared, .. } => prepared.blueprint(&invocation.spec),
@@ -155,21 +208,25 @@ impl<'a> AgentSandbox<'a> {
         }
     }
 
-    /// The role's sandbox, with no command and no model.
-    pub(super) fn bare_invocation(&self) -> Invocation {
+    /// The role's sandbox, with what one command adds to it.
+    pub(super) fn invocation_of(
+        &self,
+        command: Vec<OsString>,
+        policy: Policy,
+        mounts: Vec<Mount>,
+    ) -> Invocation {
         let project = match self.stage {
-            Stage::Planner { sees_project: false, .. } => Project::Absent,
+            Stage::BlindPlanner { .. } => Project::Absent,
             _ => Project::Live,
         };
         let spec = RunSpec {
-            role: self.stage.place().0,
-            workspace: self.workspace.clone(),
             project,
             store: Some(self.store.path().to_owned()),
-            policy: self.policy.clone(),
-            extra: self.extra.clone(),
+            policy: self.policy.clone().merge(policy),
+            extra: [self.extra.clone(), mounts].concat(),
+            ..RunSpec::new(self.stage.role(), &self.workspace)
         };
-        Invocation { log: self.log.clone(), ..Invocation::new(spec) }
+        Invocation { command, log: self.log.clone(), ..Invocation::new(spec) }
     }
 
     /// The role's sandbox, set to start the CLI.
@@ -178,35 +235,34 @@ impl<'a> AgentSandbox<'a> {
         mode: LaunchMode,
         gateway: Option<Gateway>,
     ) -> Result<Invocation> {
-        let role = self.stage.place().0;
-        let mut invocation = self.bare_invocation();
         let url = gateway.as_ref().map(|gateway| gateway.url(GATEWAY_PORT));
         let setup = Setup {
             agent: self.agent,
             workspace: self.policy.workdir.as_ref().unwrap_or(&self.workspace),
             gateway: self.endpoint.as_ref().map(|endpoint| endpoint.api).zip(url),
-            variables: if self.agent.mcp.is_empty() { Vec::new() } else { self.variables()? },
-            headless: mode.headless,
-            guarded: role != Role::Developer,
+            variables: mode.server_variables,
+            headless: mode.interface == Interface::Headless,
+            guarded: self.stage.role() != Role::Developer,
             offline: self.policy.allow_hosts.is_empty(),
-            resume: mode.resume,
+            resume: mode.conversation.is_some_and(|conversation| conversation.resume),
         };
         let mut launch = Launch::default();
         (self.driver.launch)(&setup, &mut launch);
 
-        invocation.command = self.argv.clone();
-        invocation.command.extend(launch.args.into_iter().map(Into::into));
-        invocation.spec.policy =
-            launch.env.into_iter().fold(invocation.spec.policy, |p, (name, to)| p.env(name, to));
-        invocation
-            .spec
-            .extra
-            .extend(launch.files.into_iter().map(|(path, content)| file(path, content)));
-        if let Some(folder) = mode.session {
-            fs::create_dir_all(folder).cannot_at("create", folder)?;
-            let inside = in_home(self.driver.sessions).into();
-            invocation.spec.extra.push(Mount::own(folder, inside, Access::Write));
+        let mut command = self.argv.clone();
+        command.extend(launch.args.into_iter().map(Into::into));
+        let mut policy = Policy::new();
+        for (name, value) in launch.env {
+            policy = policy.env(name, value);
         }
+        let mut mounts: Vec<_> =
+            launch.files.into_iter().map(|(path, content)| file(path, content)).collect();
+        if let Some(Conversation { folder, .. }) = mode.conversation {
+            fs::create_dir_all(folder).cannot_at("create", folder)?;
+            let inside = in_home(self.driver.conversations).into();
+            mounts.push(Mount::own(folder, inside, Access::Write));
+        }
+        let mut invocation = self.invocation_of(command, policy, mounts);
         if let Some(gateway) = gateway {
             let serve = move |listener| Ok(Box::new(gateway.serve(listener)?) as _);
             invocation.servers.push((GATEWAY_PORT, Box::new(serve)));
@@ -219,12 +275,6 @@ impl<'a> AgentSandbox<'a> {
             Stage::Tester { prepared, .. } => Qa::on(prepared, invocation).run(),
             _ => Sandbox { invocation }.run(),
         }
-    }
-
-    fn variables(&self) -> Result<Vec<String>> {
-        let spec = RunSpec { project: Project::Absent, ..self.bare_invocation().spec };
-        let prepared = PreparedSandbox::new(&spec, Purpose::Explain)?;
-        Ok(prepared.env.keys().cloned().flat_map(OsString::into_string).collect())
     }
 }
 

@@ -5,11 +5,12 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::agent_sandbox::{AgentSandbox, LaunchMode, Stage};
+use super::agent_sandbox::{AgentSandbox, Conversation, Interface, LaunchMode, Stage};
+use super::probe::{self, Probe};
 use super::retry::{Retries, Step};
 use super::stream::Stream;
 use super::transcript::{Shared, Tail, Transcript, output};
-use super::{Agent, Failure, FailureKind, Harness, Usage, judge, probe};
+use super::{Agent, Failure, FailureKind, Harness, Usage, final_message};
 use crate::Result;
 use crate::audit::Log;
 use crate::egress::gateway::Gateway;
@@ -21,8 +22,8 @@ use crate::store::Store;
 /// A CLI can ask for ever, at no cost in tokens.
 const MAX_REQUESTS: u64 = 2000;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
-const STDOUT_ROOM: usize = 64 << 20;
-const STDERR_ROOM: usize = 1 << 20;
+const STDOUT_LIMIT: usize = 64 << 20;
+const STDERR_LIMIT: usize = 1 << 20;
 /// How soon the caller's cancellation is noticed.
 const TICK: Duration = Duration::from_millis(20);
 
@@ -39,8 +40,7 @@ pub(crate) struct Call<'a> {
     /// Gets the CLI's raw output. Its errors go beside it, with the extension `stderr`.
     pub(crate) transcript: &'a Path,
     pub(crate) tokens_left: Option<u64>,
-    /// A host folder that keeps the conversation. A later call with the same one goes on with it.
-    pub(crate) session: Option<&'a Path>,
+    pub(crate) conversation: Option<Conversation<'a>>,
     pub(crate) cancel: &'a Cancel,
     pub(crate) log: Option<Log>,
     /// Hears of each retry, in a printable line.
@@ -60,30 +60,29 @@ pub(crate) struct Reply {
 
 /// An error means that Coldroom could not run the agent. What the agent did is in the reply.
 pub(crate) fn call(call: Call) -> Result<Reply> {
-    let kept = call.session.and_then(|folder| folder.read_dir().ok()?.next());
-    converse(call, kept.is_some())
-}
-
-pub(super) fn converse(call: Call, resume: bool) -> Result<Reply> {
-    let mut sandbox = AgentSandbox::new(call.agent, call.store, call.stage, call.policy.clone())?
-        .for_loop(call.loop_index, call.files);
-    sandbox.log = call.log.clone();
+    let sandbox = AgentSandbox::new(call.agent, call.store, call.stage, call.policy.clone())?
+        .for_loop(call.loop_index, call.files)
+        .with_log(call.log.clone());
     let mut caller = Caller {
-        stdout: Transcript::create(call.transcript, STDOUT_ROOM)?,
-        stderr: Transcript::create(&call.transcript.with_extension("stderr"), STDERR_ROOM)?,
+        stdout: Transcript::create(call.transcript, STDOUT_LIMIT)?,
+        stderr: Transcript::create(&call.transcript.with_extension("stderr"), STDERR_LIMIT)?,
         retries: Shared::new(Retries::new(call.agent.retries)),
         deadline: call.policy.timeout.and_then(|limit| Instant::now().checked_add(limit.0)),
-        mode: LaunchMode { headless: true, session: call.session, resume },
         own_count: Usage::default(),
         call: &call,
         sandbox,
     };
-    let (message, report) = match probe::first_broken(&caller.sandbox)? {
-        Some((failure, report)) => (Err(failure), report),
-        None => caller.persist()?,
+    let (message, report) = match probe::servers(&caller.sandbox)? {
+        Probe::Broken(failure, report) => (Err(failure), *report),
+        Probe::Started { variables } => caller.attempt_with_retries(LaunchMode {
+            interface: Interface::Headless,
+            conversation: call.conversation,
+            server_variables: &variables,
+        })?,
     };
     let meter = caller.sandbox.gateway.as_ref().map(Gateway::meter);
-    let (usage, requests) = meter.map_or((caller.own_count, 0), |m| (m.usage(), m.requests()));
+    let usage = meter.as_ref().map_or(caller.own_count, |meter| meter.usage());
+    let requests = meter.map_or(0, |meter| meter.requests());
     Ok(Reply { message, usage, requests, report })
 }
 
@@ -92,7 +91,6 @@ type Attempt = (Result<String, Failure>, Report);
 struct Caller<'a> {
     call: &'a Call<'a>,
     sandbox: AgentSandbox<'a>,
-    mode: LaunchMode<'a>,
     stdout: Shared<Transcript>,
     stderr: Shared<Transcript>,
     retries: Shared<Retries>,
@@ -103,8 +101,8 @@ struct Caller<'a> {
 
 impl Caller<'_> {
     /// The gateway repeats single requests. This repeats a call whose CLI gave up over one.
-    fn persist(&mut self) -> Result<Attempt> {
-        let (mut message, mut report) = self.attempt()?;
+    fn attempt_with_retries(&mut self, mode: LaunchMode) -> Result<Attempt> {
+        let (mut message, mut report) = self.attempt(mode)?;
         // A fresh attempt must not wash out a Tester's change to the candidate.
         while report.verdict() != Some(Verdict::Void)
             && let Err(failure) = &message
@@ -112,7 +110,9 @@ impl Caller<'_> {
             let step = self.retries.lock().after_call(failure);
             match step {
                 Step::Wait(wait, why) => {
-                    why.inspect(|why| (self.call.notice)(why));
+                    if let Some(why) = why {
+                        (self.call.notice)(&why);
+                    }
                     if !self.pause(wait) {
                         break;
                     }
@@ -121,7 +121,7 @@ impl Caller<'_> {
                 Step::Pass => break,
             }
             let earlier = report.denied;
-            (message, report) = self.attempt()?;
+            (message, report) = self.attempt(mode)?;
             report.denied.violations.splice(..0, earlier.violations);
             report.denied.dropped += earlier.dropped;
         }
@@ -143,13 +143,13 @@ impl Caller<'_> {
         !self.call.cancel.is_cancelled()
     }
 
-    fn attempt(&mut self) -> Result<Attempt> {
+    fn attempt(&mut self, mode: LaunchMode) -> Result<Attempt> {
         let call = self.call;
         let sandbox = &self.sandbox;
         let stop = Cancel::new();
-        let (tell, told) = mpsc::channel();
-        let gateway = sandbox.gateway.clone().map(|gateway| self.watch(gateway, &stop, &tell));
-        let mut invocation = sandbox.invocation(self.mode, gateway)?;
+        let (sender, receiver) = mpsc::channel();
+        let gateway = sandbox.gateway.clone().map(|gateway| self.watch(gateway, &stop, &sender));
+        let mut invocation = sandbox.invocation(mode, gateway)?;
         let left = self.deadline.map(|end| end.saturating_duration_since(Instant::now()));
         invocation.spec.policy.timeout = left.map(|left| HumanDuration(left.max(TICK)));
         // A plain program need print nothing before its answer.
@@ -160,30 +160,34 @@ impl Caller<'_> {
         let stream = Shared::new(Stream::new(sandbox.driver.read));
         let tail = Shared::<Tail>::default();
         let file = self.stdout.clone();
-        let hears = stream.clone();
+        let events = stream.clone();
         invocation.streams.stdin = Input::Bytes(call.prompt.into());
         invocation.streams.stdout = output(move |bytes| {
-            hears.lock().feed(bytes);
+            events.lock().feed(bytes);
             file.lock().keep(bytes)
         });
         let file = self.stderr.clone();
-        let hears = tail.clone();
+        let errors = tail.clone();
         invocation.streams.stderr = output(move |bytes| {
-            hears.lock().keep(bytes);
+            errors.lock().keep(bytes);
             file.lock().keep(bytes)
         });
 
         let report = thread::scope(|scope| {
             let running = scope.spawn(move || {
                 // The channel closes when the sandbox has ended, which wakes the loop below.
-                let _open = tell;
+                let _open = sender;
                 sandbox.run(invocation)
             });
             loop {
-                match told.recv_timeout(TICK) {
+                match receiver.recv_timeout(TICK) {
                     Ok(notice) => {
-                        notice.inspect(|line| (call.notice)(line));
-                        sandbox.gateway.iter().for_each(|g| (call.progress)(g.meter().usage()));
+                        if let Some(line) = notice {
+                            (call.notice)(&line);
+                        }
+                        if let Some(gateway) = &sandbox.gateway {
+                            (call.progress)(gateway.meter().usage());
+                        }
                     }
                     Err(RecvTimeoutError::Timeout) if !running.is_finished() => {}
                     Err(_) => break running.join(),
@@ -196,7 +200,7 @@ impl Caller<'_> {
         let report = report.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         let reading = stream.lock().finish();
         self.own_count += reading.usage;
-        let message = judge::message(sandbox, &report, &reading, &tail.lock());
+        let message = final_message::of(sandbox, &report, &reading, &tail.lock());
         Ok((self.retries.lock().overrule(message), report))
     }
 
@@ -205,11 +209,11 @@ impl Caller<'_> {
         &self,
         gateway: Gateway,
         stop: &Cancel,
-        tell: &mpsc::Sender<Option<String>>,
+        sender: &mpsc::Sender<Option<String>>,
     ) -> Gateway {
         let retries = self.retries.clone();
         let stop = stop.clone();
-        let tell = tell.clone();
+        let sender = sender.clone();
         gateway
             .max_requests(self.call.agent.max_requests.map_or(MAX_REQUESTS, Into::into))
             .max_tokens(self.call.tokens_left.unwrap_or(u64::MAX))
@@ -223,7 +227,7 @@ impl Caller<'_> {
                         (Some(Duration::MAX), None)
                     }
                 };
-                _ = tell.send(notice);
+                _ = sender.send(notice);
                 wait
             })
     }

@@ -1,6 +1,6 @@
 //! See [`crate::fuzz`].
 
-use super::drivers::Harness::{Claude, Codex, Command, Gemini, Opencode, Pi};
+use super::Harness::{Claude, Codex, Command, Gemini, Opencode, Pi};
 use super::parse_answer;
 use super::stream::Stream;
 

@@ -54,8 +54,12 @@ impl Install {
         }
         // Other kinds of install are among the toolchains that every role sees.
         let servers = agent.mcp.values().filter_map(|server| finder.find(server.command.first()?));
-        for server in servers.filter(|_| policy.image.is_none()) {
-            packages_of(&server).inspect(|packages| install.grant(packages));
+        if policy.image.is_none() {
+            for server in servers {
+                if let Some(packages) = packages_of(&server) {
+                    install.grant(packages);
+                }
+            }
         }
         Ok(install)
     }
@@ -74,11 +78,12 @@ struct Finder {
 
 impl Finder {
     fn new(workspace: &Path, policy: &Policy) -> Self {
-        let writable = policy.rw.iter().map(PathBuf::as_path).chain([workspace]);
-        let mut writable: Vec<_> = writable.flat_map(Path::canonicalize).collect();
         // With HOME forced as the workspace, nearly every install lies inside it.
-        writable.retain(|_| !policy.force);
-        Self { writable }
+        if policy.force {
+            return Self { writable: Vec::new() };
+        }
+        let writable = policy.rw.iter().map(PathBuf::as_path).chain([workspace]);
+        Self { writable: writable.flat_map(Path::canonicalize).collect() }
     }
 
     /// The real path of the program with this bare name.
@@ -86,13 +91,13 @@ impl Finder {
         let path = std::env::var_os("PATH").filter(|_| !name.contains('/'))?;
         let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
         let mut found = folders.flat_map(|folder| ResolvedPath::existing(&folder.join(name)));
-        let program = found.find(|trace| {
-            let mut passed = trace.links.iter().map(|(link, _)| link).chain([&trace.real]);
-            trace.real.is_file()
-                && rustix::fs::access(&trace.real, Access::EXEC_OK).is_ok()
+        let program = found.find(|resolved| {
+            let mut passed = resolved.links.iter().map(|(link, _)| link).chain([&resolved.real]);
+            resolved.real.is_file()
+                && rustix::fs::access(&resolved.real, Access::EXEC_OK).is_ok()
                 && !passed.any(|path| self.writable.iter().any(|folder| path.starts_with(folder)))
         });
-        program.map(|trace| trace.real)
+        program.map(|resolved| resolved.real)
     }
 }
 

@@ -7,7 +7,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Agent;
 use crate::{Error, Result};
 
 /// How long a server may take to start.
@@ -30,10 +29,12 @@ impl Server {
     pub(super) fn check(&self, name: &str) -> Result<()> {
         // The name becomes part of each tool's, in which providers allow only these.
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-        let fault = match () {
-            _ if name.is_empty() || !is_plain => "needs a name of letters, digits, `-` and `_`",
-            _ if self.command.is_empty() => "needs a `command`",
-            _ => return Ok(()),
+        let fault = if name.is_empty() || !is_plain {
+            "needs a name of letters, digits, `-` and `_`"
+        } else if self.command.is_empty() {
+            "needs a `command`"
+        } else {
+            return Ok(());
         };
         Err(Error::invalid(format!("the MCP server `{name}` {fault}")))
     }
@@ -44,10 +45,10 @@ impl Server {
 }
 
 /// Each server by name, as `entry` writes it.
-pub(super) fn table(agent: &Agent, entry: impl Fn(&Server) -> Value) -> Value {
-    agent.mcp.iter().map(|(name, server)| (name.clone(), entry(server))).collect()
+pub(super) fn table(servers: &BTreeMap<String, Server>, entry: impl Fn(&Server) -> Value) -> Value {
+    servers.iter().map(|(name, server)| (name.clone(), entry(server))).collect()
 }
 
-pub(super) fn usual_file(agent: &Agent) -> Value {
-    json!({"mcpServers": table(agent, Server::usual_entry)})
+pub(super) fn usual_file(servers: &BTreeMap<String, Server>) -> Value {
+    json!({"mcpServers": table(servers, Server::usual_entry)})
 }

@@ -4,12 +4,13 @@ mod agent;
 mod agent_sandbox;
 mod answer;
 mod call;
+mod check;
 mod drivers;
 mod failure;
+mod final_message;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod install;
-mod judge;
 mod login;
 mod mcp;
 mod probe;
@@ -23,14 +24,12 @@ mod stream;
 mod transcript;
 pub(crate) mod trust;
 
-pub(crate) use agent::Agent;
-pub(crate) use agent_sandbox::{AgentSandbox, EVIDENCE, Stage};
+pub(crate) use agent::{Agent, Harness};
+pub(crate) use agent_sandbox::{AgentSandbox, Conversation, EVIDENCE, Stage};
 pub(crate) use answer::parse_answer;
 pub(crate) use call::{Call, Reply, call};
-pub(crate) use drivers::Harness;
 pub(crate) use failure::{Failure, FailureKind};
-pub(crate) use provider::Api;
 pub(crate) use role::AgentRole;
 pub(crate) use single::Single;
 
-pub(crate) use crate::egress::gateway::Usage;
+pub(crate) use crate::egress::gateway::{Protocol, Usage};

@@ -2,43 +2,40 @@
 
 use url::Url;
 
-use super::Agent;
-use super::drivers::Harness;
+use super::agent::{Agent, Harness};
 use crate::egress::gateway::{Gateway, Protocol};
-use crate::policy::words;
 use crate::{Error, Result};
 
-words! {
-    /// The protocol of a model server.
-    pub(crate) enum Api {
-        /// OpenAI Responses.
-        Responses = "responses",
-        /// OpenAI Chat Completions.
-        Chat = "chat",
-        /// Anthropic Messages.
-        Messages = "messages",
-        /// Google's Gemini API.
-        Gemini = "gemini",
+/// A model server that issues keys.
+struct Provider {
+    /// The usual variable for its key.
+    key_env: &'static str,
+    url: &'static str,
+    api: Protocol,
+}
+
+impl Provider {
+    const fn new(key_env: &'static str, url: &'static str, api: Protocol) -> Self {
+        Self { key_env, url, api }
     }
 }
 
-/// A key's usual variable, the server that issues it, and that server's protocol. The first entry
-/// for a protocol is its default.
-const PROVIDERS: [(&str, &str, Api); 9] = [
-    ("OPENAI_API_KEY", "https://api.openai.com/v1", Api::Responses),
-    ("ANTHROPIC_API_KEY", "https://api.anthropic.com", Api::Messages),
-    ("CLAUDE_CODE_OAUTH_TOKEN", "https://api.anthropic.com", Api::Messages),
-    ("GEMINI_API_KEY", "https://generativelanguage.googleapis.com", Api::Gemini),
-    ("GOOGLE_API_KEY", "https://generativelanguage.googleapis.com", Api::Gemini),
-    ("OPENROUTER_API_KEY", "https://openrouter.ai/api/v1", Api::Chat),
-    ("DEEPSEEK_API_KEY", "https://api.deepseek.com", Api::Chat),
-    ("MISTRAL_API_KEY", "https://api.mistral.ai/v1", Api::Chat),
-    ("GROQ_API_KEY", "https://api.groq.com/openai/v1", Api::Chat),
+/// The first entry for a protocol is its default.
+const PROVIDERS: [Provider; 9] = [
+    Provider::new("OPENAI_API_KEY", "https://api.openai.com/v1", Protocol::Responses),
+    Provider::new("ANTHROPIC_API_KEY", "https://api.anthropic.com", Protocol::Messages),
+    Provider::new("CLAUDE_CODE_OAUTH_TOKEN", "https://api.anthropic.com", Protocol::Messages),
+    Provider::new("GEMINI_API_KEY", "https://generativelanguage.googleapis.com", Protocol::Gemini),
+    Provider::new("GOOGLE_API_KEY", "https://generativelanguage.googleapis.com", Protocol::Gemini),
+    Provider::new("OPENROUTER_API_KEY", "https://openrouter.ai/api/v1", Protocol::Chat),
+    Provider::new("DEEPSEEK_API_KEY", "https://api.deepseek.com", Protocol::Chat),
+    Provider::new("MISTRAL_API_KEY", "https://api.mistral.ai/v1", Protocol::Chat),
+    Provider::new("GROQ_API_KEY", "https://api.groq.com/openai/v1", Protocol::Chat),
 ];
 
 #[derive(Debug)]
 pub(super) struct Endpoint {
-    pub(super) api: Api,
+    pub(super) api: Protocol,
     pub(super) url: Url,
     /// A local server may need no key.
     pub(super) key_env: Option<String>,
@@ -61,19 +58,21 @@ impl Endpoint {
         }
         let typed = agent.base_url.as_deref().map(parse).transpose()?;
         let asked = agent.api.or(driver.only_api);
-        let provider = PROVIDERS.iter().find(|(variable, url, api)| match (&typed, key_env) {
-            (Some(typed), _) => same_origin(typed, url),
-            (None, Some(named)) => named == *variable,
-            (None, None) => asked.is_none_or(|asked| asked == *api || asked == Api::Chat),
+        let provider = PROVIDERS.iter().find(|provider| match (&typed, key_env) {
+            (Some(typed), _) => same_origin(typed, provider.url),
+            (None, Some(named)) => named == provider.key_env,
+            (None, None) => {
+                asked.is_none_or(|asked| asked == provider.api || asked == Protocol::Chat)
+            }
         });
-        let api = asked.or(provider.map(|(.., api)| *api)).unwrap_or(Api::Chat);
+        let api = asked.or(provider.map(|provider| provider.api)).unwrap_or(Protocol::Chat);
         if let Some(only) = driver.only_api.filter(|only| *only != api) {
             return Err(Error::invalid(format!("{harness} speaks only the {only} API, not {api}"))
                 .with_help("opencode and pi speak all four"));
         }
         let url = match (typed, provider) {
             (Some(url), _) => url,
-            (None, Some((_, url, _))) => parse(url)?,
+            (None, Some(provider)) => parse(provider.url)?,
             // A key of unknown origin is never sent to a server that the user did not name.
             (None, None) => {
                 let name = key_env.unwrap_or_default();
@@ -81,7 +80,7 @@ impl Endpoint {
                     .with_help("name its server with `base_url`"));
             }
         };
-        let key_env = key_env.or(provider.map(|(variable, ..)| *variable)).map(Into::into);
+        let key_env = key_env.or(provider.map(|provider| provider.key_env)).map(Into::into);
         Ok(Some(Self { api, url, key_env }))
     }
 
@@ -89,8 +88,8 @@ impl Endpoint {
     pub(super) fn sends_key_abroad(&self) -> bool {
         let is_loopback = crate::egress::http::is_loopback(&self.url);
         self.key_env.as_ref().is_some_and(|name| {
-            let mut issuers = PROVIDERS.iter().filter(|(variable, ..)| variable == name);
-            !is_loopback && !issuers.any(|(_, url, _)| same_origin(&self.url, url))
+            let mut issuers = PROVIDERS.iter().filter(|provider| provider.key_env == name);
+            !is_loopback && !issuers.any(|issuer| same_origin(&self.url, issuer.url))
         })
     }
 
@@ -105,24 +104,7 @@ impl Endpoint {
             })
         };
         let key = self.key_env.as_ref().map(read).transpose()?;
-        let protocol = match self.api {
-            Api::Responses => Protocol::Responses,
-            Api::Chat => Protocol::Chat,
-            Api::Messages => Protocol::Messages,
-            Api::Gemini => Protocol::Gemini,
-        };
-        Gateway::new(protocol, self.url.as_str(), key.as_deref().map(str::trim))
-    }
-}
-
-impl Api {
-    /// What this protocol's own clients add to a base URL, and other clients expect in it.
-    pub(super) fn version(self) -> &'static str {
-        match self {
-            Self::Responses | Self::Chat => "",
-            Self::Messages => "/v1",
-            Self::Gemini => "/v1beta",
-        }
+        Gateway::new(self.api, self.url.as_str(), key.as_deref().map(str::trim))
     }
 }
 

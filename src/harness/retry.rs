@@ -76,7 +76,10 @@ impl Retries {
         let pending = self.pending.as_ref().map(|(failure, _)| failure);
         // A CLI that has answered has coped with a request that was merely refused.
         let pending = pending.filter(|f| message.is_err() || f.kind == FailureKind::Unavailable);
-        self.stopped.as_ref().or(pending).cloned().map_or(message, Err)
+        match self.stopped.as_ref().or(pending) {
+            Some(failure) => Err(failure.clone()),
+            None => message,
+        }
     }
 
     /// Whether to start a call again that ended in `failure`.

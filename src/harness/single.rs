@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::agent_sandbox::{AgentSandbox, LaunchMode};
-use super::call::converse;
-use super::{Agent, Call, Reply, Stage, probe};
+use super::agent_sandbox::{AgentSandbox, Conversation, Interface, LaunchMode};
+use super::probe::{self, Probe};
+use super::{Agent, Call, Reply, Stage};
 use crate::Result;
 use crate::egress::gateway::Meter;
 use crate::error::Context;
@@ -22,7 +22,7 @@ pub(crate) struct Single<'a> {
     pub(crate) store: &'a Store,
     pub(crate) policy: Policy,
     pub(crate) workspace: &'a Path,
-    /// Whether to go on with this project's last conversation.
+    /// Whether to go on with this workspace's last conversation.
     pub(crate) resume: bool,
     pub(crate) warn: fn(&str),
 }
@@ -30,8 +30,8 @@ pub(crate) struct Single<'a> {
 impl Single<'_> {
     /// Gives the agent one prompt. Also returns where its transcript is.
     pub(crate) fn ask(self, prompt: &str) -> Result<(Reply, PathBuf)> {
-        let session = self.session()?;
-        let transcript = session.with_extension("stdout");
+        let folder = self.conversation_folder()?;
+        let transcript = folder.with_extension("stdout");
         let call = Call {
             agent: self.agent,
             store: self.store,
@@ -42,13 +42,13 @@ impl Single<'_> {
             loop_index: 1,
             transcript: &transcript,
             tokens_left: None,
-            session: Some(&session),
+            conversation: Some(Conversation { folder: &folder, resume: self.resume }),
             cancel: &Cancel::new(),
             log: None,
             notice: &self.warn,
             progress: &drop,
         };
-        let reply = converse(call, self.resume)?;
+        let reply = super::call(call)?;
         reply.report.warnings.iter().for_each(|warning| (self.warn)(warning));
         Ok((reply, transcript))
     }
@@ -56,16 +56,21 @@ impl Single<'_> {
     /// Hands the CLI this program's terminal. The user sees its errors, so nothing is retried for
     /// it, and nothing ends it but the policy.
     pub(crate) fn attach(self, arguments: &[OsString]) -> Result<(Report, Option<Meter>)> {
-        let session = self.session()?;
+        let folder = self.conversation_folder()?;
         let stage = Stage::Developer { workspace: self.workspace };
         let sandbox = AgentSandbox::new(self.agent, self.store, stage, self.policy)?;
-        if let Some((failure, _)) = probe::first_broken(&sandbox)? {
-            return Err(failure.into());
-        }
+        let variables = match probe::servers(&sandbox)? {
+            Probe::Started { variables } => variables,
+            Probe::Broken(failure, _) => return Err(failure.into()),
+        };
         let most = self.agent.max_requests.map_or(u64::MAX, Into::into);
         let gateway = sandbox.gateway.clone().map(|gateway| gateway.max_requests(most));
         let meter = gateway.as_ref().map(|gateway| gateway.meter());
-        let mode = LaunchMode { headless: false, session: Some(&session), resume: self.resume };
+        let mode = LaunchMode {
+            interface: Interface::Terminal,
+            conversation: Some(Conversation { folder: &folder, resume: self.resume }),
+            server_variables: &variables,
+        };
         let mut invocation = sandbox.invocation(mode, gateway)?;
         invocation.command.extend_from_slice(arguments);
         invocation.streams = Streams::inherited();
@@ -74,10 +79,10 @@ impl Single<'_> {
         Ok((sandbox.run(invocation)?, meter))
     }
 
-    /// The folder that keeps this CLI's conversations about this project.
-    fn session(&self) -> Result<PathBuf> {
-        let project = self.workspace.canonicalize().cannot_at("find", self.workspace)?;
-        let name = hex::encode(&Sha256::digest(project.as_os_str().as_bytes())[..8]);
+    /// The folder that keeps this CLI's conversations about this workspace.
+    fn conversation_folder(&self) -> Result<PathBuf> {
+        let workspace = self.workspace.canonicalize().cannot_at("find", self.workspace)?;
+        let name = hex::encode(&Sha256::digest(workspace.as_os_str().as_bytes())[..8]);
         let harness = self.agent.driver()?.harness.to_string();
         let folder = self.store.path().join("sessions").join(name).join(harness);
         fs::create_dir_all(&folder).cannot_at("create", &folder)?;

@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::Agent;
 use crate::error::Context;
 use crate::text::printable;
 use crate::{Error, Result};
@@ -13,18 +12,16 @@ use crate::{Error, Result};
 /// The real path of each skill, by its name.
 pub(crate) type Skills = BTreeMap<OsString, PathBuf>;
 
-/// An agent's skills. A link that now leads elsewhere would show a path that nobody approved.
-pub(super) fn of(agent: &Agent) -> Result<Skills> {
-    let skills = find(&agent.skills)?;
-    let Some(pinned) = &agent.pinned_skills else { return Ok(skills) };
-    for (name, path) in &skills {
+/// A link that now leads elsewhere would show a path that nobody approved.
+pub(super) fn check_pinned(current: &Skills, pinned: &Skills) -> Result<()> {
+    for (name, path) in current {
         if pinned.get(name) != Some(path) {
             let path = printable(path);
             return Err(Error::refused(format!("{path} became a skill after the run began"))
                 .with_help("check the links in your skill folders, then run the command again"));
         }
     }
-    Ok(skills)
+    Ok(())
 }
 
 /// A folder is one skill, or holds some. Of two skills

@@ -14,7 +14,7 @@ const MOST: usize = 2000;
 /// The outermost paths beneath `root` that have one of these names. No link is followed.
 pub(super) fn in_folder(root: &Path, names: &[&str]) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
-    let mut folders = Vec::from_iter((!names.is_empty()).then(PathBuf::new));
+    let mut folders = if names.is_empty() { Vec::new() } else { vec![PathBuf::new()] };
     while let Some(folder) = folders.pop() {
         let listing = fs::read_dir(root.join(&folder));
         let Ok(entries) = listing.and_then(Iterator::collect::<io::Result<Vec<_>>>) else {

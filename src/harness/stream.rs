@@ -103,7 +103,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::super::FailureKind;
-    use super::super::drivers::Harness::{self, *};
+    use super::super::Harness::{self, *};
     use super::super::retry::kind_in_words;
     use super::*;
 

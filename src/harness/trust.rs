@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+use super::Agent;
 use super::provider::Endpoint;
-use super::{Agent, skills};
 use crate::error::Context;
 use crate::policy::Policy;
 use crate::policy::host::ResolvedPath;
@@ -97,7 +97,7 @@ fn of_agent(agent: &Agent) -> Result<Vec<Request>> {
         api_key_env: _,
         api: _,
         login: _,
-        // `skills::of` reads these.
+        // `current_skills` reads these.
         skills: _,
         pinned_skills: _,
         // These run inside the role's sandbox.
@@ -111,7 +111,7 @@ fn of_agent(agent: &Agent) -> Result<Vec<Request>> {
         stall_timeout: _,
         idle_timeout: _,
     } = agent;
-    let mut requests: Vec<_> = skills::of(agent)?.into_values().map(Request::Read).collect();
+    let mut requests: Vec<_> = agent.current_skills()?.into_values().map(Request::Read).collect();
     // A role that is never called need have no agent.
     let endpoint = if harness.is_some() { Endpoint::of(agent)? } else { None };
     if let Some(endpoint) = endpoint.filter(Endpoint::sends_key_abroad) {

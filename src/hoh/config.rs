@@ -298,7 +298,7 @@ impl Config {
 
     pub(crate) fn warnings(&self) -> Vec<String> {
         let agents = || self.roles().iter().map(|role| &self.cast(*role).agent);
-        let mut warnings: BTreeSet<_> = agents().flat_map(Agent::warnings).collect();
+        let mut warnings: BTreeSet<_> = agents().filter_map(Agent::warning).collect();
         if self.settings.checks.is_empty() && self.settings.mode.has_roles() {
             let warning = "there are no [[checks]], so only commands of the Tester's choosing \
                            decide whether a candidate is accepted";

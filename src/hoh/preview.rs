@@ -63,9 +63,10 @@ pub(crate) fn dry_run(
         let prepared;
         let evidence = store.temp_dir()?;
         let stage = match role {
-            AgentRole::Planner => {
-                Stage::Planner { workspace: &workspace, sees_project: !config.blind_planner }
+            AgentRole::Planner if config.blind_planner => {
+                Stage::BlindPlanner { workspace: &workspace }
             }
+            AgentRole::Planner => Stage::Planner { workspace: &workspace },
             AgentRole::Developer => Stage::Developer { workspace: &workspace },
             AgentRole::Tester => {
                 let spec =

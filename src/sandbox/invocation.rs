@@ -140,6 +140,7 @@ impl RunningSandbox {
             stdout,
             stderr,
             qa: None,
+            not_executed: ended.not_executed,
             blueprint: Arc::clone(&blueprint.blueprint),
             run: None,
             receipt: None,

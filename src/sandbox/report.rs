@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::plan::Plan;
 use super::streams::Stream;
 use crate::audit::{Denied, Violation};
+use crate::exit_code;
 use crate::policy::{Access, Audit, Blueprint, Kind, Layer, Role, Version, words};
 use crate::store::CandidateId;
 
@@ -45,9 +46,9 @@ impl Outcome {
     pub fn exit_status(self) -> u8 {
         match self {
             Self::Exited { code } => code as u8,
-            Self::Signaled { signal } => 128 | signal as u8,
-            Self::Timeout => 124,
-            Self::OutOfMemory => 128 | libc::SIGKILL as u8,
+            Self::Signaled { signal } => exit_code::of_signal(signal),
+            Self::Timeout => exit_code::TIMEOUT,
+            Self::OutOfMemory => exit_code::of_signal(libc::SIGKILL),
         }
     }
 }
@@ -214,6 +215,9 @@ pub struct Report {
     pub(crate) stderr: Stream,
     #[serde(flatten)]
     pub(crate) qa: Option<QaReport>,
+    /// Why the program could not be executed.
+    #[serde(skip)]
+    pub(crate) not_executed: Option<String>,
     /// What the sandbox was made from.
     #[serde(skip)]
     pub(crate) blueprint: Arc<Blueprint>,
@@ -247,7 +251,11 @@ impl Report {
 
     /// The status that `coldroom run` or `qa` would end with.
     pub fn exit_status(&self) -> u8 {
-        if self.verdict() == Some(Verdict::Void) { 123 } else { self.outcome.exit_status() }
+        if self.verdict() == Some(Verdict::Void) {
+            exit_code::VOID
+        } else {
+            self.outcome.exit_status()
+        }
     }
 
     /// How long the command ran.

@@ -11,8 +11,6 @@ use crate::sandbox::Report;
 use crate::text::printable;
 use crate::{Error, Result};
 
-/// The command succeeded, but was denied something.
-const VIOLATED: u8 = 122;
 /// The most lines of a summary.
 const SHOWN: usize = 8;
 /// No host has this name, so allowing it grants nothing. But it starts the proxy, which then sees
@@ -80,7 +78,7 @@ impl Conclusion {
             None => {}
         }
         let fails = self.fail_on_violation && status == 0 && denied.attempts() > 0;
-        Ok(if fails { VIOLATED } else { status })
+        Ok(if fails { crate::exit_code::VIOLATION } else { status })
     }
 }
 

@@ -6,17 +6,18 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 pub(super) use narrator::{Narrator, outcome, progress};
+use serde_json::{Value, json};
 
 use super::options::HostOptions;
 use super::{Global, print};
-use crate::Result;
-use crate::eval::Hidden;
+use crate::eval::{Hidden, Score, Table};
 use crate::harness::trust::Consent;
 use crate::hoh::preview::{self, Preview};
 use crate::hoh::record::Stop;
 use crate::hoh::settings::ContinueFrom;
-use crate::hoh::{Config, Driver};
+use crate::hoh::{Config, Driver, Run};
 use crate::text::{printable, printable_lines};
+use crate::{Result, exit_code};
 
 /// Run Planner, Developer and Tester in loops, as coldroom.toml says
 ///
@@ -67,7 +68,12 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     config.warnings().iter().for_each(print::warning);
     if args.dry_run {
         let preview = preview::dry_run(&store, &config, resumed.map(|run| run.state), args.note)?;
-        return if args.json { print::json(&preview) } else { show(&preview) }.map(|()| 0);
+        if args.json {
+            print::json(&preview)?;
+        } else {
+            show(&preview)?;
+        }
+        return Ok(exit_code::SUCCESS);
     }
 
     let consent = if args.trust { Consent::Given } else { Consent::Ask };
@@ -94,16 +100,47 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let run = driver.drive(&|notice| narrator.tell(notice))?;
     drop(narrator);
     match hidden {
-        Some(hidden) => super::eval::conclude_loop(&run, hidden.grade(&store, &run), args.json),
-        None if args.json => print::json(&run.summary()),
-        None => print::line(outcome(&run)),
-    }?;
+        Some(hidden) => {
+            // A grader's failure does not lose the rest.
+            let scores = hidden.grade(&store, &run);
+            if args.json {
+                print_scored_json(&run, scores.as_deref().ok())?;
+            } else {
+                print_scored(&run, scores.as_deref().ok())?;
+            }
+            scores?;
+        }
+        None if args.json => print::json(&run.summary())?,
+        None => print::line(outcome(&run))?,
+    }
     if resumed.is_some_and(|before| {
         before.state.stop == Some(Stop::Loops) && before.state.calls == run.state.calls
     }) {
         print::note("nothing was left to do; a larger `--loops N` adds loops");
     }
-    Ok(u8::from(!run.state.accepted()))
+    Ok(exit_code::success_if(run.state.accepted()))
+}
+
+fn print_scored_json(run: &Run, scores: Option<&[Score]>) -> Result<()> {
+    let mut document = json!(run.summary());
+    document["rewards"] = Value::Null;
+    document["reward_receipts"] = Value::Null;
+    if let Some(scores) = scores {
+        document["rewards"] = scores.iter().map(|score| score.reward.reward).collect();
+        document["reward_receipts"] =
+            scores.iter().map(|score| score.receipt.to_string_lossy()).collect();
+    }
+    print::json(&document)
+}
+
+fn print_scored(run: &Run, scores: Option<&[Score]>) -> Result<()> {
+    print::line(outcome(run))?;
+    let Some(scores) = scores else { return Ok(()) };
+    let rows = scores.iter().enumerate().map(|(index, score)| {
+        let receipt = score.receipt.display().to_string();
+        vec![(index + 1).to_string(), format!("{:.3}", score.reward.reward), receipt]
+    });
+    print::line(Table::new("Hidden grader", &["LOOP", "REWARD", "RECEIPT"], rows))
 }
 
 fn show(preview: &Preview) -> Result<()> {

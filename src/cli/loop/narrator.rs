@@ -1,5 +1,6 @@
 //! Tells a person what a run is doing, and how it stands.
 
+use std::borrow::Borrow;
 use std::cell::Cell;
 use std::fmt::Write;
 use std::time::Duration;
@@ -161,7 +162,7 @@ impl Lines {
                 );
             }
         }
-        self.say("verdict", judged(verdict.accepted, &verdict.reasons.join("; ")));
+        self.say("verdict", verdict_line(&verdict.reasons));
     }
 }
 
@@ -184,12 +185,11 @@ fn story(event: &Event, state: &State) -> Lines {
         }
         Event::Checked { checks } if !checks.is_empty() => lines.checks(checks),
         Event::Replayed(replay) => lines.replay(replay),
-        Event::Judged(_) if state.current().is_some_and(|c| c.round().tester_calls.len() == 1) => {
-            let gaps = state.current().and_then(|c| c.round().judgement.as_ref()).into_iter();
-            let rejected = gaps.flat_map(|j| &j.gaps).filter(|gap| gap.rejected.is_some()).count();
+        Event::Judged(judgement) if is_first_answer(state) => {
+            let rejected = judgement.gaps.iter().filter(|gap| gap.rejected.is_some()).count();
             if rejected > 0 {
-                lines
-                    .say("judging", format!("{} did not stand", count(rejected, "verified claim")));
+                let claims = count(rejected, "verified claim");
+                lines.say("judging", format!("{claims} did not stand"));
             }
         }
         Event::Concluded(verdict) => lines.conclusion(verdict, state),
@@ -200,8 +200,16 @@ fn story(event: &Event, state: &State) -> Lines {
     lines
 }
 
-fn judged(accepted: bool, reasons: &str) -> String {
-    if accepted { "accepted".into() } else { format!("not accepted ({reasons})") }
+fn is_first_answer(state: &State) -> bool {
+    state.current().is_some_and(|current| current.round().tester_calls.len() == 1)
+}
+
+/// A candidate is accepted when there is no reason against it.
+fn verdict_line<S: Borrow<str>>(reasons: &[S]) -> String {
+    match reasons {
+        [] => "accepted".into(),
+        _ => format!("not accepted ({})", reasons.join("; ")),
+    }
 }
 
 fn count(number: usize, noun: &str) -> String {
@@ -224,8 +232,8 @@ pub(crate) fn outcome(run: &Run) -> String {
     let summary = run.summary();
     let state = &run.state;
     let mut text = String::new();
-    for LoopSummary { name, accepted, reasons, .. } in &summary.loops {
-        _ = writeln!(text, "{name}  {}", printable(judged(*accepted, &reasons.join("; "))));
+    for LoopSummary { name, reasons, .. } in &summary.loops {
+        _ = writeln!(text, "{name}  {}", printable(verdict_line(reasons)));
     }
     let issues = count(state.ledger.open_issues().count(), "open issue");
     let calls = count(state.calls as usize, "call");

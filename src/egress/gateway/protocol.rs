@@ -1,21 +1,24 @@
 //! What differs between the four model APIs: routes, the key's header, usage and the last event.
 
 use hyper::Method;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Usage;
+use crate::policy::words;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Protocol {
-    /// OpenAI Responses.
-    Responses,
-    /// OpenAI Chat Completions.
-    Chat,
-    /// Anthropic Messages.
-    Messages,
-    Gemini,
+words! {
+    /// The protocol of a model server.
+    #[schemars(rename = "Api")]
+    pub(crate) enum Protocol {
+        /// OpenAI Responses.
+        Responses = "responses",
+        /// OpenAI Chat Completions.
+        Chat = "chat",
+        /// Anthropic Messages.
+        Messages = "messages",
+        /// Google's Gemini API.
+        Gemini = "gemini",
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,15 +39,19 @@ pub(super) enum Progress {
 }
 
 impl Protocol {
-    /// A base URL's path, without a version that this protocol's routes repeat.
-    pub(super) fn root(self, path: &str) -> &str {
-        let path = path.trim_end_matches('/');
-        let version = match self {
+    /// What this protocol's own clients add to a base URL, and other clients expect in it.
+    pub(crate) fn version(self) -> &'static str {
+        match self {
             Self::Responses | Self::Chat => "",
             Self::Messages => "/v1",
             Self::Gemini => "/v1beta",
-        };
-        path.strip_suffix(version).unwrap_or(path)
+        }
+    }
+
+    /// A base URL's path, without a version that this protocol's routes repeat.
+    pub(super) fn root(self, path: &str) -> &str {
+        let path = path.trim_end_matches('/');
+        path.strip_suffix(self.version()).unwrap_or(path)
     }
 
     /// The same key also opens files, batches and fine-tuning, so all other routes are closed.

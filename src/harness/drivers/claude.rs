@@ -2,21 +2,21 @@
 
 use serde_json::{Value, json};
 
-use super::{Driver, Harness, Launch, Login, Setup, in_home};
-use crate::egress::gateway::{PLACEHOLDER_KEY, Usage};
+use super::interface::{Driver, Launch, Login, Setup, in_home};
+use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Usage};
+use crate::harness::agent::Harness;
 use crate::harness::mcp;
-use crate::harness::provider::Api;
 use crate::harness::stream::{Reading, count, items, text};
 
 pub(super) const DRIVER: Driver = Driver {
     harness: Harness::Claude,
     package: "@anthropic-ai/claude-code",
-    only_api: Some(Api::Messages),
+    only_api: Some(Protocol::Messages),
     needs_model: false,
     has_mcp: true,
     steering: &[".claude", ".mcp.json", "CLAUDE.md", "CLAUDE.local.md", "AGENTS.md"],
     skills: ".claude/skills",
-    sessions: ".claude/projects",
+    conversations: ".claude/projects",
     login: Some(Login {
         file: ".claude/.credentials.json",
         moved_by: Some("CLAUDE_CONFIG_DIR"),
@@ -39,12 +39,12 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     // Otherwise a role's MCP tools are found only by a search that not every server supports.
     launch.env("ENABLE_TOOL_SEARCH", "false");
     launch.env("MCP_TIMEOUT", mcp::PATIENCE.as_millis().to_string());
-    let project = setup.workspace.to_string_lossy();
+    let workspace = setup.workspace.to_string_lossy();
     launch.file(
         ".claude.json",
         json!({
             "hasCompletedOnboarding": true,
-            "projects": {project: {"hasTrustDialogAccepted": !setup.guarded}},
+            "projects": {workspace: {"hasTrustDialogAccepted": !setup.guarded}},
         }),
     );
     launch.file(
@@ -54,7 +54,7 @@ fn launch(setup: &Setup, launch: &mut Launch) {
             "sandbox": {"enabled": false},
         }),
     );
-    launch.file(mcp::USUAL_FILE, mcp::usual_file(agent));
+    launch.file(mcp::USUAL_FILE, mcp::usual_file(&agent.mcp));
 
     launch.option("--mcp-config", Some(&in_home(mcp::USUAL_FILE)));
     // The provider would search on the model's behalf, past the network policy.

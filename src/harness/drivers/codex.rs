@@ -2,21 +2,21 @@
 
 use serde_json::{Value, json};
 
-use super::{Driver, Harness, Launch, Login, Setup};
-use crate::egress::gateway::{PLACEHOLDER_KEY, Usage};
+use super::interface::{Driver, Launch, Login, Setup};
+use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Usage};
+use crate::harness::agent::Harness;
 use crate::harness::mcp;
-use crate::harness::provider::Api;
 use crate::harness::stream::{Reading, count, text};
 
 pub(super) const DRIVER: Driver = Driver {
     harness: Harness::Codex,
     package: "@openai/codex",
-    only_api: Some(Api::Responses),
+    only_api: Some(Protocol::Responses),
     needs_model: false,
     has_mcp: true,
     steering: &[".codex", ".agents", "AGENTS.md", "AGENTS.override.md"],
     skills: ".agents/skills",
-    sessions: ".codex/sessions",
+    conversations: ".codex/sessions",
     login: Some(Login {
         file: ".codex/auth.json",
         moved_by: Some("CODEX_HOME"),
@@ -40,7 +40,7 @@ fn launch(setup: &Setup, launch: &mut Launch) {
             "unbounded_connection_retries": false,
             "enable_request_compression": false,
         },
-        "mcp_servers": mcp::table(agent, |server| {
+        "mcp_servers": mcp::table(&agent.mcp, |server| {
             let mut entry = server.usual_entry();
             entry["required"] = true.into();
             entry["startup_timeout_sec"] = mcp::PATIENCE.as_secs().into();

@@ -1,9 +1,9 @@
 //! Any program that reads a prompt on stdin and prints its answer.
 
-use super::{Driver, Harness, Launch, Setup, in_home};
-use crate::egress::gateway::PLACEHOLDER_KEY;
+use super::interface::{Driver, Launch, Setup, in_home};
+use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol};
+use crate::harness::agent::Harness;
 use crate::harness::mcp;
-use crate::harness::provider::Api;
 
 pub(super) const DRIVER: Driver = Driver {
     harness: Harness::Command,
@@ -13,7 +13,7 @@ pub(super) const DRIVER: Driver = Driver {
     has_mcp: true,
     steering: &[],
     skills: ".agents/skills",
-    sessions: "session",
+    conversations: "session",
     login: None,
     launch,
     read: None,
@@ -24,9 +24,9 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     if let Some((api, url)) = &setup.gateway {
         // The names that each provider's own libraries read.
         let (url_name, key_name) = match api {
-            Api::Responses | Api::Chat => ("OPENAI_BASE_URL", "OPENAI_API_KEY"),
-            Api::Messages => ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
-            Api::Gemini => ("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_KEY"),
+            Protocol::Responses | Protocol::Chat => ("OPENAI_BASE_URL", "OPENAI_API_KEY"),
+            Protocol::Messages => ("ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"),
+            Protocol::Gemini => ("GOOGLE_GEMINI_BASE_URL", "GEMINI_API_KEY"),
         };
         launch.env(url_name, url);
         launch.env(key_name, PLACEHOLDER_KEY);
@@ -38,7 +38,7 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         launch.env("COLDROOM_REASONING_EFFORT", effort);
     }
     if !agent.mcp.is_empty() {
-        launch.file(mcp::USUAL_FILE, mcp::usual_file(agent));
+        launch.file(mcp::USUAL_FILE, mcp::usual_file(&agent.mcp));
         launch.env("COLDROOM_MCP_CONFIG", in_home(mcp::USUAL_FILE));
     }
 }

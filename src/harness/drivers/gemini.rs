@@ -2,22 +2,22 @@
 
 use serde_json::{Value, json};
 
-use super::{Driver, Harness, Launch, Login, Setup};
-use crate::egress::gateway::{PLACEHOLDER_KEY, Usage};
+use super::interface::{Driver, Launch, Login, Setup};
+use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Usage};
+use crate::harness::agent::Harness;
 use crate::harness::mcp;
-use crate::harness::provider::Api;
 use crate::harness::stream::{Reading, count, text};
 
 pub(super) const DRIVER: Driver = Driver {
     harness: Harness::Gemini,
     package: "@google/gemini-cli",
-    only_api: Some(Api::Gemini),
+    only_api: Some(Protocol::Gemini),
     needs_model: false,
     has_mcp: true,
     // No setting keeps it from reading GEMINI.md, and an ignore file blinds its file tools.
     steering: &[".gemini", ".agents", "GEMINI.md", ".geminiignore"],
     skills: ".gemini/skills",
-    sessions: ".gemini/tmp",
+    conversations: ".gemini/tmp",
     login: Some(Login {
         file: ".gemini/oauth_creds.json",
         moved_by: None,
@@ -38,7 +38,7 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         // The provider would use these two on the model's behalf, past the network policy.
         "tools": {"sandbox": false, "exclude": ["google_web_search", "web_fetch"]},
         "advanced": {"ignoreLocalEnv": setup.guarded},
-        "mcpServers": mcp::table(agent, mcp::Server::usual_entry),
+        "mcpServers": mcp::table(&agent.mcp, mcp::Server::usual_entry),
     });
     if let Some(effort) = &agent.reasoning_effort {
         let thinking = match effort.parse::<i64>() {

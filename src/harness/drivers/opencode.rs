@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Driver, Harness, Launch, Login, Setup};
-use crate::egress::gateway::{PLACEHOLDER_KEY, Usage};
+use super::interface::{Driver, Launch, Login, Setup, in_home};
+use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Usage};
+use crate::harness::agent::Harness;
 use crate::harness::mcp;
-use crate::harness::provider::Api;
 use crate::harness::stream::{Reading, count, text};
 
 pub(super) const DRIVER: Driver = Driver {
@@ -26,7 +26,7 @@ pub(super) const DRIVER: Driver = Driver {
         "CONTEXT.md",
     ],
     skills: ".config/opencode/skills",
-    sessions: ".opencode-sessions",
+    conversations: ".opencode-sessions",
     login: Some(Login { file: ".local/share/opencode/auth.json", moved_by: None, hosts: &[] }),
     launch,
     read: Some(read),
@@ -40,7 +40,7 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         "share": "disabled",
         "snapshot": false,
         "permission": "allow",
-        "mcp": mcp::table(agent, |server| json!({
+        "mcp": mcp::table(&agent.mcp, |server| json!({
             "type": "local",
             "command": server.command,
             "environment": server.env,
@@ -48,15 +48,22 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         })),
     });
     if let Some((api, url)) = &setup.gateway {
-        let (package, effort_key) = match api {
-            Api::Responses => ("@ai-sdk/openai", "/reasoningEffort"),
-            Api::Chat => ("@ai-sdk/openai-compatible", "/reasoningEffort"),
-            Api::Messages => ("@ai-sdk/anthropic", "/effort"),
-            Api::Gemini => ("@ai-sdk/google", "/thinkingConfig/thinkingLevel"),
+        let package = match api {
+            Protocol::Responses => "@ai-sdk/openai",
+            Protocol::Chat => "@ai-sdk/openai-compatible",
+            Protocol::Messages => "@ai-sdk/anthropic",
+            Protocol::Gemini => "@ai-sdk/google",
         };
-        let options = agent.reasoning_effort.as_ref().map_or(json!({}), |effort| {
-            effort_key[1..].rsplit('/').fold(json!(effort), |inner, key| json!({key: inner}))
-        });
+        let options = match (&agent.reasoning_effort, api) {
+            (None, _) => json!({}),
+            (Some(effort), Protocol::Responses | Protocol::Chat) => {
+                json!({"reasoningEffort": effort})
+            }
+            (Some(effort), Protocol::Messages) => json!({"effort": effort}),
+            (Some(effort), Protocol::Gemini) => {
+                json!({"thinkingConfig": {"thinkingLevel": effort}})
+            }
+        };
         config["enabled_providers"] = json!(["coldroom"]);
         config["provider"]["coldroom"] = json!({
             "npm": package,
@@ -80,10 +87,10 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         launch.env("npm_config_fetch_retries", "0");
     }
     launch.env("OPENCODE_CONFIG_CONTENT", config.to_string());
-    launch.env("OPENCODE_DB", super::in_home(DRIVER.sessions) + "/opencode.db");
+    launch.env("OPENCODE_DB", in_home(DRIVER.conversations) + "/opencode.db");
     launch.env("OPENCODE_DISABLE_MODELS_FETCH", "1");
     launch.env("OPENCODE_DISABLE_LSP_DOWNLOAD", "1");
-    launch.file(&format!("{}/.keep", DRIVER.sessions), "");
+    launch.file(&format!("{}/.keep", DRIVER.conversations), "");
 
     if setup.headless {
         // Without a title it asks the model for one.
@@ -97,7 +104,10 @@ fn launch(setup: &Setup, launch: &mut Launch) {
 fn read(reading: &mut Reading, event: &Value) {
     let part = &event["part"];
     match text(&event["type"]) {
-        "step_start" => (reading.message, reading.end) = (String::new(), None),
+        "step_start" => {
+            reading.message.clear();
+            reading.end = None;
+        }
         "text" => reading.message += text(&part["text"]),
         "step_finish" => {
             let tokens = &part["tokens"];

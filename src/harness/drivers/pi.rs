@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{Driver, Harness, Launch, Login, Setup, in_home};
-use crate::egress::gateway::{PLACEHOLDER_KEY, Usage};
-use crate::harness::provider::Api;
+use super::interface::{Driver, Launch, Login, Setup, in_home};
+use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Usage};
+use crate::harness::agent::Harness;
 use crate::harness::stream::{Reading, count, items, text};
 
 pub(super) const DRIVER: Driver = Driver {
@@ -16,7 +16,7 @@ pub(super) const DRIVER: Driver = Driver {
     // No flag keeps it from taking a shell prefix and a system prompt from `.pi`.
     steering: &[".pi", ".agents", "AGENTS.md", "CLAUDE.md"],
     skills: ".pi/agent/skills",
-    sessions: ".pi/agent/sessions",
+    conversations: ".pi/agent/sessions",
     login: Some(Login {
         file: ".pi/agent/auth.json",
         moved_by: Some("PI_CODING_AGENT_DIR"),
@@ -32,10 +32,10 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     let model = agent.model.as_deref().unwrap_or_default();
     if let Some((api, url)) = &setup.gateway {
         let (name, version) = match api {
-            Api::Responses => ("openai-responses", ""),
-            Api::Chat => ("openai-completions", ""),
-            Api::Messages => ("anthropic-messages", ""),
-            Api::Gemini => ("google-generative-ai", api.version()),
+            Protocol::Responses => ("openai-responses", ""),
+            Protocol::Chat => ("openai-completions", ""),
+            Protocol::Messages => ("anthropic-messages", ""),
+            Protocol::Gemini => ("google-generative-ai", api.version()),
         };
         let provider = json!({
             "api": name,

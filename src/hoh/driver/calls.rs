@@ -7,7 +7,7 @@ use std::path::Path;
 use super::Driver;
 use crate::audit::{Op, Violation};
 use crate::error::Context;
-use crate::harness::{self, AgentRole, Failure, FailureKind, Stage, Usage};
+use crate::harness::{self, AgentRole, Conversation, Failure, FailureKind, Stage, Usage};
 use crate::hoh::answer::{self, Assessment, Plan};
 use crate::hoh::evidence;
 use crate::hoh::live::Live;
@@ -59,15 +59,16 @@ impl Driver<'_> {
         policy.timeout = policy.timeout.into_iter().chain(time_left).min();
         let on_last_time = time_left.is_some() && policy.timeout == time_left;
         let workspace = self.workspace();
-        let session = self.run.dir.join("session");
+        let conversation = self.run.dir.join("session");
         let reply = harness::call(harness::Call {
             agent: &self.config.cast(role).agent,
             store: self.store,
             policy,
             stage: match role {
-                AgentRole::Planner => {
-                    Stage::Planner { workspace, sees_project: !self.config.blind_planner }
+                AgentRole::Planner if self.config.blind_planner => {
+                    Stage::BlindPlanner { workspace }
                 }
+                AgentRole::Planner => Stage::Planner { workspace },
                 AgentRole::Developer => Stage::Developer { workspace },
                 AgentRole::Tester => {
                     Stage::Tester { prepared: self.prepared(), evidence: outbox.path() }
@@ -78,7 +79,8 @@ impl Driver<'_> {
             loop_index: current.index,
             transcript: &dir.join("transcript.stdout"),
             tokens_left: budget.tokens.map(|limit| limit.saturating_sub(state.usage.total())),
-            session: (state.settings.mode == Mode::Continuation).then_some(&session),
+            conversation: (state.settings.mode == Mode::Continuation)
+                .then(|| Conversation::kept_in(&conversation)),
             cancel: &Cancel::new(),
             log: Some(self.journal.log()),
             notice: &|line| self.warn(line),

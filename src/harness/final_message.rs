@@ -6,7 +6,7 @@ use super::transcript::Tail;
 use super::{Failure, FailureKind, Harness, retry};
 use crate::sandbox::{Limit, Outcome, Report};
 
-pub(super) fn message(
+pub(super) fn of(
     sandbox: &AgentSandbox,
     report: &Report,
     reading: &Reading,
@@ -15,13 +15,12 @@ pub(super) fn message(
     let outcome = report.outcome;
     let is_cli = sandbox.driver.harness != Harness::Command;
     let name = if is_cli { sandbox.driver.harness.to_string() } else { "the agent".into() };
-    let unexecuted = report.warnings.iter().find(|line| line.starts_with("cannot execute"));
-    let is_unheard =
+    let made_no_request =
         sandbox.gateway.as_ref().is_some_and(|gateway| gateway.meter().requests() == 0);
     let kind = match (outcome, &reading.end) {
         (Outcome::Timeout, _) => FailureKind::Timeout,
         (_, Some(Err(error))) if sandbox.agent.logs_in() => retry::kind_in_words(error),
-        _ if unexecuted.is_some() || (is_cli && is_unheard) => FailureKind::Setup,
+        _ if report.not_executed.is_some() || (is_cli && made_no_request) => FailureKind::Setup,
         _ => FailureKind::Agent,
     };
     let cause = match (reading.conclusion(), &reading.end) {
@@ -34,7 +33,10 @@ pub(super) fn message(
         (Err(lack), _) if outcome.success() => {
             stderr.after(format_args!("{name} ended, but {lack}"))
         }
-        _ => unexecuted.cloned().unwrap_or_else(|| stderr.after(format_args!("{name} {outcome}"))),
+        _ => match &report.not_executed {
+            Some(cause) => cause.clone(),
+            None => stderr.after(format_args!("{name} {outcome}")),
+        },
     };
     Err(kind.because(cause))
 }

@@ -1,0 +1,89 @@
+//! What the commands that run something in a sandbox share.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::options::Options;
+use super::{audit, print};
+use crate::Result;
+use crate::host_path::{Destination, Writable};
+use crate::policy::Policy;
+use crate::sandbox::{Limit, Report};
+
+// What `run` and `qa` share.
+#[derive(clap::Args)]
+pub(crate) struct Common {
+    /// The project [default: .]
+    #[arg(short, long, value_name = "DIR")]
+    pub(super) workspace: Option<PathBuf>,
+    /// Write the outcome, the protections in force and the violations as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    pub(super) command: Vec<OsString>,
+    #[command(flatten)]
+    options: Options,
+    #[command(flatten)]
+    auditing: audit::Flags,
+}
+
+impl Common {
+    pub(super) fn policy(&self) -> Result<Policy> {
+        self.auditing.policy(self.options.policy_in(self.workspace())?)
+    }
+
+    pub(super) fn workspace(&self) -> &Path {
+        self.workspace.as_deref().unwrap_or(".".as_ref())
+    }
+}
+
+pub(super) fn warn(warning: &str) {
+    print::warning(warning);
+}
+
+/// What is done with the report.
+pub(super) struct Ending {
+    report: Option<Destination>,
+    auditing: audit::Conclusion,
+}
+
+impl Ending {
+    pub(super) fn prepare(common: &Common, policy: &Policy) -> Result<Self> {
+        let writable = || policy.writable(common.workspace());
+        Self::new(common.report.as_deref(), &common.auditing, &writable)
+    }
+
+    /// `writable` is asked only if there is a file to write, which keeps a plain start quick.
+    pub(super) fn new(
+        report: Option<&Path>,
+        auditing: &audit::Flags,
+        writable: &dyn Fn() -> Result<Writable>,
+    ) -> Result<Self> {
+        let choose = |path: &Path| Destination::choose(path, &writable()?);
+        Ok(Self { report: report.map(choose).transpose()?, auditing: auditing.prepare(&choose)? })
+    }
+
+    pub(super) fn finish(self, report: &Report) -> Result<u8> {
+        print_limits(report.limits_hit());
+        if let Some(file) = self.report {
+            file.write_json(report)?;
+        }
+        self.auditing.draw(report)
+    }
+}
+
+pub(super) fn print_limits(hit: &[Limit]) {
+    for limit in hit {
+        print::warning(match limit {
+            Limit::Timeout | Limit::Idle => {
+                "the command was killed when its time was up (--timeout)"
+            }
+            Limit::Memory => "a process was killed at the memory limit (--memory)",
+            Limit::Pids => "a new process was refused at the limit (--pids)",
+            Limit::Space => "a folder was full (--tmpfs-size, --scratch-size)",
+            Limit::Output => "output was cut (--max-output)",
+            Limit::Cpus => continue,
+        });
+    }
+}

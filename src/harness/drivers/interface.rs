@@ -1,0 +1,85 @@
+//! What a driver is given, and what it answers.
+
+use std::path::{Path, PathBuf};
+
+use crate::egress::gateway::Protocol;
+use crate::harness::agent::{Agent, Harness};
+use crate::harness::stream::Reader;
+use crate::policy::HOME;
+
+/// All that Coldroom knows of one CLI. Paths start at HOME.
+pub(in crate::harness) struct Driver {
+    pub(in crate::harness) harness: Harness,
+    /// The npm package that installs it.
+    pub(in crate::harness) package: &'static str,
+    pub(in crate::harness) only_api: Option<Protocol>,
+    pub(in crate::harness) needs_model: bool,
+    pub(in crate::harness) has_mcp: bool,
+    /// Names, at any depth of a project, from which it loads code, settings or instructions.
+    pub(in crate::harness) steering: &'static [&'static str],
+    /// Where it finds the user's skills.
+    pub(in crate::harness) skills: &'static str,
+    /// Where it keeps its conversations.
+    pub(in crate::harness) conversations: &'static str,
+    pub(in crate::harness) login: Option<Login>,
+    pub(in crate::harness) launch: fn(&Setup, &mut Launch),
+    pub(in crate::harness) read: Option<Reader>,
+}
+
+/// Where a CLI keeps a subscription's tokens, and the hosts that take them.
+pub(in crate::harness) struct Login {
+    pub(in crate::harness) file: &'static str,
+    /// The variable with which a user moves the file's folder.
+    pub(in crate::harness) moved_by: Option<&'static str>,
+    pub(in crate::harness) hosts: &'static [&'static str],
+}
+
+/// What a driver is asked for.
+pub(in crate::harness) struct Setup<'a> {
+    pub(in crate::harness) agent: &'a Agent,
+    pub(in crate::harness) workspace: &'a Path,
+    /// The gateway's protocol and URL inside the sandbox.
+    pub(in crate::harness) gateway: Option<(Protocol, String)>,
+    /// The names of the variables that the sandbox sets, for a CLI that would withhold them from
+    /// its MCP servers.
+    pub(in crate::harness) variables: &'a [String],
+    /// Whether the CLI takes a prompt on stdin and prints events, with nobody at a terminal.
+    pub(in crate::harness) headless: bool,
+    /// Whether the project must not steer the CLI.
+    pub(in crate::harness) guarded: bool,
+    /// Whether the sandbox can reach no host but the gateway.
+    pub(in crate::harness) offline: bool,
+    /// Whether to go on with the last conversation.
+    pub(in crate::harness) resume: bool,
+}
+
+/// What a driver answers: the program's arguments and variables, and the files of its HOME.
+#[derive(Debug, Default)]
+pub(in crate::harness) struct Launch {
+    pub(in crate::harness) args: Vec<String>,
+    pub(in crate::harness) env: Vec<(&'static str, String)>,
+    pub(in crate::harness) files: Vec<(PathBuf, String)>,
+}
+
+impl Launch {
+    pub(super) fn args<const N: usize>(&mut self, args: [&str; N]) {
+        self.args.extend(args.map(Into::into));
+    }
+
+    /// Joined by `=`, so that no value is taken for a flag.
+    pub(super) fn option(&mut self, flag: &str, value: Option<&String>) {
+        self.args.extend(value.map(|value| format!("{flag}={value}")));
+    }
+
+    pub(super) fn env(&mut self, name: &'static str, value: impl Into<String>) {
+        self.env.push((name, value.into()));
+    }
+
+    pub(super) fn file(&mut self, name: &str, content: impl ToString) {
+        self.files.push((in_home(name).into(), content.to_string()));
+    }
+}
+
+pub(in crate::harness) fn in_home(name: &str) -> String {
+    format!("{HOME}/{name}")
+}
