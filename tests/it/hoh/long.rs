@@ -39,7 +39,8 @@ fn every_planted_regression_is_found_in_its_loop_and_kills_change_nothing() {
     let (loops, issues, regressions, kills) = if full { (100, 80, 17, 20) } else { (10, 7, 2, 8) };
     let planted: Vec<u32> = (0..regressions).map(|n| 4 + 5 * n).collect();
 
-    let (calm, started) = (project(loops, issues, &planted), Instant::now());
+    let calm = project(loops, issues, &planted);
+    let started = Instant::now();
     let summary = calm.run_loops(&[]);
     let stretch = started.elapsed() / (kills + 2);
     let found: Value = (1..=loops as usize)
@@ -54,13 +55,19 @@ fn every_planted_regression_is_found_in_its_loop_and_kills_change_nothing() {
 
     let rough = project(loops, issues, &planted);
     let flags = || if rough.cli(&["status"]).code == 0 { &["--resume"][..] } else { &[] };
+    let mut landed = 0;
     for kill in 0..kills {
         let running = rough.spawn(&mut rough.coldroom(&[&["loop"], flags()].concat()));
         std::thread::sleep(stretch.mul_f64(0.3 + (f64::from(kill) * 0.618).fract()));
         running.signal(Signal::KILL);
         let done = running.finish("");
         assert!(done.code == -9 || done.code == 0, "{done:?}");
+        let status = rough.cli(&["status", "--json"]);
+        if done.code == -9 && status.code == 0 && status.json()["state"] == "interrupted" {
+            landed += 1;
+        }
     }
+    assert!(landed > 0, "no kill came while the run was under way");
     let resumed = rough.run_loops(flags());
     assert_eq!((&resumed["issues"], &resumed["calls"]), (&summary["issues"], &summary["calls"]));
     rough.cli(&["verify", resumed["dir"].as_str().unwrap()]).ok();

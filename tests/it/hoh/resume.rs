@@ -26,7 +26,7 @@ fn a_resume_repeats_no_finished_call_and_keeps_the_evidence() {
         let (project, nap) = (Project::new(7), format!("10{at}.{}", std::process::id()));
         let running = stuck(&project, &nap);
         running.signal(signal);
-        running.finish("");
+        running.finish("").exits(-signal.as_raw());
         assert!(soon(|| !is_running(&nap)));
         assert_eq!(project.cli(&["status", "--json"]).json()["state"], "interrupted");
 

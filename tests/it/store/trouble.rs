@@ -23,18 +23,32 @@ fn assert_all_verify(world: &World) {
 fn a_kill_at_any_point_of_a_freeze_or_a_gc_leaves_the_store_valid() {
     let world = World::new();
     world.host(BULK);
-    let start = Instant::now();
-    let id = world.cli(&["freeze", "--store", "../other"]).ok();
-    let whole = start.elapsed();
-    for step in 0..12 {
-        for (command, span) in [("freeze", whole), ("gc", whole / 4)] {
-            let running = world.spawn(&mut world.coldroom(&[command]));
-            thread::sleep(span * step / 10);
-            running.signal(Signal::KILL);
-            running.finish("");
-            assert_all_verify(&world);
-        }
+    let rehearse = |command| {
+        let start = Instant::now();
+        (world.cli(&[command, "--store", "../other"]).ok(), start.elapsed())
+    };
+    let (id, freeze_time) = rehearse("freeze");
+    let (_, gc_time) = rehearse("gc");
+    let kill_after = |command, delay| {
+        let running = world.spawn(&mut world.coldroom(&[command]));
+        thread::sleep(delay);
+        running.signal(Signal::KILL);
+        let done = running.finish("");
+        assert!(done.code == -9 || done.code == 0, "{done:?}");
+        done.code == -9
+    };
+    let mut cut_a_freeze = false;
+    let mut cut_a_gc = false;
+    for step in 1..=12 {
+        let was_killed = kill_after("freeze", freeze_time * step / 12);
+        let left_files = !world.host("ls ../store/tmp 2>/dev/null || true").is_empty();
+        cut_a_freeze |= was_killed && left_files;
+        assert_all_verify(&world);
+        cut_a_gc |= kill_after("gc", gc_time * step / 12);
+        assert_all_verify(&world);
     }
+    assert!(cut_a_freeze, "no kill came while a freeze was writing");
+    assert!(cut_a_gc, "every gc ended before its kill");
     assert_eq!(freeze(&world), id);
     assert_all_verify(&world);
 }
@@ -46,7 +60,7 @@ fn gc_sweeps_what_a_killed_freeze_left() {
     let running = world.spawn(&mut world.coldroom(&["freeze"]));
     assert!(soon(|| !world.host("ls ../store/tmp/*/d 2>/dev/null || true").is_empty()));
     running.signal(Signal::KILL);
-    running.finish("");
+    running.finish("").exits(-9);
     assert_eq!(world.cli(&["gc", "--json"]).json()["leftovers"], 1);
     assert!(kilobytes(&world, "../store") < 100);
 }
