@@ -24,6 +24,27 @@ pub(crate) fn map<'a, T: Sync, S: Send, R: Send>(
     let threads = if items.len() < 2 { 1 } else { cores().min(MAX_THREADS).min(items.len()) };
     // Neighbours share a folder and its lock, so each thread takes a run of them.
     let batch = (items.len() / (threads * 16)).clamp(1, 128);
+    map_in_batches(items, threads, batch, start, work)
+}
+
+/// Like [`map`], for jobs that mostly wait: `threads` of them run at once, whatever the cores.
+pub(crate) fn map_with_threads<'a, T: Sync, R: Send>(
+    threads: usize,
+    items: &'a [T],
+    work: impl Fn(&'a T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let threads = threads.min(items.len());
+    let (results, _) = map_in_batches(items, threads, 1, || (), |(), item| work(item))?;
+    Ok(results)
+}
+
+fn map_in_batches<'a, T: Sync, S: Send, R: Send>(
+    items: &'a [T],
+    threads: usize,
+    batch: usize,
+    start: impl Fn() -> S + Sync,
+    work: impl Fn(&mut S, &'a T) -> Result<R> + Sync,
+) -> Result<(Vec<R>, Vec<S>)> {
     let next = AtomicUsize::new(0);
     let worker = || {
         let mut state = start();
@@ -59,4 +80,34 @@ pub(crate) fn both<A: Send, B>(a: impl Fn() -> A + Sync, b: impl FnOnce() -> B) 
         let b = b();
         (other.map_or_else(|_| a(), |other| other.join().expect("a worker panicked")), b)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Barrier;
+
+    use super::*;
+    use crate::Error;
+
+    #[test]
+    fn as_many_jobs_as_asked_run_at_once_and_their_results_keep_their_order() {
+        let items: Vec<usize> = (0..MAX_THREADS + 1).collect();
+        let all_running = Barrier::new(items.len());
+        let doubled = map_with_threads(items.len(), &items, |item| {
+            all_running.wait();
+            Ok(item * 2)
+        });
+        assert_eq!(doubled.unwrap(), Vec::from_iter(items.iter().map(|item| item * 2)));
+    }
+
+    #[test]
+    fn no_job_starts_after_an_error() {
+        let started = AtomicUsize::new(0);
+        let result = map_with_threads(1, &[1, 2, 3], |&item| {
+            started.fetch_add(1, Relaxed);
+            if item == 2 { Err(Error::failed("two")) } else { Ok(item) }
+        });
+        assert_eq!(result.unwrap_err().to_string(), "two");
+        assert_eq!(started.into_inner(), 2);
+    }
 }

@@ -11,7 +11,9 @@ use serde_json::json;
 use super::options::HostOptions;
 use super::{Global, print};
 use crate::audit::Time;
-use crate::eval::{Choices, Entrant, ImageChoice, Matrix, Notice, Results, Summary, Table, Tasks};
+use crate::eval::{
+    Choices, Entrant, ImageChoice, Matrix, Notice, OpenMode, Results, Summary, Table, Tasks,
+};
 use crate::harness::trust::Consent;
 use crate::hoh::settings::Mode;
 use crate::store::Store;
@@ -135,7 +137,8 @@ pub(crate) fn run(mut args: Args, global: &Global) -> Result<u8> {
 
     let matrix = Matrix { tasks, entrants, modes: args.modes.clone(), repeats: args.repeats.get() };
     let out = args.out.clone().unwrap_or_else(default_out);
-    let results = matrix.plan(&store, &out, args.resume)?;
+    let mode = if args.resume { OpenMode::Resume } else { OpenMode::New };
+    let results = matrix.create_results(&store, &out, mode)?;
     matrix.warnings().iter().for_each(print::warning);
     if args.plan {
         return list_pending(&args, &matrix, &results);
@@ -203,7 +206,7 @@ fn drive(args: &Args, store: &Store, matrix: &Matrix, results: &Results) -> Resu
         }
     };
     bar.tick();
-    let ran = matrix.run(store, results, &cells, (args.jobs.get(), args.retries), &watch);
+    let ran = matrix.run(store, results, &cells, args.jobs.get(), args.retries, &watch);
     bar.finish_and_clear();
     ran
 }

@@ -3,13 +3,12 @@
 use std::fs;
 use std::path::Path;
 
+use super::entrant::Entrant;
 use super::grader::Grader;
-use super::matrix::{Entrant, Notice};
-use super::record::{Cell, Finished, Graded};
+use super::record::{Cell, Failed, Finished, Graded};
 use super::results::{Results, write};
 use super::stage::Stage;
 use super::task::{Task, write_submission};
-use crate::Result;
 use crate::audit::PublicKey;
 use crate::error::Context;
 use crate::hoh::config::Spec;
@@ -17,6 +16,16 @@ use crate::hoh::record::Stop;
 use crate::hoh::{self, Config, Driver, Run};
 use crate::policy::{Policy, Version};
 use crate::store::{CandidateId, Store};
+use crate::{Error, Result};
+
+/// What a matrix tells whoever watches it.
+pub(crate) enum Notice<'a> {
+    Finished(&'a Finished),
+    Failed(&'a Failed),
+    Retrying(&'a Cell, &'a Error),
+    /// One printable line.
+    Warning(&'a str),
+}
 
 pub(super) struct Job<'a> {
     pub store: &'a Store,
@@ -53,7 +62,8 @@ impl Job<'_> {
             let Some(candidate) = round.candidate() else { continue };
             let judged = round.verdict.as_ref().filter(|_| round.judgement.is_some());
             let accepted = judged.map(|verdict| verdict.accepted);
-            self.grade(grader.as_ref(), candidate, accepted, each.usage.total(), &mut finished)?;
+            let graded = self.grade(grader.as_ref(), candidate, &mut finished)?;
+            finished.loops.push(Graded { accepted, tokens: each.usage.total(), ..graded });
             if let Some(closing) = &each.closing {
                 self.copy(&run.dir.join(&closing.receipt), &format!("loop-{}.json", each.index))?;
             }
@@ -61,8 +71,8 @@ impl Job<'_> {
         if finished.loops.is_empty() {
             // The budget ran out before the first candidate. Leaving the cell out would flatter
             // the mode that spends most.
-            let tokens = state.usage.total();
-            self.grade(grader.as_ref(), state.start.initial, None, tokens, &mut finished)?;
+            let graded = self.grade(grader.as_ref(), state.start.initial, &mut finished)?;
+            finished.loops.push(Graded { tokens: state.usage.total(), ..graded });
         }
         self.keep("key.pem", PublicKey::of(self.store.path())?.pem().as_bytes())?;
         Ok(finished)
@@ -106,15 +116,13 @@ impl Job<'_> {
         Ok(config)
     }
 
-    /// Adds the next loop to `finished`.
+    /// Grades the next loop's candidate, and adds its reward to `finished`.
     fn grade(
         &self,
         grader: Option<&Grader>,
         id: CandidateId,
-        accepted: Option<bool>,
-        tokens: u64,
         finished: &mut Finished,
-    ) -> Result<()> {
+    ) -> Result<Graded> {
         let candidate = self.store.candidate(id.to_string())?;
         let index = finished.loops.len() + 1;
         let (file, metrics) = match grader {
@@ -131,8 +139,7 @@ impl Job<'_> {
                 (folder + "/submission.tar.gz", Default::default())
             }
         };
-        finished.loops.push(Graded { candidate: id, accepted, tokens, metrics, file });
-        Ok(())
+        Ok(Graded { candidate: id, accepted: None, tokens: 0, metrics, file })
     }
 
     fn copy(&self, from: &Path, name: &str) -> Result<String> {

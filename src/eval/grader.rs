@@ -78,12 +78,13 @@ impl Grader {
     pub(super) fn grade(&self, candidate: &Candidate, graded_run: Option<&str>) -> Result<Score> {
         let store = candidate.store();
         let temp = store.temp_dir()?;
-        let [project, tests, logs] =
-            ["project", "tests", "logs"].map(|name| temp.path().join(name));
-        candidate.checkout(&project)?;
+        let copy = temp.path().join("project");
+        let tests = temp.path().join("tests");
+        let logs = temp.path().join("logs");
+        candidate.checkout(&copy)?;
         self.tests.checkout(&tests)?;
         if let Some(at) = &self.at {
-            self.tests.checkout(clear(&project, at)?)?;
+            self.tests.checkout(clear(&copy, at)?)?;
         }
         for name in ["verifier", "agent", "artifacts"] {
             fs::create_dir_all(logs.join(name)).cannot_at("create", &logs)?;
@@ -96,7 +97,7 @@ impl Grader {
         let mut policy = self.policy.clone();
         policy.workdir = Some(self.workdir.clone());
         let spec = RunSpec {
-            project: Project::Copy(project),
+            project: Project::Copy(copy),
             policy,
             ..RunSpec::new(Role::Grader, &self.workdir)
         };
@@ -152,8 +153,8 @@ fn reward_of(report: &Report, logs: &Candidate, output: &Path) -> Result<Reward>
 }
 
 /// Makes way for `at` in a checkout. A link that the Developer left on the way is not followed.
-fn clear(project: &Path, at: &Path) -> Result<PathBuf> {
-    let mut path = project.to_owned();
+fn clear(copy: &Path, at: &Path) -> Result<PathBuf> {
+    let mut path = copy.to_owned();
     for part in at {
         if !path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
             remove_tree(&path)?;

@@ -68,7 +68,11 @@ pub(super) fn concealing(folders: &[PathBuf]) -> Policy {
     let mut paths: Vec<_> = histories.filter(|git| git.exists()).chain(folders.to_vec()).collect();
     paths.sort();
     paths.dedup();
-    paths.into_iter().fold(Policy::new(), Policy::hide)
+    let mut policy = Policy::new();
+    for path in paths {
+        policy = policy.hide(path);
+    }
+    policy
 }
 
 /// The hidden grader of an ordinary loop.

@@ -2,53 +2,26 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use super::cell::Job;
-use super::hidden::{concealing, read_table};
-use super::record::{Cell, Failed, Finished};
-use super::results::Results;
+use super::cell::{Job, Notice};
+use super::entrant::Entrant;
+use super::hidden::concealing;
+use super::record::{Cell, Failed};
+use super::results::{OpenMode, Results};
 use super::task::Tasks;
 use crate::audit::digest;
 use crate::error::Context;
-use crate::harness::trust::Consent;
-use crate::hoh::Config;
-use crate::hoh::config::Spec;
+use crate::hoh::config::ConfigWarning;
 use crate::hoh::settings::Mode;
 use crate::policy::host::ResolvedPath;
-use crate::policy::{Policy, Role, Source, Version};
+use crate::policy::{Policy, Role, Version};
 use crate::sandbox::Sandbox;
 use crate::store::Store;
 use crate::text::printable;
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, ErrorKind, Result, parallel};
 
 const MOST_CELLS: usize = 1_000_000;
-
-/// One configuration file, which stands for an agent.
-pub(crate) struct Entrant {
-    /// The file's name without its extension.
-    name: String,
-    text: String,
-    pub config: Config,
-    /// What `[grader]` grants.
-    pub grader: Policy,
-}
-
-impl Entrant {
-    pub(crate) fn read(store: &Store, file: &Path, consent: Consent) -> Result<Self> {
-        let mut config = Config::read(file)?;
-        let source = Source::read(file)?;
-        // Each task brings its own spec and its own workspace, which is no repository.
-        config.spec = Spec::Text(String::new());
-        config.workspace = source.dir().into();
-        config.branch = None;
-        config.require_trust_in(None, store, consent)?;
-        let name = file.file_stem().unwrap_or_default().to_string_lossy().replace("..", "_");
-        let grader = read_table(store, &source, consent)?.1;
-        Ok(Self { name, text: source.text().into(), config, grader })
-    }
-}
 
 pub(crate) struct Matrix {
     pub tasks: Tasks,
@@ -57,20 +30,16 @@ pub(crate) struct Matrix {
     pub repeats: u32,
 }
 
-/// What a matrix tells whoever watches it.
-pub(crate) enum Notice<'a> {
-    Finished(&'a Finished),
-    Failed(&'a Failed),
-    Retrying(&'a Cell, &'a Error),
-    /// One printable line.
-    Warning(&'a str),
-}
-
 impl Matrix {
     /// Writes the matrix into a results folder.
-    pub(crate) fn plan(&self, store: &Store, dir: &Path, resume: bool) -> Result<Results> {
+    pub(crate) fn create_results(
+        &self,
+        store: &Store,
+        dir: &Path,
+        mode: OpenMode,
+    ) -> Result<Results> {
         self.check_unseen(store, dir)?;
-        Results::create(dir, self.cells()?, resume)
+        Results::create(dir, self.cells()?, mode)
     }
 
     /// A repeat comes last, and a task's cells together, so that an unfinished matrix has pairs.
@@ -114,7 +83,10 @@ impl Matrix {
         let casts = configs.flat_map(|config| [&config.planner, &config.developer, &config.tester]);
         let grants = casts.flat_map(|cast| cast.policy.ro.iter().chain(&cast.policy.rw));
         // On a cluster, a grant may exist only on the workers.
-        let all = grants.filter(|path| path.exists()).fold(Policy::new(), Policy::ro);
+        let mut all = Policy::new();
+        for path in grants.filter(|path| path.exists()) {
+            all = all.ro(path);
+        }
         let sandbox = Sandbox::new(Role::Planner, "/workspace").without_project();
         let view = sandbox.store(store).policy(all).blueprint()?;
         let above = view.mounts.views_of(&dir).pop().map(|inside| view.mounts.supplying(&inside));
@@ -134,7 +106,8 @@ impl Matrix {
         let of_tasks = self.tasks.chosen.iter().flat_map(|task| task.warnings.clone());
         let of_agents = self.entrants.iter().flat_map(|entrant| entrant.config.warnings());
         // Without checks the Tester alone decides, and that is what is measured here.
-        let all = of_tasks.chain(of_agents.filter(|warning| !warning.contains("[[checks]]")));
+        let of_agents = of_agents.filter(|warning| *warning != ConfigWarning::NoChecks);
+        let all = of_tasks.chain(of_agents.map(|warning| warning.to_string()));
         all.collect::<BTreeSet<_>>().into_iter().collect()
     }
 
@@ -144,29 +117,21 @@ impl Matrix {
         store: &Store,
         results: &Results,
         cells: &[&Cell],
-        (jobs, retries): (usize, u32),
+        jobs: usize,
+        retries: u32,
         watch: &(dyn Fn(Notice) + Sync),
     ) -> Result<()> {
         let secrets: Vec<PathBuf> =
             self.tasks.secrets.iter().flat_map(|dir| dir.canonicalize()).collect();
         let unseen = concealing(&secrets);
-        let next = AtomicUsize::new(0);
-        let work = || -> Result<()> {
-            while let Some(cell) = cells.get(next.fetch_add(1, Ordering::Relaxed)) {
-                let task = self.tasks.chosen.iter().find(|task| task.name == cell.task);
-                let entrant = self.entrants.iter().find(|entrant| entrant.name == cell.agent);
-                let (task, entrant) = task.zip(entrant).expect("the cell is of this matrix");
-                settle(
-                    &Job { store, results, cell, task, entrant, unseen: &unseen, watch },
-                    retries,
-                )?;
-            }
-            Ok(())
-        };
-        std::thread::scope(|scope| {
-            let workers: Vec<_> = (0..jobs.min(cells.len())).map(|_| scope.spawn(work)).collect();
-            workers.into_iter().try_for_each(|worker| worker.join().expect("a cell panicked"))
-        })
+        parallel::map_with_threads(jobs, cells, |cell| {
+            let task = self.tasks.chosen.iter().find(|task| task.name == cell.task);
+            let task = task.expect("the cell is of this matrix");
+            let entrant = self.entrants.iter().find(|entrant| entrant.name == cell.agent);
+            let entrant = entrant.expect("the cell is of this matrix");
+            settle(&Job { store, results, cell, task, entrant, unseen: &unseen, watch }, retries)
+        })?;
+        Ok(())
     }
 }
 
@@ -176,10 +141,9 @@ fn settle(job: &Job, retries: u32) -> Result<()> {
     let error = loop {
         match job.run() {
             Ok(finished) => {
-                return job
-                    .results
-                    .keep(&finished)
-                    .map(|()| (job.watch)(Notice::Finished(&finished)));
+                job.results.keep(&finished)?;
+                (job.watch)(Notice::Finished(&finished));
+                return Ok(());
             }
             Err(error) if error.kind() == ErrorKind::Failed && attempts < retries => {
                 (job.watch)(Notice::Retrying(job.cell, &error));
@@ -192,5 +156,7 @@ fn settle(job: &Job, retries: u32) -> Result<()> {
     let cell = job.cell.clone();
     let transient = error.kind() == ErrorKind::Failed;
     let failed = Failed { version: Version, cell, error: error.to_string(), transient };
-    job.results.keep_failure(&failed).map(|()| (job.watch)(Notice::Failed(&failed)))
+    job.results.keep_failure(&failed)?;
+    (job.watch)(Notice::Failed(&failed));
+    Ok(())
 }

@@ -4,6 +4,7 @@
 //! pure function of those records, wherever they were made.
 
 mod cell;
+mod entrant;
 mod grader;
 mod hidden;
 mod matrix;
@@ -14,10 +15,12 @@ mod stage;
 mod summary;
 mod task;
 
+pub(crate) use cell::Notice;
+pub(crate) use entrant::Entrant;
 pub(crate) use grader::Score;
 pub(crate) use hidden::Hidden;
-pub(crate) use matrix::{Entrant, Matrix, Notice};
-pub(crate) use results::Results;
+pub(crate) use matrix::Matrix;
+pub(crate) use results::{OpenMode, Results};
 pub(crate) use stage::try_solution;
 pub(crate) use summary::{Summary, Table};
 pub(crate) use task::{Choices, ImageChoice, Tasks};

@@ -20,6 +20,15 @@ const PLAN: &str = "matrix.json";
 const RESULT: &str = "result.json";
 const FAILURE: &str = "failure.json";
 
+/// What a results folder may hold when a matrix takes it.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum OpenMode {
+    /// Nothing.
+    New,
+    /// Results of the same inputs.
+    Resume,
+}
+
 pub(crate) struct Results {
     dir: PathBuf,
     cells: Vec<Cell>,
@@ -27,11 +36,11 @@ pub(crate) struct Results {
 }
 
 impl Results {
-    /// Takes a folder for these cells. To resume, it may hold results of the same inputs.
-    pub(super) fn create(dir: &Path, cells: Vec<Cell>, resume: bool) -> Result<Self> {
+    /// Takes a folder for these cells.
+    pub(super) fn create(dir: &Path, cells: Vec<Cell>, mode: OpenMode) -> Result<Self> {
         let shown = printable(dir);
         let dir = &Writable::here().locate("write", dir, LastLink::Follow)?.real;
-        if resume {
+        if mode == OpenMode::Resume {
             Self::open(dir)?;
         } else if !names_in(dir)?.is_empty() {
             return Err(Error::refused(format!("{shown} is not empty"))
@@ -62,8 +71,13 @@ impl Results {
 
     /// The cells that have no result yet.
     pub(crate) fn pending(&self) -> Result<Vec<&Cell>> {
-        let unfinished = |cell| Ok(self.finished(cell)?.is_none().then_some(cell));
-        self.cells.iter().filter_map(|cell| unfinished(cell).transpose()).collect()
+        let mut pending = Vec::new();
+        for cell in &self.cells {
+            if self.finished(cell)?.is_none() {
+                pending.push(cell);
+            }
+        }
+        Ok(pending)
     }
 
     /// Where a cell's records go, from the folder.

@@ -9,6 +9,15 @@ const LARGEST: u64 = 1 << 20;
 /// Beyond this, sums of rewards could overflow.
 const GREATEST: f64 = 1e15;
 const KEY: &str = "reward";
+/// In order of preference.
+const FILES: [(&str, Format); 2] =
+    [("verifier/reward.json", Format::Json), ("verifier/reward.txt", Format::Text)];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Json,
+    Text,
+}
 
 #[derive(Debug, Clone, PartialEq, serde::Serialize)]
 pub(crate) struct Reward {
@@ -20,20 +29,21 @@ pub(crate) struct Reward {
 impl Reward {
     /// `logs` is the frozen `/logs`, so no link or FIFO can stand for a reward.
     pub(super) fn read(logs: &Candidate) -> Result<Self> {
-        let mut paths = ["verifier/reward.json", "verifier/reward.txt"].into_iter();
-        let path = (paths.find(|path| logs.kind_at(path).is_some()))
+        let (path, format) = FILES
+            .into_iter()
+            .find(|(path, _)| logs.kind_at(path).is_some())
             .ok_or_else(|| Error::failed("it wrote no /logs/verifier/reward.json or reward.txt"))?;
         let fault = |why: &str| Error::failed(format!("/logs/{path} {why}"));
         let bytes =
             logs.read(path, LARGEST)?.ok_or_else(|| fault("is not a file of at most 1 MiB"))?;
-        Self::parse(&String::from_utf8_lossy(&bytes), path.ends_with(".json")).map_err(fault)
+        Self::parse(&String::from_utf8_lossy(&bytes), format).map_err(fault)
     }
 
-    fn parse(text: &str, is_json: bool) -> Result<Self, &'static str> {
+    fn parse(text: &str, format: Format) -> Result<Self, &'static str> {
         let text = text.trim_start_matches('\u{feff}').trim();
         let (reward, metrics) = match text.parse::<f64>() {
             Ok(reward) => (reward, BTreeMap::new()),
-            Err(_) if !is_json => return Err("does not hold one number"),
+            Err(_) if format == Format::Text => return Err("does not hold one number"),
             Err(_) => {
                 let metrics: BTreeMap<String, f64> =
                     serde_json::from_str(text).map_err(|_| "is not a JSON object of numbers")?;
@@ -52,19 +62,22 @@ mod tests {
 
     #[test]
     fn a_reward_is_the_one_number_or_the_one_so_named() {
-        for (text, is_json) in [
-            ("\u{feff}.5\r\n", false),
-            (r#"{"score": 0.5}"#, true),
-            (r#"{"a": 1, "reward": 0.5}"#, true),
+        for (text, format) in [
+            ("\u{feff}.5\r\n", Format::Text),
+            (r#"{"score": 0.5}"#, Format::Json),
+            (r#"{"a": 1, "reward": 0.5}"#, Format::Json),
         ] {
-            assert_eq!(Reward::parse(text, is_json).unwrap().reward, 0.5, "{text}");
+            assert_eq!(Reward::parse(text, format).unwrap().reward, 0.5, "{text}");
         }
     }
 
     #[test]
     fn what_is_no_number_is_never_a_zero() {
         for text in ["", "nan", "inf", "1e300", "0,5", "1\n0", "{}", r#"{"a": 1, "b": 0}"#] {
-            assert!(Reward::parse(text, false).is_err() && Reward::parse(text, true).is_err());
+            assert!(
+                Reward::parse(text, Format::Text).is_err()
+                    && Reward::parse(text, Format::Json).is_err()
+            );
         }
     }
 }

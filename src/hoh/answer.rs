@@ -102,16 +102,18 @@ impl Claim {
     }
 }
 
+/// What the state of a run allows a plan.
+pub(crate) struct PlanRules<'a> {
+    /// Whether `done` would end the run.
+    pub may_end: bool,
+    pub can_retire: &'a dyn Fn(&str) -> bool,
+}
+
 impl Plan {
-    /// `may_end` says whether `done` would end the run, and `known` which claims can be retired.
-    pub(crate) fn read(
-        message: &str,
-        may_end: bool,
-        known: impl Fn(&str) -> bool,
-    ) -> Result<Self, Errors> {
+    pub(crate) fn read(message: &str, rules: &PlanRules) -> Result<Self, Errors> {
         let plan: Self = object(message)?;
         let mut review = Review::default();
-        if !(plan.done && may_end) {
+        if !(plan.done && rules.may_end) {
             review.required("objective", &plan.objective, MAX_TEXT);
             if plan.done && plan.priorities.is_empty() {
                 review.refuse(
@@ -138,7 +140,7 @@ impl Plan {
         review.count("retire", plan.retire.len(), MAX_ITEMS);
         for (at, Retirement { claim_id, reason }) in plan.retire.iter().enumerate() {
             review.required(&format!("retire[{at}].reason"), reason, MAX_LINE);
-            if !known(claim_id) {
+            if !(rules.can_retire)(claim_id) {
                 review.refuse(format!("`retire[{at}].claim_id` names no standing claim or gap"));
             }
         }

@@ -1,6 +1,7 @@
 //! `coldroom.toml`, and the same thing built in code.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -138,6 +139,31 @@ pub(crate) struct Cast {
     pub prompt: Option<PathBuf>,
 }
 
+/// What the user should know before a run.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ConfigWarning {
+    UnmeteredAgent,
+    BlankSpec,
+    NoChecks,
+    Agent(String),
+}
+
+impl fmt::Display for ConfigWarning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::UnmeteredAgent => {
+                "the budget of tokens misses an agent that uses no model gateway"
+            }
+            Self::BlankSpec => "the spec is still the empty form that `coldroom init` wrote",
+            Self::NoChecks => {
+                "there are no [[checks]], so only commands of the Tester's choosing decide whether \
+                 a candidate is accepted"
+            }
+            Self::Agent(warning) => warning,
+        })
+    }
+}
+
 impl Config {
     pub(crate) fn read(path: &Path) -> Result<Self> {
         if !path.exists() {
@@ -217,7 +243,10 @@ impl Config {
             policy.build = None;
             policy.overlay = None;
         }
-        self.steering_files().fold(policy, Policy::protect_path)
+        for path in self.steering_files() {
+            policy = policy.protect_path(path);
+        }
+        policy
     }
 
     /// The configuration, the spec, the templates, the skills, and the files of the project that
@@ -296,26 +325,22 @@ impl Config {
         self.workspace.canonicalize().cannot_at("find the workspace", &self.workspace)
     }
 
-    pub(crate) fn warnings(&self) -> Vec<String> {
+    pub(crate) fn warnings(&self) -> BTreeSet<ConfigWarning> {
         let agents = || self.roles().iter().map(|role| &self.cast(*role).agent);
-        let mut warnings: BTreeSet<_> = agents().filter_map(Agent::warning).collect();
+        let mut warnings: BTreeSet<_> =
+            agents().filter_map(Agent::warning).map(ConfigWarning::Agent).collect();
         if self.settings.checks.is_empty() && self.settings.mode.has_roles() {
-            let warning = "there are no [[checks]], so only commands of the Tester's choosing \
-                           decide whether a candidate is accepted";
-            warnings.insert(warning.into());
+            warnings.insert(ConfigWarning::NoChecks);
         }
         if self.settings.budget.tokens.is_some() && !agents().all(Agent::is_metered) {
-            let warning = "the budget of tokens misses an agent that uses no model gateway";
-            warnings.insert(warning.into());
+            warnings.insert(ConfigWarning::UnmeteredAgent);
         }
         if self.spec_text().is_ok_and(|text| text == super::init::SPEC) {
-            warnings.insert("the spec is still the empty form that `coldroom init` wrote".into());
+            warnings.insert(ConfigWarning::BlankSpec);
         }
-        warnings.into_iter().collect()
+        warnings
     }
-}
 
-impl Config {
     /// Reads the spec or a template.
     pub(super) fn read_text(&self, path: &Path) -> Result<String> {
         let writable = self.developer.policy.writable_for_reading(&self.workspace)?;

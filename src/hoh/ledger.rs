@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::answer::{Retirement, Severity};
+use super::command_run::Trial;
 use super::excerpt;
-use super::record::{CheckResult, Gap, Judgement, Proof, Replay, Trial, Verified};
+use super::record::{CheckResult, Evidence, Gap, Judgement, Proof, Replay, Verified};
 use crate::policy::words;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
@@ -33,6 +34,9 @@ pub(crate) struct Issue {
     pub last_seen: u32,
     pub reopened: u32,
     pub history: Vec<Transition>,
+    /// The id of the check that failed, if the issue is about one.
+    #[serde(skip)]
+    check: Option<String>,
     /// A Tester saw the gap while the replayed commands passed, so they cannot close it.
     #[serde(skip)]
     beyond_replay: bool,
@@ -91,6 +95,9 @@ pub(crate) struct Standing {
 pub(crate) struct Witness {
     pub commands: Vec<String>,
     pub evidence: String,
+    /// Of the files in that folder, if the run recorded them.
+    #[serde(skip)]
+    evidence_digest: Option<String>,
     #[serde(rename = "loop")]
     pub index: u32,
 }
@@ -100,7 +107,7 @@ impl Issue {
         self.status == Status::Open
     }
 
-    fn turn(&mut self, index: u32, change: Change) {
+    fn change_status(&mut self, index: u32, change: Change) {
         self.status = match change {
             Change::Opened | Change::Reopened => Status::Open,
             Change::Closed => Status::Closed,
@@ -112,13 +119,22 @@ impl Issue {
     }
 }
 
-/// One observation of a fault.
+/// A fault, as one loop saw it.
 struct Sighting<'a> {
     claim_id: &'a str,
     claim: &'a str,
     severity: Severity,
     cause: Cause,
     detail: String,
+}
+
+/// Everything that is known about one candidate.
+pub(super) struct RoundResults<'a> {
+    pub checks: &'a [CheckResult],
+    pub replay: &'a Replay,
+    pub judgement: &'a Judgement,
+    /// What each of the Tester's calls left.
+    pub evidence: &'a [&'a Evidence],
 }
 
 impl Ledger {
@@ -135,7 +151,7 @@ impl Ledger {
     pub(super) fn retire(&mut self, index: u32, Retirement { claim_id, reason }: &Retirement) {
         self.claims.remove(claim_id);
         if let Some(issue) = self.open_issue(claim_id) {
-            issue.turn(index, Change::Retired);
+            issue.change_status(index, Change::Retired);
             issue.detail.clone_from(reason);
         }
     }
@@ -152,11 +168,11 @@ impl Ledger {
             standing.since <= kept
         });
         for issue in &mut self.issues {
-            let then = issue.history.iter().rfind(|turn| turn.index <= kept);
+            let then = issue.history.iter().rfind(|transition| transition.index <= kept);
             let was_open =
                 then.is_some_and(|t| matches!(t.change, Change::Opened | Change::Reopened));
             if was_open && issue.status == Status::Closed {
-                issue.turn(index, Change::Reopened);
+                issue.change_status(index, Change::Reopened);
             }
         }
     }
@@ -164,23 +180,17 @@ impl Ledger {
     /// Retires the issues of checks that the user has since removed.
     pub(super) fn drop_checks(&mut self, index: u32, kept: impl Fn(&str) -> bool) {
         for issue in self.issues.iter_mut().filter(|issue| issue.is_open()) {
-            if issue.claim_id.strip_prefix("check:").is_some_and(|id| !kept(id)) {
-                issue.turn(index, Change::Retired);
+            if issue.check.as_deref().is_some_and(|id| !kept(id)) {
+                issue.change_status(index, Change::Retired);
                 issue.detail = "the check was removed from the configuration".into();
             }
         }
     }
 
-    /// Takes in everything that is known about one candidate.
-    pub(super) fn enter(
-        &mut self,
-        index: u32,
-        checks: &[CheckResult],
-        replay: &Replay,
-        judgement: &Judgement,
-    ) {
-        for CheckResult { id, trial } in checks {
-            let claim_id = &format!("check:{id}");
+    pub(super) fn enter(&mut self, index: u32, results: &RoundResults) {
+        let RoundResults { checks, replay, judgement, evidence } = *results;
+        for check @ CheckResult { id, trial } in checks {
+            let claim_id = &check.claim_id();
             let claim = &format!("the check {id} passes");
             if trial.passed() {
                 self.close(index, claim_id);
@@ -188,7 +198,8 @@ impl Ledger {
                 let severity = Severity::Blocker;
                 let cause = Cause::Check;
                 let detail = failure(trial);
-                self.sight(index, Sighting { claim_id, claim, severity, cause, detail });
+                let observation = Sighting { claim_id, claim, severity, cause, detail };
+                self.observe(index, observation).check = Some(id.clone());
             }
         }
         for claim_id in &replay.held {
@@ -200,7 +211,7 @@ impl Ledger {
             }
         }
         for gap in &judgement.gaps {
-            self.enter_gap(index, gap, replay.held.contains(&gap.finding.claim_id));
+            self.enter_gap(index, gap, replay);
         }
         // After the gaps, so that a Tester's `note` cannot play a regression down.
         for regression in &replay.regressions {
@@ -213,28 +224,31 @@ impl Ledger {
             let severity = reported.map_or(Severity::Major, |g| g.severity.max(Severity::Major));
             let cause = Cause::Regression;
             let detail = failure(&regression.trial);
-            self.sight(index, Sighting { claim_id, claim, severity, cause, detail });
+            self.observe(index, Sighting { claim_id, claim, severity, cause, detail });
         }
+        let digests: BTreeMap<_, _> = evidence.iter().map(|it| (&it.folder, it.digest())).collect();
         for verified in &judgement.verified {
-            self.enter_verified(index, verified);
+            let digest = digests.get(&verified.finding.evidence).cloned();
+            self.enter_verified(index, verified, digest);
         }
     }
 
-    fn enter_gap(&mut self, index: u32, gap: &Gap, replay_held: bool) {
+    fn enter_gap(&mut self, index: u32, gap: &Gap, replay: &Replay) {
         let claim_id = &gap.finding.claim_id;
         let claim = &gap.finding.claim;
         let (cause, detail) = match &gap.rejected {
             Some(reason) => (Cause::Unproven, reason.clone()),
             None => (Cause::Gap, observations(gap)),
         };
-        let sighting = Sighting { claim_id, claim, severity: gap.severity, cause, detail };
-        self.sight(index, sighting).beyond_replay |= replay_held;
+        let observation = Sighting { claim_id, claim, severity: gap.severity, cause, detail };
+        self.observe(index, observation).beyond_replay |= replay.held.contains(claim_id);
         if self.claims.get(claim_id).is_some_and(|standing| standing.witnesses.is_empty()) {
             self.claims.remove(claim_id);
         }
     }
 
-    fn enter_verified(&mut self, index: u32, Verified { finding, proof }: &Verified) {
+    fn enter_verified(&mut self, index: u32, verified: &Verified, evidence_digest: Option<String>) {
+        let Verified { finding, proof } = verified;
         self.close(index, &finding.claim_id);
         let standing = self.claims.entry(finding.claim_id.clone()).or_insert_with(|| Standing {
             claim: finding.claim.clone(),
@@ -245,12 +259,14 @@ impl Ledger {
         });
         if *proof == Proof::Witnessed {
             let commands: Vec<_> = finding.records.iter().filter_map(|r| r.run.clone()).collect();
-            // The same words run another script when they name the evidence folder.
-            let scripted = commands.iter().any(|run| run.to_lowercase().contains("evidence"));
-            if scripted || standing.witnesses.iter().all(|known| known.commands != commands) {
+            // The same commands may run other scripts when the evidence folder holds other files.
+            let is_known = standing.witnesses.iter().any(|known| {
+                known.commands == commands && known.evidence_digest == evidence_digest
+            });
+            if !is_known {
                 standing.witnesses.truncate(1);
                 let evidence = finding.evidence.clone();
-                standing.witnesses.push(Witness { commands, evidence, index });
+                standing.witnesses.push(Witness { commands, evidence, evidence_digest, index });
             }
             standing.proof = Proof::Witnessed;
         }
@@ -262,12 +278,12 @@ impl Ledger {
 
     fn close(&mut self, index: u32, claim_id: &str) {
         if let Some(issue) = self.open_issue(claim_id) {
-            issue.turn(index, Change::Closed);
+            issue.change_status(index, Change::Closed);
         }
     }
 
-    fn sight(&mut self, index: u32, sighting: Sighting) -> &mut Issue {
-        let Sighting { claim_id, claim, severity, cause, detail } = sighting;
+    fn observe(&mut self, index: u32, observation: Sighting) -> &mut Issue {
+        let Sighting { claim_id, claim, severity, cause, detail } = observation;
         let known = self.issues.iter().position(|issue| issue.claim_id == claim_id);
         let at = known.unwrap_or(self.issues.len());
         if known.is_none() {
@@ -283,12 +299,13 @@ impl Ledger {
                 last_seen: index,
                 reopened: 0,
                 history: vec![Transition { index, change: Change::Opened }],
+                check: None,
                 beyond_replay: false,
             });
         }
         let issue = &mut self.issues[at];
         if !issue.is_open() {
-            issue.turn(index, Change::Reopened);
+            issue.change_status(index, Change::Reopened);
         }
         issue.claim = claim.into();
         issue.severity = severity;

@@ -4,6 +4,7 @@
 //! [`rules`] decide from the fold what comes next. Only the [`Driver`] acts.
 
 pub(crate) mod answer;
+mod command_run;
 pub(crate) mod config;
 pub(crate) mod demo;
 mod driver;

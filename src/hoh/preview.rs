@@ -76,7 +76,7 @@ pub(crate) fn dry_run(
             }
         };
         let (policy, problem) = match AgentSandbox::new(agent, store, stage, policy) {
-            Ok(outfit) => (outfit.for_loop(current.index, &prompt.files).blueprint()?, None),
+            Ok(sandbox) => (sandbox.for_loop(current.index, &prompt.files).blueprint()?, None),
             Err(error) => (blueprint(store, config, role, &candidate)?, Some(error.to_string())),
         };
         Ok(RolePreview {

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::config::Config;
 use super::record::{Answer, Call};
-use super::rules::{judge, order};
+use super::rules::{judge, next_step};
 use super::state::{Loop, State};
 use super::{evidence, scaffold, template};
 use crate::Result;
@@ -105,7 +105,7 @@ impl Prompts {
             "context": CONTEXT,
             "listed": LISTED,
             "blind": self.blind_planner,
-            "may_end": informed && order::may_end(state),
+            "may_end": informed && next_step::may_end(state),
             "require_witnessed": settings.require_witnessed,
             "evidence_limits": evidence::LIMITS,
             "origin": current.origin,

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Config;
 use super::answer::{Assessment, Errors, ExecutionRecord, Plan, Severity};
+use super::command_run::Trial;
 use super::settings::Settings;
 use crate::audit::{Time, Violation};
 use crate::harness::{AgentRole, Usage};
@@ -141,6 +142,13 @@ pub(crate) struct Evidence {
     pub skipped: Vec<(String, String)>,
 }
 
+impl Evidence {
+    /// The same for folders that hold the same files.
+    pub(super) fn digest(&self) -> String {
+        crate::audit::digest(serde_json::json!(self.files).to_string())
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct EvidenceFile {
     /// Starts at the evidence folder.
@@ -181,33 +189,6 @@ pub(crate) struct Frozen {
     pub suspect: Vec<String>,
 }
 
-/// A command that Coldroom ran itself.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Trial {
-    pub run: String,
-    /// As `coldroom qa` would exit.
-    pub exit: u8,
-    pub duration_ms: u64,
-    /// The end of a failing command's output. The step's log has all of it.
-    pub output: String,
-}
-
-impl Trial {
-    pub(crate) fn passed(&self) -> bool {
-        self.exit == 0
-    }
-
-    /// Such as "`make test` exited 2".
-    pub(crate) fn describe(&self) -> String {
-        let run = super::excerpt::head(&self.run, 300);
-        match self.exit {
-            123 => format!("`{run}` changed the candidate, or exited 123"),
-            124 => format!("`{run}` timed out"),
-            code => format!("`{run}` exited {code}"),
-        }
-    }
-}
-
 /// The check that stands for the policy's `build`. No check of the user's can have this name.
 pub(crate) const BUILD: &str = "(build)";
 
@@ -216,6 +197,13 @@ pub(crate) struct CheckResult {
     pub id: String,
     #[serde(flatten)]
     pub trial: Trial,
+}
+
+impl CheckResult {
+    /// Its name among claims and issues. No claim's own id has a `:`.
+    pub(crate) fn claim_id(&self) -> String {
+        format!("check:{}", self.id)
+    }
 }
 
 /// What became of the claims that earlier candidates had witnessed.
@@ -305,10 +293,18 @@ pub(crate) enum Stop {
     /// The Planner said that the spec is met.
     Done,
     NoProgress,
-    /// The budget of this name is spent.
-    Budget(String),
+    /// This budget is spent.
+    Budget(BudgetKind),
     /// Coldroom, or the model's provider, refused or failed.
     Failed(String),
+}
+
+words! {
+    pub(crate) enum BudgetKind {
+        Tokens = "tokens",
+        Calls = "calls",
+        Time = "time",
+    }
 }
 
 impl std::fmt::Display for Stop {
@@ -317,7 +313,7 @@ impl std::fmt::Display for Stop {
             Self::Loops => f.write_str("all loops have run"),
             Self::Done => f.write_str("the Planner says that the spec is met"),
             Self::NoProgress => f.write_str("too many loops without progress"),
-            Self::Budget(name) => write!(f, "the budget of {name} is spent"),
+            Self::Budget(kind) => write!(f, "the budget of {kind} is spent"),
             Self::Failed(cause) => write!(f, "failed: {}", crate::text::printable_lines(cause)),
         }
     }

@@ -26,16 +26,19 @@ impl Run {
     /// workspace that the current folder is in, or else the store's latest.
     pub(crate) fn find(store: &Path, run: Option<&str>) -> Result<Self> {
         let here = std::env::current_dir().unwrap_or_default();
-        let dir = match run {
+        let mut dir = match run {
             None => latest(store, |workspace| here.starts_with(workspace))?,
             Some("last") => None,
             Some(run) => Some(runs::find(store, run)?),
         };
-        let dir = dir.map_or_else(|| latest(store, |_| true), |dir| Ok(Some(dir)))?;
-        Self::load(&dir.ok_or_else(|| {
+        if dir.is_none() {
+            dir = latest(store, |_| true)?;
+        }
+        let dir = dir.ok_or_else(|| {
             Error::new(ErrorKind::NotFound, "the store has no run of loops")
                 .with_help("`coldroom loop` starts one")
-        })?)
+        })?;
+        Self::load(&dir)
     }
 
     /// Folds the journal in `dir`, which may still be growing. Its signature is not checked.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::ledger::{Change, Ledger};
+use super::ledger::{Change, Ledger, RoundResults};
 use super::record::{
     Answer, BUILD, Baseline, Call, CheckResult, Closing, Event, Frozen, Judgement, Origin, Planned,
     Replay, Start, Stop, Verdict,
@@ -248,12 +248,15 @@ impl State {
                 round.judged = round.tester_calls.len();
             }
             Event::Concluded(verdict) => {
-                self.ledger.enter(
-                    current.index,
-                    round.checks.as_deref().unwrap_or_default(),
-                    round.replay.as_ref().unwrap_or(&Replay::default()),
-                    round.judgement.as_ref().unwrap_or(&Judgement::default()),
-                );
+                let calls = round.tester_calls.iter();
+                let evidence: Vec<_> = calls.filter_map(|call| call.evidence.as_ref()).collect();
+                let results = RoundResults {
+                    checks: round.checks.as_deref().unwrap_or_default(),
+                    replay: &round.replay.clone().unwrap_or_default(),
+                    judgement: &round.judgement.clone().unwrap_or_default(),
+                    evidence: &evidence,
+                };
+                self.ledger.enter(current.index, &results);
                 round.verdict = Some(verdict);
             }
             Event::Repairing => current.rounds.push(Round::default()),

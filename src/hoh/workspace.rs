@@ -1,13 +1,16 @@
-//! Who may loop on a workspace.
+//! The live workspace: who may loop on it, and whether it is why a freeze failed.
 
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
+use rustix::fs::Access;
+use rustix::io::Errno;
+
 use crate::error::Context;
 use crate::text::printable;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// Keeps other loops off a workspace. The lock is on the folder itself, so it leaves no file
 /// there, holds across stores, and ends with the process.
@@ -33,5 +36,51 @@ impl Drop for Lock {
     fn drop(&mut self) {
         // Closing would not do: a child that another thread forked may share the descriptor.
         _ = self.0.unlock();
+    }
+}
+
+/// Whether a freeze failed over what the workspace holds, which the Developer can change.
+pub(super) fn is_cause_of(workspace: &Path, error: &Error) -> bool {
+    match error.kind() {
+        // It is past a limit, or has an entry where a scratch folder must go.
+        ErrorKind::Invalid | ErrorKind::Refused => true,
+        // The store, or a full disk, fails in this way too.
+        ErrorKind::Failed => has_unreadable_entry(workspace),
+        _ => false,
+    }
+}
+
+/// No link is followed, and no file is opened.
+fn has_unreadable_entry(workspace: &Path) -> bool {
+    let is_denied = |path: &Path, access| rustix::fs::access(path, access) == Err(Errno::ACCESS);
+    let mut folders = vec![workspace.to_owned()];
+    while let Some(folder) = folders.pop() {
+        if is_denied(&folder, Access::READ_OK | Access::EXEC_OK) {
+            return true;
+        }
+        let Ok(entries) = fs::read_dir(&folder) else { continue };
+        for entry in entries.flatten() {
+            let Ok(kind) = entry.file_type() else { continue };
+            if kind.is_dir() {
+                folders.push(entry.path());
+            } else if kind.is_file() && is_denied(&entry.path(), Access::READ_OK) {
+                return true;
+            }
+        }
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_readable_workspace_is_not_blamed_for_the_system_whatever_the_help_says() {
+        let workspace = tempfile::tempdir().unwrap();
+        fs::write(workspace.path().join("file"), "").unwrap();
+        let full_disk = Error::failed("no space left").with_help("free some");
+        assert!(!is_cause_of(workspace.path(), &full_disk));
+        assert!(is_cause_of(workspace.path(), &Error::invalid("too many entries")));
     }
 }

@@ -35,13 +35,18 @@ struct File {
 }
 
 /// `room` is how many lines the page still takes.
-pub(super) fn between(store: &Store, ids: [CandidateId; 2], room: &mut usize) -> Changes {
+pub(super) fn between(
+    store: &Store,
+    old: CandidateId,
+    new: CandidateId,
+    room: &mut usize,
+) -> Changes {
     // A run that was copied here has no candidates, and the rest of its page is still of use.
-    read(store, ids, room)
+    read(store, old, new, room)
         .unwrap_or_else(|error| Changes { problem: Some(error.to_string()), ..Changes::default() })
 }
 
-fn read(store: &Store, [old, new]: [CandidateId; 2], room: &mut usize) -> Result<Changes> {
+fn read(store: &Store, old: CandidateId, new: CandidateId, room: &mut usize) -> Result<Changes> {
     let old = store.candidate(old.to_string())?;
     let new = store.candidate(new.to_string())?;
     let mut changes = diff(&old, &new);

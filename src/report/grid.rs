@@ -1,6 +1,6 @@
 //! Claims against loops.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 
@@ -34,23 +34,25 @@ enum Mark {
 /// Checks first, then claims in the order of their first appearance.
 pub(super) fn rows(state: &State) -> Vec<Row<'_>> {
     let mut rows = Vec::new();
-    let mut places = HashMap::new();
+    let mut row_of_id = HashMap::new();
+    let mut checks = HashSet::new();
     let width = state.results().count();
     for (column, (each, round)) in state.results().enumerate() {
         // A later mark replaces an earlier one, so the worst news comes last.
         let mut mark = |id: &str, claim, mark| {
-            let place = *places.entry(id.to_owned()).or_insert_with(|| {
+            let row = *row_of_id.entry(id.to_owned()).or_insert_with(|| {
                 rows.push(Row { id: id.into(), claim, cells: vec![None; width] });
                 rows.len() - 1
             });
-            rows[place].cells[column] = Some(mark);
+            rows[row].cells[column] = Some(mark);
         };
         for retired in each.planned.iter().flat_map(|planned| &planned.plan.retire) {
             mark(&retired.claim_id, "", Mark::Retired);
         }
         for check in round.checks.iter().flatten() {
             let result = if check.trial.passed() { Mark::Passed } else { Mark::Failed };
-            mark(&format!("check:{}", check.id), check.trial.run.as_str(), result);
+            mark(&check.claim_id(), check.trial.run.as_str(), result);
+            checks.insert(check.claim_id());
         }
         for id in round.replay.iter().flat_map(|replay| &replay.held) {
             mark(id, "", Mark::Held);
@@ -77,6 +79,6 @@ pub(super) fn rows(state: &State) -> Vec<Row<'_>> {
             mark(&regression.claim_id, &regression.claim, Mark::Regressed);
         }
     }
-    rows.sort_by_key(|row| !row.id.starts_with("check:"));
+    rows.sort_by_key(|row| !checks.contains(&row.id));
     rows
 }

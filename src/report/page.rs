@@ -102,7 +102,7 @@ fn detail(store: &Store, run: &Run, each: &Loop, round: &Round, room: &mut Room)
         "opened": turns(Change::Opened),
         "closed": turns(Change::Closed),
         "reopened": turns(Change::Reopened),
-        "changes": ids.map(|ids| changes::between(store, ids.into(), &mut room.lines)),
+        "changes": ids.map(|(old, new)| changes::between(store, old, new, &mut room.lines)),
     })
 }
 

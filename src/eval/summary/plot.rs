@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::{Estimate, Summary};
+use super::Summary;
+use super::estimate::Estimate;
 
 /// The edges of a plot's area, within the template's view box.
 const LEFT: f64 = 56.0;
@@ -32,7 +33,7 @@ struct Tick {
 
 #[derive(Serialize)]
 struct Series {
-    /// The place of its arm, which decides its colour.
+    /// The position of its arm, which decides its colour.
     arm: usize,
     /// Written beside its first point.
     label: Option<String>,
@@ -102,20 +103,21 @@ impl Summary {
     /// `points` gives each arm's rewards, with their places along `x`.
     fn rewards(
         &self,
-        [title, x_title]: [&'static str; 2],
+        title: &'static str,
+        x_title: &'static str,
         x: &Scale,
         points: impl Fn(usize) -> Vec<(f64, Estimate)>,
     ) -> Plot {
         let all = self.arms.iter().flat_map(|arm| &arm.rewards);
         let y = Scale::over(all.flat_map(reach), [BOTTOM, TOP]);
-        let series = self.arms.iter().enumerate().map(|(place, arm)| {
-            let points = points(place).into_iter().map(|(along, reward)| Point {
+        let series = self.arms.iter().enumerate().map(|(position, arm)| {
+            let points = points(position).into_iter().map(|(along, reward)| Point {
                 x: x.at(along),
                 y: y.at(reward.mean),
                 whisker: reward.interval.map(|ends| ends.map(|end| [x.at(along), y.at(end)])),
                 tip: format!("{}: {reward}", arm.name),
             });
-            Series { arm: place, label: None, points: points.collect() }
+            Series { arm: position, label: None, points: points.collect() }
         });
         let x_ticks = x.ticks();
         let y_ticks = y.ticks();
@@ -131,17 +133,20 @@ impl Summary {
             step: (loops / 12.0).ceil(),
             pixels: [LEFT, RIGHT],
         };
-        self.rewards(["Reward after each loop", "loop"], &x, |place| {
+        self.rewards("Reward after each loop", "loop", &x, |position| {
             // Side by side, so that no interval hides another.
-            let shift = 0.3 * ((place as f64 + 0.5) / self.arms.len() as f64 - 0.5);
-            (1..).zip(&self.arms[place].rewards).map(|(i, r)| (f64::from(i) + shift, *r)).collect()
+            let shift = 0.3 * ((position as f64 + 0.5) / self.arms.len() as f64 - 0.5);
+            (1..)
+                .zip(&self.arms[position].rewards)
+                .map(|(i, r)| (f64::from(i) + shift, *r))
+                .collect()
         })
     }
 
     fn per_token(&self) -> Plot {
         let x = Scale::over(self.arms.iter().map(|arm| arm.tokens / 1e6), [LEFT, RIGHT]);
-        self.rewards(["Last reward against cost", "million tokens per task"], &x, |place| {
-            let arm = &self.arms[place];
+        self.rewards("Last reward against cost", "million tokens per task", &x, |position| {
+            let arm = &self.arms[position];
             arm.rewards.last().map(|last| (arm.tokens / 1e6, *last)).into_iter().collect()
         })
     }

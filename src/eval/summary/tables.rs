@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Estimate, Summary};
+use super::Summary;
+use super::estimate::Estimate;
 use crate::Result;
 use crate::error::Context;
 use crate::text::printable;
@@ -46,7 +47,10 @@ impl fmt::Display for Table {
 impl fmt::Display for Estimate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:.3}", self.mean)?;
-        self.interval.map_or(Ok(()), |[low, high]| write!(f, " [{low:.3}, {high:.3}]"))
+        if let Some([low, high]) = self.interval {
+            write!(f, " [{low:.3}, {high:.3}]")?;
+        }
+        Ok(())
     }
 }
 
@@ -141,8 +145,8 @@ impl Summary {
         ];
         let rows = self.results.iter().flat_map(|result| {
             let cell = &result.cell;
-            result.loops.iter().enumerate().map(move |(place, each)| {
-                let reward = result.rewards.get(place).map(f64::to_string).unwrap_or_default();
+            result.loops.iter().enumerate().map(move |(position, each)| {
+                let reward = result.rewards.get(position).map(f64::to_string).unwrap_or_default();
                 let accepted = each.accepted.map(|is| is.to_string()).unwrap_or_default();
                 let [task, domain, agent, run] =
                     [&cell.task, &cell.domain, &cell.agent, &result.run].map(inert);
@@ -152,7 +156,7 @@ impl Summary {
                     agent,
                     cell.mode,
                     cell.repeat,
-                    place + 1,
+                    position + 1,
                     reward,
                     accepted,
                     each.tokens,

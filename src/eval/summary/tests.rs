@@ -1,6 +1,12 @@
-use super::*;
-use crate::eval::record::{Cell, Graded};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::Summary;
+use super::estimate::Estimate;
+use crate::eval::record::{Cell, Finished, Graded};
 use crate::harness::Usage;
+use crate::hoh::settings::Mode;
+use crate::policy::Version;
 use Mode::{Continuation, Hoh, Vanilla};
 
 /// The task's domain is its first letter.

@@ -9,7 +9,8 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::{Choices, ImageChoice, Phase, Task};
+use super::choices::{Choices, ImageChoice};
+use super::definition::{Phase, Task};
 use crate::eval::grader::{check_tests, check_workdir};
 use crate::policy::units::{HumanDuration, Size};
 use crate::policy::{Source, words};
@@ -85,7 +86,7 @@ pub(super) fn load(name: String, dir: PathBuf, choices: &Choices) -> Result<Task
     let own = file.verifier.environment.as_ref();
     let is_built = |folder| BUILD_FILES.iter().any(|name| dir.join(folder).join(name).exists());
     let image = match ImageChoice::find(&choices.images, &name) {
-        Some(chosen) => chosen,
+        Some(chosen) => chosen.image(),
         None if shared.docker_image.is_none() && is_built("environment") => {
             return Err(unbuilt(&name, &dir.join("environment"), "--image"));
         }
@@ -95,7 +96,7 @@ pub(super) fn load(name: String, dir: PathBuf, choices: &Choices) -> Result<Task
         own.is_some() || file.verifier.environment_mode.as_deref() == Some("separate");
     let named = own.and_then(|own| own.docker_image.clone());
     let grader_image = match ImageChoice::find(&choices.grader_images, &name) {
-        Some(chosen) => chosen,
+        Some(chosen) => chosen.image(),
         None if named.is_none() && is_separate && is_built("tests") => {
             return Err(unbuilt(&name, &dir.join("tests"), "--grader-image"));
         }

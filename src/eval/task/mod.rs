@@ -1,118 +1,22 @@
 //! Benchmark tasks, whatever their layout.
 
+mod choices;
+mod definition;
 mod harbor;
 mod programbench;
 
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use super::hidden::require_trust;
-use crate::audit::{digest, files};
 use crate::error::Context;
 use crate::harness::trust::Consent;
 use crate::policy::Policy;
 use crate::store::{Store, names_in};
 use crate::text::printable;
 use crate::{Error, Result};
+pub(crate) use choices::{Choices, ImageChoice};
+pub(crate) use definition::Task;
 pub(super) use programbench::write_submission;
-
-/// In place of an image: the host's own tools.
-const HOST: &str = "host";
-
-#[derive(Debug)]
-pub(crate) struct Task {
-    /// That of its folder.
-    pub name: String,
-    pub dir: PathBuf,
-    /// Dominance is averaged within a domain first.
-    pub domain: String,
-    pub instruction: String,
-    pub workdir: Option<PathBuf>,
-    /// A folder whose files the workspace starts with, over those of the image.
-    pub files: Option<PathBuf>,
-    pub development: Phase,
-    /// `None` where the benchmark's own tool does the scoring.
-    pub grading: Option<Phase>,
-    /// What the reference solution gets besides.
-    pub solution: Phase,
-    pub warnings: Vec<String>,
-}
-
-/// What a task asks of the sandboxes of one phase.
-#[derive(Debug, Default, Clone)]
-pub(crate) struct Phase {
-    pub policy: Policy,
-    /// The task allows no hosts but its own, whatever the user grants.
-    pub limits_hosts: bool,
-    /// The variables of the host whose values are in `policy`.
-    pub reads: Vec<String>,
-    pub needs_gpu: bool,
-}
-
-impl Phase {
-    /// The user's policy under the task's rules.
-    pub(super) fn over(&self, mut user: Policy) -> Result<Policy> {
-        if self.needs_gpu && user.device.is_empty() {
-            return Err(Error::refused("the task needs a GPU, and no device is granted")
-                .with_help("name it as `device = [...]` in `[sandbox]` and in `[grader]`"));
-        }
-        if self.limits_hosts {
-            user.allow_hosts.clear();
-        }
-        Ok(user.merge(self.policy.clone()))
-    }
-}
-
-/// What the user decides about tasks in place of their files.
-#[derive(Debug, Default)]
-pub(crate) struct Choices {
-    /// The tasks to take. With none, all are.
-    pub only: Vec<String>,
-    pub images: Vec<ImageChoice>,
-    pub grader_images: Vec<ImageChoice>,
-    pub ignore_resources: bool,
-}
-
-impl Choices {
-    /// Keeps what concerns one cell, whose machine need not have the other tasks.
-    pub(crate) fn narrow(&mut self, cell: &str) {
-        let task = cell.split('/').next().unwrap_or_default();
-        self.only = vec![task.into()];
-        for images in [&mut self.images, &mut self.grader_images] {
-            images.retain(|choice| choice.task.as_ref().is_none_or(|name| name == task));
-        }
-    }
-}
-
-/// `REF` for every task, or `TASK=REF` for one.
-#[derive(Debug, Clone)]
-pub(crate) struct ImageChoice {
-    task: Option<String>,
-    reference: String,
-}
-
-impl FromStr for ImageChoice {
-    type Err = std::convert::Infallible;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        // In `oci:a=b:tag`, the sign is part of a path.
-        Ok(match text.split_once('=').filter(|(task, _)| !task.contains([':', '/'])) {
-            Some((task, reference)) => {
-                Self { task: Some(task.into()), reference: reference.into() }
-            }
-            None => Self { task: None, reference: text.into() },
-        })
-    }
-}
-
-impl ImageChoice {
-    /// What the user chose for a task, if anything: an image, or `None` for the host's tools.
-    fn find(choices: &[Self], task: &str) -> Option<Option<String>> {
-        let own = choices.iter().rfind(|choice| choice.task.as_deref() == Some(task));
-        let choice = own.or_else(|| choices.iter().rfind(|choice| choice.task.is_none()))?;
-        Some(Some(choice.reference.clone()).filter(|name| !name.eq_ignore_ascii_case(HOST)))
-    }
-}
 
 /// The tasks of one folder.
 #[derive(Debug)]
@@ -149,7 +53,7 @@ impl Tasks {
         }
         let is_chosen =
             |dir: &&PathBuf| choices.only.is_empty() || choices.only.contains(&name_of(dir));
-        let chosen = all.iter().filter(is_chosen).map(|dir| Task::load(dir, choices));
+        let chosen = all.iter().filter(is_chosen).map(|dir| load_task(dir, choices));
         Ok(Self { chosen: chosen.collect::<Result<_>>()?, dir, secrets: all, own_images })
     }
 
@@ -173,22 +77,9 @@ fn name_of(dir: &Path) -> String {
     dir.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
-impl Task {
-    fn load(dir: &Path, choices: &Choices) -> Result<Self> {
-        let name = name_of(dir);
-        let real = dir.canonicalize().cannot_at("find", dir)?;
-        let load = if dir.join(harbor::FILE).exists() { harbor::load } else { programbench::load };
-        load(name, real, choices).map_err(|error| error.at(Some(dir.display().to_string())))
-    }
-
-    /// Changes with any of its files, and with what the user chose for it.
-    pub(super) fn digest(&self) -> Result<String> {
-        let mut files = files::digests(&self.dir.join("."), "".as_ref())?;
-        // A checkout's own records, and Python's, change by themselves.
-        files.retain(|path, _| !path.split('/').any(|part| matches!(part, ".git" | "__pycache__")));
-        let phases = [&self.development].into_iter().chain(&self.grading);
-        let chosen: Vec<_> =
-            phases.map(|p| (&p.policy.image, p.policy.memory, p.policy.cpus)).collect();
-        Ok(digest(serde_json::json!([files, chosen]).to_string()))
-    }
+fn load_task(dir: &Path, choices: &Choices) -> Result<Task> {
+    let name = name_of(dir);
+    let real = dir.canonicalize().cannot_at("find", dir)?;
+    let load = if dir.join(harbor::FILE).exists() { harbor::load } else { programbench::load };
+    load(name, real, choices).map_err(|error| error.at(Some(dir.display().to_string())))
 }

@@ -7,7 +7,8 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use serde::Deserialize;
 
-use super::{Choices, ImageChoice, Phase, Task};
+use super::choices::{Choices, ImageChoice};
+use super::definition::{Phase, Task};
 use crate::error::Context;
 use crate::policy::Source;
 use crate::store::Candidate;
@@ -29,8 +30,10 @@ pub(super) fn load(name: String, dir: PathBuf, choices: &Choices) -> Result<Task
         .map_err(|cause| Error::invalid(format!("{FILE} is not ProgramBench's: {cause}")))?;
     let published = format!("programbench/{}:task_cleanroom_v6", name.replace("__", "_1776_"));
     let mut development = Phase { limits_hosts: true, ..Phase::default() };
-    development.policy.image =
-        ImageChoice::find(&choices.images, &name).unwrap_or(Some(published.to_lowercase()));
+    development.policy.image = match ImageChoice::find(&choices.images, &name) {
+        Some(chosen) => chosen.image(),
+        None => Some(published.to_lowercase()),
+    };
     Ok(Task {
         name,
         dir,

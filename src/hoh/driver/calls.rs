@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use super::Driver;
+use super::context::{Driver, POLICY, REPORT};
 use crate::audit::{Op, Violation};
 use crate::error::Context;
-use crate::harness::{self, AgentRole, Conversation, Failure, FailureKind, Stage, Usage};
-use crate::hoh::answer::{self, Assessment, Plan};
+use crate::harness::{self, AgentRole, Conversation, FailureKind, Stage, Usage};
+use crate::hoh::answer::{self, Assessment, Plan, PlanRules};
 use crate::hoh::evidence;
 use crate::hoh::live::Live;
-use crate::hoh::record::{Answer, Call, Event, Evidence, Stop};
-use crate::hoh::rules::order;
+use crate::hoh::record::{Answer, BudgetKind, Call, Event, Evidence, Stop};
+use crate::hoh::rules::next_step;
 use crate::hoh::settings::Mode;
 use crate::policy::units::HumanDuration;
 use crate::sandbox::{Cancel, Verdict};
@@ -20,8 +20,6 @@ use crate::text::printable;
 use crate::{Error, Result};
 
 const MESSAGE: &str = "message.txt";
-pub(super) const REPORT: &str = "report.json";
-pub(super) const POLICY: &str = "policy.json";
 /// How many violations a record holds. The report has all.
 const KEPT: usize = 20;
 
@@ -38,8 +36,9 @@ impl Driver<'_> {
             AgentRole::Developer => None,
             AgentRole::Tester => current.round().tester_calls.last(),
         };
-        let said = previous.and_then(|call| fs::read_to_string(self.file_of(call, MESSAGE)).ok());
-        let prompt = self.prompts.render(role, state, current, said.as_deref())?;
+        let previous_message =
+            previous.and_then(|call| fs::read_to_string(self.file_of(call, MESSAGE)).ok());
+        let prompt = self.prompts.render(role, state, current, previous_message.as_deref())?;
         let folder = self.fresh(role, "")?;
         let dir = self.run.dir.join(&folder);
         let keep =
@@ -48,16 +47,18 @@ impl Driver<'_> {
         keep("prompt.md", prompt.text.as_bytes())?;
 
         // A repair goes on from the evidence of the answer that it repairs.
-        let outbox = self.store.temp_dir()?;
+        let evidence_dir = self.store.temp_dir()?;
         if let Some(earlier) = previous.and_then(|call| call.evidence.as_ref()) {
-            evidence::collect(&self.run.dir.join(&earlier.folder), outbox.path())?;
+            evidence::collect(&self.run.dir.join(&earlier.folder), evidence_dir.path())?;
         }
         let budget = &state.settings.budget;
         let time_left =
             budget.time.map(|limit| HumanDuration(limit.0.saturating_sub(state.elapsed)));
         let mut policy = self.config.policy(role);
-        policy.timeout = policy.timeout.into_iter().chain(time_left).min();
-        let on_last_time = time_left.is_some() && policy.timeout == time_left;
+        if let Some(left) = time_left {
+            policy.timeout = Some(policy.timeout.map_or(left, |own| own.min(left)));
+        }
+        let is_budget_the_limit = time_left.is_some() && policy.timeout == time_left;
         let workspace = self.workspace();
         let conversation = self.run.dir.join("session");
         let reply = harness::call(harness::Call {
@@ -71,7 +72,7 @@ impl Driver<'_> {
                 AgentRole::Planner => Stage::Planner { workspace },
                 AgentRole::Developer => Stage::Developer { workspace },
                 AgentRole::Tester => {
-                    Stage::Tester { prepared: self.prepared(), evidence: outbox.path() }
+                    Stage::Tester { prepared: self.prepared(), evidence: evidence_dir.path() }
                 }
             },
             prompt: &prompt.text,
@@ -95,23 +96,37 @@ impl Driver<'_> {
         reply.report.warnings().iter().for_each(|warning| self.warn(&printable(warning)));
         keep(REPORT, &serde_json::to_vec_pretty(&reply.report).cannot("write the report")?)?;
         keep(POLICY, &serde_json::to_vec(&*reply.report.blueprint).cannot("write the policy")?)?;
-        let mut stop: Option<Result<Stop>> = None;
+        let mut spent = None;
+        let mut error = None;
         let answer = match reply.message {
             Ok(message) => {
                 keep(MESSAGE, message.as_bytes())?;
                 self.read_answer(role, &message).unwrap_or_else(Answer::Invalid)
             }
             Err(failure) => {
-                let out_of_time = on_last_time && time_left.is_some_and(|left| duration >= left.0);
-                stop = stop_for(&failure, out_of_time);
+                let out_of_time =
+                    is_budget_the_limit && time_left.is_some_and(|left| duration >= left.0);
                 let cause = failure.to_string();
-                if stop.is_some() { Answer::Aborted(cause) } else { Answer::Invalid(vec![cause]) }
+                match failure.kind {
+                    FailureKind::Budget => spent = Some(BudgetKind::Tokens),
+                    FailureKind::Timeout if out_of_time => spent = Some(BudgetKind::Time),
+                    kind if kind.stops_run() || kind == FailureKind::Cancelled => {
+                        error = Some(Error::from(failure));
+                    }
+                    _ => {}
+                }
+                let is_roles_own = spent.is_none() && error.is_none();
+                if is_roles_own { Answer::Invalid(vec![cause]) } else { Answer::Aborted(cause) }
             }
         };
         let is_tester = role == AgentRole::Tester;
         let violations = reply.report.violations();
-        let evidence = is_tester.then(|| evidence::collect(outbox.path(), &dir.join("evidence")));
-        let project = self.config.tester.policy.workdir.as_deref().unwrap_or(workspace);
+        let mut evidence = None;
+        if is_tester {
+            let collected = evidence::collect(evidence_dir.path(), &dir.join("evidence"))?;
+            evidence = Some(Evidence { folder: format!("{folder}/evidence"), ..collected });
+        }
+        let workdir = self.config.tester.policy.workdir.as_deref().unwrap_or(workspace);
         let call = Call {
             role,
             started: live.since,
@@ -119,30 +134,31 @@ impl Driver<'_> {
             usage: reply.usage,
             answer,
             violations: violations.iter().take(KEPT).cloned().collect(),
-            tampering: if is_tester { tampering(violations, project) } else { Vec::new() },
+            tampering: if is_tester { tampering(violations, workdir) } else { Vec::new() },
             void: reply.report.verdict() == Some(Verdict::Void),
-            evidence: (evidence.transpose()?)
-                .map(|evidence| Evidence { folder: format!("{folder}/evidence"), ..evidence }),
+            evidence,
             folder: folder.clone(),
         };
         self.record_with(Event::Called(Box::new(call)), &[folder])?;
-        stop.map_or(Ok(()), |stop| self.record(Event::Stopped(stop?)))
+        if let Some(budget) = spent {
+            self.record(Event::Stopped(Stop::Budget(budget)))?;
+        }
+        error.map_or(Ok(()), Err)
     }
 
     fn read_answer(&self, role: AgentRole, message: &str) -> Result<Answer, answer::Errors> {
         let state = &self.run.state;
         match role {
             AgentRole::Planner => {
-                Plan::read(message, order::may_end(state), |id| state.ledger.can_retire(id))
-                    .map(Answer::Plan)
+                let rules = PlanRules {
+                    may_end: next_step::may_end(state),
+                    can_retire: &|id| state.ledger.can_retire(id),
+                };
+                Plan::read(message, &rules).map(Answer::Plan)
             }
             AgentRole::Developer => answer::summary(message).map(Answer::Summary),
             AgentRole::Tester => Assessment::read(message).map(Answer::Assessment),
         }
-    }
-
-    pub(super) fn file_of(&self, call: &Call, name: &str) -> std::path::PathBuf {
-        self.run.dir.join(&call.folder).join(name)
     }
 
     /// Records the tokens of a call that a kill cut short, so that the budget counts them.
@@ -150,7 +166,10 @@ impl Driver<'_> {
         let known = self.run.state.usage;
         let seen = live.usage;
         let role = AgentRole::ALL.into_iter().find(|role| live.activity == (*role).into());
-        let Some(role) = role.filter(|_| seen.total() > known.total()) else { return Ok(()) };
+        let Some(role) = role else { return Ok(()) };
+        if seen.total() <= known.total() {
+            return Ok(());
+        }
         self.record(Event::Called(Box::new(Call {
             role,
             started: live.since,
@@ -171,22 +190,10 @@ impl Driver<'_> {
     }
 }
 
-/// How the run ends, if the failure is not the role's own.
-fn stop_for(failure: &Failure, out_of_time: bool) -> Option<Result<Stop>> {
-    match failure.kind {
-        FailureKind::Budget => Some(Ok(Stop::Budget("tokens".into()))),
-        FailureKind::Timeout if out_of_time => Some(Ok(Stop::Budget("time".into()))),
-        kind if kind.stops_run() || kind == FailureKind::Cancelled => {
-            Some(Err(Error::from(failure.clone())))
-        }
-        _ => None,
-    }
-}
-
 /// The paths in the candidate that these violations tried to change.
-fn tampering(violations: &[Violation], project: &Path) -> Vec<String> {
+fn tampering(violations: &[Violation], workdir: &Path) -> Vec<String> {
     let writes = violations.iter().filter(|violation| violation.op == Op::Write);
-    let paths = writes.filter_map(|write| Path::new(&write.target).strip_prefix(project).ok());
+    let paths = writes.filter_map(|write| Path::new(&write.target).strip_prefix(workdir).ok());
     let names = paths.map(|path| if path == "" { ".".into() } else { path.display().to_string() });
     names.collect::<BTreeSet<_>>().into_iter().take(KEPT).collect()
 }

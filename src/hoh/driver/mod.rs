@@ -2,50 +2,29 @@
 
 mod branch;
 mod calls;
+mod command_runs;
+mod context;
 mod steps;
-mod trials;
 
 use std::fs;
 use std::path::Path;
 use std::time::SystemTime;
 
+pub(crate) use self::context::{Driver, Notice};
 use super::config::Config;
-use super::live::{Activity, Live};
+use super::live::Live;
 use super::prompt::Prompts;
 use super::record::{Event, Start, Stop};
-use super::rules::order::{self, Step};
+use super::rules::next_step::{self, Step};
 use super::rules::verdict::verdict;
 use super::run::{self, Run};
-use super::state::{Loop, State};
+use super::state::State;
 use super::workspace::Lock;
 use crate::audit::{Journal, digest, journal, runs, verify};
 use crate::error::Context;
-use crate::qa::PreparedCandidate;
 use crate::store::Store;
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
-
-/// What a run tells whoever watches it.
-pub(crate) enum Notice<'a> {
-    /// A step began, or the call under way used tokens.
-    Live(Live),
-    /// The state already includes the event.
-    Recorded(&'a Event, &'a State),
-    /// One printable line.
-    Warning(&'a str),
-}
-
-pub(crate) struct Driver<'a> {
-    store: &'a Store,
-    config: &'a Config,
-    prompts: Prompts,
-    journal: Journal<Event>,
-    run: Run,
-    /// The latest candidate, built once for its checks, its replays and its Tester.
-    prepared: Option<std::sync::Arc<PreparedCandidate>>,
-    watch: &'a dyn Fn(Notice),
-    _lock: Lock,
-}
 
 impl<'a> Driver<'a> {
     /// Makes a new run. The caller has seen to [`Config::require_trust`].
@@ -100,7 +79,9 @@ impl<'a> Driver<'a> {
         };
         let settings = config.settings.clone();
         driver.record_with(Event::Resumed { settings, spec: spec.clone(), note }, &[spec])?;
-        lost.map_or(Ok(()), |live| driver.account_for_lost_call(live))?;
+        if let Some(live) = lost {
+            driver.account_for_lost_call(live)?;
+        }
         Ok(driver)
     }
 
@@ -145,7 +126,7 @@ impl<'a> Driver<'a> {
     pub(crate) fn drive(mut self, watch: &'a dyn Fn(Notice)) -> Result<Run> {
         self.watch = watch;
         while self.run.state.stop.is_none() {
-            if let Err(error) = self.take(order::next(&self.run.state)) {
+            if let Err(error) = self.take(next_step::next(&self.run.state)) {
                 // If the journal fails too, the first error is still the one to report.
                 _ = self.record(Event::Stopped(Stop::Failed(error.to_string())));
                 return Err(error);
@@ -175,57 +156,6 @@ impl<'a> Driver<'a> {
             Step::Close => self.close(),
             Step::Stop(stop) => self.record(Event::Stopped(stop)),
         }
-    }
-
-    fn record(&mut self, event: Event) -> Result<()> {
-        self.record_with(event, &[])
-    }
-
-    /// `paths`, in the run's folder, are bound to the record.
-    fn record_with(&mut self, event: Event, paths: &[String]) -> Result<()> {
-        let before = self.journal.elapsed();
-        self.journal.append_with(&event, paths)?;
-        Live::clear(&self.run.dir);
-        self.run.state.apply_after(
-            event.clone(),
-            SystemTime::now(),
-            self.journal.elapsed() - before,
-        );
-        (self.watch)(Notice::Recorded(&event, &self.run.state));
-        Ok(())
-    }
-
-    fn begin(&self, activity: Activity) -> Live {
-        let index = self.current().index;
-        let usage = self.run.state.usage;
-        let live = Live::begin(index, activity, usage);
-        self.show(live);
-        live
-    }
-
-    fn show(&self, live: Live) {
-        live.write(&self.run.dir);
-        (self.watch)(Notice::Live(live));
-    }
-
-    fn warn(&self, line: &str) {
-        (self.watch)(Notice::Warning(line));
-    }
-
-    fn current(&self) -> &Loop {
-        self.run.state.current().expect("the rules open a loop before its steps")
-    }
-
-    fn workspace(&self) -> &Path {
-        &self.run.state.start.workspace
-    }
-
-    /// A new path such as `loop-3/tester-2`. What a killed step left is never written over.
-    fn fresh(&self, name: impl std::fmt::Display, extension: &str) -> Result<String> {
-        let folder = format!("loop-{}", self.current().index);
-        fs::create_dir_all(self.run.dir.join(&folder)).cannot_at("write in", &self.run.dir)?;
-        let mut paths = (1..).map(|number| format!("{folder}/{name}-{number}{extension}"));
-        Ok(paths.find(|path| !self.run.dir.join(path).exists()).expect("numbers do not run out"))
     }
 }
 

@@ -5,24 +5,24 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::calls::{POLICY, REPORT};
-use super::trials::Job;
-use super::{Driver, branch};
+use super::branch;
+use super::command_runs::Job;
+use super::context::{Driver, POLICY, REPORT};
 use crate::Result;
 use crate::audit::files::{self, Digests};
 use crate::audit::{Time, receipt};
 use crate::error::Context;
 use crate::harness::AgentRole;
 use crate::hoh::live::Activity;
-use crate::hoh::preview;
 use crate::hoh::record::{
     Answer, BUILD, Baseline, CheckResult, Closing, Event, Frozen, Origin, Replay,
 };
 use crate::hoh::rules::judge::{self, Court, Retried, Seen};
-use crate::hoh::rules::suspect;
+use crate::hoh::rules::suspect::{self, Edit};
 use crate::hoh::summary::LoopSummary;
+use crate::hoh::{preview, workspace};
 use crate::policy::Version;
-use crate::store::{Candidate, CandidateId, diff};
+use crate::store::{Candidate, Entry, diff};
 use crate::text::printable;
 
 /// What a loop's receipt says of its candidate.
@@ -57,8 +57,12 @@ impl Driver<'_> {
         Ok(frozen.candidate)
     }
 
-    pub(super) fn load(&self, id: CandidateId) -> Result<Candidate> {
-        self.store.candidate(id.to_string())
+    /// A snapshot that also leaves room for the Tester's scratch folders.
+    fn snapshot_for_testing(&self) -> Result<Candidate> {
+        let candidate = self.snapshot()?;
+        let selection = self.config.tester.policy.selection()?;
+        candidate.scratch_folders(&selection.at(self.workspace()))?;
+        Ok(candidate)
     }
 
     pub(super) fn restore(&mut self, origin: Origin) -> Result<()> {
@@ -74,11 +78,12 @@ impl Driver<'_> {
         self.begin(Activity::Baseline);
         let candidate = self.snapshot()?;
         let settings = &self.config.settings;
-        let same = self.run.state.results().rfind(|(_, r)| r.candidate() == Some(candidate.id()));
-        let known = same.and_then(|(_, round)| round.checks.clone()).filter(|checks| {
-            let ran = checks.iter().filter(|check| check.id != BUILD);
-            let ran: Vec<_> = ran.map(|check| (&check.id, &check.trial.run)).collect();
-            ran == Vec::from_iter(settings.checks.iter().map(|check| (&check.id, &check.run)))
+        let id = Some(candidate.id());
+        let same = self.run.state.results().rfind(|(_, round)| round.candidate() == id);
+        let known = same.and_then(|(_, round)| round.checks.clone()).filter(|results| {
+            let ran = results.iter().filter(|result| result.id != BUILD);
+            let configured = settings.checks.iter().map(|check| (&check.id, &check.run));
+            ran.map(|result| (&result.id, &result.trial.run)).eq(configured)
         });
         let (checks, logs) = match known {
             Some(checks) => (checks, Vec::new()),
@@ -90,12 +95,11 @@ impl Driver<'_> {
     }
 
     pub(super) fn freeze(&mut self) -> Result<()> {
-        let selection = self.config.tester.policy.selection()?;
-        let selector = selection.at(self.workspace());
-        let new = match self.snapshot().and_then(|new| new.scratch_folders(&selector).map(|_| new))
-        {
-            // The errors that name a way out are those whose cause is in the tree.
-            Err(error) if error.help().is_some() && self.current().round().unfrozen.is_none() => {
+        let new = match self.snapshot_for_testing() {
+            Err(error)
+                if self.current().round().unfrozen.is_none()
+                    && workspace::is_cause_of(self.workspace(), &error) =>
+            {
                 return self.record(Event::Unfrozen { cause: error.to_string() });
             }
             frozen => frozen?,
@@ -103,13 +107,16 @@ impl Driver<'_> {
         let old = self.load(self.current().baseline.as_ref().expect("it comes first").candidate)?;
         let changes = diff(&old, &new);
         let changed: BTreeSet<&Path> = changes.iter().map(|change| &*change.path).collect();
-        let mut sizes = BTreeMap::<&Path, [Option<u64>; 2]>::new();
-        for (side, tree) in [&old, &new].into_iter().enumerate() {
-            for file in tree.walk().filter(|e| e.kind.is_file() && changed.contains(&*e.path)) {
-                sizes.entry(&file.path).or_default()[side] = Some(file.size);
-            }
+        let mut edits = BTreeMap::<&Path, Edit>::new();
+        let is_changed_file =
+            |entry: &&Entry| entry.kind.is_file() && changed.contains(&*entry.path);
+        for file in old.walk().filter(is_changed_file) {
+            edits.entry(&file.path).or_default().old_size = Some(file.size);
         }
-        let suspect = suspect::point_out(sizes.into_iter().map(|(path, [a, b])| (path, a, b)));
+        for file in new.walk().filter(is_changed_file) {
+            edits.entry(&file.path).or_default().new_size = Some(file.size);
+        }
+        let suspect = suspect::describe(edits);
         self.record(Event::Frozen(Frozen { candidate: new.id(), changed: changes.len(), suspect }))
     }
 
@@ -168,9 +175,9 @@ impl Driver<'_> {
             failures.entry(job.label).or_default().push(Retried { first, second });
         }
         let mut replay = Replay::default();
-        for claim in claims.iter().filter(|(_, standing)| !standing.witnesses.is_empty()) {
-            let failures = failures.get(claim.0.as_str()).map_or(&[][..], Vec::as_slice);
-            judge::file_replay(&mut replay, self.current().index, claim, failures);
+        for (id, standing) in claims.iter().filter(|(_, standing)| !standing.witnesses.is_empty()) {
+            let failures = failures.remove(id.as_str()).unwrap_or_default();
+            judge::record_replay(&mut replay, self.current().index, id, standing, &failures);
         }
         self.record_with(Event::Replayed(replay), &log.written())
     }
@@ -206,8 +213,8 @@ impl Driver<'_> {
             seen.entry(job.run).and_modify(|seen| seen.passes_on_empty = control.passed());
         }
         let require_witnessed = self.config.settings.require_witnessed;
-        let court = Court { evidence, seen: &seen, replay, require_witnessed };
-        let judgement = court.judge(answer, round.judgement.as_ref());
+        let judgement = Court { evidence, seen: &seen, replay, require_witnessed }
+            .judge(answer, round.judgement.as_ref());
         self.record_with(Event::Judged(judgement), &log.written())
     }
 
@@ -223,11 +230,8 @@ impl Driver<'_> {
                     .inspect_err(|error| self.warn(&printable(error.to_string())))
                     .ok();
         }
-        let reports = current.round().tester_calls.iter().map(|call| {
-            let path = self.file_of(call, REPORT);
-            let bytes = std::fs::read(&path).cannot_at("read", &path)?;
-            serde_json::from_slice(&bytes).cannot_at("read", &path)
-        });
+        let calls = &current.round().tester_calls;
+        let reports = calls.iter().map(|call| read_json(&self.file_of(call, REPORT)));
         let predicate = Predicate {
             version: Version,
             coldroom: env!("CARGO_PKG_VERSION"),
@@ -250,10 +254,7 @@ impl Driver<'_> {
         let checks = checks.take_while(|log| log.exists()).last();
         let call = current.round().tester_calls.last().map(|call| self.file_of(call, POLICY));
         match call.or(checks.map(|log| log.with_extension(POLICY))).filter(|path| path.exists()) {
-            Some(path) => {
-                let bytes = std::fs::read(&path).cannot_at("read", &path)?;
-                serde_json::from_slice(&bytes).cannot_at("read", &path)
-            }
+            Some(path) => read_json(&path),
             // Nothing tested this candidate, or release 0.1.0 did, which kept no blueprint.
             None => {
                 let blueprint =
@@ -262,8 +263,9 @@ impl Driver<'_> {
             }
         }
     }
+}
 
-    pub(super) fn candidate(&self) -> CandidateId {
-        self.current().round().candidate().expect("the freeze comes first")
-    }
+fn read_json(path: &Path) -> Result<serde_json::Value> {
+    let bytes = std::fs::read(path).cannot_at("read", path)?;
+    serde_json::from_slice(&bytes).cannot_at("read", path)
 }

@@ -76,7 +76,7 @@ pub(crate) fn sync(repository: &str, issues: &[&Issue]) -> Result<Synced> {
                 synced.created += 1;
             }
             Some(old)
-                if (&old.title, old.body.as_ref(), &*old.state) == (&title, Some(&body), state) => {
+                if old.title == title && old.body.as_ref() == Some(&body) && old.state == state => {
             }
             Some(old) => {
                 if old.state != state {

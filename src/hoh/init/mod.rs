@@ -57,10 +57,10 @@ pub(crate) struct Written {
 
 /// Writes `coldroom.toml` in `dir`, and `SPEC.md` unless there is one. Overwrites nothing.
 pub(crate) fn init(dir: &Path) -> Result<Written> {
-    let project = Writable::here().open_folder(dir)?;
+    let workspace = Writable::here().open_folder(dir)?;
     let mut proposals = built_in::<Table>(include_str!("proposals.toml")).proposals;
     let mut ids = BTreeSet::new();
-    proposals.retain(|proposal| proposal.fits(&project) && ids.insert(proposal.id.clone()));
+    proposals.retain(|proposal| proposal.fits(&workspace) && ids.insert(proposal.id.clone()));
 
     let has_key = |key| std::env::var_os(key).is_some_and(|value| !value.is_empty());
     let (harness, key, model) = (AGENTS.into_iter())
@@ -76,17 +76,17 @@ pub(crate) fn init(dir: &Path) -> Result<Written> {
         "checks": Vec::from_iter(proposals.iter().map(|it| json!({"id": it.id, "run": it.run}))),
     });
     let config = dir.join("coldroom.toml");
-    if !create(&project, &config, &render(&values).cannot("fill in the configuration")?)? {
+    if !create(&workspace, &config, &render(&values).cannot("fill in the configuration")?)? {
         return Err(Error::refused(format!("{} exists already", printable(config)))
             .with_help("edit it, or move it away to start afresh"));
     }
-    let spec = create(&project, &dir.join("SPEC.md"), SPEC)?;
+    let spec = create(&workspace, &dir.join("SPEC.md"), SPEC)?;
     Ok(Written { harness, is_installed: is_on_path(harness), checks: proposals.len(), spec })
 }
 
 impl Proposal {
-    fn fits(&self, project: &Folder) -> bool {
-        self.markers.iter().flat_map(|marker| project.read(marker.as_ref())).any(|file| {
+    fn fits(&self, workspace: &Folder) -> bool {
+        self.markers.iter().flat_map(|marker| workspace.read(marker.as_ref())).any(|file| {
             let mut bytes = Vec::new();
             file.take(1 << 20).read_to_end(&mut bytes).is_ok()
                 && self
@@ -110,8 +110,8 @@ fn render(values: &serde_json::Value) -> Result<String, minijinja::Error> {
 }
 
 /// Whether the file was new. A link in its place, even a dangling one, counts as a file.
-fn create(project: &Folder, path: &Path, text: &str) -> Result<bool> {
-    let mut draft = DraftFile::new(project, 0o666).cannot_at("write", path)?;
+fn create(workspace: &Folder, path: &Path, text: &str) -> Result<bool> {
+    let mut draft = DraftFile::new(workspace, 0o666).cannot_at("write", path)?;
     draft.file.write_all(text.as_bytes()).cannot_at("write", path)?;
     match draft.add(path.file_name().unwrap_or_default()) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),

@@ -5,10 +5,10 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::harness::EVIDENCE;
 use crate::hoh::answer::{Assessment, Claim};
+use crate::hoh::command_run::Trial;
 use crate::hoh::ledger::Standing;
 use crate::hoh::record::{
-    Answer, Evidence, EvidenceFile, Failure, Finding, Gap, Judgement, Proof, Replay, Trial,
-    Verified,
+    Answer, Evidence, EvidenceFile, Failure, Finding, Gap, Judgement, Proof, Replay, Verified,
 };
 use crate::hoh::state::Round;
 
@@ -116,28 +116,37 @@ pub(crate) fn objections(round: &Round) -> Vec<String> {
     if let Some(Answer::Invalid(errors)) = round.tester_calls.last().map(|call| &call.answer) {
         return errors.clone();
     }
-    let gaps = round.judgement.iter().flat_map(|judgement| &judgement.gaps);
-    // No repair can clear a regression, so none is asked for.
-    gaps.filter(|gap| round.replay.iter().all(|r| regression(r, &gap.finding.claim_id).is_none()))
-        .filter_map(|gap| Some(format!("{}: {}", gap.finding.claim_id, gap.rejected.as_ref()?)))
-        .collect()
+    let Some(judgement) = &round.judgement else { return Vec::new() };
+    let mut objections = Vec::new();
+    for gap in &judgement.gaps {
+        let id = &gap.finding.claim_id;
+        let has_regressed = round.replay.as_ref().is_some_and(|it| regression(it, id).is_some());
+        // No repair can clear a regression, so none is asked for.
+        if let Some(reason) = &gap.rejected
+            && !has_regressed
+        {
+            objections.push(format!("{id}: {reason}"));
+        }
+    }
+    objections
 }
 
-/// One command of a standing claim that failed, and how it did when it was run again.
+/// One command of an earlier claim that failed, and how it did when it was run again.
 pub(crate) struct Retried {
     pub first: Trial,
     pub second: Trial,
 }
 
-/// Files a standing claim under held, flaky or regressed.
-pub(crate) fn file_replay(
+/// Records an earlier claim as held, flaky or regressed.
+pub(crate) fn record_replay(
     replay: &mut Replay,
     index: u32,
-    (claim_id, standing): (&String, &Standing),
+    claim_id: &str,
+    standing: &Standing,
     failures: &[Retried],
 ) {
     let failure = |trial: &Trial| Failure {
-        claim_id: claim_id.clone(),
+        claim_id: claim_id.into(),
         claim: standing.claim.clone(),
         since: standing.regressed.unwrap_or(index),
         trial: trial.clone(),
@@ -149,6 +158,6 @@ pub(crate) fn file_replay(
             replay.regressions.push(failure(&once.first));
         }
         (None, Some(once)) => replay.flaky.push(failure(&once.first)),
-        (None, None) => replay.held.push(claim_id.clone()),
+        (None, None) => replay.held.push(claim_id.into()),
     }
 }

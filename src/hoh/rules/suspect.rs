@@ -28,14 +28,20 @@ static TABLE: LazyLock<Table<Patterns>> = LazyLock::new(|| {
     }
 });
 
-/// A file that differs, with its size before and after, where it exists.
-pub(crate) type Edit<'a> = (&'a Path, Option<u64>, Option<u64>);
+/// A file that differs. It has no size on the side where it does not exist.
+#[derive(Default)]
+pub(crate) struct Edit {
+    pub old_size: Option<u64>,
+    pub new_size: Option<u64>,
+}
 
-pub(crate) fn point_out<'a>(edits: impl Iterator<Item = Edit<'a>>) -> Vec<String> {
+/// A line for each suspect edit.
+pub(crate) fn describe<'a>(edits: impl IntoIterator<Item = (&'a Path, Edit)>) -> Vec<String> {
     let mut found: Vec<_> = edits
-        .filter_map(|(path, before, after)| {
+        .into_iter()
+        .filter_map(|(path, edit)| {
             let within = |patterns: &Patterns| path.ancestors().any(|up| patterns.matches(up));
-            let what = match (before, after) {
+            let what = match (edit.old_size, edit.new_size) {
                 _ if within(&TABLE.dependencies) => return None,
                 (_, None) if within(&TABLE.tests) => "test deleted",
                 (None, _) if within(&TABLE.runners) => "test configuration added",

@@ -6,11 +6,12 @@ use std::time::{Duration, SystemTime};
 use proptest::prelude::*;
 use serde_json::json;
 
-use super::order::{self, Step};
+use super::next_step::{self, Step};
 use super::{suspect, verdict};
 use crate::harness::AgentRole;
-use crate::hoh::answer::{Assessment, Plan, Severity};
-use crate::hoh::ledger::{Change, Ledger, Status};
+use crate::hoh::answer::{Assessment, Plan, PlanRules, Severity};
+use crate::hoh::command_run::{CommandStatus, Trial};
+use crate::hoh::ledger::{Change, Ledger, RoundResults, Status};
 use crate::hoh::prompt::Prompts;
 use crate::hoh::record::*;
 use crate::hoh::settings::Mode;
@@ -55,17 +56,22 @@ fn held(id: &str) -> Replay {
 }
 
 fn regressed(id: &str) -> Replay {
-    let trial = Trial { run: "x".into(), exit: 1, duration_ms: 0, output: String::new() };
+    let status = CommandStatus::ExitCode(1);
+    let trial = Trial { run: "x".into(), status, duration_ms: 0, output: String::new() };
     let failure = Failure { claim_id: id.into(), claim: id.into(), since: 2, trial };
     Replay { regressions: vec![failure], ..Replay::default() }
+}
+
+fn enter(ledger: &mut Ledger, index: u32, replay: &Replay, judgement: &Judgement) {
+    ledger.enter(index, &RoundResults { checks: &[], replay, judgement, evidence: &[] });
 }
 
 /// The ledger after `a` was witnessed, and then these loops.
 fn ledger(loops: &[(Replay, Judgement)]) -> Ledger {
     let mut ledger = Ledger::default();
-    ledger.enter(1, &[], &Replay::default(), &verified("a", "first", Proof::Witnessed));
+    enter(&mut ledger, 1, &Replay::default(), &verified("a", "first", Proof::Witnessed));
     for (index, (replay, judgement)) in (2..).zip(loops) {
-        ledger.enter(index, &[], replay, judgement);
+        enter(&mut ledger, index, replay, judgement);
     }
     ledger
 }
@@ -98,6 +104,19 @@ fn a_claim_keeps_its_first_witness_and_its_latest() {
 }
 
 #[test]
+fn the_same_command_is_a_new_witness_only_with_other_evidence() {
+    let mut ledger = Ledger::default();
+    let judgement = &verified("a", "make check", Proof::Witnessed);
+    for (index, script, expected) in [(1, "old", &[1][..]), (2, "old", &[1]), (3, "new", &[1, 3])] {
+        let files = vec![EvidenceFile { path: "t.sh".into(), sha256: script.into(), size: 3 }];
+        let evidence = &[&Evidence { folder: "e".into(), files, skipped: vec![] }];
+        ledger.enter(index, &RoundResults { checks: &[], replay: &held("a"), judgement, evidence });
+        let witnesses = ledger.claims["a"].witnesses.iter();
+        assert_eq!(Vec::from_iter(witnesses.map(|witness| witness.index)), expected);
+    }
+}
+
+#[test]
 fn a_rollback_reopens_what_only_an_abandoned_candidate_mended() {
     let mended = verified("b", "x", Proof::Witnessed);
     let mut ledger = ledger(&[(held("a"), gap("b", Severity::Minor)), (held("a"), mended)]);
@@ -127,9 +146,9 @@ fn budgets_count_input_and_output_and_no_time_between_a_kill_and_a_resume() {
     state.usage.input = 90;
     state.usage.cached = 90;
     state.usage.output = 9;
-    assert!(matches!(order::next(&state), Step::Open { index: 1, .. }));
+    assert!(matches!(next_step::next(&state), Step::Open { index: 1, .. }));
     state.usage.output += 1;
-    assert_eq!(order::next(&state), Step::Stop(Stop::Budget("tokens".into())));
+    assert_eq!(next_step::next(&state), Step::Stop(Stop::Budget(BudgetKind::Tokens)));
 }
 
 #[test]
@@ -151,10 +170,10 @@ fn prompts_stay_bounded_and_say_where_the_rest_is() {
         for n in 1000..1000 + issues {
             let open = format!("open-{n}");
             let mended = format!("mended-{n}");
-            state.ledger.enter(1, &[], &Replay::default(), &gap(&open, Severity::Major));
-            state.ledger.enter(
+            enter(&mut state.ledger, 1, &Replay::default(), &gap(&open, Severity::Major));
+            enter(
+                &mut state.ledger,
                 1,
-                &[],
                 &Replay::default(),
                 &verified(&mended, "x", Proof::Witnessed),
             );
@@ -190,10 +209,12 @@ fn an_invalid_answer_is_told_what_is_wrong() {
         let errors = Assessment::read(&json!({"gap_records": claims}).to_string()).unwrap_err();
         assert!(errors[0].contains(words), "{errors:?}");
     }
+    let may_end = PlanRules { may_end: true, can_retire: &|_| false };
+    let must_go_on = PlanRules { may_end: false, ..may_end };
     let retire = r#"{"done": true, "retire": [{"claim_id": "check:a", "reason": " "}]}"#;
-    assert_eq!(Plan::read(retire, true, |_| false).unwrap_err().len(), 2);
-    assert!(Plan::read(r#"{"done": true}"#, true, |_| false).is_ok());
-    assert!(Plan::read(r#"{"done": true}"#, false, |_| false).is_err());
+    assert_eq!(Plan::read(retire, &may_end).unwrap_err().len(), 2);
+    assert!(Plan::read(r#"{"done": true}"#, &may_end).is_ok());
+    assert!(Plan::read(r#"{"done": true}"#, &must_go_on).is_err());
 }
 
 #[test]
@@ -205,7 +226,9 @@ fn growing_a_test_or_changing_a_dependency_is_not_suspect() {
         ("src/a.py", Some(1), None),
         ("web/vitest.config.ts", Some(1), Some(1)),
     ];
-    let found = suspect::point_out(edits.into_iter().map(|(path, a, b)| (Path::new(path), a, b)));
+    let edits = edits
+        .map(|(path, old_size, new_size)| (Path::new(path), suspect::Edit { old_size, new_size }));
+    let found = suspect::describe(edits);
     assert_eq!(
         found,
         ["test shortened: tests/b.py", "test configuration changed: web/vitest.config.ts"]
@@ -227,8 +250,8 @@ proptest! {
                 (id, _) => (held(id), Judgement::default()),
             })
             .collect();
-let early = ledger(&loops[..loops.len() / 2]);
-let late = ledger(&loops);
+        let early = ledger(&loops[..loops.len() / 2]);
+        let late = ledger(&loops);
         for (then, now) in early.issues.iter().zip(&late.issues) {
             prop_assert_eq!((then.number, &then.claim_id), (now.number, &now.claim_id));
         }

@@ -1,7 +1,7 @@
 //! A loop outlasts a hostile template, a stepping clock, a killed git and a swapped skill.
 
 use super::script::*;
-use crate::world::text;
+use crate::world::{is_root, text};
 
 /// Moves the wall clock by $STEP seconds once the file $WHEN exists.
 const CLOCK: &str = r#"#include <stdlib.h>
@@ -85,6 +85,30 @@ fn a_developer_cannot_turn_a_skill_into_a_host_path() {
     project.develops(1, &plant("later"));
     project.cli(&["loop"]).exits(125).says("home/diary became a skill");
     project.cli(&["loop", "--resume"]).exits(125).says("home/diary").says("--trust");
+}
+
+#[test]
+fn a_developer_is_asked_once_to_remove_what_cannot_be_frozen() {
+    let mut obstacles = vec![("touch out", "scratch folder out")];
+    // Root can read anything.
+    if !is_root() {
+        obstacles.push(("touch bad; chmod 000 bad", "bad: Permission denied"));
+        obstacles.push(("mkdir bad; touch bad/in; chmod 400 bad", "bad/in: Permission denied"));
+    }
+    for (leave, cause) in obstacles {
+        let project = Project::new(1);
+        project.configure("loops = 1", "scratch = ['out/build']");
+        let remove = "chmod -f 700 bad || true; rm -rf bad out";
+        let script = format!("if [ -e asked ]; then {remove}; else touch asked; {leave}; fi");
+        let summary = project.develops(1, &script).run_loops(&[]);
+        assert_eq!(summary["accepted"], true);
+        assert_has(&kept(&summary, "loop-1/developer-2/prompt.md"), &["cannot be frozen", cause]);
+    }
+
+    let project = Project::new(1);
+    project.configure("loops = 1", "scratch = ['out/build']").develops(1, "touch out");
+    project.cli(&["loop"]).exits(125).says("scratch folder out");
+    assert_eq!(project.cli(&["status", "--json"]).json()["calls"], 3);
 }
 
 #[test]

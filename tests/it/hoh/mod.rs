@@ -60,6 +60,8 @@ fn a_failing_check_overrules_the_tester() {
     let summary = project.run_loops(&[]);
     assert_eq!(summary["loops"][0]["reasons"], json!(["checks failed: has-readme, slow"]));
     assert_eq!(each(&summary["loops"][0]["checks"], "exit"), json!([1, 124]));
+    let outcomes = json!([{"kind": "exited", "code": 1}, {"kind": "timeout"}]);
+    assert_eq!(each(&summary["loops"][0]["checks"], "outcome"), outcomes);
 }
 
 #[test]

@@ -5,21 +5,19 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::Driver;
-use super::calls::POLICY;
+use super::context::{Driver, POLICY};
 use crate::error::Context;
 use crate::harness::{AgentRole, EVIDENCE};
+use crate::hoh::command_run::{CommandStatus, Trial};
 use crate::hoh::excerpt;
-use crate::hoh::record::Trial;
 use crate::policy::{Access, Policy, Role, RunSpec};
 use crate::qa::{PreparedCandidate, Qa};
 use crate::sandbox::{Invocation, Report};
 use crate::store::Candidate;
 use crate::text::printable_lines;
-use crate::{Error, Result};
+use crate::{Error, Result, parallel};
 
 /// How much of the end of each stream goes into the log, and into a failure's record.
 const LOGGED: usize = 64 << 10;
@@ -54,7 +52,7 @@ impl TrialLog {
     }
 
     fn keep(&self, label: &str, run: &str, report: &Report) -> Result<Trial> {
-        let ends = |limit| {
+        let output_tail = |limit| {
             let streams = [&report.stdout, &report.stderr].map(|stream| {
                 let text = String::from_utf8_lossy(&stream.captured);
                 let cut = if stream.cut { "\n[the rest was past the limit on output]" } else { "" };
@@ -62,14 +60,15 @@ impl TrialLog {
             });
             streams.join("\n").trim().to_owned()
         };
-        let exit = report.exit_status();
+        let status = CommandStatus::of(report);
+        let exit = status.exit_code();
         let duration_ms = report.duration().as_millis() as u64;
         self.note(&format!(
             "== {label}: exit {exit} after {duration_ms} ms\n$ {run}\n{}",
-            ends(LOGGED)
+            output_tail(LOGGED)
         ))?;
-        let output = if exit == 0 { String::new() } else { ends(RECORDED) };
-        Ok(Trial { run: run.into(), exit, duration_ms, output })
+        let output = if report.success() { String::new() } else { output_tail(RECORDED) };
+        Ok(Trial { run: run.into(), status, duration_ms, output })
     }
 
     /// Keeps the blueprint of the step's first command. The others differ only in their timeouts
@@ -104,8 +103,8 @@ impl Driver<'_> {
         Job { label, run, evidence: Some(evidence), timeout: self.config.check_timeout }
     }
 
-    /// Lays a candidate out and runs the policy's `build`, if it has one. There is a bench
-    /// afterwards unless that failed.
+    /// Lays a candidate out and runs the policy's `build`, if it has one. There is a prepared
+    /// candidate afterwards unless that failed.
     pub(super) fn build(&mut self, candidate: &Candidate, log: &TrialLog) -> Result<Option<Trial>> {
         self.prepared = None;
         let invocation =
@@ -161,7 +160,8 @@ impl Driver<'_> {
         // Commands that run side by side cannot share a port of the host.
         spec.policy.publish.clear();
         let run_dir = &self.run.dir;
-        in_parallel(jobs.collect(), width, |job: Job| {
+        let jobs: Vec<Job> = jobs.collect();
+        parallel::map_with_threads(width, &jobs, |job| {
             let mut qa = Qa::on(prepared, Invocation::new(spec.clone()))
                 .policy(Policy::new().timeout(job.timeout));
             if let Some(folder) = job.evidence {
@@ -173,27 +173,4 @@ impl Driver<'_> {
             log.keep(job.label, job.run, &report)
         })
     }
-}
-
-/// Starts no more work after the first error.
-fn in_parallel<T: Send, R: Send>(
-    items: Vec<T>,
-    width: usize,
-    work: impl Fn(T) -> Result<R> + Sync,
-) -> Result<Vec<R>> {
-    let mut results: Vec<Option<Result<R>>> = items.iter().map(|_| None).collect();
-    let width = width.min(items.len());
-    let queue = Mutex::new(items.into_iter().zip(&mut results));
-    let failed = AtomicBool::new(false);
-    let next = || queue.lock().ok()?.next().filter(|_| !failed.load(Relaxed));
-    std::thread::scope(|scope| {
-        for _ in 0..width {
-            scope.spawn(|| {
-                while let Some((item, slot)) = next() {
-                    failed.fetch_or(slot.insert(work(item)).is_err(), Relaxed);
-                }
-            });
-        }
-    });
-    results.into_iter().flatten().collect()
 }

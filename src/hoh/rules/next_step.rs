@@ -3,7 +3,7 @@
 use super::verdict;
 use crate::harness::AgentRole;
 use crate::hoh::answer::Plan;
-use crate::hoh::record::{Answer, Origin, PlanSource, Planned, Stop};
+use crate::hoh::record::{Answer, BudgetKind, Origin, PlanSource, Planned, Stop};
 use crate::hoh::scaffold;
 use crate::hoh::settings::{ContinueFrom, Mode};
 use crate::hoh::state::{Loop, Round, State};
@@ -31,24 +31,24 @@ pub(crate) enum Step {
 pub(crate) fn next(state: &State) -> Step {
     let step = state.current().map_or_else(|| open(state), |current| within(state, current));
     match (&step, spent(state)) {
-        (Step::Open { .. } | Step::Call(_), Some(budget)) => {
-            Step::Stop(Stop::Budget(budget.into()))
-        }
+        (Step::Open { .. } | Step::Call(_), Some(budget)) => Step::Stop(Stop::Budget(budget)),
         (Step::Repair, Some(_)) => Step::Close,
         _ => step,
     }
 }
 
-/// The name of a budget that is used up.
-pub(crate) fn spent(state: &State) -> Option<&'static str> {
+/// A budget that is used up.
+fn spent(state: &State) -> Option<BudgetKind> {
     let budget = &state.settings.budget;
-    [
-        ("tokens", budget.tokens.is_some_and(|limit| state.usage.total() >= limit)),
-        ("calls", budget.calls.is_some_and(|limit| state.calls >= limit)),
-        ("time", budget.time.is_some_and(|limit| state.elapsed >= limit.0)),
-    ]
-    .into_iter()
-    .find_map(|(name, spent)| spent.then_some(name))
+    if budget.tokens.is_some_and(|limit| state.usage.total() >= limit) {
+        Some(BudgetKind::Tokens)
+    } else if budget.calls.is_some_and(|limit| state.calls >= limit) {
+        Some(BudgetKind::Calls)
+    } else if budget.time.is_some_and(|limit| state.elapsed >= limit.0) {
+        Some(BudgetKind::Time)
+    } else {
+        None
+    }
 }
 
 /// Whether the Planner's `done` would end the run.
@@ -80,7 +80,9 @@ fn open(state: &State) -> Step {
 fn within(state: &State, current: &Loop) -> Step {
     let mode = state.settings.mode;
     let round = current.round();
-    if let Some(origin) = current.origin.filter(|_| !current.restored) {
+    if let Some(origin) = current.origin
+        && !current.restored
+    {
         Step::Restore(origin)
     } else if mode.has_roles() && current.planned.is_none() {
         plan(state, current)

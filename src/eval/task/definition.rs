@@ -1,0 +1,64 @@
+//! A task, as it is after its files have been read.
+
+use std::path::PathBuf;
+
+use crate::audit::{digest, files};
+use crate::policy::Policy;
+use crate::{Error, Result};
+
+#[derive(Debug)]
+pub(crate) struct Task {
+    /// That of its folder.
+    pub name: String,
+    pub dir: PathBuf,
+    /// Dominance is averaged within a domain first.
+    pub domain: String,
+    pub instruction: String,
+    pub workdir: Option<PathBuf>,
+    /// A folder whose files the workspace starts with, over those of the image.
+    pub files: Option<PathBuf>,
+    pub development: Phase,
+    /// `None` where the benchmark's own tool does the scoring.
+    pub grading: Option<Phase>,
+    /// What the reference solution gets besides.
+    pub solution: Phase,
+    pub warnings: Vec<String>,
+}
+
+/// What a task asks of the sandboxes of one phase.
+#[derive(Debug, Default, Clone)]
+pub(crate) struct Phase {
+    pub policy: Policy,
+    /// The task allows no hosts but its own, whatever the user grants.
+    pub limits_hosts: bool,
+    /// The variables of the host whose values are in `policy`.
+    pub reads: Vec<String>,
+    pub needs_gpu: bool,
+}
+
+impl Phase {
+    /// The user's policy under the task's rules.
+    pub(in crate::eval) fn over(&self, mut user: Policy) -> Result<Policy> {
+        if self.needs_gpu && user.device.is_empty() {
+            return Err(Error::refused("the task needs a GPU, and no device is granted")
+                .with_help("name it as `device = [...]` in `[sandbox]` and in `[grader]`"));
+        }
+        if self.limits_hosts {
+            user.allow_hosts.clear();
+        }
+        Ok(user.merge(self.policy.clone()))
+    }
+}
+
+impl Task {
+    /// Changes with any of its files, and with what the user chose for it.
+    pub(in crate::eval) fn digest(&self) -> Result<String> {
+        let mut files = files::digests(&self.dir.join("."), "".as_ref())?;
+        // A checkout's own records, and Python's, change by themselves.
+        files.retain(|path, _| !path.split('/').any(|part| matches!(part, ".git" | "__pycache__")));
+        let phases = [&self.development].into_iter().chain(&self.grading);
+        let chosen: Vec<_> =
+            phases.map(|p| (&p.policy.image, p.policy.memory, p.policy.cpus)).collect();
+        Ok(digest(serde_json::json!([files, chosen]).to_string()))
+    }
+}
