@@ -5,11 +5,11 @@ use std::io::{self, IsTerminal, Read};
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use super::common::{Ending, warn};
+use super::common::{ReportOutput, warn};
 use super::options::Options;
 use super::{Global, audit, print};
 use crate::error::Context;
-use crate::harness::{Agent, FailureKind, Harness, Protocol, Single, Usage};
+use crate::harness::{Agent, FailureKind, Harness, Protocol, SingleAgent, Usage};
 use crate::harness::{AgentRole, trust::Consent};
 use crate::hoh::Config;
 use crate::policy::Policy;
@@ -97,21 +97,21 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         print::warning(warning);
     }
     let writable = || policy.writable(&workspace);
-    let ending = Ending::new(args.report.as_deref(), &args.auditing, &writable)?;
+    let output = ReportOutput::new(args.report.as_deref(), &args.auditing, &writable)?;
     let agent = &agent;
     let store = &store;
     let workspace = workspace.as_path();
-    let single = Single { agent, store, policy, workspace, resume: args.resume, warn };
+    let single = SingleAgent { agent, store, policy, workspace, resume: args.resume, warn };
 
     let Some(prompt) = args.prompt()? else {
         let (report, meter) = single.attach(&args.arguments)?;
         if let Some(meter) = meter {
             print_usage(meter.usage(), meter.requests());
         }
-        return ending.finish(&report);
+        return output.finish(&report);
     };
     let (reply, transcript) = single.ask(&prompt)?;
-    let status = ending.finish(&reply.report)?;
+    let status = output.finish(&reply.report)?;
     print_usage(reply.usage, reply.requests);
     match reply.message {
         Ok(message) if io::stdout().is_terminal() => {

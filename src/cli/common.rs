@@ -12,7 +12,7 @@ use crate::sandbox::{Limit, Report};
 
 // What `run` and `qa` share.
 #[derive(clap::Args)]
-pub(crate) struct Common {
+pub(crate) struct CommandArgs {
     /// The project [default: .]
     #[arg(short, long, value_name = "DIR")]
     pub(super) workspace: Option<PathBuf>,
@@ -28,7 +28,7 @@ pub(crate) struct Common {
     auditing: audit::Flags,
 }
 
-impl Common {
+impl CommandArgs {
     pub(super) fn policy(&self) -> Result<Policy> {
         self.auditing.policy(self.options.policy_in(self.workspace())?)
     }
@@ -43,13 +43,13 @@ pub(super) fn warn(warning: &str) {
 }
 
 /// What is done with the report.
-pub(super) struct Ending {
+pub(super) struct ReportOutput {
     report: Option<Destination>,
     auditing: audit::Conclusion,
 }
 
-impl Ending {
-    pub(super) fn prepare(common: &Common, policy: &Policy) -> Result<Self> {
+impl ReportOutput {
+    pub(super) fn prepare(common: &CommandArgs, policy: &Policy) -> Result<Self> {
         let writable = || policy.writable(common.workspace());
         Self::new(common.report.as_deref(), &common.auditing, &writable)
     }

@@ -6,7 +6,7 @@ use super::r#loop::{Narrator, outcome};
 use super::options::HostOptions;
 use super::{Global, print};
 use crate::error::Context;
-use crate::hoh::{Driver, demo};
+use crate::hoh::{LoopDriver, demo};
 use crate::store::{Store, names_in, remove_tree};
 use crate::text::printable;
 use crate::{Error, Result, exit_code};
@@ -43,7 +43,7 @@ fn play(args: &Args, dir: &std::path::Path, store: &Store) -> Result<u8> {
     let config = demo::unpack(dir)?.with_policy(&args.host.policy());
     print::note(demo::OPENING.trim_end());
     let narrator = Narrator::new(config.settings.last_loop());
-    let run = Driver::start(store, &config, None)?.drive(&|notice| narrator.tell(notice))?;
+    let run = LoopDriver::start(store, &config, None)?.drive(&|notice| narrator.show(notice))?;
     drop(narrator);
     if args.json {
         print::json(&run.summary())?;

@@ -12,7 +12,8 @@ use super::options::HostOptions;
 use super::{Global, print};
 use crate::audit::Time;
 use crate::eval::{
-    Choices, Entrant, ImageChoice, Matrix, Notice, OpenMode, Results, Summary, Table, Tasks,
+    AgentConfig, Choices, ImageChoice, Matrix, MatrixNotice, MatrixSummary, OpenMode, Results,
+    Table, Tasks,
 };
 use crate::harness::trust::Consent;
 use crate::hoh::settings::Mode;
@@ -121,21 +122,21 @@ pub(crate) fn run(mut args: Args, global: &Global) -> Result<u8> {
     if args.config.is_empty() && !args.solutions {
         args.config.push("coldroom.toml".into());
     }
-    let entrants = args.config.iter().map(|file| {
-        let mut entrant = Entrant::read(&store, file, consent)?;
-        entrant.config = entrant.config.with_policy(&args.host.policy());
-        entrant.grader = entrant.grader.merge(args.host.policy());
-        let settings = &mut entrant.config.settings;
+    let agents = args.config.iter().map(|file| {
+        let mut agent = AgentConfig::read(&store, file, consent)?;
+        agent.config = agent.config.with_policy(&args.host.policy());
+        agent.grader = agent.grader.merge(args.host.policy());
+        let settings = &mut agent.config.settings;
         settings.loops = args.loops.map_or(settings.loops, NonZeroU32::get);
         settings.budget.tokens = args.tokens.map(NonZeroU64::get).or(settings.budget.tokens);
-        Ok(entrant)
+        Ok(agent)
     });
-    let entrants: Vec<Entrant> = entrants.collect::<Result<_>>()?;
+    let agents: Vec<AgentConfig> = agents.collect::<Result<_>>()?;
     if args.solutions {
-        return solutions(&args, &store, &tasks, entrants.first());
+        return solutions(&args, &store, &tasks, agents.first());
     }
 
-    let matrix = Matrix { tasks, entrants, modes: args.modes.clone(), repeats: args.repeats.get() };
+    let matrix = Matrix { tasks, agents, modes: args.modes.clone(), repeats: args.repeats.get() };
     let out = args.out.clone().unwrap_or_else(default_out);
     let mode = if args.resume { OpenMode::Resume } else { OpenMode::New };
     let results = matrix.create_results(&store, &out, mode)?;
@@ -188,21 +189,21 @@ fn drive(args: &Args, store: &Store, matrix: &Matrix, results: &Results) -> Resu
         bar.suspend(|| print::note(line));
         bar.inc(1);
     };
-    let watch = |notice: Notice| {
+    let watch = |notice: MatrixNotice| {
         // The lock also keeps the count in step with the lines.
         let Ok(mut warned) = warned.lock() else { return };
         match notice {
-            Notice::Finished(done) => {
+            MatrixNotice::Finished(done) => {
                 ended(done.cell.id(), format!("rewards {:.3?}", done.rewards))
             }
-            Notice::Failed(failed) => ended(failed.cell.id(), failed.error.clone()),
-            Notice::Retrying(cell, error) => bar.suspend(|| {
+            MatrixNotice::Failed(failed) => ended(failed.cell.id(), failed.error.clone()),
+            MatrixNotice::Retrying(cell, error) => bar.suspend(|| {
                 print::warning(format!("{} is tried again: {error}", printable(cell.id())));
             }),
-            Notice::Warning(line) if warned.insert(line.to_owned()) => {
+            MatrixNotice::Warning(line) if warned.insert(line.to_owned()) => {
                 bar.suspend(|| print::warning(line));
             }
-            Notice::Warning(_) => {}
+            MatrixNotice::Warning(_) => {}
         }
     };
     bar.tick();
@@ -224,7 +225,7 @@ fn conclude(args: &Args, results: &Results) -> Result<u8> {
     Ok(exit_code::FAILURE)
 }
 
-fn show(args: &Args, summary: &Summary) -> Result<()> {
+fn show(args: &Args, summary: &MatrixSummary) -> Result<()> {
     if args.json {
         print::json(summary)
     } else if args.csv {
@@ -235,23 +236,22 @@ fn show(args: &Args, summary: &Summary) -> Result<()> {
 }
 
 /// Exits 1 unless every solution passes and no untouched task does.
-fn solutions(args: &Args, store: &Store, tasks: &Tasks, entrant: Option<&Entrant>) -> Result<u8> {
-    let roles =
-        entrant.map_or(args.host.policy(), |entrant| entrant.config.developer.policy.clone());
-    let grader = entrant.map_or(args.host.policy(), |entrant| entrant.grader.clone());
-    let trials = tasks
+fn solutions(args: &Args, store: &Store, tasks: &Tasks, agent: Option<&AgentConfig>) -> Result<u8> {
+    let roles = agent.map_or(args.host.policy(), |agent| agent.config.developer.policy.clone());
+    let grader = agent.map_or(args.host.policy(), |agent| agent.grader.clone());
+    let checks = tasks
         .chosen
         .iter()
-        .map(|task| eval::try_solution(store, task, roles.clone(), grader.clone()));
-    let trials: Vec<_> = trials.collect::<Result<_>>()?;
+        .map(|task| eval::check_solution(store, task, roles.clone(), grader.clone()));
+    let checks: Vec<_> = checks.collect::<Result<_>>()?;
     if args.json {
-        print::json(&json!({"version": 1, "solutions": trials}))?;
+        print::json(&json!({"version": 1, "solutions": checks}))?;
     } else {
-        let rows = (trials.iter()).map(|t| {
+        let rows = (checks.iter()).map(|t| {
             vec![t.task.clone(), format!("{:.3}", t.untouched), format!("{:.3}", t.solved)]
         });
         print::line(Table::new("Rewards", &["TASK", "UNTOUCHED", "SOLVED"], rows))?;
     }
-    let is_sound = trials.iter().all(|it| it.untouched < args.pass_at && it.solved >= args.pass_at);
+    let is_sound = checks.iter().all(|it| it.untouched < args.pass_at && it.solved >= args.pass_at);
     Ok(exit_code::success_if(is_sound))
 }

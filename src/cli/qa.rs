@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::common::{Common, Ending, warn};
+use super::common::{CommandArgs, ReportOutput, warn};
 use super::{Global, print};
 use crate::Result;
 use crate::audit::Op;
@@ -23,13 +23,13 @@ const NAMED: usize = 20;
 #[command(after_help = "Example:\n  coldroom qa --receipt ../receipt.json -- cargo test --offline")]
 pub(crate) struct Args {
     #[command(flatten)]
-    extras: Extras,
+    extras: TesterArgs,
     #[command(flatten)]
-    common: Common,
+    common: CommandArgs,
 }
 
 #[derive(clap::Args, Default)]
-pub(crate) struct Extras {
+pub(crate) struct TesterArgs {
     /// Test a stored candidate, and freeze nothing
     #[arg(long, value_name = "ID")]
     candidate: Option<String>,
@@ -46,12 +46,12 @@ pub(crate) fn run(Args { extras, common }: Args, global: &Global) -> Result<u8> 
 }
 
 pub(super) fn test(
-    extras: &Extras,
-    common: &Common,
+    extras: &TesterArgs,
+    common: &CommandArgs,
     policy: Policy,
     global: &Global,
 ) -> Result<u8> {
-    let ending = Ending::prepare(common, &policy)?;
+    let output = ReportOutput::prepare(common, &policy)?;
     let may_add_files = policy.build.is_some() || policy.overlay == Some(true);
     let receipt = match &extras.receipt {
         Some(path) => Some(Destination::choose(path, &policy.writable(common.workspace())?)?),
@@ -64,7 +64,7 @@ pub(super) fn test(
     }
     let report = qa.command(&common.command).foreground(warn).run()?;
     copy_receipt(&report, receipt)?;
-    let status = ending.finish(&report)?;
+    let status = output.finish(&report)?;
     if !may_add_files && !report.success() && wanted_new_files(&report) {
         print::note("to build in the tree, pass `--build CMD`, or the weaker `--overlay`");
     }

@@ -1,6 +1,6 @@
 //! `coldroom run`.
 
-use super::common::{Common, Ending, warn};
+use super::common::{CommandArgs, ReportOutput, warn};
 use super::{Global, qa};
 use crate::Result;
 use crate::policy::Role;
@@ -14,17 +14,17 @@ pub(crate) struct Args {
     #[arg(long)]
     role: Option<Role>,
     #[command(flatten)]
-    common: Common,
+    common: CommandArgs,
 }
 
 pub(crate) fn run(Args { role, common }: Args, global: &Global) -> Result<u8> {
     let policy = common.policy()?;
     let role = role.or(policy.role).unwrap_or(Role::Developer);
     if role == Role::Tester {
-        return qa::test(&qa::Extras::default(), &common, policy, global);
+        return qa::test(&qa::TesterArgs::default(), &common, policy, global);
     }
-    let ending = Ending::prepare(&common, &policy)?;
+    let output = ReportOutput::prepare(&common, &policy)?;
     let sandbox = Sandbox::new(role, common.workspace());
     let sandbox = sandbox.store_dir(&global.store_dir()?).policy(policy).command(&common.command);
-    ending.finish(&sandbox.foreground(warn).run()?)
+    output.finish(&sandbox.foreground(warn).run()?)
 }

@@ -8,8 +8,8 @@ use crate::Result;
 use crate::audit::journal::State;
 use crate::audit::verify;
 use crate::hoh::Run;
-use crate::hoh::live::Live;
-use crate::hoh::summary::Summary;
+use crate::hoh::live::LiveStatus;
+use crate::hoh::summary::RunSummary;
 use crate::text::printable;
 
 /// Show what a run of loops is doing, and how it stands
@@ -26,15 +26,15 @@ pub(crate) struct Args {
 #[derive(Serialize)]
 struct Status<'a> {
     #[serde(flatten)]
-    summary: Summary<'a>,
+    summary: RunSummary<'a>,
     state: State,
-    live: Option<Live>,
+    live: Option<LiveStatus>,
 }
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let run = Run::find(&global.store_dir()?, args.run.as_deref())?;
     let state = verify::state(&run.dir)?;
-    let live = Live::read(&run.dir).filter(|_| state == State::Running);
+    let live = LiveStatus::read(&run.dir).filter(|_| state == State::Running);
     if args.json {
         return print::json(&Status { summary: run.summary(), state, live }).map(|()| 0);
     }

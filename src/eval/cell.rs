@@ -3,52 +3,52 @@
 use std::fs;
 use std::path::Path;
 
-use super::entrant::Entrant;
+use super::agent_config::AgentConfig;
 use super::grader::Grader;
-use super::record::{Cell, Failed, Finished, Graded};
+use super::prepared_task::PreparedTask;
+use super::record::{Cell, CellFailure, CellResult, Graded};
 use super::results::{Results, write};
-use super::stage::Stage;
 use super::task::{Task, write_submission};
 use crate::audit::PublicKey;
 use crate::error::Context;
 use crate::hoh::config::Spec;
 use crate::hoh::record::Stop;
-use crate::hoh::{self, Config, Driver, Run};
+use crate::hoh::{self, Config, LoopDriver, Run};
 use crate::policy::{Policy, Version};
 use crate::store::{CandidateId, Store};
 use crate::{Error, Result};
 
 /// What a matrix tells whoever watches it.
-pub(crate) enum Notice<'a> {
-    Finished(&'a Finished),
-    Failed(&'a Failed),
+pub(crate) enum MatrixNotice<'a> {
+    Finished(&'a CellResult),
+    Failed(&'a CellFailure),
     Retrying(&'a Cell, &'a Error),
     /// One printable line.
     Warning(&'a str),
 }
 
-pub(super) struct Job<'a> {
+pub(super) struct CellRunner<'a> {
     pub store: &'a Store,
     pub results: &'a Results,
     pub cell: &'a Cell,
     pub task: &'a Task,
-    pub entrant: &'a Entrant,
+    pub agent: &'a AgentConfig,
     /// Hides every task's folder.
-    pub unseen: &'a Policy,
-    pub watch: &'a (dyn Fn(Notice) + Sync),
+    pub hide_tasks: &'a Policy,
+    pub watch: &'a (dyn Fn(MatrixNotice) + Sync),
 }
 
-impl Job<'_> {
-    pub(super) fn run(&self) -> Result<Finished> {
-        let stage = Stage::new(self.store, self.task)?;
+impl CellRunner<'_> {
+    pub(super) fn run(&self) -> Result<CellResult> {
+        let prepared = PreparedTask::new(self.store, self.task)?;
         // The grader runs the Developer's code, which must not find the solution there either.
-        let mut granted = self.entrant.grader.clone().merge(self.unseen.clone());
-        granted.image = granted.image.or(self.entrant.config.tester.policy.image.clone());
-        let grader = stage.grader(granted)?;
-        let run = self.develop(&stage)?;
+        let mut granted = self.agent.grader.clone().merge(self.hide_tasks.clone());
+        granted.image = granted.image.or(self.agent.config.tester.policy.image.clone());
+        let grader = prepared.grader(granted)?;
+        let run = self.develop(&prepared)?;
 
         let state = &run.state;
-        let mut finished = Finished {
+        let mut finished = CellResult {
             version: Version,
             cell: self.cell.clone(),
             run: run.name.clone(),
@@ -60,8 +60,8 @@ impl Job<'_> {
         };
         for (each, round) in state.results() {
             let Some(candidate) = round.candidate() else { continue };
-            let judged = round.verdict.as_ref().filter(|_| round.judgement.is_some());
-            let accepted = judged.map(|verdict| verdict.accepted);
+            let judged = round.decision.as_ref().filter(|_| round.judgement.is_some());
+            let accepted = judged.map(|decision| decision.accepted);
             let graded = self.grade(grader.as_ref(), candidate, &mut finished)?;
             finished.loops.push(Graded { accepted, tokens: each.usage.total(), ..graded });
             if let Some(closing) = &each.closing {
@@ -79,39 +79,39 @@ impl Job<'_> {
     }
 
     /// Starts the cell's run, or takes it up, and sees it to its end.
-    fn develop(&self, stage: &Stage) -> Result<Run> {
+    fn develop(&self, prepared: &PreparedTask) -> Result<Run> {
         let work = self.results.work(self.cell);
-        let config = self.config(stage, &work.join("workspace"))?;
+        let config = self.config(prepared, &work.join("workspace"))?;
         let marker = work.join("run");
         let driver = match fs::read_to_string(&marker) {
             Ok(name) => {
-                let run = Driver::resumable(self.store.path(), &config, Some(&name))?;
+                let run = LoopDriver::resumable(self.store.path(), &config, Some(&name))?;
                 if run.state.stop.as_ref().is_some_and(|stop| !matches!(stop, Stop::Failed(_))) {
                     return Ok(run);
                 }
-                Driver::resume(self.store, &config, Some(&name), None)?
+                LoopDriver::resume(self.store, &config, Some(&name), None)?
             }
             Err(_) => {
-                stage.lay_out(&config.workspace)?;
-                let driver = Driver::start(self.store, &config, None)?;
+                prepared.lay_out(&config.workspace)?;
+                let driver = LoopDriver::start(self.store, &config, None)?;
                 write(&marker, driver.run().name.as_bytes())?;
                 driver
             }
         };
         driver.drive(&|notice| {
             if let hoh::Notice::Warning(line) = notice {
-                (self.watch)(Notice::Warning(line));
+                (self.watch)(MatrixNotice::Warning(line));
             }
         })
     }
 
-    fn config(&self, stage: &Stage, workspace: &Path) -> Result<Config> {
-        let mut config = self.entrant.config.clone().with_policy(self.unseen);
+    fn config(&self, prepared: &PreparedTask, workspace: &Path) -> Result<Config> {
+        let mut config = self.agent.config.clone().with_policy(self.hide_tasks);
         config.spec = Spec::Text(self.task.instruction.clone());
         config.workspace = workspace.into();
         config.settings.mode = self.cell.mode;
-        for cast in [&mut config.planner, &mut config.developer, &mut config.tester] {
-            cast.policy = stage.policy(std::mem::take(&mut cast.policy))?;
+        for role in [&mut config.planner, &mut config.developer, &mut config.tester] {
+            role.policy = prepared.policy(std::mem::take(&mut role.policy))?;
         }
         Ok(config)
     }
@@ -121,7 +121,7 @@ impl Job<'_> {
         &self,
         grader: Option<&Grader>,
         id: CandidateId,
-        finished: &mut Finished,
+        finished: &mut CellResult,
     ) -> Result<Graded> {
         let candidate = self.store.candidate(id.to_string())?;
         let index = finished.loops.len() + 1;
@@ -148,7 +148,7 @@ impl Job<'_> {
 
     /// Writes a file of the cell's, and gives its path from the results folder.
     fn keep(&self, name: &str, bytes: &[u8]) -> Result<String> {
-        let path = format!("{}/{name}", Results::place(self.cell));
+        let path = format!("{}/{name}", Results::cell_folder(self.cell));
         write(&self.results.dir().join(&path), bytes).map(|()| path)
     }
 }

@@ -63,7 +63,7 @@ pub(super) fn require_trust(
 
 /// Hides folders, and the history of each repository that holds one, even where a grant or a system
 /// folder would show them.
-pub(super) fn concealing(folders: &[PathBuf]) -> Policy {
+pub(super) fn hiding_policy(folders: &[PathBuf]) -> Policy {
     let histories = folders.iter().flat_map(|folder| folder.ancestors()).map(|up| up.join(".git"));
     let mut paths: Vec<_> = histories.filter(|git| git.exists()).chain(folders.to_vec()).collect();
     paths.sort();
@@ -76,9 +76,9 @@ pub(super) fn concealing(folders: &[PathBuf]) -> Policy {
 }
 
 /// The hidden grader of an ordinary loop.
-pub(crate) struct Hidden(Grader);
+pub(crate) struct HiddenGrader(Grader);
 
-impl Hidden {
+impl HiddenGrader {
     /// The grader that the configuration's file names, if any. It is then hidden from every role.
     pub(crate) fn of(store: &Store, config: &mut Config, consent: Consent) -> Result<Option<Self>> {
         let Some(file) = &config.file else { return Ok(None) };
@@ -107,7 +107,7 @@ impl Hidden {
             workdir: tester.workdir.clone().unwrap_or(workdir),
             policy: base.merge(policy),
         };
-        *config = config.clone().with_policy(&concealing(&[tests]));
+        *config = config.clone().with_policy(&hiding_policy(&[tests]));
         Ok(Some(Self(grader)))
     }
 

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::cell::{Job, Notice};
-use super::entrant::Entrant;
-use super::hidden::concealing;
-use super::record::{Cell, Failed};
+use super::agent_config::AgentConfig;
+use super::cell::{CellRunner, MatrixNotice};
+use super::hidden::hiding_policy;
+use super::record::{Cell, CellFailure};
 use super::results::{OpenMode, Results};
 use super::task::Tasks;
 use crate::audit::digest;
@@ -25,7 +25,7 @@ const MOST_CELLS: usize = 1_000_000;
 
 pub(crate) struct Matrix {
     pub tasks: Tasks,
-    pub entrants: Vec<Entrant>,
+    pub agents: Vec<AgentConfig>,
     pub modes: Vec<Mode>,
     pub repeats: u32,
 }
@@ -38,28 +38,28 @@ impl Matrix {
         dir: &Path,
         mode: OpenMode,
     ) -> Result<Results> {
-        self.check_unseen(store, dir)?;
+        self.check_out_of_sight(store, dir)?;
         Results::create(dir, self.cells()?, mode)
     }
 
     /// A repeat comes last, and a task's cells together, so that an unfinished matrix has pairs.
     fn cells(&self) -> Result<Vec<Cell>> {
         let mut names = BTreeSet::new();
-        if let Some(twice) = self.entrants.iter().find(|entrant| !names.insert(&entrant.name)) {
+        if let Some(twice) = self.agents.iter().find(|agent| !names.insert(&agent.name)) {
             return Err(Error::invalid(format!("two configurations are named `{}`", twice.name))
                 .with_help("a file's name is its agent's name in the results, so rename one"));
         }
         let mut seen = BTreeSet::new();
         let modes: Vec<Mode> =
             self.modes.iter().copied().filter(|mode| seen.insert(*mode)).collect();
-        let arms = self.entrants.len() * modes.len();
+        let arms = self.agents.len() * modes.len();
         if self.tasks.chosen.len() * arms * self.repeats as usize > MOST_CELLS {
             return Err(Error::invalid(format!("a matrix has at most {MOST_CELLS} cells")));
         }
         let mut once = Vec::new();
         for task in &self.tasks.chosen {
             let files = task.digest()?;
-            for Entrant { name, text, config, .. } in &self.entrants {
+            for AgentConfig { name, text, config, .. } in &self.agents {
                 let inputs = digest(serde_json::json!([files, text, config.settings]).to_string());
                 once.extend(modes.iter().map(|&mode| Cell {
                     task: task.name.clone(),
@@ -77,15 +77,17 @@ impl Matrix {
 
     /// The folder holds scores and other cells' work. It cannot be hidden, because it holds each
     /// role's own workspace too.
-    fn check_unseen(&self, store: &Store, dir: &Path) -> Result<()> {
+    fn check_out_of_sight(&self, store: &Store, dir: &Path) -> Result<()> {
         let dir = ResolvedPath::of(dir).cannot_at("find", dir)?.real;
-        let configs = self.entrants.iter().map(|entrant| &entrant.config);
-        let casts = configs.flat_map(|config| [&config.planner, &config.developer, &config.tester]);
-        let grants = casts.flat_map(|cast| cast.policy.ro.iter().chain(&cast.policy.rw));
-        // On a cluster, a grant may exist only on the workers.
         let mut all = Policy::new();
-        for path in grants.filter(|path| path.exists()) {
-            all = all.ro(path);
+        for AgentConfig { config, .. } in &self.agents {
+            for role in [&config.planner, &config.developer, &config.tester] {
+                let grants = role.policy.ro.iter().chain(&role.policy.rw);
+                // On a cluster, a grant may exist only on the workers.
+                for path in grants.filter(|path| path.exists()) {
+                    all = all.ro(path);
+                }
+            }
         }
         let sandbox = Sandbox::new(Role::Planner, "/workspace").without_project();
         let view = sandbox.store(store).policy(all).blueprint()?;
@@ -104,7 +106,7 @@ impl Matrix {
 
     pub(crate) fn warnings(&self) -> Vec<String> {
         let of_tasks = self.tasks.chosen.iter().flat_map(|task| task.warnings.clone());
-        let of_agents = self.entrants.iter().flat_map(|entrant| entrant.config.warnings());
+        let of_agents = self.agents.iter().flat_map(|agent| agent.config.warnings());
         // Without checks the Tester alone decides, and that is what is measured here.
         let of_agents = of_agents.filter(|warning| *warning != ConfigWarning::NoChecks);
         let all = of_tasks.chain(of_agents.map(|warning| warning.to_string()));
@@ -119,44 +121,46 @@ impl Matrix {
         cells: &[&Cell],
         jobs: usize,
         retries: u32,
-        watch: &(dyn Fn(Notice) + Sync),
+        watch: &(dyn Fn(MatrixNotice) + Sync),
     ) -> Result<()> {
-        let secrets: Vec<PathBuf> =
-            self.tasks.secrets.iter().flat_map(|dir| dir.canonicalize()).collect();
-        let unseen = concealing(&secrets);
+        let task_dirs: Vec<PathBuf> =
+            self.tasks.task_dirs.iter().flat_map(|dir| dir.canonicalize()).collect();
+        let hide_tasks = hiding_policy(&task_dirs);
         parallel::map_with_threads(jobs, cells, |cell| {
             let task = self.tasks.chosen.iter().find(|task| task.name == cell.task);
             let task = task.expect("the cell is of this matrix");
-            let entrant = self.entrants.iter().find(|entrant| entrant.name == cell.agent);
-            let entrant = entrant.expect("the cell is of this matrix");
-            settle(&Job { store, results, cell, task, entrant, unseen: &unseen, watch }, retries)
+            let agent = self.agents.iter().find(|agent| agent.name == cell.agent);
+            let agent = agent.expect("the cell is of this matrix");
+            let runner =
+                CellRunner { store, results, cell, task, agent, hide_tasks: &hide_tasks, watch };
+            run_with_retries(&runner, retries)
         })?;
         Ok(())
     }
 }
 
 /// Leaves a result or a failure. Each new attempt resumes the cell's run.
-fn settle(job: &Job, retries: u32) -> Result<()> {
+fn run_with_retries(runner: &CellRunner, retries: u32) -> Result<()> {
     let mut attempts = 0;
     let error = loop {
-        match job.run() {
+        match runner.run() {
             Ok(finished) => {
-                job.results.keep(&finished)?;
-                (job.watch)(Notice::Finished(&finished));
+                runner.results.keep(&finished)?;
+                (runner.watch)(MatrixNotice::Finished(&finished));
                 return Ok(());
             }
             Err(error) if error.kind() == ErrorKind::Failed && attempts < retries => {
-                (job.watch)(Notice::Retrying(job.cell, &error));
+                (runner.watch)(MatrixNotice::Retrying(runner.cell, &error));
                 std::thread::sleep(Duration::from_millis(250 << (2 * attempts.min(4))));
                 attempts += 1;
             }
             Err(error) => break error,
         }
     };
-    let cell = job.cell.clone();
+    let cell = runner.cell.clone();
     let transient = error.kind() == ErrorKind::Failed;
-    let failed = Failed { version: Version, cell, error: error.to_string(), transient };
-    job.results.keep_failure(&failed)?;
-    (job.watch)(Notice::Failed(&failed));
+    let failed = CellFailure { version: Version, cell, error: error.to_string(), transient };
+    runner.results.keep_failure(&failed)?;
+    (runner.watch)(MatrixNotice::Failed(&failed));
     Ok(())
 }

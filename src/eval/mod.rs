@@ -1,26 +1,26 @@
 //! Tasks x agents x modes x repeats, scored by graders that no role can see.
 //!
-//! A [`Matrix`] runs cells and leaves each one's record in a [`Results`] folder. A [`Summary`] is a
-//! pure function of those records, wherever they were made.
+//! A [`Matrix`] runs cells and leaves each one's record in a [`Results`] folder. A
+//! [`MatrixSummary`] is a pure function of those records, wherever they were made.
 
+mod agent_config;
 mod cell;
-mod entrant;
 mod grader;
 mod hidden;
 mod matrix;
+mod prepared_task;
 mod record;
 mod results;
 mod reward;
-mod stage;
 mod summary;
 mod task;
 
-pub(crate) use cell::Notice;
-pub(crate) use entrant::Entrant;
+pub(crate) use agent_config::AgentConfig;
+pub(crate) use cell::MatrixNotice;
 pub(crate) use grader::Score;
-pub(crate) use hidden::Hidden;
+pub(crate) use hidden::HiddenGrader;
 pub(crate) use matrix::Matrix;
+pub(crate) use prepared_task::check_solution;
 pub(crate) use results::{OpenMode, Results};
-pub(crate) use stage::try_solution;
-pub(crate) use summary::{Summary, Table};
+pub(crate) use summary::{MatrixSummary, Table};
 pub(crate) use task::{Choices, ImageChoice, Tasks};

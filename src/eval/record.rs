@@ -11,7 +11,7 @@ use crate::store::CandidateId;
 
 /// `matrix.json`.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Plan {
+pub(super) struct MatrixFile {
     pub version: Version,
     pub cells: Vec<Cell>,
 }
@@ -38,7 +38,7 @@ impl Cell {
 
 /// `result.json`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Finished {
+pub(crate) struct CellResult {
     pub version: Version,
     #[serde(flatten)]
     pub cell: Cell,
@@ -68,7 +68,7 @@ pub(crate) struct Graded {
 
 /// `failure.json`. Such a cell is in no figure.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Failed {
+pub(crate) struct CellFailure {
     pub version: Version,
     #[serde(flatten)]
     pub cell: Cell,

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::record::{Cell, Failed, Finished, Plan};
-use super::summary::Summary;
+use super::record::{Cell, CellFailure, CellResult, MatrixFile};
+use super::summary::MatrixSummary;
 use crate::error::Context;
 use crate::host_path::{DraftFile, LastLink, Writable};
 use crate::policy::Version;
@@ -16,7 +16,7 @@ use crate::store::{lock_if_idle, names_in, remove_tree};
 use crate::text::printable;
 use crate::{Error, Result};
 
-const PLAN: &str = "matrix.json";
+const MATRIX: &str = "matrix.json";
 const RESULT: &str = "result.json";
 const FAILURE: &str = "failure.json";
 
@@ -52,17 +52,17 @@ impl Results {
         let dir = dir.canonicalize().cannot_at("find", dir)?;
         let results = Self { dir, cells: cells.clone(), _lock: Some(lock) };
         results.pending()?;
-        write_json(&results.dir.join(PLAN), &Plan { version: Version, cells })?;
+        write_json(&results.dir.join(MATRIX), &MatrixFile { version: Version, cells })?;
         Ok(results)
     }
 
     /// Opens a folder to read. Its matrix may still be running.
     pub(crate) fn open(dir: &Path) -> Result<Self> {
-        let plan: Plan = read_json(&dir.join(PLAN))?.ok_or_else(|| {
-            Error::invalid(format!("{} is no results folder: it has no {PLAN}", printable(dir)))
+        let matrix: MatrixFile = read_json(&dir.join(MATRIX))?.ok_or_else(|| {
+            Error::invalid(format!("{} is no results folder: it has no {MATRIX}", printable(dir)))
         })?;
         let dir = dir.canonicalize().cannot_at("find", dir)?;
-        Ok(Self { dir, cells: plan.cells, _lock: None })
+        Ok(Self { dir, cells: matrix.cells, _lock: None })
     }
 
     pub(crate) fn dir(&self) -> &Path {
@@ -81,7 +81,7 @@ impl Results {
     }
 
     /// Where a cell's records go, from the folder.
-    pub(super) fn place(cell: &Cell) -> String {
+    pub(super) fn cell_folder(cell: &Cell) -> String {
         format!("cells/{}", cell.id())
     }
 
@@ -92,11 +92,11 @@ impl Results {
     }
 
     fn file(&self, cell: &Cell, name: &str) -> PathBuf {
-        self.dir.join(Self::place(cell)).join(name)
+        self.dir.join(Self::cell_folder(cell)).join(name)
     }
 
-    fn finished(&self, cell: &Cell) -> Result<Option<Finished>> {
-        match read_json::<Finished>(&self.file(cell, RESULT))? {
+    fn finished(&self, cell: &Cell) -> Result<Option<CellResult>> {
+        match read_json::<CellResult>(&self.file(cell, RESULT))? {
             Some(found) if found.cell != *cell => Err(Error::refused(format!(
                 "the result of {} is of another task, configuration or budget",
                 cell.id()
@@ -106,18 +106,18 @@ impl Results {
         }
     }
 
-    pub(super) fn keep(&self, finished: &Finished) -> Result<()> {
+    pub(super) fn keep(&self, finished: &CellResult) -> Result<()> {
         write_json(&self.file(&finished.cell, RESULT), finished)?;
         remove_tree(self.file(&finished.cell, FAILURE))?;
         remove_tree(self.work(&finished.cell))
     }
 
-    pub(super) fn keep_failure(&self, failed: &Failed) -> Result<()> {
+    pub(super) fn keep_failure(&self, failed: &CellFailure) -> Result<()> {
         write_json(&self.file(&failed.cell, FAILURE), failed)
     }
 
     /// Sums up the cells so far. A candidate whose reward reaches `pass_at` counts as correct.
-    pub(crate) fn summarise(&self, pass_at: f64) -> Result<Summary> {
+    pub(crate) fn summarise(&self, pass_at: f64) -> Result<MatrixSummary> {
         let mut results = Vec::new();
         let mut failures = Vec::new();
         let mut pending = Vec::new();
@@ -128,11 +128,11 @@ impl Results {
                 (None, None) => pending.push(cell.id()),
             }
         }
-        Ok(Summary::new(self.dir.clone(), results, failures, pending, pass_at))
+        Ok(MatrixSummary::new(self.dir.clone(), results, failures, pending, pass_at))
     }
 
     /// Writes the summary into the folder, in each of its forms.
-    pub(crate) fn publish(&self, summary: &Summary) -> Result<()> {
+    pub(crate) fn publish(&self, summary: &MatrixSummary) -> Result<()> {
         write_json(&self.dir.join("summary.json"), summary)?;
         write(&self.dir.join("results.csv"), summary.csv()?.as_bytes())?;
         write(&self.dir.join("index.html"), summary.page()?.as_bytes())

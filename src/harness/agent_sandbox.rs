@@ -27,7 +27,7 @@ const GATEWAY_PORT: u16 = 2653;
 
 /// A role, and what it works on.
 #[derive(Clone, Copy)]
-pub(crate) enum Stage<'a> {
+pub(crate) enum Assignment<'a> {
     Planner {
         workspace: &'a Path,
     },
@@ -44,7 +44,7 @@ pub(crate) enum Stage<'a> {
     },
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Assignment<'a> {
     fn role(self) -> Role {
         match self {
             Self::Planner { .. } | Self::BlindPlanner { .. } => Role::Planner,
@@ -114,7 +114,7 @@ pub(crate) struct AgentSandbox<'a> {
     extra: Vec<Mount>,
     log: Option<Log>,
     store: &'a Store,
-    stage: Stage<'a>,
+    assignment: Assignment<'a>,
     workspace: PathBuf,
     endpoint: Option<Endpoint>,
     argv: Vec<OsString>,
@@ -124,11 +124,11 @@ impl<'a> AgentSandbox<'a> {
     pub(crate) fn new(
         agent: &'a Agent,
         store: &'a Store,
-        stage: Stage<'a>,
+        assignment: Assignment<'a>,
         mut policy: Policy,
     ) -> Result<Self> {
-        let role = stage.role();
-        let workspace = stage.real_workspace()?;
+        let role = assignment.role();
+        let workspace = assignment.real_workspace()?;
         agent.check(&workspace, &policy)?;
         let driver = agent.driver()?;
         let endpoint = Endpoint::of(agent)?;
@@ -139,7 +139,7 @@ impl<'a> AgentSandbox<'a> {
         policy = policy.env("COLDROOM_ROLE", role.to_string());
 
         let mut extra = Vec::new();
-        if let Stage::Tester { evidence, .. } = stage {
+        if let Assignment::Tester { evidence, .. } = assignment {
             extra.push(Mount::own(evidence, EVIDENCE.into(), Access::Write));
             policy = policy.env("COLDROOM_EVIDENCE", EVIDENCE);
         }
@@ -159,7 +159,7 @@ impl<'a> AgentSandbox<'a> {
             extra.push(Mount::own(&folder, inside, Access::Read));
         }
         let rule = format!("the project cannot steer the {role}'s CLI");
-        for path in stage.steering(driver.steering)? {
+        for path in assignment.steering(driver.steering)? {
             extra.push(Mount::new(workspace.join(path), Kind::Hidden, Access::Read, rule.as_str()));
         }
         let mut gateway = endpoint.as_ref().map(Endpoint::gateway).transpose()?;
@@ -174,7 +174,7 @@ impl<'a> AgentSandbox<'a> {
             extra,
             log: None,
             store,
-            stage,
+            assignment,
             workspace,
             endpoint,
             argv,
@@ -202,8 +202,8 @@ impl<'a> AgentSandbox<'a> {
             server_variables: &[],
         };
         let invocation = self.invocation(mode, self.gateway.clone())?;
-        match self.stage {
-            Stage::Tester { prepared, .. } => prepared.blueprint(&invocation.spec),
+        match self.assignment {
+            Assignment::Tester { prepared, .. } => prepared.blueprint(&invocation.spec),
             _ => Sandbox { invocation }.blueprint(),
         }
     }
@@ -215,8 +215,8 @@ impl<'a> AgentSandbox<'a> {
         policy: Policy,
         mounts: Vec<Mount>,
     ) -> Invocation {
-        let project = match self.stage {
-            Stage::BlindPlanner { .. } => Project::Absent,
+        let project = match self.assignment {
+            Assignment::BlindPlanner { .. } => Project::Absent,
             _ => Project::Live,
         };
         let spec = RunSpec {
@@ -224,7 +224,7 @@ impl<'a> AgentSandbox<'a> {
             store: Some(self.store.path().to_owned()),
             policy: self.policy.clone().merge(policy),
             extra: [self.extra.clone(), mounts].concat(),
-            ..RunSpec::new(self.stage.role(), &self.workspace)
+            ..RunSpec::new(self.assignment.role(), &self.workspace)
         };
         Invocation { command, log: self.log.clone(), ..Invocation::new(spec) }
     }
@@ -242,7 +242,7 @@ impl<'a> AgentSandbox<'a> {
             gateway: self.endpoint.as_ref().map(|endpoint| endpoint.api).zip(url),
             variables: mode.server_variables,
             headless: mode.interface == Interface::Headless,
-            guarded: self.stage.role() != Role::Developer,
+            guarded: self.assignment.role() != Role::Developer,
             offline: self.policy.allow_hosts.is_empty(),
             resume: mode.conversation.is_some_and(|conversation| conversation.resume),
         };
@@ -271,8 +271,8 @@ impl<'a> AgentSandbox<'a> {
     }
 
     pub(super) fn run(&self, invocation: Invocation) -> Result<Report> {
-        match self.stage {
-            Stage::Tester { prepared, .. } => Qa::on(prepared, invocation).run(),
+        match self.assignment {
+            Assignment::Tester { prepared, .. } => Qa::on(prepared, invocation).run(),
             _ => Sandbox { invocation }.run(),
         }
     }

@@ -5,11 +5,11 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::agent_sandbox::{AgentSandbox, Conversation, Interface, LaunchMode, Stage};
+use super::agent_sandbox::{AgentSandbox, Assignment, Conversation, Interface, LaunchMode};
 use super::probe::{self, Probe};
-use super::retry::{Retries, Step};
+use super::retry::{Retries, RetryAction};
 use super::stream::Stream;
-use super::transcript::{Shared, Tail, Transcript, output};
+use super::transcript::{Shared, Tail, Transcript, output_to};
 use super::{Agent, Failure, FailureKind, Harness, Usage, final_message};
 use crate::Result;
 use crate::audit::Log;
@@ -27,12 +27,12 @@ const STDERR_LIMIT: usize = 1 << 20;
 /// How soon the caller's cancellation is noticed.
 const TICK: Duration = Duration::from_millis(20);
 
-pub(crate) struct Call<'a> {
+pub(crate) struct CallRequest<'a> {
     pub(crate) agent: &'a Agent,
     pub(crate) store: &'a Store,
     /// Its `timeout` covers all attempts together.
     pub(crate) policy: Policy,
-    pub(crate) stage: Stage<'a>,
+    pub(crate) assignment: Assignment<'a>,
     pub(crate) prompt: &'a str,
     /// Files to write inside.
     pub(crate) files: &'a [(PathBuf, Vec<u8>)],
@@ -59,8 +59,8 @@ pub(crate) struct Reply {
 }
 
 /// An error means that Coldroom could not run the agent. What the agent did is in the reply.
-pub(crate) fn call(call: Call) -> Result<Reply> {
-    let sandbox = AgentSandbox::new(call.agent, call.store, call.stage, call.policy.clone())?
+pub(crate) fn call(call: CallRequest) -> Result<Reply> {
+    let sandbox = AgentSandbox::new(call.agent, call.store, call.assignment, call.policy.clone())?
         .for_loop(call.loop_index, call.files)
         .with_log(call.log.clone());
     let mut caller = Caller {
@@ -89,7 +89,7 @@ pub(crate) fn call(call: Call) -> Result<Reply> {
 type Attempt = (Result<String, Failure>, Report);
 
 struct Caller<'a> {
-    call: &'a Call<'a>,
+    call: &'a CallRequest<'a>,
     sandbox: AgentSandbox<'a>,
     stdout: Shared<Transcript>,
     stderr: Shared<Transcript>,
@@ -109,7 +109,7 @@ impl Caller<'_> {
         {
             let step = self.retries.lock().after_call(failure);
             match step {
-                Step::Wait(wait, why) => {
+                RetryAction::Wait(wait, why) => {
                     if let Some(why) = why {
                         (self.call.notice)(&why);
                     }
@@ -117,8 +117,8 @@ impl Caller<'_> {
                         break;
                     }
                 }
-                Step::Stop(failure) => return Ok((Err(failure), report)),
-                Step::Pass => break,
+                RetryAction::Stop(failure) => return Ok((Err(failure), report)),
+                RetryAction::Pass => break,
             }
             let earlier = report.denied;
             (message, report) = self.attempt(mode)?;
@@ -162,13 +162,13 @@ impl Caller<'_> {
         let file = self.stdout.clone();
         let events = stream.clone();
         invocation.streams.stdin = Input::Bytes(call.prompt.into());
-        invocation.streams.stdout = output(move |bytes| {
+        invocation.streams.stdout = output_to(move |bytes| {
             events.lock().feed(bytes);
             file.lock().keep(bytes)
         });
         let file = self.stderr.clone();
         let errors = tail.clone();
-        invocation.streams.stderr = output(move |bytes| {
+        invocation.streams.stderr = output_to(move |bytes| {
             errors.lock().keep(bytes);
             file.lock().keep(bytes)
         });
@@ -198,9 +198,9 @@ impl Caller<'_> {
             }
         });
         let report = report.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        let reading = stream.lock().finish();
-        self.own_count += reading.usage;
-        let message = final_message::of(sandbox, &report, &reading, &tail.lock());
+        let output = stream.lock().finish();
+        self.own_count += output.usage;
+        let message = final_message::of(sandbox, &report, &output, &tail.lock());
         Ok((self.retries.lock().overrule(message), report))
     }
 
@@ -219,10 +219,10 @@ impl Caller<'_> {
             .max_tokens(self.call.tokens_left.unwrap_or(u64::MAX))
             .on_reply(move |reply| {
                 let (wait, notice) = match retries.lock().after_reply(reply) {
-                    Step::Wait(wait, notice) => (Some(wait), notice),
-                    Step::Pass => (None, None),
+                    RetryAction::Wait(wait, notice) => (Some(wait), notice),
+                    RetryAction::Pass => (None, None),
                     // The wait keeps the CLI from sending more before it is gone.
-                    Step::Stop(_) => {
+                    RetryAction::Stop(_) => {
                         stop.cancel();
                         (Some(Duration::MAX), None)
                     }

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use crate::{Error, Result};
 
 /// How long a server may take to start.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
 /// Where in HOME the servers are listed, in the form that most clients read.
-pub(super) const USUAL_FILE: &str = "mcp.json";
+pub(super) const CONFIG_FILE: &str = "mcp.json";
 
 /// A server that speaks MCP on its standard streams.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -39,7 +39,7 @@ impl Server {
         Err(Error::invalid(format!("the MCP server `{name}` {fault}")))
     }
 
-    pub(super) fn usual_entry(&self) -> Value {
+    pub(super) fn config_entry(&self) -> Value {
         json!({"command": self.command[0], "args": self.command[1..], "env": self.env})
     }
 }
@@ -49,6 +49,6 @@ pub(super) fn table(servers: &BTreeMap<String, Server>, entry: impl Fn(&Server) 
     servers.iter().map(|(name, server)| (name.clone(), entry(server))).collect()
 }
 
-pub(super) fn usual_file(servers: &BTreeMap<String, Server>) -> Value {
-    json!({"mcpServers": table(servers, Server::usual_entry)})
+pub(super) fn config_file(servers: &BTreeMap<String, Server>) -> Value {
+    json!({"mcpServers": table(servers, Server::config_entry)})
 }

@@ -25,11 +25,11 @@ mod transcript;
 pub(crate) mod trust;
 
 pub(crate) use agent::{Agent, Harness};
-pub(crate) use agent_sandbox::{AgentSandbox, Conversation, EVIDENCE, Stage};
+pub(crate) use agent_sandbox::{AgentSandbox, Assignment, Conversation, EVIDENCE};
 pub(crate) use answer::parse_answer;
-pub(crate) use call::{Call, Reply, call};
+pub(crate) use call::{CallRequest, Reply, call};
 pub(crate) use failure::{Failure, FailureKind};
 pub(crate) use role::AgentRole;
-pub(crate) use single::Single;
+pub(crate) use single::SingleAgent;
 
 pub(crate) use crate::egress::gateway::{Protocol, Usage};

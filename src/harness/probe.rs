@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::agent_sandbox::AgentSandbox;
-use super::mcp::{PATIENCE, Server};
-use super::stream::{Reading, Stream};
-use super::transcript::{Shared, Tail, output};
+use super::mcp::{STARTUP_TIMEOUT, Server};
+use super::stream::{AgentOutput, Stream};
+use super::transcript::{Shared, Tail, output_to};
 use super::{Failure, FailureKind};
 use crate::Result;
 use crate::policy::Policy;
@@ -49,7 +49,7 @@ fn greet(sandbox: &AgentSandbox, server: &Server) -> Result<(Result<(), String>,
 
     let shell = ["sh".into(), "-c".into(), GREET.into(), "sh".into(), greeting.to_string()];
     let command = shell.iter().chain(&server.command).map(Into::into).collect();
-    let mut policy = Policy::new().timeout(PATIENCE);
+    let mut policy = Policy::new().timeout(STARTUP_TIMEOUT);
     for (name, value) in &server.env {
         policy = policy.env(name, value);
     }
@@ -57,13 +57,13 @@ fn greet(sandbox: &AgentSandbox, server: &Server) -> Result<(Result<(), String>,
     invocation.cancel = Some(answered.clone());
     let events = stream.clone();
     let errors = tail.clone();
-    invocation.streams.stdout = output(move |bytes| {
+    invocation.streams.stdout = output_to(move |bytes| {
         if events.lock().feed(bytes).end.is_some() {
             answered.cancel();
         }
         Ok(())
     });
-    invocation.streams.stderr = output(move |bytes| {
+    invocation.streams.stderr = output_to(move |bytes| {
         errors.lock().keep(bytes);
         Ok(())
     });
@@ -73,10 +73,10 @@ fn greet(sandbox: &AgentSandbox, server: &Server) -> Result<(Result<(), String>,
     Ok((end.unwrap_or_else(silence), report))
 }
 
-fn read(reading: &mut Reading, event: &Value) {
+fn read(output: &mut AgentOutput, event: &Value) {
     match (event["id"] == 1, event.get("error")) {
-        (true, Some(error)) => reading.fail(&error["message"]),
-        (true, None) if event["result"].is_object() => reading.end = Some(Ok(())),
+        (true, Some(error)) => output.fail(&error["message"]),
+        (true, None) if event["result"].is_object() => output.end = Some(Ok(())),
         _ => {}
     }
 }

@@ -85,7 +85,7 @@ impl Endpoint {
     }
 
     /// Whether the key goes anywhere but this machine or the provider that issued it.
-    pub(super) fn sends_key_abroad(&self) -> bool {
+    pub(super) fn sends_key_to_third_party(&self) -> bool {
         let is_loopback = crate::egress::http::is_loopback(&self.url);
         self.key_env.as_ref().is_some_and(|name| {
             let mut issuers = PROVIDERS.iter().filter(|provider| provider.key_env == name);
@@ -155,8 +155,8 @@ mod tests {
     }
 
     #[test]
-    fn a_key_is_at_home_only_on_loopback_and_at_its_own_provider() {
-        for (url, abroad) in [
+    fn any_server_but_loopback_and_the_keys_issuer_is_a_third_party() {
+        for (url, is_third_party) in [
             ("https://API.openai.com:443/v1", false),
             ("http://127.0.0.1:9", false),
             ("http://[::1]/v1", false),
@@ -170,7 +170,7 @@ mod tests {
         ] {
             let text =
                 format!("harness = 'pi'; api_key_env = 'OPENAI_API_KEY'; base_url = '{url}'");
-            assert_eq!(endpoint(&text).sends_key_abroad(), abroad, "{url}");
+            assert_eq!(endpoint(&text).sends_key_to_third_party(), is_third_party, "{url}");
         }
     }
 

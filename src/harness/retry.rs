@@ -13,7 +13,7 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Step {
+pub(super) enum RetryAction {
     /// Try again after this long, and tell the user this.
     Wait(Duration, Option<String>),
     /// Let it be. The CLI may know a remedy for an error, such as a shorter conversation.
@@ -38,12 +38,12 @@ impl Retries {
         Self { allowed: allowed.unwrap_or(DEFAULT_RETRIES), ..Self::default() }
     }
 
-    pub(super) fn after_reply(&mut self, reply: Result<(), &Fault>) -> Step {
+    pub(super) fn after_reply(&mut self, reply: Result<(), &Fault>) -> RetryAction {
         let Err(fault) = reply else {
             self.streak = 0;
             self.has_answered = true;
             self.pending = None;
-            return Step::Pass;
+            return RetryAction::Pass;
         };
         let failure = self.kind_of(fault).because(fault);
         let asked = match fault {
@@ -54,19 +54,21 @@ impl Retries {
         let step = match failure.kind {
             // The CLI always gets one chance to mend a request, whatever `retries` says.
             FailureKind::Setup | FailureKind::Agent if self.streak <= self.allowed.max(1) => {
-                Step::Pass
+                RetryAction::Pass
             }
             FailureKind::Unavailable if asked > LONGEST_RETRY_AFTER => {
                 let wait = humantime::format_duration(asked);
-                Step::Stop(failure.kind.because(format!("{fault}, and asks for a wait of {wait}")))
+                RetryAction::Stop(
+                    failure.kind.because(format!("{fault}, and asks for a wait of {wait}")),
+                )
             }
             FailureKind::Unavailable => self.back_off(&failure, self.streak, asked),
-            _ => Step::Stop(failure.clone()),
+            _ => RetryAction::Stop(failure.clone()),
         };
         match &step {
-            Step::Wait(wait, _) => self.pending = Some((failure, Instant::now() + *wait)),
-            Step::Pass => self.pending = Some((failure, Instant::now())),
-            Step::Stop(failure) => _ = self.stopped.get_or_insert_with(|| failure.clone()),
+            RetryAction::Wait(wait, _) => self.pending = Some((failure, Instant::now() + *wait)),
+            RetryAction::Pass => self.pending = Some((failure, Instant::now())),
+            RetryAction::Stop(failure) => _ = self.stopped.get_or_insert_with(|| failure.clone()),
         }
         step
     }
@@ -83,30 +85,30 @@ impl Retries {
     }
 
     /// Whether to start a call again that ended in `failure`.
-    pub(super) fn after_call(&mut self, failure: &Failure) -> Step {
+    pub(super) fn after_call(&mut self, failure: &Failure) -> RetryAction {
         if failure.kind != FailureKind::Unavailable || self.stopped.is_some() {
-            return Step::Pass;
+            return RetryAction::Pass;
         }
         self.restarts += 1;
         match (self.back_off(failure, self.restarts, Duration::ZERO), self.pending.take()) {
             // The request's own wait is under way, and the user has heard of it.
-            (Step::Wait(..), Some((_, end))) => {
-                Step::Wait(end.saturating_duration_since(Instant::now()), None)
+            (RetryAction::Wait(..), Some((_, end))) => {
+                RetryAction::Wait(end.saturating_duration_since(Instant::now()), None)
             }
             (step, _) => step,
         }
     }
 
     /// `nth` counts from one.
-    fn back_off(&self, failure: &Failure, nth: u32, at_least: Duration) -> Step {
+    fn back_off(&self, failure: &Failure, nth: u32, at_least: Duration) -> RetryAction {
         let allowed = self.allowed;
         if nth > allowed {
             let tries = if nth > 1 { format!(" (tried {nth} times)") } else { String::new() };
-            return Step::Stop(failure.kind.because(format!("{}{tries}", failure.cause)));
+            return RetryAction::Stop(failure.kind.because(format!("{}{tries}", failure.cause)));
         }
         let doubled = FIRST_WAIT.saturating_mul(2u32.saturating_pow(nth - 1));
         let wait = doubled.min(LONGEST_BACKOFF).max(at_least);
-        Step::Wait(
+        RetryAction::Wait(
             wait,
             Some(format!("{failure}; retry {nth} of {allowed} in {}s", wait.as_secs())),
         )
@@ -164,11 +166,11 @@ mod tests {
         Fault::Status { code, retry_after, message: message.into() }
     }
 
-    fn seconds(step: Step) -> Result<u64, FailureKind> {
+    fn seconds(step: RetryAction) -> Result<u64, FailureKind> {
         match step {
-            Step::Wait(wait, _) => Ok(wait.as_secs()),
-            Step::Pass => Ok(0),
-            Step::Stop(failure) => Err(failure.kind),
+            RetryAction::Wait(wait, _) => Ok(wait.as_secs()),
+            RetryAction::Pass => Ok(0),
+            RetryAction::Stop(failure) => Err(failure.kind),
         }
     }
 

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::agent_sandbox::{AgentSandbox, Conversation, Interface, LaunchMode};
 use super::probe::{self, Probe};
-use super::{Agent, Call, Reply, Stage};
+use super::{Agent, Assignment, CallRequest, Reply};
 use crate::Result;
 use crate::egress::gateway::Meter;
 use crate::error::Context;
@@ -17,7 +17,7 @@ use crate::policy::Policy;
 use crate::sandbox::{Cancel, Report, Streams};
 use crate::store::Store;
 
-pub(crate) struct Single<'a> {
+pub(crate) struct SingleAgent<'a> {
     pub(crate) agent: &'a Agent,
     pub(crate) store: &'a Store,
     pub(crate) policy: Policy,
@@ -27,16 +27,16 @@ pub(crate) struct Single<'a> {
     pub(crate) warn: fn(&str),
 }
 
-impl Single<'_> {
+impl SingleAgent<'_> {
     /// Gives the agent one prompt. Also returns where its transcript is.
     pub(crate) fn ask(self, prompt: &str) -> Result<(Reply, PathBuf)> {
         let folder = self.conversation_folder()?;
         let transcript = folder.with_extension("stdout");
-        let call = Call {
+        let call = CallRequest {
             agent: self.agent,
             store: self.store,
             policy: self.policy,
-            stage: Stage::Developer { workspace: self.workspace },
+            assignment: Assignment::Developer { workspace: self.workspace },
             prompt,
             files: &[],
             loop_index: 1,
@@ -57,8 +57,8 @@ impl Single<'_> {
     /// it, and nothing ends it but the policy.
     pub(crate) fn attach(self, arguments: &[OsString]) -> Result<(Report, Option<Meter>)> {
         let folder = self.conversation_folder()?;
-        let stage = Stage::Developer { workspace: self.workspace };
-        let sandbox = AgentSandbox::new(self.agent, self.store, stage, self.policy)?;
+        let assignment = Assignment::Developer { workspace: self.workspace };
+        let sandbox = AgentSandbox::new(self.agent, self.store, assignment, self.policy)?;
         let variables = match probe::servers(&sandbox)? {
             Probe::Started { variables } => variables,
             Probe::Broken(failure, _) => return Err(failure.into()),

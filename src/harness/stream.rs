@@ -9,7 +9,7 @@ const LONGEST: usize = 8 << 20;
 
 /// What a CLI's events have said so far.
 #[derive(Debug, Default, Clone, PartialEq)]
-pub(super) struct Reading {
+pub(super) struct AgentOutput {
     pub(super) message: String,
     /// The CLI's last word on how it went, unless more work has followed.
     pub(super) end: Option<Result<(), String>>,
@@ -17,7 +17,7 @@ pub(super) struct Reading {
     pub(super) usage: Usage,
 }
 
-impl Reading {
+impl AgentOutput {
     pub(super) fn fail(&mut self, error: &Value) {
         self.end = Some(Err(error.as_str().map_or_else(|| error.to_string(), Into::into)));
     }
@@ -35,21 +35,21 @@ impl Reading {
 }
 
 /// Takes in one event.
-pub(super) type Reader = fn(&mut Reading, &Value);
+pub(super) type Reader = fn(&mut AgentOutput, &Value);
 
 pub(super) struct Stream {
     /// With none, all that is printed is the message.
     read: Option<Reader>,
     line: Vec<u8>,
-    reading: Reading,
+    output: AgentOutput,
 }
 
 impl Stream {
     pub(super) fn new(read: Option<Reader>) -> Self {
-        Self { read, line: Vec::new(), reading: Reading::default() }
+        Self { read, line: Vec::new(), output: AgentOutput::default() }
     }
 
-    pub(super) fn feed(&mut self, bytes: &[u8]) -> &Reading {
+    pub(super) fn feed(&mut self, bytes: &[u8]) -> &AgentOutput {
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             if self.line.len() <= LONGEST {
                 self.line.extend(piece);
@@ -58,27 +58,27 @@ impl Stream {
                 self.end_line(read);
             }
         }
-        &self.reading
+        &self.output
     }
 
-    pub(super) fn finish(&mut self) -> Reading {
+    pub(super) fn finish(&mut self) -> AgentOutput {
         match self.read {
             Some(read) => self.end_line(read),
             None => {
-                self.reading.message = String::from_utf8_lossy(&self.line).into_owned();
-                self.reading.end = Some(Ok(()));
+                self.output.message = String::from_utf8_lossy(&self.line).into_owned();
+                self.output.end = Some(Ok(()));
             }
         }
-        std::mem::take(&mut self.reading)
+        std::mem::take(&mut self.output)
     }
 
     fn end_line(&mut self, read: Reader) {
         if self.line.len() > LONGEST {
             // It may have been the final message, for which an earlier one must not stand in.
-            self.reading.message.clear();
+            self.output.message.clear();
         } else if let Ok(event) = serde_json::from_slice(&self.line) {
-            read(&mut self.reading, &event);
-            let message = &mut self.reading.message;
+            read(&mut self.output, &event);
+            let message = &mut self.output.message;
             message.truncate(message.ceil_char_boundary(LONGEST + 1));
         }
         self.line.clear();
@@ -116,24 +116,24 @@ mod tests {
         std::fs::read(format!("{checkout}/tests/fixtures/streams/{harness}-{case}.jsonl")).unwrap()
     }
 
-    fn read(harness: Harness, bytes: &[u8], chunk: usize) -> Reading {
+    fn read(harness: Harness, bytes: &[u8], chunk: usize) -> AgentOutput {
         let mut stream = Stream::new(harness.driver().read);
         bytes.chunks(chunk).for_each(|chunk| _ = stream.feed(chunk));
         stream.finish()
     }
 
-    fn read_case(harness: Harness, case: &str) -> Reading {
+    fn read_case(harness: Harness, case: &str) -> AgentOutput {
         read(harness, &recorded(harness, case), 4096)
     }
 
     #[test]
     fn every_cli_gives_the_same_message_and_usage_for_the_same_run() {
         for harness in CLIS {
-            let reading = read_case(harness, "success");
-            assert_eq!(reading.conclusion(), Ok(ANSWER), "{harness}");
+            let output = read_case(harness, "success");
+            assert_eq!(output.conclusion(), Ok(ANSWER), "{harness}");
             let reasoning = if harness == Pi { 0 } else { 40 };
             let billed = Usage { input: 3000, cached: 1000, output: 120, reasoning };
-            assert_eq!(reading.usage, billed, "{harness}");
+            assert_eq!(output.usage, billed, "{harness}");
         }
     }
 
@@ -141,8 +141,8 @@ mod tests {
     fn no_recorded_failure_reads_as_an_answer() {
         for harness in CLIS {
             for case in ["401", "429", "500", "drop", "eof", "stall", "refused", "sigterm"] {
-                let reading = read_case(harness, case);
-                let answer = reading.conclusion().map(super::super::parse_answer::<Value>);
+                let output = read_case(harness, case);
+                let answer = output.conclusion().map(super::super::parse_answer::<Value>);
                 // These two call half an answer a success.
                 let is_fooled = case == "eof" && [Pi, Gemini].contains(&harness);
                 assert_eq!(answer.is_ok(), is_fooled, "{harness} {case}");
@@ -193,8 +193,8 @@ mod tests {
             harness in prop::sample::select(&CLIS), cut: prop::sample::Index,
         ) {
             let whole = recorded(harness, "success");
-            let reading = read(harness, &whole[..cut.index(whole.len())], 4096);
-            prop_assert!(reading.conclusion().ok().is_none_or(|message| message == ANSWER));
+            let output = read(harness, &whole[..cut.index(whole.len())], 4096);
+            prop_assert!(output.conclusion().ok().is_none_or(|message| message == ANSWER));
         }
     }
 }

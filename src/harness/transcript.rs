@@ -30,10 +30,10 @@ impl<T> Clone for Shared<T> {
 }
 
 /// A stream that goes to a function.
-pub(super) fn output(hear: impl FnMut(&[u8]) -> io::Result<()> + Send + 'static) -> Output {
-    struct Ear<F>(F);
+pub(super) fn output_to(on_bytes: impl FnMut(&[u8]) -> io::Result<()> + Send + 'static) -> Output {
+    struct FnWriter<F>(F);
 
-    impl<F: FnMut(&[u8]) -> io::Result<()>> Write for Ear<F> {
+    impl<F: FnMut(&[u8]) -> io::Result<()>> Write for FnWriter<F> {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
             self.0(bytes).map(|()| bytes.len())
         }
@@ -43,7 +43,7 @@ pub(super) fn output(hear: impl FnMut(&[u8]) -> io::Result<()> + Send + 'static)
         }
     }
 
-    Output::to(Ear(hear))
+    Output::to(FnWriter(on_bytes))
 }
 
 /// The start of a stream, in a file.

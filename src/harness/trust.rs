@@ -38,8 +38,8 @@ pub(crate) fn require(
 ) -> Result<()> {
     // Not through a last link: the paths in the file start where it was named.
     let named = std::path::absolute(file).cannot_at("find", file)?;
-    let project = real(named.parent().unwrap_or(&named))?;
-    let file = project.join(named.file_name().unwrap_or_default());
+    let folder = real(named.parent().unwrap_or(&named))?;
+    let file = folder.join(named.file_name().unwrap_or_default());
     let home = std::env::home_dir().map(|home| real(&home)).transpose()?;
     let approvals = store.path().join("approvals");
     let record = |request: &str| {
@@ -47,7 +47,8 @@ pub(crate) fn require(
         approvals.join(hex::encode(digest))
     };
 
-    let mut requests = Scope { file: file.clone(), project, home }.requests(roles, workspace)?;
+    let mut requests =
+        ConfigScope { file: file.clone(), folder, home }.requests(roles, workspace)?;
     requests.retain(|request| !record(request).exists());
     if requests.is_empty() {
         return Ok(());
@@ -79,7 +80,7 @@ fn real(path: &Path) -> Result<PathBuf> {
     Ok(ResolvedPath::of(path).cannot_at("find", path)?.real)
 }
 
-enum Request {
+enum Permission {
     Read(PathBuf),
     Write(PathBuf),
     Device(PathBuf),
@@ -88,7 +89,7 @@ enum Request {
     Other(String),
 }
 
-fn of_agent(agent: &Agent) -> Result<Vec<Request>> {
+fn of_agent(agent: &Agent) -> Result<Vec<Permission>> {
     // Without `..`, so that a new key does not compile until it is considered here.
     let Agent {
         harness,
@@ -111,23 +112,24 @@ fn of_agent(agent: &Agent) -> Result<Vec<Request>> {
         stall_timeout: _,
         idle_timeout: _,
     } = agent;
-    let mut requests: Vec<_> = agent.current_skills()?.into_values().map(Request::Read).collect();
+    let mut requests: Vec<_> =
+        agent.current_skills()?.into_values().map(Permission::Read).collect();
     // A role that is never called need have no agent.
     let endpoint = if harness.is_some() { Endpoint::of(agent)? } else { None };
-    if let Some(endpoint) = endpoint.filter(Endpoint::sends_key_abroad) {
+    if let Some(endpoint) = endpoint.filter(Endpoint::sends_key_to_third_party) {
         let origin = endpoint.url.origin().ascii_serialization();
         let key = endpoint.key_env.unwrap_or_default();
         let path = endpoint.url.path();
-        requests.push(Request::Other(format!("send the key in {key} to {origin}{path}")));
+        requests.push(Permission::Other(format!("send the key in {key} to {origin}{path}")));
     }
     if agent.logs_in() {
         let harness = agent.driver()?.harness;
-        requests.push(Request::Other(format!("show the agent your {harness} login")));
+        requests.push(Permission::Other(format!("show the agent your {harness} login")));
     }
     Ok(requests)
 }
 
-fn of_policy(policy: &Policy) -> Vec<Request> {
+fn of_policy(policy: &Policy) -> Vec<Permission> {
     // Without `..`, so that a new key does not compile until it is considered here.
     let Policy {
         ro,
@@ -168,43 +170,43 @@ fn of_policy(policy: &Policy) -> Vec<Request> {
         force: _,
     } = policy;
     let mut requests = Vec::new();
-    requests.extend(ro.iter().chain(protected_files).cloned().map(Request::Read));
-    requests.extend(rw.iter().cloned().map(Request::Write));
-    requests.extend(device.iter().cloned().map(Request::Device));
+    requests.extend(ro.iter().chain(protected_files).cloned().map(Permission::Read));
+    requests.extend(rw.iter().cloned().map(Permission::Write));
+    requests.extend(device.iter().cloned().map(Permission::Device));
     requests.extend(image.as_deref().map(of_image));
     let passed = env.0.iter().filter(|(_, value)| value.is_none());
     let others = (passed.map(|(name, _)| format!("read the variable {}", name.display())))
         .chain(allow_hosts.iter().map(|host| format!("connect to {host}")))
         .chain(host_ports.iter().map(|port| format!("connect to local port {port}")))
         .chain(publish.iter().map(|port| format!("listen on local port {port}")));
-    requests.extend(others.map(Request::Other));
+    requests.extend(others.map(Permission::Other));
     requests
 }
 
 /// A pull reaches a registry with the user's credentials, and a stored image may be private.
-fn of_image(reference: &str) -> Request {
+fn of_image(reference: &str) -> Permission {
     match reference.trim().split(':').collect::<Vec<_>>()[..] {
-        ["oci" | "oci-archive" | "docker-archive", path, ..] => Request::LocalImage(path.into()),
-        _ => Request::Other(format!("use the image {reference}")),
+        ["oci" | "oci-archive" | "docker-archive", path, ..] => Permission::LocalImage(path.into()),
+        _ => Permission::Other(format!("use the image {reference}")),
     }
 }
 
 /// Real paths.
-struct Scope {
+struct ConfigScope {
     file: PathBuf,
     /// The file's folder.
-    project: PathBuf,
+    folder: PathBuf,
     home: Option<PathBuf>,
 }
 
-impl Scope {
+impl ConfigScope {
     /// Each request that needs approval, in printable words.
     fn requests(
         &self,
         roles: &[(&Agent, &Policy)],
         workspace: Option<&Path>,
     ) -> Result<BTreeSet<String>> {
-        let mut requests = Vec::from_iter(workspace.map(|path| Request::Write(path.to_owned())));
+        let mut requests = Vec::from_iter(workspace.map(|path| Permission::Write(path.to_owned())));
         for (agent, policy) in roles {
             requests.extend(of_agent(agent)?);
             requests.extend(of_policy(policy));
@@ -217,23 +219,23 @@ impl Scope {
     }
 
     /// `None` if the request needs no approval. The words are the key of a stored approval.
-    fn describe(&self, request: Request) -> Result<Option<String>> {
+    fn describe(&self, request: Permission) -> Result<Option<String>> {
         let (verb, path) = match &request {
-            Request::Other(text) => return Ok(Some(text.clone())),
-            Request::Read(path) => ("read", real(path)?),
-            Request::Write(path) => ("write", real(path)?),
-            Request::Device(path) => ("use the device", real(path)?),
-            Request::LocalImage(path) => ("use the image", real(path)?),
+            Permission::Other(text) => return Ok(Some(text.clone())),
+            Permission::Read(path) => ("read", real(path)?),
+            Permission::Write(path) => ("write", real(path)?),
+            Permission::Device(path) => ("use the device", real(path)?),
+            Permission::LocalImage(path) => ("use the image", real(path)?),
         };
-        let is_harmless =
-            matches!(request, Request::Read(_)) && (path == self.file || !self.is_private(&path));
+        let is_harmless = matches!(request, Permission::Read(_))
+            && (path == self.file || !self.is_private(&path));
         Ok((!self.is_own(&path) && !is_harmless).then(|| format!("{verb} {}", printable(path))))
     }
 
     /// A file that was saved straight into HOME does not make all of HOME its project.
     fn is_own(&self, path: &Path) -> bool {
-        let holds_home = self.home.as_ref().is_some_and(|home| home.starts_with(&self.project));
-        path.starts_with(&self.project) && !holds_home
+        let holds_home = self.home.as_ref().is_some_and(|home| home.starts_with(&self.folder));
+        path.starts_with(&self.folder) && !holds_home
     }
 
     /// HOME, and the system's places for credentials and for sockets that act as the user.
@@ -249,9 +251,9 @@ mod tests {
     use super::*;
 
     fn requests(agent_keys: &str, policy: &str, workspace: &str) -> Vec<String> {
-        let scope = Scope {
+        let scope = ConfigScope {
             file: "/users/me/app/coldroom.toml".into(),
-            project: "/users/me/app".into(),
+            folder: "/users/me/app".into(),
             home: Some("/users/me".into()),
         };
         let agent = agent(&format!("harness = 'codex'; {agent_keys}"));
@@ -268,9 +270,9 @@ mod tests {
 
     #[test]
     fn whatever_reaches_beyond_the_project_is_named() {
-        let abroad = "base_url = 'https://a.test/v1'; api_key_env = 'KEY'";
+        let third_party = "base_url = 'https://a.test/v1'; api_key_env = 'KEY'";
         for (agent, policy, expected) in [
-            (abroad, "", "send the key in KEY to https://a.test/v1"),
+            (third_party, "", "send the key in KEY to https://a.test/v1"),
             ("login = true", "", "show the agent your codex login"),
             ("", "ro = ['/users/me/app/../.ssh']", "read /users/me/.ssh"),
             ("", "ro = ['/users']", "read /users"),

@@ -112,39 +112,39 @@ pub(crate) struct PlanRules<'a> {
 impl Plan {
     pub(crate) fn read(message: &str, rules: &PlanRules) -> Result<Self, Errors> {
         let plan: Self = object(message)?;
-        let mut review = Review::default();
+        let mut validator = Validator::default();
         if !(plan.done && rules.may_end) {
-            review.required("objective", &plan.objective, MAX_TEXT);
+            validator.required("objective", &plan.objective, MAX_TEXT);
             if plan.done && plan.priorities.is_empty() {
-                review.refuse(
+                validator.refuse(
                     "`done` needs an accepted candidate and no open major or blocker issue: \
                      give one to three priorities",
                 );
             } else if !(1..=3).contains(&plan.priorities.len()) {
                 let count = plan.priorities.len();
-                review.refuse(format!("`priorities` has {count} entries: give one to three"));
+                validator.refuse(format!("`priorities` has {count} entries: give one to three"));
             }
         }
         for (at, priority) in plan.priorities.iter().enumerate() {
             let field = |name| format!("priorities[{at}].{name}");
-            review.required(&field("title"), &priority.title, MAX_LINE);
-            review.required(&field("instructions"), &priority.instructions, MAX_TEXT);
-            review.required(&field("done_when"), &priority.done_when, MAX_TEXT);
+            validator.required(&field("title"), &priority.title, MAX_LINE);
+            validator.required(&field("instructions"), &priority.instructions, MAX_TEXT);
+            validator.required(&field("done_when"), &priority.done_when, MAX_TEXT);
         }
         for (field, items) in [("preserve", &plan.preserve), ("acceptance", &plan.acceptance)] {
-            review.count(field, items.len(), MAX_ITEMS);
+            validator.count(field, items.len(), MAX_ITEMS);
             for (at, item) in items.iter().enumerate() {
-                review.length(&format!("{field}[{at}]"), item, MAX_LINE);
+                validator.length(&format!("{field}[{at}]"), item, MAX_LINE);
             }
         }
-        review.count("retire", plan.retire.len(), MAX_ITEMS);
+        validator.count("retire", plan.retire.len(), MAX_ITEMS);
         for (at, Retirement { claim_id, reason }) in plan.retire.iter().enumerate() {
-            review.required(&format!("retire[{at}].reason"), reason, MAX_LINE);
+            validator.required(&format!("retire[{at}].reason"), reason, MAX_LINE);
             if !(rules.can_retire)(claim_id) {
-                review.refuse(format!("`retire[{at}].claim_id` names no standing claim or gap"));
+                validator.refuse(format!("`retire[{at}].claim_id` names no standing claim or gap"));
             }
         }
-        review.finish(plan)
+        validator.finish(plan)
     }
 }
 
@@ -155,32 +155,32 @@ pub(crate) fn summary(message: &str) -> Result<String, Errors> {
         summary: String,
     }
     let Development { summary } = object(message)?;
-    let mut review = Review::default();
-    review.required("summary", &summary, MAX_TEXT);
-    review.finish(summary)
+    let mut validator = Validator::default();
+    validator.required("summary", &summary, MAX_TEXT);
+    validator.finish(summary)
 }
 
 impl Assessment {
     pub(crate) fn read(message: &str) -> Result<Self, Errors> {
         let answer: Self = object(message)?;
-        let mut review = Review::default();
+        let mut validator = Validator::default();
         if answer.verified_records.is_empty() && answer.gap_records.is_empty() {
-            review.refuse("there is no claim in `verified_records` or `gap_records`");
+            validator.refuse("there is no claim in `verified_records` or `gap_records`");
         }
         let mut seen = BTreeSet::new();
         for (list, claims) in
             [("verified_records", &answer.verified_records), ("gap_records", &answer.gap_records)]
         {
-            review.count(list, claims.len(), MAX_CLAIMS);
+            validator.count(list, claims.len(), MAX_CLAIMS);
             for (at, claim) in claims.iter().enumerate() {
                 let field = format!("{list}[{at}]");
-                review.claim(&field, claim);
+                validator.claim(&field, claim);
                 if !seen.insert(&claim.claim_id) {
-                    review.refuse(format!("`{field}.claim_id` is used twice"));
+                    validator.refuse(format!("`{field}.claim_id` is used twice"));
                 }
             }
         }
-        review.finish(answer)
+        validator.finish(answer)
     }
 }
 
@@ -197,9 +197,9 @@ fn object<T: DeserializeOwned>(message: &str) -> Result<T, Errors> {
 }
 
 #[derive(Default)]
-struct Review(Errors);
+struct Validator(Errors);
 
-impl Review {
+impl Validator {
     fn refuse(&mut self, error: impl Into<String>) {
         self.0.push(error.into());
     }

@@ -9,7 +9,7 @@ use crate::exit_code;
 use crate::sandbox::{Outcome, Report, Verdict};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Trial {
+pub(crate) struct CommandRun {
     pub run: String,
     #[serde(flatten)]
     pub status: CommandStatus,
@@ -18,7 +18,7 @@ pub(crate) struct Trial {
     pub output: String,
 }
 
-impl Trial {
+impl CommandRun {
     pub(crate) fn passed(&self) -> bool {
         self.status.exit_code() == exit_code::SUCCESS
     }
@@ -120,9 +120,9 @@ mod tests {
             (CommandStatus::Ended(Outcome::OutOfMemory), 137, "ran out of memory"),
         ] {
             let stored =
-                json!(Trial { run: "x".into(), status, duration_ms: 1, output: "".into() });
+                json!(CommandRun { run: "x".into(), status, duration_ms: 1, output: "".into() });
             assert_eq!(stored["exit"], exit);
-            let read: Trial = serde_json::from_value(stored).unwrap();
+            let read: CommandRun = serde_json::from_value(stored).unwrap();
             assert_eq!(read.status, status);
             assert_eq!(read.describe(), format!("`x` {words}"));
             assert!(!read.passed());
@@ -133,7 +133,7 @@ mod tests {
     fn a_record_with_only_an_exit_code_is_read_and_written_as_it_was() {
         for (exit, words) in [(0, "exited 0"), (123, "or exited 123"), (124, "timed out")] {
             let stored = json!({"run": "x", "exit": exit, "duration_ms": 1, "output": ""});
-            let read: Trial = serde_json::from_value(stored.clone()).unwrap();
+            let read: CommandRun = serde_json::from_value(stored.clone()).unwrap();
             assert_eq!(read.passed(), exit == 0);
             assert!(read.describe().ends_with(words));
             assert_eq!(json!(read), stored);

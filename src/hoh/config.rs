@@ -114,10 +114,10 @@ pub(crate) struct Config {
     pub spec: Spec,
     pub workspace: PathBuf,
     pub settings: Settings,
-    pub planner: Cast,
-    pub developer: Cast,
+    pub planner: RoleConfig,
+    pub developer: RoleConfig,
     /// Its policy is also that of checks and replays, and decides what a candidate holds.
-    pub tester: Cast,
+    pub tester: RoleConfig,
     pub blind_planner: bool,
     pub check_timeout: Duration,
     pub jobs: usize,
@@ -132,7 +132,7 @@ pub(crate) enum Spec {
 
 /// Who plays a role, and under which policy.
 #[derive(Debug, Clone)]
-pub(crate) struct Cast {
+pub(crate) struct RoleConfig {
     pub agent: Agent,
     pub policy: Policy,
     /// The user's template.
@@ -179,21 +179,22 @@ impl Config {
         let file: File = source.parse()?;
         check_checks(&file.checks, source)?;
         let dir = source.dir();
-        let cast = |role: AgentRole, minutes: u32, prompt: &Option<PathBuf>| -> Result<Cast> {
-            let table = ["roles", &role.to_string()];
-            let (agent, policy): (Agent, Policy) = source.parse_split(&table, Agent::KEYS)?;
-            let policy = file.sandbox.clone().merge(policy).anchor(source);
-            Ok(Cast {
-                agent: file.agent.clone().merge(agent).anchor(dir).pin_skills(),
-                policy: Policy::new().timeout(minutes * MINUTE).merge(policy),
-                prompt: prompt.as_ref().map(|path| dir.join(path)),
-            })
-        };
+        let role_config =
+            |role: AgentRole, minutes: u32, prompt: &Option<PathBuf>| -> Result<RoleConfig> {
+                let table = ["roles", &role.to_string()];
+                let (agent, policy): (Agent, Policy) = source.parse_split(&table, Agent::KEYS)?;
+                let policy = file.sandbox.clone().merge(policy).anchor(source);
+                Ok(RoleConfig {
+                    agent: file.agent.clone().merge(agent).anchor(dir).pin_skills(),
+                    policy: Policy::new().timeout(minutes * MINUTE).merge(policy),
+                    prompt: prompt.as_ref().map(|path| dir.join(path)),
+                })
+            };
         Ok(Self {
             file: Some(source.path().into()),
-            planner: cast(AgentRole::Planner, 30, &file.prompts.planner)?,
-            developer: cast(AgentRole::Developer, 240, &file.prompts.developer)?,
-            tester: cast(AgentRole::Tester, 120, &file.prompts.tester)?,
+            planner: role_config(AgentRole::Planner, 30, &file.prompts.planner)?,
+            developer: role_config(AgentRole::Developer, 240, &file.prompts.developer)?,
+            tester: role_config(AgentRole::Tester, 120, &file.prompts.tester)?,
             spec: Spec::File(dir.join(file.spec.as_deref().unwrap_or("SPEC.md".as_ref()))),
             workspace: dir.join(file.workspace),
             settings: Settings {
@@ -214,7 +215,7 @@ impl Config {
         })
     }
 
-    pub(crate) fn cast(&self, role: AgentRole) -> &Cast {
+    pub(crate) fn role(&self, role: AgentRole) -> &RoleConfig {
         match role {
             AgentRole::Planner => &self.planner,
             AgentRole::Developer => &self.developer,
@@ -229,15 +230,15 @@ impl Config {
 
     /// Adds to the policy of every role.
     pub(crate) fn with_policy(mut self, policy: &Policy) -> Self {
-        for cast in [&mut self.planner, &mut self.developer, &mut self.tester] {
-            cast.policy = std::mem::take(&mut cast.policy).merge(policy.clone());
+        for role_config in [&mut self.planner, &mut self.developer, &mut self.tester] {
+            role_config.policy = std::mem::take(&mut role_config.policy).merge(policy.clone());
         }
         self
     }
 
     /// A role's policy, with everything that steers the run out of its reach.
     pub(crate) fn policy(&self, role: AgentRole) -> Policy {
-        let mut policy = self.cast(role).policy.clone();
+        let mut policy = self.role(role).policy.clone();
         if role != AgentRole::Tester {
             // In `[sandbox]` these are meant for the Tester alone.
             policy.build = None;
@@ -249,20 +250,26 @@ impl Config {
         policy
     }
 
-    /// The configuration, the spec, the templates, the skills, and the files of the project that
+    /// The configuration, the spec, the templates, the skills, and the files of the workspace that
     /// the Planner's or the Tester's `command` names.
-    pub(super) fn steering_files(&self) -> impl Iterator<Item = PathBuf> {
-        let spec = if let Spec::File(path) = &self.spec { Some(path) } else { None };
-        let casts = AgentRole::ALL.iter().map(|role| self.cast(*role));
-        let of_roles = casts.flat_map(|cast| cast.prompt.iter().chain(cast.agent.skills()));
-        let commands = [&self.planner, &self.tester].map(|cast| &cast.agent.command);
+    fn steering_files(&self) -> Vec<PathBuf> {
+        let mut files = Vec::from_iter(self.file.clone());
+        if let Spec::File(path) = &self.spec {
+            files.push(path.clone());
+        }
+        for role in [&self.planner, &self.developer, &self.tester] {
+            files.extend(role.prompt.clone());
+            files.extend(role.agent.skills().cloned());
+        }
         let workspace = self.real_workspace().unwrap_or_default();
-        let scripts = commands.into_iter().flatten().flatten().filter_map(move |word| {
-            let path = workspace.join(word);
-            let real = path.canonicalize().ok()?;
-            (real.is_file() && real.starts_with(&workspace)).then_some(path)
-        });
-        self.file.iter().chain(spec).chain(of_roles).cloned().chain(scripts)
+        let is_script = |path: &PathBuf| {
+            path.canonicalize().is_ok_and(|real| real.is_file() && real.starts_with(&workspace))
+        };
+        for role in [&self.planner, &self.tester] {
+            let words = role.agent.command.iter().flatten();
+            files.extend(words.map(|word| workspace.join(word)).filter(is_script));
+        }
+        files
     }
 
     /// Has the user approve what a configuration from a cloned repository could misuse.
@@ -282,7 +289,7 @@ impl Config {
             file,
             // `policy` lists the spec, the templates and the skills among the files to read.
             spec: _,
-            planner: Cast { agent: _, policy: _, prompt: _ },
+            planner: RoleConfig { agent: _, policy: _, prompt: _ },
             developer: _,
             tester: _,
             // The caller passes it, if it is used.
@@ -308,7 +315,7 @@ impl Config {
         } = self;
         let Some(file) = file else { return Ok(()) };
         let policies = AgentRole::ALL.map(|role| self.policy(role));
-        let agents = AgentRole::ALL.iter().map(|role| &self.cast(*role).agent);
+        let agents = AgentRole::ALL.iter().map(|role| &self.role(*role).agent);
         let roles: Vec<_> = agents.zip(&policies).collect();
         trust::require(store, file, &roles, workspace, consent)
     }
@@ -326,7 +333,7 @@ impl Config {
     }
 
     pub(crate) fn warnings(&self) -> BTreeSet<ConfigWarning> {
-        let agents = || self.roles().iter().map(|role| &self.cast(*role).agent);
+        let agents = || self.roles().iter().map(|role| &self.role(*role).agent);
         let mut warnings: BTreeSet<_> =
             agents().filter_map(Agent::warning).map(ConfigWarning::Agent).collect();
         if self.settings.checks.is_empty() && self.settings.mode.has_roles() {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::answer::{Retirement, Severity};
-use super::command_run::Trial;
+use super::command_run::CommandRun;
 use super::excerpt;
 use super::record::{CheckResult, Evidence, Gap, Judgement, Proof, Replay, Verified};
 use crate::policy::words;
@@ -15,7 +15,7 @@ pub(crate) struct Ledger {
     /// In the order of their numbers.
     pub issues: Vec<Issue>,
     /// The verified claims that have not been retired, by id.
-    pub claims: BTreeMap<String, Standing>,
+    pub claims: BTreeMap<String, TrackedClaim>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -26,7 +26,7 @@ pub(crate) struct Issue {
     pub claim_id: String,
     pub claim: String,
     pub severity: Severity,
-    pub status: Status,
+    pub status: IssueStatus,
     pub cause: Cause,
     /// What was seen last.
     pub detail: String,
@@ -43,7 +43,7 @@ pub(crate) struct Issue {
 }
 
 words! {
-    pub(crate) enum Status {
+    pub(crate) enum IssueStatus {
         Open = "open",
         Closed = "closed",
         Retired = "retired",
@@ -65,11 +65,11 @@ words! {
 pub(crate) struct Transition {
     #[serde(rename = "loop")]
     pub index: u32,
-    pub change: Change,
+    pub change: IssueChange,
 }
 
 words! {
-    pub(crate) enum Change {
+    pub(crate) enum IssueChange {
         Opened = "opened",
         Closed = "closed",
         Reopened = "reopened",
@@ -79,7 +79,7 @@ words! {
 
 /// A claim that was verified once.
 #[derive(Debug, Clone, PartialEq, Serialize)]
-pub(crate) struct Standing {
+pub(crate) struct TrackedClaim {
     pub claim: String,
     pub proof: Proof,
     /// The loop that verified it first.
@@ -104,23 +104,23 @@ pub(crate) struct Witness {
 
 impl Issue {
     pub(crate) fn is_open(&self) -> bool {
-        self.status == Status::Open
+        self.status == IssueStatus::Open
     }
 
-    fn change_status(&mut self, index: u32, change: Change) {
+    fn change_status(&mut self, index: u32, change: IssueChange) {
         self.status = match change {
-            Change::Opened | Change::Reopened => Status::Open,
-            Change::Closed => Status::Closed,
-            Change::Retired => Status::Retired,
+            IssueChange::Opened | IssueChange::Reopened => IssueStatus::Open,
+            IssueChange::Closed => IssueStatus::Closed,
+            IssueChange::Retired => IssueStatus::Retired,
         };
-        self.reopened += u32::from(change == Change::Reopened);
+        self.reopened += u32::from(change == IssueChange::Reopened);
         self.beyond_replay = false;
         self.history.push(Transition { index, change });
     }
 }
 
 /// A fault, as one loop saw it.
-struct Sighting<'a> {
+struct Observation<'a> {
     claim_id: &'a str,
     claim: &'a str,
     severity: Severity,
@@ -151,7 +151,7 @@ impl Ledger {
     pub(super) fn retire(&mut self, index: u32, Retirement { claim_id, reason }: &Retirement) {
         self.claims.remove(claim_id);
         if let Some(issue) = self.open_issue(claim_id) {
-            issue.change_status(index, Change::Retired);
+            issue.change_status(index, IssueChange::Retired);
             issue.detail.clone_from(reason);
         }
     }
@@ -159,20 +159,20 @@ impl Ledger {
     /// Forgets what was verified after loop `kept`, whose candidate loop `index` goes on from.
     /// What only an abandoned candidate did has not regressed, and is not mended either.
     pub(super) fn roll_back(&mut self, index: u32, kept: u32) {
-        self.claims.retain(|_, standing| {
-            standing.witnesses.retain(|witness| witness.index <= kept);
-            if standing.witnesses.is_empty() {
-                standing.proof = Proof::Attested;
-                standing.regressed = None;
+        self.claims.retain(|_, tracked| {
+            tracked.witnesses.retain(|witness| witness.index <= kept);
+            if tracked.witnesses.is_empty() {
+                tracked.proof = Proof::Attested;
+                tracked.regressed = None;
             }
-            standing.since <= kept
+            tracked.since <= kept
         });
         for issue in &mut self.issues {
             let then = issue.history.iter().rfind(|transition| transition.index <= kept);
-            let was_open =
-                then.is_some_and(|t| matches!(t.change, Change::Opened | Change::Reopened));
-            if was_open && issue.status == Status::Closed {
-                issue.change_status(index, Change::Reopened);
+            let was_open = then
+                .is_some_and(|t| matches!(t.change, IssueChange::Opened | IssueChange::Reopened));
+            if was_open && issue.status == IssueStatus::Closed {
+                issue.change_status(index, IssueChange::Reopened);
             }
         }
     }
@@ -181,7 +181,7 @@ impl Ledger {
     pub(super) fn drop_checks(&mut self, index: u32, kept: impl Fn(&str) -> bool) {
         for issue in self.issues.iter_mut().filter(|issue| issue.is_open()) {
             if issue.check.as_deref().is_some_and(|id| !kept(id)) {
-                issue.change_status(index, Change::Retired);
+                issue.change_status(index, IssueChange::Retired);
                 issue.detail = "the check was removed from the configuration".into();
             }
         }
@@ -189,16 +189,16 @@ impl Ledger {
 
     pub(super) fn enter(&mut self, index: u32, results: &RoundResults) {
         let RoundResults { checks, replay, judgement, evidence } = *results;
-        for check @ CheckResult { id, trial } in checks {
+        for check @ CheckResult { id, command } in checks {
             let claim_id = &check.claim_id();
             let claim = &format!("the check {id} passes");
-            if trial.passed() {
+            if command.passed() {
                 self.close(index, claim_id);
             } else {
                 let severity = Severity::Blocker;
                 let cause = Cause::Check;
-                let detail = failure(trial);
-                let observation = Sighting { claim_id, claim, severity, cause, detail };
+                let detail = failure(command);
+                let observation = Observation { claim_id, claim, severity, cause, detail };
                 self.observe(index, observation).check = Some(id.clone());
             }
         }
@@ -217,14 +217,14 @@ impl Ledger {
         for regression in &replay.regressions {
             let claim_id = &regression.claim_id;
             let claim = &regression.claim;
-            if let Some(standing) = self.claims.get_mut(claim_id) {
-                standing.regressed = Some(regression.since);
+            if let Some(tracked) = self.claims.get_mut(claim_id) {
+                tracked.regressed = Some(regression.since);
             }
             let reported = judgement.gaps.iter().find(|gap| gap.finding.claim_id == *claim_id);
             let severity = reported.map_or(Severity::Major, |g| g.severity.max(Severity::Major));
             let cause = Cause::Regression;
-            let detail = failure(&regression.trial);
-            self.observe(index, Sighting { claim_id, claim, severity, cause, detail });
+            let detail = failure(&regression.command);
+            self.observe(index, Observation { claim_id, claim, severity, cause, detail });
         }
         let digests: BTreeMap<_, _> = evidence.iter().map(|it| (&it.folder, it.digest())).collect();
         for verified in &judgement.verified {
@@ -240,9 +240,9 @@ impl Ledger {
             Some(reason) => (Cause::Unproven, reason.clone()),
             None => (Cause::Gap, observations(gap)),
         };
-        let observation = Sighting { claim_id, claim, severity: gap.severity, cause, detail };
+        let observation = Observation { claim_id, claim, severity: gap.severity, cause, detail };
         self.observe(index, observation).beyond_replay |= replay.held.contains(claim_id);
-        if self.claims.get(claim_id).is_some_and(|standing| standing.witnesses.is_empty()) {
+        if self.claims.get(claim_id).is_some_and(|tracked| tracked.witnesses.is_empty()) {
             self.claims.remove(claim_id);
         }
     }
@@ -250,7 +250,7 @@ impl Ledger {
     fn enter_verified(&mut self, index: u32, verified: &Verified, evidence_digest: Option<String>) {
         let Verified { finding, proof } = verified;
         self.close(index, &finding.claim_id);
-        let standing = self.claims.entry(finding.claim_id.clone()).or_insert_with(|| Standing {
+        let tracked = self.claims.entry(finding.claim_id.clone()).or_insert_with(|| TrackedClaim {
             claim: finding.claim.clone(),
             proof: *proof,
             since: index,
@@ -260,15 +260,15 @@ impl Ledger {
         if *proof == Proof::Witnessed {
             let commands: Vec<_> = finding.records.iter().filter_map(|r| r.run.clone()).collect();
             // The same commands may run other scripts when the evidence folder holds other files.
-            let is_known = standing.witnesses.iter().any(|known| {
+            let is_known = tracked.witnesses.iter().any(|known| {
                 known.commands == commands && known.evidence_digest == evidence_digest
             });
             if !is_known {
-                standing.witnesses.truncate(1);
+                tracked.witnesses.truncate(1);
                 let evidence = finding.evidence.clone();
-                standing.witnesses.push(Witness { commands, evidence, evidence_digest, index });
+                tracked.witnesses.push(Witness { commands, evidence, evidence_digest, index });
             }
-            standing.proof = Proof::Witnessed;
+            tracked.proof = Proof::Witnessed;
         }
     }
 
@@ -278,12 +278,12 @@ impl Ledger {
 
     fn close(&mut self, index: u32, claim_id: &str) {
         if let Some(issue) = self.open_issue(claim_id) {
-            issue.change_status(index, Change::Closed);
+            issue.change_status(index, IssueChange::Closed);
         }
     }
 
-    fn observe(&mut self, index: u32, observation: Sighting) -> &mut Issue {
-        let Sighting { claim_id, claim, severity, cause, detail } = observation;
+    fn observe(&mut self, index: u32, observation: Observation) -> &mut Issue {
+        let Observation { claim_id, claim, severity, cause, detail } = observation;
         let known = self.issues.iter().position(|issue| issue.claim_id == claim_id);
         let at = known.unwrap_or(self.issues.len());
         if known.is_none() {
@@ -292,20 +292,20 @@ impl Ledger {
                 claim_id: claim_id.into(),
                 claim: String::new(),
                 severity,
-                status: Status::Open,
+                status: IssueStatus::Open,
                 cause,
                 detail: String::new(),
                 first_seen: index,
                 last_seen: index,
                 reopened: 0,
-                history: vec![Transition { index, change: Change::Opened }],
+                history: vec![Transition { index, change: IssueChange::Opened }],
                 check: None,
                 beyond_replay: false,
             });
         }
         let issue = &mut self.issues[at];
         if !issue.is_open() {
-            issue.change_status(index, Change::Reopened);
+            issue.change_status(index, IssueChange::Reopened);
         }
         issue.claim = claim.into();
         issue.severity = severity;
@@ -316,8 +316,8 @@ impl Ledger {
     }
 }
 
-fn failure(trial: &Trial) -> String {
-    format!("{}\n{}", trial.describe(), trial.output).trim_end().into()
+fn failure(command: &CommandRun) -> String {
+    format!("{}\n{}", command.describe(), command.output).trim_end().into()
 }
 
 fn observations(gap: &Gap) -> String {

@@ -35,7 +35,7 @@ impl From<AgentRole> for Activity {
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Live {
+pub(crate) struct LiveStatus {
     pub version: Version,
     #[serde(rename = "loop")]
     pub index: u32,
@@ -53,7 +53,7 @@ fn since_boot() -> Duration {
     Duration::try_from(now).unwrap_or_default()
 }
 
-impl Live {
+impl LiveStatus {
     pub(super) fn begin(index: u32, activity: Activity, usage: Usage) -> Self {
         let since_boot_ms = Some(since_boot().as_millis() as u64);
         Self { version: Version, index, activity, since: Time::now(), since_boot_ms, usage }

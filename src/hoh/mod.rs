@@ -1,7 +1,7 @@
 //! The Harness-of-Harness loop.
 //!
 //! The journal is the truth: [`record`] says what it holds, [`state`] and [`ledger`] fold it, and
-//! [`rules`] decide from the fold what comes next. Only the [`Driver`] acts.
+//! [`rules`] decide from the fold what comes next. Only the [`LoopDriver`] acts.
 
 pub(crate) mod answer;
 mod command_run;
@@ -29,5 +29,5 @@ pub(crate) mod template;
 mod workspace;
 
 pub(crate) use config::Config;
-pub(crate) use driver::{Driver, Notice};
+pub(crate) use driver::{LoopDriver, Notice};
 pub(crate) use run::Run;

@@ -10,7 +10,7 @@ use super::prompt::Prompts;
 use super::record::{Event, Start};
 use super::state::State;
 use crate::Result;
-use crate::harness::{AgentRole, AgentSandbox, Stage};
+use crate::harness::{AgentRole, AgentSandbox, Assignment};
 use crate::policy::{Blueprint, RunSpec, Version};
 use crate::qa::{PreparedCandidate, Qa};
 use crate::sandbox::Sandbox;
@@ -57,25 +57,25 @@ pub(crate) fn dry_run(
     }
     let current = state.current().expect("it was just opened");
     let roles = config.roles().iter().map(|&role| {
-        let agent = &config.cast(role).agent;
+        let agent = &config.role(role).agent;
         let prompt = prompts.render(role, &state, current, None)?;
         let policy = config.policy(role);
         let prepared;
         let evidence = store.temp_dir()?;
-        let stage = match role {
+        let assignment = match role {
             AgentRole::Planner if config.blind_planner => {
-                Stage::BlindPlanner { workspace: &workspace }
+                Assignment::BlindPlanner { workspace: &workspace }
             }
-            AgentRole::Planner => Stage::Planner { workspace: &workspace },
-            AgentRole::Developer => Stage::Developer { workspace: &workspace },
+            AgentRole::Planner => Assignment::Planner { workspace: &workspace },
+            AgentRole::Developer => Assignment::Developer { workspace: &workspace },
             AgentRole::Tester => {
                 let spec =
                     RunSpec { policy: policy.clone(), ..RunSpec::new(role.into(), &workspace) };
                 prepared = Arc::new(PreparedCandidate::new(&candidate, &spec)?);
-                Stage::Tester { prepared: &prepared, evidence: evidence.path() }
+                Assignment::Tester { prepared: &prepared, evidence: evidence.path() }
             }
         };
-        let (policy, problem) = match AgentSandbox::new(agent, store, stage, policy) {
+        let (policy, problem) = match AgentSandbox::new(agent, store, assignment, policy) {
             Ok(sandbox) => (sandbox.for_loop(current.index, &prompt.files).blueprint()?, None),
             Err(error) => (blueprint(store, config, role, &candidate)?, Some(error.to_string())),
         };

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::config::Config;
-use super::record::{Answer, Call};
+use super::record::{Answer, CallRecord};
 use super::rules::{judge, next_step};
 use super::state::{Loop, State};
 use super::{evidence, scaffold, template};
@@ -34,7 +34,7 @@ impl Prompts {
     pub(super) fn load(config: &Config) -> Result<Self> {
         let mut custom = template::Custom::new();
         for role in AgentRole::ALL {
-            if let Some(path) = &config.cast(role).prompt {
+            if let Some(path) = &config.role(role).prompt {
                 custom.insert(role.to_string(), config.read_text(path)?);
             }
         }
@@ -77,16 +77,16 @@ impl Prompts {
         let mut claims: Vec<_> = (state.ledger.claims.iter())
             .filter(|(id, claim)| informed && claim.regressed.is_none() && !fails_now(id))
             .collect();
-        claims.sort_by_key(|(_, standing)| Reverse(standing.since));
-        let claims = claims.into_iter().map(|(id, standing)| {
-            let commands = standing.witnesses.first().map(|witness| &witness.commands);
-            json!({"claim_id": id, "claim": standing.claim, "proof": standing.proof,
+        claims.sort_by_key(|(_, tracked)| Reverse(tracked.since));
+        let claims = claims.into_iter().map(|(id, tracked)| {
+            let commands = tracked.witnesses.first().map(|witness| &witness.commands);
+            json!({"claim_id": id, "claim": tracked.claim, "proof": tracked.proof,
                    "commands": commands.unwrap_or(&Vec::new())})
         });
         let mut concluded =
-            state.results().filter(|(_, round)| informed && round.verdict.is_some());
+            state.results().filter(|(_, round)| informed && round.decision.is_some());
         let last = concluded.next_back().map(|(each, round)| {
-            json!({"loop": each.index, "verdict": round.verdict, "tampering": round.tampering(),
+            json!({"loop": each.index, "verdict": round.decision, "tampering": round.tampering(),
                    "summary": summary(round.developer_call.as_ref()),
                    "flaky": round.replay.as_ref().map(|replay| &replay.flaky)})
         });
@@ -126,7 +126,7 @@ impl Prompts {
     }
 }
 
-fn summary(call: Option<&Call>) -> Option<String> {
+fn summary(call: Option<&CallRecord>) -> Option<String> {
     Some(match &call?.answer {
         Answer::Summary(summary) => summary.clone(),
         Answer::Invalid(errors) => format!("(None: {})", errors.join("; ")),

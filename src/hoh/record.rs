@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Config;
 use super::answer::{Assessment, Errors, ExecutionRecord, Plan, Severity};
-use super::command_run::Trial;
+use super::command_run::CommandRun;
 use super::settings::Settings;
 use crate::audit::{Time, Violation};
 use crate::harness::{AgentRole, Usage};
@@ -30,27 +30,27 @@ pub(crate) enum Event {
     Opened {
         index: u32,
         /// The candidate that replaces the workspace first.
-        origin: Option<Origin>,
+        origin: Option<StartingPoint>,
     },
     /// The workspace as it was before it was replaced.
     Saved {
         candidate: CandidateId,
     },
     Restored,
-    Called(Box<Call>),
+    Called(Box<CallRecord>),
     Planned(Planned),
     Baseline(Baseline),
     /// The Developer left something that no candidate can hold, and is asked once to remove it.
     Unfrozen {
         cause: String,
     },
-    Frozen(Frozen),
+    Frozen(FreezeRecord),
     Checked {
         checks: Vec<CheckResult>,
     },
     Replayed(Replay),
     Judged(Judgement),
-    Concluded(Verdict),
+    Concluded(Decision),
     /// The Developer gets another round in this loop.
     Repairing,
     Closed(Closing),
@@ -79,7 +79,7 @@ impl Start {
         note: Option<String>,
     ) -> crate::Result<Self> {
         let agents =
-            config.roles().iter().map(|role| (*role, config.cast(*role).agent.to_string()));
+            config.roles().iter().map(|role| (*role, config.role(*role).agent.to_string()));
         let workspace = config.real_workspace()?;
         let settings = config.settings.clone();
         Ok(Self {
@@ -95,7 +95,7 @@ impl Start {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Origin {
+pub(crate) struct StartingPoint {
     /// The loop that made the candidate, or `None` for the initial workspace.
     pub index: Option<u32>,
     pub candidate: CandidateId,
@@ -103,7 +103,7 @@ pub(crate) struct Origin {
 
 /// One call of a role's agent.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Call {
+pub(crate) struct CallRecord {
     pub role: AgentRole,
     pub started: Time,
     pub duration_ms: u64,
@@ -181,7 +181,7 @@ pub(crate) struct Baseline {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Frozen {
+pub(crate) struct FreezeRecord {
     pub candidate: CandidateId,
     /// How many paths differ from the baseline.
     pub changed: usize,
@@ -196,7 +196,7 @@ pub(crate) const BUILD: &str = "(build)";
 pub(crate) struct CheckResult {
     pub id: String,
     #[serde(flatten)]
-    pub trial: Trial,
+    pub command: CommandRun,
 }
 
 impl CheckResult {
@@ -211,18 +211,18 @@ impl CheckResult {
 pub(crate) struct Replay {
     pub held: Vec<String>,
     /// Failed, then passed.
-    pub flaky: Vec<Failure>,
-    pub regressions: Vec<Failure>,
+    pub flaky: Vec<ReplayFailure>,
+    pub regressions: Vec<ReplayFailure>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Failure {
+pub(crate) struct ReplayFailure {
     pub claim_id: String,
     pub claim: String,
     /// The loop in which it began to fail.
     pub since: u32,
     #[serde(flatten)]
-    pub trial: Trial,
+    pub command: CommandRun,
 }
 
 /// The Tester's claims as Coldroom judged them.
@@ -270,7 +270,7 @@ pub(crate) struct Gap {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Verdict {
+pub(crate) struct Decision {
     pub accepted: bool,
     /// Why not.
     pub reasons: Vec<String>,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::record::Event;
-use super::rules::verdict;
+use super::rules::decision;
 use super::state::{Loop, State};
 use crate::audit::journal::{self, Entry};
 use crate::audit::runs;
@@ -69,7 +69,7 @@ impl Run {
 
     /// The loop with the best candidate.
     pub(crate) fn best(&self) -> Option<&Loop> {
-        verdict::best(&self.state)
+        decision::best(&self.state)
     }
 }
 

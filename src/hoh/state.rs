@@ -2,10 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::ledger::{Change, Ledger, RoundResults};
+use super::ledger::{IssueChange, Ledger, RoundResults};
 use super::record::{
-    Answer, BUILD, Baseline, Call, CheckResult, Closing, Event, Frozen, Judgement, Origin, Planned,
-    Replay, Start, Stop, Verdict,
+    Answer, BUILD, Baseline, CallRecord, CheckResult, Closing, Decision, Event, FreezeRecord,
+    Judgement, Planned, Replay, Start, StartingPoint, Stop,
 };
 use super::settings::Settings;
 use crate::harness::{AgentRole, Usage};
@@ -37,11 +37,11 @@ pub(crate) struct State {
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Loop {
     pub index: u32,
-    pub origin: Option<Origin>,
+    pub origin: Option<StartingPoint>,
     /// The workspace as it was before `origin` replaced it.
     pub saved: Option<CandidateId>,
     pub restored: bool,
-    pub planner_calls: Vec<Call>,
+    pub planner_calls: Vec<CallRecord>,
     pub planned: Option<Planned>,
     /// The user's notes that the plan took in.
     pub notes: Vec<String>,
@@ -56,22 +56,22 @@ pub(crate) struct Loop {
 /// One candidate, from the Developer's call to the verdict.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Round {
-    pub developer_call: Option<Call>,
+    pub developer_call: Option<CallRecord>,
     pub unfrozen: Option<Unfrozen>,
-    pub frozen: Option<Frozen>,
+    pub frozen: Option<FreezeRecord>,
     pub checks: Option<Vec<CheckResult>>,
     pub replay: Option<Replay>,
-    pub tester_calls: Vec<Call>,
+    pub tester_calls: Vec<CallRecord>,
     /// How many of `tester_calls` the judgement covers.
     pub judged: usize,
     pub judgement: Option<Judgement>,
-    pub verdict: Option<Verdict>,
+    pub decision: Option<Decision>,
 }
 
 /// A Developer's call whose work could not be frozen.
 #[derive(Debug, Clone)]
 pub(crate) struct Unfrozen {
-    pub call: Call,
+    pub call: CallRecord,
     pub cause: String,
 }
 
@@ -81,11 +81,11 @@ impl Round {
     }
 
     pub(crate) fn accepted(&self) -> bool {
-        self.verdict.as_ref().is_some_and(|verdict| verdict.accepted)
+        self.decision.as_ref().is_some_and(|decision| decision.accepted)
     }
 
     pub(crate) fn build_failed(&self) -> bool {
-        self.checks.iter().flatten().any(|check| check.id == BUILD && !check.trial.passed())
+        self.checks.iter().flatten().any(|check| check.id == BUILD && !check.command.passed())
     }
 
     /// The paths in the candidate that a Tester tried to change.
@@ -119,7 +119,7 @@ impl Loop {
     }
 
     /// The finished calls, in order.
-    pub(crate) fn calls(&self) -> impl Iterator<Item = &Call> {
+    pub(crate) fn calls(&self) -> impl Iterator<Item = &CallRecord> {
         let rounds = self.rounds.iter();
         let later = rounds.flat_map(|round| {
             let first = round.unfrozen.iter().map(|unfrozen| &unfrozen.call);
@@ -247,7 +247,7 @@ impl State {
                 round.judgement = Some(judgement);
                 round.judged = round.tester_calls.len();
             }
-            Event::Concluded(verdict) => {
+            Event::Concluded(decision) => {
                 let calls = round.tester_calls.iter();
                 let evidence: Vec<_> = calls.filter_map(|call| call.evidence.as_ref()).collect();
                 let results = RoundResults {
@@ -257,7 +257,7 @@ impl State {
                     evidence: &evidence,
                 };
                 self.ledger.enter(current.index, &results);
-                round.verdict = Some(verdict);
+                round.decision = Some(decision);
             }
             Event::Repairing => current.rounds.push(Round::default()),
             Event::Closed(closing) => current.closing = Some(closing),
@@ -271,11 +271,12 @@ impl State {
         let Some(last) = self.loops.last() else { return false };
         let changed = last.result().and_then(|r| r.frozen.as_ref()).is_some_and(|f| f.changed > 0);
         let mut firsts = self.ledger.claims.values().filter_map(|claim| claim.witnesses.first());
-        let mut closings = (self.ledger.issues.iter())
-            .filter_map(|issue| issue.history.iter().find(|turn| turn.change == Change::Closed));
+        let mut closings = (self.ledger.issues.iter()).filter_map(|issue| {
+            issue.history.iter().find(|transition| transition.change == IssueChange::Closed)
+        });
         changed
             && (!self.settings.mode.has_roles()
                 || firsts.any(|witness| witness.index == last.index)
-                || closings.any(|turn| turn.index == last.index))
+                || closings.any(|transition| transition.index == last.index))
     }
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::ledger::Issue;
-use super::record::{CheckResult, Failure, Gap, PlanSource, Stop, Verified};
-use super::rules::verdict;
+use super::record::{CheckResult, Gap, PlanSource, ReplayFailure, Stop, Verified};
+use super::rules::decision;
 use super::run::Run;
 use super::settings::Mode;
 use super::state::{Loop, Round};
@@ -15,7 +15,7 @@ use crate::policy::Version;
 use crate::store::CandidateId;
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Summary<'a> {
+pub(crate) struct RunSummary<'a> {
     pub version: Version,
     pub run: &'a str,
     pub dir: &'a Path,
@@ -50,8 +50,8 @@ pub(crate) struct LoopSummary<'a> {
     pub gaps: &'a [Gap],
     /// The earlier claims whose replay passed.
     pub held: &'a [String],
-    pub flaky: &'a [Failure],
-    pub regressions: &'a [Failure],
+    pub flaky: &'a [ReplayFailure],
+    pub regressions: &'a [ReplayFailure],
     /// The paths in the candidate that the Tester tried to change.
     pub tampering: Vec<String>,
     pub receipt: Option<&'a str>,
@@ -60,16 +60,16 @@ pub(crate) struct LoopSummary<'a> {
 }
 
 impl Run {
-    pub(crate) fn summary(&self) -> Summary<'_> {
+    pub(crate) fn summary(&self) -> RunSummary<'_> {
         let state = &self.state;
-        Summary {
+        RunSummary {
             version: Version,
             run: &self.name,
             dir: &self.dir,
             workspace: &state.start.workspace,
             mode: state.settings.mode,
             accepted: state.accepted(),
-            best: verdict::best(state).map(|best| best.index),
+            best: decision::best(state).map(|best| best.index),
             stop: state.stop.as_ref(),
             loops: state
                 .results()
@@ -92,8 +92,8 @@ impl<'a> LoopSummary<'a> {
             name: each.name()?,
             candidate: round.candidate()?,
             accepted: round.accepted(),
-            reasons: match &round.verdict {
-                Some(verdict) => verdict.reasons.iter().map(String::as_str).collect(),
+            reasons: match &round.decision {
+                Some(decision) => decision.reasons.iter().map(String::as_str).collect(),
                 None => vec!["it has not been judged yet"],
             },
             plan: each.planned.as_ref().map(|planned| planned.source),

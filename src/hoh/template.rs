@@ -38,21 +38,22 @@ const BUILT_IN: [(&str, &str); 9] = [
 pub(super) type Custom = BTreeMap<String, String>;
 
 #[derive(Serialize, Deserialize)]
-struct Job {
+struct RenderRequest {
     custom: Custom,
     name: String,
     context: serde_json::Value,
 }
 
 /// A prompt, or why there is none.
-type Answer = Result<String, String>;
+type Rendered = Result<String, String>;
 
 pub(super) fn render(custom: &Custom, name: &str, context: &serde_json::Value) -> Result<String> {
-    let job = Job { custom: custom.clone(), name: name.into(), context: context.clone() };
+    let request =
+        RenderRequest { custom: custom.clone(), name: name.into(), context: context.clone() };
     let answer = if custom.is_empty() {
-        job.render()
+        request.render()
     } else {
-        job.render_in_child().cannot("start the process that renders templates")?
+        request.render_in_child().cannot("start the process that renders templates")?
     };
     answer.map_err(|cause| {
         Error::invalid(format!("cannot use a prompt template: {cause}"))
@@ -60,14 +61,14 @@ pub(super) fn render(custom: &Custom, name: &str, context: &serde_json::Value) -
     })
 }
 
-/// Reads a job from standard input, and writes the answer to standard output.
+/// Reads a request from standard input, and writes the answer to standard output.
 pub(crate) fn serve() -> ExitCode {
     let answer = || -> io::Result<()> {
         lower(Resource::Core, 0)?;
         lower(Resource::Cpu, CPU_SECONDS)?;
         lower(Resource::Data, MEMORY)?;
-        let job: Job = serde_json::from_reader(io::stdin().lock())?;
-        let mut answer = job.render();
+        let request: RenderRequest = serde_json::from_reader(io::stdin().lock())?;
+        let mut answer = request.render();
         if answer.as_ref().is_ok_and(|text| text.len() > LARGEST_PROMPT) {
             answer = Err(format!("its output is larger than {} MiB", LARGEST_PROMPT >> 20));
         }
@@ -82,8 +83,8 @@ fn lower(resource: Resource, most: u64) -> io::Result<()> {
     Ok(rustix::process::setrlimit(resource, Rlimit { current: most, maximum: most })?)
 }
 
-impl Job {
-    fn render_in_child(&self) -> io::Result<Answer> {
+impl RenderRequest {
+    fn render_in_child(&self) -> io::Result<Rendered> {
         let input = rustix::fs::memfd_create(c"template", rustix::fs::MemfdFlags::CLOEXEC)?;
         let mut input = std::fs::File::from(input);
         input.write_all(&serde_json::to_vec(self)?)?;
@@ -101,7 +102,7 @@ impl Job {
         }
     }
 
-    fn render(&self) -> Answer {
+    fn render(&self) -> Rendered {
         self.try_render().map_err(|error| {
             let first: &dyn std::error::Error = &error;
             let causes = std::iter::successors(Some(first), |error| error.source());

@@ -50,8 +50,8 @@ pub(super) fn rows(state: &State) -> Vec<Row<'_>> {
             mark(&retired.claim_id, "", Mark::Retired);
         }
         for check in round.checks.iter().flatten() {
-            let result = if check.trial.passed() { Mark::Passed } else { Mark::Failed };
-            mark(&check.claim_id(), check.trial.run.as_str(), result);
+            let result = if check.command.passed() { Mark::Passed } else { Mark::Failed };
+            mark(&check.claim_id(), check.command.run.as_str(), result);
             checks.insert(check.claim_id());
         }
         for id in round.replay.iter().flat_map(|replay| &replay.held) {

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::audit::Time;
 use crate::error::Context;
 use crate::hoh::Run;
-use crate::hoh::ledger::Change;
+use crate::hoh::ledger::IssueChange;
 use crate::hoh::record::{Answer, Finding};
 use crate::hoh::state::{Loop, Round};
 use crate::hoh::summary::LoopSummary;
@@ -85,9 +85,11 @@ fn detail(store: &Store, run: &Run, each: &Loop, round: &Round, room: &mut Room)
         json!({"role": call.role, "seconds": call.duration_ms as f64 / 1000.0, "said": said,
                "failed": failed, "tokens": call.usage.total(), "violations": call.violations})
     });
-    let turns = |wanted: Change| {
+    let transitions = |wanted: IssueChange| {
         let history = run.state.ledger.issues.iter().flat_map(|issue| &issue.history);
-        history.filter(|turn| turn.index == each.index && turn.change == wanted).count()
+        history
+            .filter(|transition| transition.index == each.index && transition.change == wanted)
+            .count()
     };
     let ids = each.baseline.as_ref().map(|baseline| baseline.candidate).zip(round.candidate());
     json!({
@@ -99,9 +101,9 @@ fn detail(store: &Store, run: &Run, each: &Loop, round: &Round, room: &mut Room)
         "claims": claims,
         "calls": calls.collect::<Vec<_>>(),
         "tokens": each.usage.total(),
-        "opened": turns(Change::Opened),
-        "closed": turns(Change::Closed),
-        "reopened": turns(Change::Reopened),
+        "opened": transitions(IssueChange::Opened),
+        "closed": transitions(IssueChange::Closed),
+        "reopened": transitions(IssueChange::Reopened),
         "changes": ids.map(|(old, new)| changes::between(store, old, new, &mut room.lines)),
     })
 }

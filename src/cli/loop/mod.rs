@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 
 use super::options::HostOptions;
 use super::{Global, print};
-use crate::eval::{Hidden, Score, Table};
+use crate::eval::{HiddenGrader, Score, Table};
 use crate::harness::trust::Consent;
 use crate::hoh::preview::{self, Preview};
 use crate::hoh::record::Stop;
 use crate::hoh::settings::ContinueFrom;
-use crate::hoh::{Config, Driver, Run};
+use crate::hoh::{Config, LoopDriver, Run};
 use crate::text::{printable, printable_lines};
 use crate::{Result, exit_code};
 
@@ -60,7 +60,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let mut config = Config::read(&args.config)?.with_policy(&args.host.policy());
     let store = global.store()?;
     let resume = args.resume.as_ref().map(Option::as_deref);
-    let resumed = resume.map(|name| Driver::resumable(store.path(), &config, name)).transpose()?;
+    let resumed =
+        resume.map(|name| LoopDriver::resumable(store.path(), &config, name)).transpose()?;
     config.settings.override_loops(args.loops, resumed.as_ref().map(|run| &run.state.settings));
     if args.from_best {
         config.settings.continue_from = ContinueFrom::Best;
@@ -78,12 +79,12 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
 
     let consent = if args.trust { Consent::Given } else { Consent::Ask };
     config.require_trust(&store, consent)?;
-    let hidden = Hidden::of(&store, &mut config, consent)?;
+    let hidden = HiddenGrader::of(&store, &mut config, consent)?;
     let driver = match &resumed {
-        Some(run) => Driver::resume(&store, &config, run.dir.to_str(), args.note)?,
+        Some(run) => LoopDriver::resume(&store, &config, run.dir.to_str(), args.note)?,
         None => {
-            let unfinished = Driver::unfinished(store.path(), &config);
-            let driver = Driver::start(&store, &config, args.note)?;
+            let unfinished = LoopDriver::unfinished(store.path(), &config);
+            let driver = LoopDriver::start(&store, &config, args.note)?;
             if let Some(name) = unfinished {
                 print::warning(format!(
                     "this is a new run; `--resume {name}` goes on with the last"
@@ -97,7 +98,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         driver.run().name
     ));
     let narrator = Narrator::new(config.settings.last_loop());
-    let run = driver.drive(&|notice| narrator.tell(notice))?;
+    let run = driver.drive(&|notice| narrator.show(notice))?;
     drop(narrator);
     match hidden {
         Some(hidden) => {

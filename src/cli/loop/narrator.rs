@@ -9,10 +9,10 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
 use crate::cli::print;
 use crate::harness::AgentRole;
-use crate::hoh::ledger::Change;
-use crate::hoh::live::Live;
+use crate::hoh::ledger::IssueChange;
+use crate::hoh::live::LiveStatus;
 use crate::hoh::record::{
-    Answer, Call, CheckResult, Event, Judgement, PlanSource, Planned, Replay, Stop, Verdict,
+    Answer, CallRecord, CheckResult, Decision, Event, Judgement, PlanSource, Planned, Replay, Stop,
 };
 use crate::hoh::state::State;
 use crate::hoh::summary::LoopSummary;
@@ -26,7 +26,7 @@ const WIDTH: usize = 160;
 pub(crate) struct Narrator {
     bar: ProgressBar,
     loops: u32,
-    live: Cell<Option<Live>>,
+    live: Cell<Option<LiveStatus>>,
 }
 
 impl Narrator {
@@ -37,7 +37,7 @@ impl Narrator {
         Self { bar, loops, live: Cell::new(None) }
     }
 
-    pub(crate) fn tell(&self, notice: Notice) {
+    pub(crate) fn show(&self, notice: Notice) {
         match notice {
             Notice::Live(live) => {
                 if self.live.replace(Some(live)).is_none_or(|last| last.since != live.since) {
@@ -54,7 +54,7 @@ impl Narrator {
             }
             Notice::Warning(line) => self.bar.suspend(|| print::warning(line)),
             Notice::Recorded(event, state) => {
-                let lines = story(event, state);
+                let lines = lines_of(event, state);
                 self.bar.suspend(|| lines.0.iter().for_each(print::note));
             }
         }
@@ -78,7 +78,7 @@ impl Lines {
         self.0.push(format!("  {who:<10} {}{more}", printable(shown)));
     }
 
-    fn call(&mut self, call: &Call) {
+    fn call(&mut self, call: &CallRecord) {
         let role = call.role;
         match &call.answer {
             Answer::Plan(_) => {}
@@ -119,9 +119,11 @@ impl Lines {
     }
 
     fn checks(&mut self, checks: &[CheckResult]) {
-        let failed: Vec<_> = checks.iter().filter(|check| !check.trial.passed()).collect();
+        let failed: Vec<_> = checks.iter().filter(|check| !check.command.passed()).collect();
         self.say("checks", format!("{} of {} pass", checks.len() - failed.len(), checks.len()));
-        failed.iter().for_each(|c| self.say("failed", format!("{}: {}", c.id, c.trial.describe())));
+        failed
+            .iter()
+            .for_each(|c| self.say("failed", format!("{}: {}", c.id, c.command.describe())));
     }
 
     fn replay(&mut self, Replay { held, flaky, regressions }: &Replay) {
@@ -132,11 +134,11 @@ impl Lines {
         for (who, failures) in [("flaky", flaky), ("REGRESSION", regressions)] {
             failures
                 .iter()
-                .for_each(|f| self.say(who, format!("{}: {}", f.claim_id, f.trial.describe())));
+                .for_each(|f| self.say(who, format!("{}: {}", f.claim_id, f.command.describe())));
         }
     }
 
-    fn conclusion(&mut self, verdict: &Verdict, state: &State) {
+    fn conclusion(&mut self, decision: &Decision, state: &State) {
         let Some(current) = state.current() else { return };
         let Judgement { verified, gaps } = current.round().judgement.clone().unwrap_or_default();
         for claim in verified {
@@ -154,19 +156,22 @@ impl Lines {
             }
         }
         for issue in &state.ledger.issues {
-            let turn = issue.history.last().filter(|turn| turn.index == current.index);
-            if let Some(turn) = turn.filter(|turn| turn.change != Change::Retired) {
+            let transition =
+                issue.history.last().filter(|transition| transition.index == current.index);
+            if let Some(transition) =
+                transition.filter(|transition| transition.change != IssueChange::Retired)
+            {
                 self.say(
                     format!("issue {}", issue.number),
-                    format!("{}: {}", turn.change, issue.claim_id),
+                    format!("{}: {}", transition.change, issue.claim_id),
                 );
             }
         }
-        self.say("verdict", verdict_line(&verdict.reasons));
+        self.say("verdict", verdict_line(&decision.reasons));
     }
 }
 
-fn story(event: &Event, state: &State) -> Lines {
+fn lines_of(event: &Event, state: &State) -> Lines {
     let mut lines = Lines::default();
     match event {
         Event::Opened { index, .. } => {
@@ -192,7 +197,7 @@ fn story(event: &Event, state: &State) -> Lines {
                 lines.say("judging", format!("{claims} did not stand"));
             }
         }
-        Event::Concluded(verdict) => lines.conclusion(verdict, state),
+        Event::Concluded(decision) => lines.conclusion(decision, state),
         Event::Repairing => lines.say("repair", "the Developer gets another round"),
         Event::Stopped(_) => lines.0.push(String::new()),
         _ => {}
@@ -221,7 +226,7 @@ fn seconds(time: Duration) -> humantime::FormattedDuration {
 }
 
 /// Such as "loop 3 of 10: developer for 4m 2s, 1,204 tokens in all".
-pub(crate) fn progress(live: &Live, loops: u32) -> String {
+pub(crate) fn progress(live: &LiveStatus, loops: u32) -> String {
     let time = seconds(live.elapsed());
     let tokens = count(live.usage.total() as usize, "token");
     format!("loop {} of {loops}: {} for {time}, {tokens} in all", live.index, live.activity)

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::estimate::{Estimate, mean};
-use crate::eval::record::{Failed, Finished};
+use crate::eval::record::{CellFailure, CellResult};
 use crate::hoh::settings::Mode;
 use crate::policy::Version;
 
@@ -14,7 +14,7 @@ use crate::policy::Version;
 const TIE: f64 = 1e-9;
 
 #[derive(Debug, Serialize)]
-pub(crate) struct Summary {
+pub(crate) struct MatrixSummary {
     version: Version,
     dir: PathBuf,
     /// The reward from which a candidate counts as correct.
@@ -23,8 +23,8 @@ pub(crate) struct Summary {
     pub(super) pairs: Vec<Pair>,
     /// The cells whose last candidate scores below an earlier one.
     pub(super) declines: Vec<Decline>,
-    pub(super) results: Vec<Finished>,
-    pub failures: Vec<Failed>,
+    pub(super) results: Vec<CellResult>,
+    pub failures: Vec<CellFailure>,
     /// The cells that have not run.
     pub pending: Vec<String>,
 }
@@ -79,14 +79,14 @@ struct Group<'a> {
     name: String,
     agent: &'a str,
     mode: Mode,
-    tasks: BTreeMap<&'a str, Vec<&'a Finished>>,
+    tasks: BTreeMap<&'a str, Vec<&'a CellResult>>,
 }
 
-impl Summary {
+impl MatrixSummary {
     pub(in crate::eval) fn new(
         dir: PathBuf,
-        results: Vec<Finished>,
-        failures: Vec<Failed>,
+        results: Vec<CellResult>,
+        failures: Vec<CellFailure>,
         pending: Vec<String>,
         pass_at: f64,
     ) -> Self {
@@ -106,7 +106,7 @@ impl Summary {
 }
 
 impl Decline {
-    fn of(result: &Finished) -> Option<Self> {
+    fn of(result: &CellResult) -> Option<Self> {
         let best = result.rewards.iter().copied().reduce(f64::max)?;
         let last = *result.rewards.last()?;
         (best - last > TIE).then(|| Self { cell: result.cell.id(), best, last })
@@ -115,7 +115,7 @@ impl Decline {
 
 impl<'a> Group<'a> {
     /// By agent, and then with the baselines first and the whole method last.
-    fn all(results: &'a [Finished]) -> Vec<Self> {
+    fn all(results: &'a [CellResult]) -> Vec<Self> {
         let is_one_agent = results.iter().all(|result| result.cell.agent == results[0].cell.agent);
         let mut groups = BTreeMap::new();
         for result in results.iter().filter(|result| !result.rewards.is_empty()) {
@@ -130,12 +130,12 @@ impl<'a> Group<'a> {
         groups.into_values().collect()
     }
 
-    fn cells(&self) -> impl Iterator<Item = &&Finished> {
+    fn cells(&self) -> impl Iterator<Item = &&CellResult> {
         self.tasks.values().flatten()
     }
 
     /// A figure's mean over the repeats of a task.
-    fn on(&self, task: &str, figure: impl Fn(&Finished) -> f64) -> Option<f64> {
+    fn on(&self, task: &str, figure: impl Fn(&CellResult) -> f64) -> Option<f64> {
         mean(self.tasks.get(task)?.iter().map(|result| figure(result)))
     }
 

@@ -8,5 +8,5 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use figures::Summary;
+pub(crate) use figures::MatrixSummary;
 pub(crate) use tables::Table;

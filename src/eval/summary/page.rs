@@ -3,11 +3,11 @@
 use minijinja::value::Serde;
 use minijinja::{Environment, context};
 
-use super::{Summary, Table};
+use super::{MatrixSummary, Table};
 use crate::Result;
 use crate::error::Context;
 
-impl Summary {
+impl MatrixSummary {
     pub(crate) fn page(&self) -> Result<String> {
         let cells = self.results.iter().map(|result| {
             let rewards: Vec<_> =

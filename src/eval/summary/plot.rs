@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::Summary;
+use super::MatrixSummary;
 use super::estimate::Estimate;
 
 /// The edges of a plot's area, within the template's view box.
@@ -60,7 +60,12 @@ struct Scale {
 impl Scale {
     /// It always includes zero.
     fn over(values: impl Iterator<Item = f64>, pixels: [f64; 2]) -> Self {
-        let (low, high) = values.fold((0.0, 0.0), |(low, high), v| (v.min(low), v.max(high)));
+        let mut low = 0.0;
+        let mut high = 0.0;
+        for value in values {
+            low = value.min(low);
+            high = value.max(high);
+        }
         let high = if high - low < 1e-6 { 1.0 } else { high };
         let least = (high - low) / 6.0;
         let unit = 10f64.powf(least.log10().floor());
@@ -89,7 +94,7 @@ fn reach(estimate: &Estimate) -> [f64; 2] {
     estimate.interval.unwrap_or([estimate.mean; 2])
 }
 
-impl Summary {
+impl MatrixSummary {
     pub(super) fn plots(&self) -> Vec<Plot> {
         let is_metered = self.arms.iter().any(|arm| arm.tokens > 0.0);
         let plots = [

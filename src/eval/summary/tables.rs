@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::Summary;
+use super::MatrixSummary;
 use super::estimate::Estimate;
 use crate::Result;
 use crate::error::Context;
@@ -69,7 +69,7 @@ macro_rules! row {
     ($($cell:expr),+ $(,)?) => { vec![$($cell.to_string()),+] };
 }
 
-impl Summary {
+impl MatrixSummary {
     /// Those that have a row.
     pub(crate) fn tables(&self) -> Vec<Table> {
         let rewards = self.arms.iter().flat_map(|arm| {

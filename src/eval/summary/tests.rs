@@ -1,16 +1,16 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::Summary;
+use super::MatrixSummary;
 use super::estimate::Estimate;
-use crate::eval::record::{Cell, Finished, Graded};
+use crate::eval::record::{Cell, CellResult, Graded};
 use crate::harness::Usage;
 use crate::hoh::settings::Mode;
 use crate::policy::Version;
 use Mode::{Continuation, Hoh, Vanilla};
 
 /// The task's domain is its first letter.
-fn result(task: &str, mode: Mode, rewards: &[f64], tokens: u64) -> Finished {
+fn result(task: &str, mode: Mode, rewards: &[f64], tokens: u64) -> CellResult {
     let domain = task[..1].to_owned();
     let task = task.to_owned();
     let graded = Graded {
@@ -20,7 +20,7 @@ fn result(task: &str, mode: Mode, rewards: &[f64], tokens: u64) -> Finished {
         metrics: BTreeMap::new(),
         file: String::new(),
     };
-    Finished {
+    CellResult {
         version: Version,
         cell: Cell { task, domain, agent: "a".into(), mode, repeat: 1, inputs: String::new() },
         run: String::new(),
@@ -32,8 +32,8 @@ fn result(task: &str, mode: Mode, rewards: &[f64], tokens: u64) -> Finished {
     }
 }
 
-fn summary(results: impl IntoIterator<Item = Finished>) -> Summary {
-    Summary::new(PathBuf::new(), results.into_iter().collect(), Vec::new(), Vec::new(), 1.0)
+fn summary(results: impl IntoIterator<Item = CellResult>) -> MatrixSummary {
+    MatrixSummary::new(PathBuf::new(), results.into_iter().collect(), Vec::new(), Vec::new(), 1.0)
 }
 
 #[test]

@@ -27,9 +27,9 @@ struct File {
     schema_version: Option<String>,
     version: Option<String>,
     metadata: toml::Table,
-    agent: Step,
-    verifier: Step,
-    solution: Step,
+    agent: PhaseTable,
+    verifier: PhaseTable,
+    solution: PhaseTable,
     environment: Environment,
     steps: Vec<IgnoredAny>,
 }
@@ -37,7 +37,7 @@ struct File {
 /// `[agent]`, `[verifier]` or `[solution]`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Step {
+struct PhaseTable {
     timeout_sec: Option<f64>,
     user: Option<toml::Value>,
     network_mode: Option<NetworkMode>,
@@ -182,7 +182,7 @@ impl File {
     }
 }
 
-impl Step {
+impl PhaseTable {
     fn phase(&self, at: &Environment, image: Option<String>, choices: &Choices) -> Result<Phase> {
         let mut phase = Phase::default();
         let policy = &mut phase.policy;

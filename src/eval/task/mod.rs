@@ -24,7 +24,7 @@ pub(crate) struct Tasks {
     dir: PathBuf,
     pub chosen: Vec<Task>,
     /// The folder of every task, chosen or not.
-    pub(super) secrets: Vec<PathBuf>,
+    pub(super) task_dirs: Vec<PathBuf>,
     /// The images that the user named, which need no approval.
     own_images: Vec<String>,
 }
@@ -54,7 +54,7 @@ impl Tasks {
         let is_chosen =
             |dir: &&PathBuf| choices.only.is_empty() || choices.only.contains(&name_of(dir));
         let chosen = all.iter().filter(is_chosen).map(|dir| load_task(dir, choices));
-        Ok(Self { chosen: chosen.collect::<Result<_>>()?, dir, secrets: all, own_images })
+        Ok(Self { chosen: chosen.collect::<Result<_>>()?, dir, task_dirs: all, own_images })
     }
 
     /// Has the user approve the hosts, variables and images that the tasks ask for, all at once.

@@ -6,7 +6,7 @@ use super::interface::{Driver, Launch, Login, Setup, in_home};
 use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Usage};
 use crate::harness::agent::Harness;
 use crate::harness::mcp;
-use crate::harness::stream::{Reading, count, items, text};
+use crate::harness::stream::{AgentOutput, count, items, text};
 
 pub(super) const DRIVER: Driver = Driver {
     harness: Harness::Claude,
@@ -38,7 +38,7 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     launch.env("IS_SANDBOX", "1");
     // Otherwise a role's MCP tools are found only by a search that not every server supports.
     launch.env("ENABLE_TOOL_SEARCH", "false");
-    launch.env("MCP_TIMEOUT", mcp::PATIENCE.as_millis().to_string());
+    launch.env("MCP_TIMEOUT", mcp::STARTUP_TIMEOUT.as_millis().to_string());
     let workspace = setup.workspace.to_string_lossy();
     launch.file(
         ".claude.json",
@@ -54,9 +54,9 @@ fn launch(setup: &Setup, launch: &mut Launch) {
             "sandbox": {"enabled": false},
         }),
     );
-    launch.file(mcp::USUAL_FILE, mcp::usual_file(&agent.mcp));
+    launch.file(mcp::CONFIG_FILE, mcp::config_file(&agent.mcp));
 
-    launch.option("--mcp-config", Some(&in_home(mcp::USUAL_FILE)));
+    launch.option("--mcp-config", Some(&in_home(mcp::CONFIG_FILE)));
     // The provider would search on the model's behalf, past the network policy.
     launch.args(["--disallowed-tools=WebSearch", "--dangerously-skip-permissions"]);
     launch.option("--model", agent.model.as_ref());
@@ -72,13 +72,13 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     }
 }
 
-fn read(reading: &mut Reading, event: &Value) {
+fn read(output: &mut AgentOutput, event: &Value) {
     if event["type"] != "result" {
         return;
     }
     let usage = &event["usage"];
     let cached = count(&usage["cache_read_input_tokens"]);
-    reading.usage = Usage {
+    output.usage = Usage {
         input: count(&usage["input_tokens"])
             + count(&usage["cache_creation_input_tokens"])
             + cached,
@@ -86,13 +86,13 @@ fn read(reading: &mut Reading, event: &Value) {
         output: count(&usage["output_tokens"]),
         reasoning: count(&usage["output_tokens_details"]["thinking_tokens"]),
     };
-    reading.message = text(&event["result"]).into();
+    output.message = text(&event["result"]).into();
     // `subtype` says "success" even after an error.
     if event["is_error"] != false {
-        reading.fail(event.get("result").unwrap_or(&event["subtype"]));
+        output.fail(event.get("result").unwrap_or(&event["subtype"]));
     } else if let Some(denial) = items(&event["permission_denials"]).first() {
-        reading.end = Some(Err(format!("it denied itself {}", text(&denial["tool_name"]))));
+        output.end = Some(Err(format!("it denied itself {}", text(&denial["tool_name"]))));
     } else {
-        reading.end = Some(Ok(()));
+        output.end = Some(Ok(()));
     }
 }

@@ -6,7 +6,7 @@ use super::interface::{Driver, Launch, Login, Setup};
 use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Usage};
 use crate::harness::agent::Harness;
 use crate::harness::mcp;
-use crate::harness::stream::{Reading, count, text};
+use crate::harness::stream::{AgentOutput, count, text};
 
 pub(super) const DRIVER: Driver = Driver {
     harness: Harness::Codex,
@@ -41,9 +41,9 @@ fn launch(setup: &Setup, launch: &mut Launch) {
             "enable_request_compression": false,
         },
         "mcp_servers": mcp::table(&agent.mcp, |server| {
-            let mut entry = server.usual_entry();
+            let mut entry = server.config_entry();
             entry["required"] = true.into();
-            entry["startup_timeout_sec"] = mcp::PATIENCE.as_secs().into();
+            entry["startup_timeout_sec"] = mcp::STARTUP_TIMEOUT.as_secs().into();
             entry["env_vars"] = json!(setup.variables);
             entry
         }),
@@ -79,22 +79,22 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     }
 }
 
-fn read(reading: &mut Reading, event: &Value) {
+fn read(output: &mut AgentOutput, event: &Value) {
     match text(&event["type"]) {
         "item.completed" if event["item"]["type"] == "agent_message" => {
-            reading.message = text(&event["item"]["text"]).into();
+            output.message = text(&event["item"]["text"]).into();
         }
         "turn.completed" => {
             let usage = &event["usage"];
-            reading.usage = Usage {
+            output.usage = Usage {
                 input: count(&usage["input_tokens"]),
                 cached: count(&usage["cached_input_tokens"]),
                 output: count(&usage["output_tokens"]),
                 reasoning: count(&usage["reasoning_output_tokens"]),
             };
-            reading.end = Some(Ok(()));
+            output.end = Some(Ok(()));
         }
-        "turn.failed" => reading.fail(&event["error"]["message"]),
+        "turn.failed" => output.fail(&event["error"]["message"]),
         _ => {}
     }
 }

@@ -38,7 +38,7 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         launch.env("COLDROOM_REASONING_EFFORT", effort);
     }
     if !agent.mcp.is_empty() {
-        launch.file(mcp::USUAL_FILE, mcp::usual_file(&agent.mcp));
-        launch.env("COLDROOM_MCP_CONFIG", in_home(mcp::USUAL_FILE));
+        launch.file(mcp::CONFIG_FILE, mcp::config_file(&agent.mcp));
+        launch.env("COLDROOM_MCP_CONFIG", in_home(mcp::CONFIG_FILE));
     }
 }

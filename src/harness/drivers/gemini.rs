@@ -6,7 +6,7 @@ use super::interface::{Driver, Launch, Login, Setup};
 use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Usage};
 use crate::harness::agent::Harness;
 use crate::harness::mcp;
-use crate::harness::stream::{Reading, count, text};
+use crate::harness::stream::{AgentOutput, count, text};
 
 pub(super) const DRIVER: Driver = Driver {
     harness: Harness::Gemini,
@@ -38,7 +38,7 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         // The provider would use these two on the model's behalf, past the network policy.
         "tools": {"sandbox": false, "exclude": ["google_web_search", "web_fetch"]},
         "advanced": {"ignoreLocalEnv": setup.guarded},
-        "mcpServers": mcp::table(&agent.mcp, mcp::Server::usual_entry),
+        "mcpServers": mcp::table(&agent.mcp, mcp::Server::config_entry),
     });
     if let Some(effort) = &agent.reasoning_effort {
         let thinking = match effort.parse::<i64>() {
@@ -68,20 +68,21 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     }
 }
 
-fn read(reading: &mut Reading, event: &Value) {
+fn read(output: &mut AgentOutput, event: &Value) {
     match text(&event["type"]) {
-        "message" if event["role"] == "assistant" => reading.message += text(&event["content"]),
-        "tool_use" => reading.message.clear(),
+        "message" if event["role"] == "assistant" => output.message += text(&event["content"]),
+        "tool_use" => output.message.clear(),
         "result" => {
             let stats = &event["stats"];
             let input = count(&stats["input_tokens"]);
             // Thinking shows only in the total.
-            let output = count(&stats["total_tokens"]).saturating_sub(input);
-            let reasoning = output.saturating_sub(count(&stats["output_tokens"]));
-            reading.usage = Usage { input, cached: count(&stats["cached"]), output, reasoning };
+            let generated = count(&stats["total_tokens"]).saturating_sub(input);
+            let reasoning = generated.saturating_sub(count(&stats["output_tokens"]));
+            output.usage =
+                Usage { input, cached: count(&stats["cached"]), output: generated, reasoning };
             match text(&event["status"]) {
-                "success" => reading.end = Some(Ok(())),
-                _ => reading.fail(&event["error"]["message"]),
+                "success" => output.end = Some(Ok(())),
+                _ => output.fail(&event["error"]["message"]),
             }
         }
         _ => {}

@@ -6,7 +6,7 @@ use super::interface::{Driver, Launch, Login, Setup, in_home};
 use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Usage};
 use crate::harness::agent::Harness;
 use crate::harness::mcp;
-use crate::harness::stream::{Reading, count, text};
+use crate::harness::stream::{AgentOutput, count, text};
 
 pub(super) const DRIVER: Driver = Driver {
     harness: Harness::Opencode,
@@ -44,7 +44,7 @@ fn launch(setup: &Setup, launch: &mut Launch) {
             "type": "local",
             "command": server.command,
             "environment": server.env,
-            "timeout": mcp::PATIENCE.as_millis(),
+            "timeout": mcp::STARTUP_TIMEOUT.as_millis(),
         })),
     });
     if let Some((api, url)) = &setup.gateway {
@@ -101,32 +101,32 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     }
 }
 
-fn read(reading: &mut Reading, event: &Value) {
+fn read(output: &mut AgentOutput, event: &Value) {
     let part = &event["part"];
     match text(&event["type"]) {
         "step_start" => {
-            reading.message.clear();
-            reading.end = None;
+            output.message.clear();
+            output.end = None;
         }
-        "text" => reading.message += text(&part["text"]),
+        "text" => output.message += text(&part["text"]),
         "step_finish" => {
             let tokens = &part["tokens"];
             let cached = count(&tokens["cache"]["read"]);
             let reasoning = count(&tokens["reasoning"]);
-            reading.usage += Usage {
+            output.usage += Usage {
                 input: count(&tokens["input"]) + count(&tokens["cache"]["write"]) + cached,
                 cached,
                 output: count(&tokens["output"]) + reasoning,
                 reasoning,
             };
-            reading.end = Some(match text(&part["reason"]) {
+            output.end = Some(match text(&part["reason"]) {
                 "stop" => Ok(()),
                 reason => Err(format!("its last step ended with `{reason}`")),
             });
         }
         "error" => {
             let error = &event["error"];
-            reading.fail(error.pointer("/data/message").unwrap_or(error));
+            output.fail(error.pointer("/data/message").unwrap_or(error));
         }
         _ => {}
     }

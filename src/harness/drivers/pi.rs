@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::interface::{Driver, Launch, Login, Setup, in_home};
 use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Usage};
 use crate::harness::agent::Harness;
-use crate::harness::stream::{Reading, count, items, text};
+use crate::harness::stream::{AgentOutput, count, items, text};
 
 pub(super) const DRIVER: Driver = Driver {
     harness: Harness::Pi,
@@ -64,21 +64,21 @@ fn launch(setup: &Setup, launch: &mut Launch) {
 }
 
 // It exits 0 whatever happened, and repeats each message in several events.
-fn read(reading: &mut Reading, event: &Value) {
+fn read(output: &mut AgentOutput, event: &Value) {
     let message = &event["message"];
     if event["type"] != "message_end" || message["role"] != "assistant" {
         return;
     }
     let usage = &message["usage"];
     let cached = count(&usage["cacheRead"]);
-    reading.usage += Usage {
+    output.usage += Usage {
         input: count(&usage["input"]) + count(&usage["cacheWrite"]) + cached,
         cached,
         output: count(&usage["output"]),
         reasoning: 0,
     };
-    reading.message = items(&message["content"]).iter().map(|part| text(&part["text"])).collect();
-    reading.end = Some(match (text(&message["stopReason"]), message["errorMessage"].as_str()) {
+    output.message = items(&message["content"]).iter().map(|part| text(&part["text"])).collect();
+    output.end = Some(match (text(&message["stopReason"]), message["errorMessage"].as_str()) {
         ("stop", _) => Ok(()),
         (_, Some(error)) => Err(error.into()),
         (reason, None) => Err(format!("its last message ended with `{reason}`")),

@@ -23,9 +23,9 @@ pub(super) fn commit(
     run: &str,
     summary: &LoopSummary,
 ) -> Result<String> {
-    let verdict = if summary.accepted { "accepted" } else { "not accepted" };
+    let decision = if summary.accepted { "accepted" } else { "not accepted" };
     let message =
-        format!("{}: {verdict}\n\nRun: {run}\nCandidate: {}", summary.name, candidate.id());
+        format!("{}: {decision}\n\nRun: {run}\nCandidate: {}", summary.name, candidate.id());
     let (view, _) = candidate.checked_view()?;
     git(sandbox(store, config).mount(view.path(), TREE, Access::Read), branch, &[TREE, &message])
 }

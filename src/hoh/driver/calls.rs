@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use super::context::{Driver, POLICY, REPORT};
+use super::context::{LoopDriver, POLICY, REPORT};
 use crate::audit::{Op, Violation};
 use crate::error::Context;
-use crate::harness::{self, AgentRole, Conversation, FailureKind, Stage, Usage};
+use crate::harness::{self, AgentRole, Assignment, Conversation, FailureKind, Usage};
 use crate::hoh::answer::{self, Assessment, Plan, PlanRules};
 use crate::hoh::evidence;
-use crate::hoh::live::Live;
-use crate::hoh::record::{Answer, BudgetKind, Call, Event, Evidence, Stop};
+use crate::hoh::live::LiveStatus;
+use crate::hoh::record::{Answer, BudgetKind, CallRecord, Event, Evidence, Stop};
 use crate::hoh::rules::next_step;
 use crate::hoh::settings::Mode;
 use crate::policy::units::HumanDuration;
@@ -23,7 +23,7 @@ const MESSAGE: &str = "message.txt";
 /// How many violations a record holds. The report has all.
 const KEPT: usize = 20;
 
-impl Driver<'_> {
+impl LoopDriver<'_> {
     pub(super) fn call(&mut self, role: AgentRole) -> Result<()> {
         let live = self.begin(role.into());
         if role == AgentRole::Tester {
@@ -61,18 +61,18 @@ impl Driver<'_> {
         let is_budget_the_limit = time_left.is_some() && policy.timeout == time_left;
         let workspace = self.workspace();
         let conversation = self.run.dir.join("session");
-        let reply = harness::call(harness::Call {
-            agent: &self.config.cast(role).agent,
+        let reply = harness::call(harness::CallRequest {
+            agent: &self.config.role(role).agent,
             store: self.store,
             policy,
-            stage: match role {
+            assignment: match role {
                 AgentRole::Planner if self.config.blind_planner => {
-                    Stage::BlindPlanner { workspace }
+                    Assignment::BlindPlanner { workspace }
                 }
-                AgentRole::Planner => Stage::Planner { workspace },
-                AgentRole::Developer => Stage::Developer { workspace },
+                AgentRole::Planner => Assignment::Planner { workspace },
+                AgentRole::Developer => Assignment::Developer { workspace },
                 AgentRole::Tester => {
-                    Stage::Tester { prepared: self.prepared(), evidence: evidence_dir.path() }
+                    Assignment::Tester { prepared: self.prepared(), evidence: evidence_dir.path() }
                 }
             },
             prompt: &prompt.text,
@@ -88,7 +88,7 @@ impl Driver<'_> {
             progress: &|so_far| {
                 let mut usage = live.usage;
                 usage += so_far;
-                self.show(Live { usage, ..live });
+                self.show(LiveStatus { usage, ..live });
             },
         })?;
         let duration = live.elapsed();
@@ -127,7 +127,7 @@ impl Driver<'_> {
             evidence = Some(Evidence { folder: format!("{folder}/evidence"), ..collected });
         }
         let workdir = self.config.tester.policy.workdir.as_deref().unwrap_or(workspace);
-        let call = Call {
+        let call = CallRecord {
             role,
             started: live.since,
             duration_ms: duration.as_millis() as u64,
@@ -162,7 +162,7 @@ impl Driver<'_> {
     }
 
     /// Records the tokens of a call that a kill cut short, so that the budget counts them.
-    pub(super) fn account_for_lost_call(&mut self, live: Live) -> Result<()> {
+    pub(super) fn account_for_lost_call(&mut self, live: LiveStatus) -> Result<()> {
         let known = self.run.state.usage;
         let seen = live.usage;
         let role = AgentRole::ALL.into_iter().find(|role| live.activity == (*role).into());
@@ -170,7 +170,7 @@ impl Driver<'_> {
         if seen.total() <= known.total() {
             return Ok(());
         }
-        self.record(Event::Called(Box::new(Call {
+        self.record(Event::Called(Box::new(CallRecord {
             role,
             started: live.since,
             duration_ms: 0,

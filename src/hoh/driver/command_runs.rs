@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use super::context::{Driver, POLICY};
+use super::context::{LoopDriver, POLICY};
 use crate::error::Context;
 use crate::harness::{AgentRole, EVIDENCE};
-use crate::hoh::command_run::{CommandStatus, Trial};
+use crate::hoh::command_run::{CommandRun, CommandStatus};
 use crate::hoh::excerpt;
 use crate::policy::{Access, Policy, Role, RunSpec};
 use crate::qa::{PreparedCandidate, Qa};
@@ -24,7 +24,7 @@ const LOGGED: usize = 64 << 10;
 const RECORDED: usize = 1000;
 
 #[derive(Clone, Copy)]
-pub(super) struct Job<'a> {
+pub(super) struct CommandSpec<'a> {
     /// The check or claim that it is for.
     pub label: &'a str,
     pub run: &'a str,
@@ -34,13 +34,13 @@ pub(super) struct Job<'a> {
 }
 
 /// The output of one step's commands. The file is made when there is some.
-pub(super) struct TrialLog {
+pub(super) struct CommandLog {
     name: String,
     path: PathBuf,
     file: Mutex<Option<File>>,
 }
 
-impl TrialLog {
+impl CommandLog {
     pub(super) fn note(&self, text: &str) -> Result<()> {
         let mut file = self.file.lock().expect("writing does not panic");
         let file = match &mut *file {
@@ -51,7 +51,7 @@ impl TrialLog {
         write!(file, "{}\n\n", printable_lines(text.trim_end())).cannot_at("write", &self.path)
     }
 
-    fn keep(&self, label: &str, run: &str, report: &Report) -> Result<Trial> {
+    fn keep(&self, label: &str, run: &str, report: &Report) -> Result<CommandRun> {
         let output_tail = |limit| {
             let streams = [&report.stdout, &report.stderr].map(|stream| {
                 let text = String::from_utf8_lossy(&stream.captured);
@@ -68,7 +68,7 @@ impl TrialLog {
             output_tail(LOGGED)
         ))?;
         let output = if report.success() { String::new() } else { output_tail(RECORDED) };
-        Ok(Trial { run: run.into(), status, duration_ms, output })
+        Ok(CommandRun { run: run.into(), status, duration_ms, output })
     }
 
     /// Keeps the blueprint of the step's first command. The others differ only in their timeouts
@@ -92,28 +92,37 @@ impl TrialLog {
     }
 }
 
-impl Driver<'_> {
-    pub(super) fn trial_log(&self, step: &str) -> Result<TrialLog> {
+impl LoopDriver<'_> {
+    pub(super) fn command_log(&self, step: &str) -> Result<CommandLog> {
         let name = self.fresh(step, ".log")?;
-        Ok(TrialLog { path: self.run.dir.join(&name), name, file: Mutex::new(None) })
+        Ok(CommandLog { path: self.run.dir.join(&name), name, file: Mutex::new(None) })
     }
 
     /// A command that a claim cites.
-    pub(super) fn job<'j>(&self, label: &'j str, run: &'j str, evidence: &'j str) -> Job<'j> {
-        Job { label, run, evidence: Some(evidence), timeout: self.config.check_timeout }
+    pub(super) fn cited_command<'j>(
+        &self,
+        label: &'j str,
+        run: &'j str,
+        evidence: &'j str,
+    ) -> CommandSpec<'j> {
+        CommandSpec { label, run, evidence: Some(evidence), timeout: self.config.check_timeout }
     }
 
     /// Lays a candidate out and runs the policy's `build`, if it has one. There is a prepared
     /// candidate afterwards unless that failed.
-    pub(super) fn build(&mut self, candidate: &Candidate, log: &TrialLog) -> Result<Option<Trial>> {
+    pub(super) fn build(
+        &mut self,
+        candidate: &Candidate,
+        log: &CommandLog,
+    ) -> Result<Option<CommandRun>> {
         self.prepared = None;
         let invocation =
             Invocation { log: Some(self.journal.log()), ..Invocation::new(self.tester_spec()) };
         let prepared = PreparedCandidate::build(candidate, &invocation)?;
         let built = invocation.spec.policy.build.as_ref().zip(prepared.build_report());
-        let trial = built.map(|(run, report)| log.keep("build", run, report)).transpose()?;
-        self.prepared = trial.as_ref().is_none_or(Trial::passed).then(|| Arc::new(prepared));
-        Ok(trial)
+        let command = built.map(|(run, report)| log.keep("build", run, report)).transpose()?;
+        self.prepared = command.as_ref().is_none_or(CommandRun::passed).then(|| Arc::new(prepared));
+        Ok(command)
     }
 
     /// After a resume, builds the round's candidate again.
@@ -122,11 +131,11 @@ impl Driver<'_> {
         if self.prepared.as_ref().is_some_and(|prepared| prepared.candidate().id() == id) {
             return Ok(());
         }
-        match self.build(&self.load(id)?, &self.trial_log("rebuild")?)? {
-            Some(trial) if !trial.passed() => Err(Error::failed(format!(
+        match self.build(&self.load(id)?, &self.command_log("rebuild")?)? {
+            Some(command) if !command.passed() => Err(Error::failed(format!(
                 "the candidate built before the resume, and now {}\n{}",
-                trial.describe(),
-                trial.output
+                command.describe(),
+                command.output
             ))),
             _ => Ok(()),
         }
@@ -147,30 +156,30 @@ impl Driver<'_> {
         RunSpec { policy, ..RunSpec::new(Role::Tester, self.workspace()) }
     }
 
-    /// Runs the jobs, `width` at a time, and gives their results in order.
-    pub(super) fn trials<'j>(
+    /// Runs the commands, `jobs` at a time, and gives their results in order.
+    pub(super) fn run_commands<'j>(
         &self,
         prepared: &Arc<PreparedCandidate>,
-        width: usize,
-        jobs: impl Iterator<Item = Job<'j>>,
-        log: &TrialLog,
-    ) -> Result<Vec<Trial>> {
-        let mut spec = self.tester_spec();
+        jobs: usize,
+        specs: impl Iterator<Item = CommandSpec<'j>>,
+        log: &CommandLog,
+    ) -> Result<Vec<CommandRun>> {
+        let mut tester = self.tester_spec();
         let violations = self.journal.log();
         // Commands that run side by side cannot share a port of the host.
-        spec.policy.publish.clear();
+        tester.policy.publish.clear();
         let run_dir = &self.run.dir;
-        let jobs: Vec<Job> = jobs.collect();
-        parallel::map_with_threads(width, &jobs, |job| {
-            let mut qa = Qa::on(prepared, Invocation::new(spec.clone()))
-                .policy(Policy::new().timeout(job.timeout));
-            if let Some(folder) = job.evidence {
+        let specs: Vec<CommandSpec> = specs.collect();
+        parallel::map_with_threads(jobs, &specs, |spec| {
+            let mut qa = Qa::on(prepared, Invocation::new(tester.clone()))
+                .policy(Policy::new().timeout(spec.timeout));
+            if let Some(folder) = spec.evidence {
                 qa = qa.policy(Policy::new().env("COLDROOM_EVIDENCE", EVIDENCE));
                 qa = qa.mount(run_dir.join(folder), EVIDENCE, Access::Read);
             }
-            let report = qa.log(violations.clone()).command(["sh", "-c", job.run]).run()?;
+            let report = qa.log(violations.clone()).command(["sh", "-c", spec.run]).run()?;
             log.keep_policy(&report)?;
-            log.keep(job.label, job.run, &report)
+            log.keep(spec.label, spec.run, &report)
         })
     }
 }

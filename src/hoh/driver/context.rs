@@ -8,9 +8,9 @@ use std::time::SystemTime;
 use crate::Result;
 use crate::audit::Journal;
 use crate::error::Context;
-use crate::hoh::live::{Activity, Live};
+use crate::hoh::live::{Activity, LiveStatus};
 use crate::hoh::prompt::Prompts;
-use crate::hoh::record::{Call, Event};
+use crate::hoh::record::{CallRecord, Event};
 use crate::hoh::state::{Loop, State};
 use crate::hoh::workspace::Lock;
 use crate::hoh::{Config, Run};
@@ -23,14 +23,14 @@ pub(super) const POLICY: &str = "policy.json";
 /// What a run tells whoever watches it.
 pub(crate) enum Notice<'a> {
     /// A step began, or the call under way used tokens.
-    Live(Live),
+    Live(LiveStatus),
     /// The state already includes the event.
     Recorded(&'a Event, &'a State),
     /// One printable line.
     Warning(&'a str),
 }
 
-pub(crate) struct Driver<'a> {
+pub(crate) struct LoopDriver<'a> {
     pub(super) store: &'a Store,
     pub(super) config: &'a Config,
     pub(super) prompts: Prompts,
@@ -42,7 +42,7 @@ pub(crate) struct Driver<'a> {
     pub(super) _lock: Lock,
 }
 
-impl Driver<'_> {
+impl LoopDriver<'_> {
     pub(super) fn record(&mut self, event: Event) -> Result<()> {
         self.record_with(event, &[])
     }
@@ -51,7 +51,7 @@ impl Driver<'_> {
     pub(super) fn record_with(&mut self, event: Event, paths: &[String]) -> Result<()> {
         let before = self.journal.elapsed();
         self.journal.append_with(&event, paths)?;
-        Live::clear(&self.run.dir);
+        LiveStatus::clear(&self.run.dir);
         self.run.state.apply_after(
             event.clone(),
             SystemTime::now(),
@@ -61,15 +61,15 @@ impl Driver<'_> {
         Ok(())
     }
 
-    pub(super) fn begin(&self, activity: Activity) -> Live {
+    pub(super) fn begin(&self, activity: Activity) -> LiveStatus {
         let index = self.current().index;
         let usage = self.run.state.usage;
-        let live = Live::begin(index, activity, usage);
+        let live = LiveStatus::begin(index, activity, usage);
         self.show(live);
         live
     }
 
-    pub(super) fn show(&self, live: Live) {
+    pub(super) fn show(&self, live: LiveStatus) {
         live.write(&self.run.dir);
         (self.watch)(Notice::Live(live));
     }
@@ -94,7 +94,7 @@ impl Driver<'_> {
         Ok(paths.find(|path| !self.run.dir.join(path).exists()).expect("numbers do not run out"))
     }
 
-    pub(super) fn file_of(&self, call: &Call, name: &str) -> PathBuf {
+    pub(super) fn file_of(&self, call: &CallRecord, name: &str) -> PathBuf {
         self.run.dir.join(&call.folder).join(name)
     }
 

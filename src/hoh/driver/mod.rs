@@ -10,13 +10,13 @@ use std::fs;
 use std::path::Path;
 use std::time::SystemTime;
 
-pub(crate) use self::context::{Driver, Notice};
+pub(crate) use self::context::{LoopDriver, Notice};
 use super::config::Config;
-use super::live::Live;
+use super::live::LiveStatus;
 use super::prompt::Prompts;
 use super::record::{Event, Start, Stop};
+use super::rules::decision::decide;
 use super::rules::next_step::{self, Step};
-use super::rules::verdict::verdict;
 use super::run::{self, Run};
 use super::state::State;
 use super::workspace::Lock;
@@ -26,7 +26,7 @@ use crate::store::Store;
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
 
-impl<'a> Driver<'a> {
+impl<'a> LoopDriver<'a> {
     /// Makes a new run. The caller has seen to [`Config::require_trust`].
     pub(crate) fn start(
         store: &'a Store,
@@ -65,7 +65,7 @@ impl<'a> Driver<'a> {
         let dir = Self::resumable(store.path(), config, name)?.dir;
         let (journal, entries) = Journal::open(store.path(), &dir)?;
         let run = Run::fold(&dir, entries)?;
-        let lost = Live::read(&dir);
+        let lost = LiveStatus::read(&dir);
         let spec = keep_spec(&dir, &prompts.spec)?;
         let mut driver = Self {
             store,
@@ -149,8 +149,8 @@ impl<'a> Driver<'a> {
             Step::Replay => self.replay(),
             Step::Judge => self.judge(),
             Step::Conclude => {
-                let verdict = verdict(self.config.settings.mode, self.current().round());
-                self.record(Event::Concluded(verdict))
+                let decision = decide(self.config.settings.mode, self.current().round());
+                self.record(Event::Concluded(decision))
             }
             Step::Repair => self.record(Event::Repairing),
             Step::Close => self.close(),
@@ -167,7 +167,7 @@ fn prepare(store: &Store, config: &Config) -> Result<(Prompts, Lock)> {
             .with_help("prompts and records name the workspace, so rename it"));
     }
     for role in config.roles() {
-        config.cast(*role).agent.check(&workspace, &config.policy(*role))?;
+        config.role(*role).agent.check(&workspace, &config.policy(*role))?;
     }
     let lock = Lock::take(&workspace)?;
     super::preview::dry_run(store, config, None, None)?;

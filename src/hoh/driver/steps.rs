@@ -6,8 +6,8 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::branch;
-use super::command_runs::Job;
-use super::context::{Driver, POLICY, REPORT};
+use super::command_runs::CommandSpec;
+use super::context::{LoopDriver, POLICY, REPORT};
 use crate::Result;
 use crate::audit::files::{self, Digests};
 use crate::audit::{Time, receipt};
@@ -15,9 +15,9 @@ use crate::error::Context;
 use crate::harness::AgentRole;
 use crate::hoh::live::Activity;
 use crate::hoh::record::{
-    Answer, BUILD, Baseline, CheckResult, Closing, Event, Frozen, Origin, Replay,
+    Answer, BUILD, Baseline, CheckResult, Closing, Event, FreezeRecord, Replay, StartingPoint,
 };
-use crate::hoh::rules::judge::{self, Court, Retried, Seen};
+use crate::hoh::rules::judge::{self, CitedCommand, ClaimJudge, Retried};
 use crate::hoh::rules::suspect::{self, Edit};
 use crate::hoh::summary::LoopSummary;
 use crate::hoh::{preview, workspace};
@@ -42,7 +42,7 @@ struct Predicate<'a> {
     digests: Digests,
 }
 
-impl Driver<'_> {
+impl LoopDriver<'_> {
     /// Freezes the workspace, and keeps the candidate for as long as the run exists.
     fn snapshot(&self) -> Result<Candidate> {
         let frozen = self.config.freeze(self.store)?;
@@ -65,10 +65,10 @@ impl Driver<'_> {
         Ok(candidate)
     }
 
-    pub(super) fn restore(&mut self, origin: Origin) -> Result<()> {
+    pub(super) fn restore(&mut self, origin: StartingPoint) -> Result<()> {
         let now = self.snapshot()?;
         self.record(Event::Saved { candidate: now.id() })?;
-        // Only the user changes what a role guards, and such a change is meant for the loops to come.
+        // Only the user changes what a role guards, and means that for the loops to come.
         let policies = AgentRole::ALL.map(|role| self.config.policy(role));
         self.load(origin.candidate)?.restore(self.workspace(), &now, &policies)?;
         self.record(Event::Restored)
@@ -83,7 +83,7 @@ impl Driver<'_> {
         let known = same.and_then(|(_, round)| round.checks.clone()).filter(|results| {
             let ran = results.iter().filter(|result| result.id != BUILD);
             let configured = settings.checks.iter().map(|check| (&check.id, &check.run));
-            ran.map(|result| (&result.id, &result.trial.run)).eq(configured)
+            ran.map(|result| (&result.id, &result.command.run)).eq(configured)
         });
         let (checks, logs) = match known {
             Some(checks) => (checks, Vec::new()),
@@ -117,7 +117,11 @@ impl Driver<'_> {
             edits.entry(&file.path).or_default().new_size = Some(file.size);
         }
         let suspect = suspect::describe(edits);
-        self.record(Event::Frozen(Frozen { candidate: new.id(), changed: changes.len(), suspect }))
+        self.record(Event::Frozen(FreezeRecord {
+            candidate: new.id(),
+            changed: changes.len(),
+            suspect,
+        }))
     }
 
     pub(super) fn check(&mut self) -> Result<()> {
@@ -133,21 +137,22 @@ impl Driver<'_> {
         name: &str,
     ) -> Result<(Vec<CheckResult>, Vec<String>)> {
         let config = self.config;
-        let log = self.trial_log(name)?;
+        let log = self.command_log(name)?;
         let built = self.build(of, &log)?;
         let mut results =
-            Vec::from_iter(built.map(|trial| CheckResult { id: BUILD.into(), trial }));
+            Vec::from_iter(built.map(|command| CheckResult { id: BUILD.into(), command }));
         if self.prepared.is_some() {
             let checks = &config.settings.checks;
-            let jobs = checks.iter().map(|check| Job {
+            let specs = checks.iter().map(|check| CommandSpec {
                 label: &check.id,
                 run: &check.run,
                 evidence: None,
                 timeout: check.timeout.map_or(config.check_timeout, |span| span.0),
             });
-            let trials = self.trials(self.prepared(), config.jobs, jobs, &log)?;
-            let named = checks.iter().zip(trials);
-            results.extend(named.map(|(check, trial)| CheckResult { id: check.id.clone(), trial }));
+            let runs = self.run_commands(self.prepared(), config.jobs, specs, &log)?;
+            for (check, command) in checks.iter().zip(runs) {
+                results.push(CheckResult { id: check.id.clone(), command });
+            }
         }
         Ok((results, log.written()))
     }
@@ -156,28 +161,30 @@ impl Driver<'_> {
         self.begin(Activity::Replay);
         self.need_prepared()?;
         let claims = &self.run.state.ledger.claims;
-        let log = self.trial_log("replay")?;
-        let mut jobs = Vec::new();
-        for (label, standing) in claims {
-            for witness in &standing.witnesses {
-                jobs.extend(
-                    witness.commands.iter().map(|run| self.job(label, run, &witness.evidence)),
-                );
+        let log = self.command_log("replay")?;
+        let mut specs = Vec::new();
+        for (label, tracked) in claims {
+            for witness in &tracked.witnesses {
+                for run in &witness.commands {
+                    specs.push(self.cited_command(label, run, &witness.evidence));
+                }
             }
         }
-        let first = self.trials(self.prepared(), self.config.jobs, jobs.iter().copied(), &log)?;
+        let first =
+            self.run_commands(self.prepared(), self.config.jobs, specs.iter().copied(), &log)?;
         let failed: Vec<_> =
-            jobs.into_iter().zip(first).filter(|(_, trial)| !trial.passed()).collect();
+            specs.into_iter().zip(first).filter(|(_, command)| !command.passed()).collect();
         // One at a time, so that the load of the others is not taken for a regression.
-        let second = self.trials(self.prepared(), 1, failed.iter().map(|(job, _)| *job), &log)?;
+        let second =
+            self.run_commands(self.prepared(), 1, failed.iter().map(|(spec, _)| *spec), &log)?;
         let mut failures = BTreeMap::<&str, Vec<Retried>>::new();
-        for ((job, first), second) in failed.into_iter().zip(second) {
-            failures.entry(job.label).or_default().push(Retried { first, second });
+        for ((spec, first), second) in failed.into_iter().zip(second) {
+            failures.entry(spec.label).or_default().push(Retried { first, second });
         }
         let mut replay = Replay::default();
-        for (id, standing) in claims.iter().filter(|(_, standing)| !standing.witnesses.is_empty()) {
+        for (id, tracked) in claims.iter().filter(|(_, tracked)| !tracked.witnesses.is_empty()) {
             let failures = failures.remove(id.as_str()).unwrap_or_default();
-            judge::record_replay(&mut replay, self.current().index, id, standing, &failures);
+            judge::record_replay(&mut replay, self.current().index, id, tracked, &failures);
         }
         self.record_with(Event::Replayed(replay), &log.written())
     }
@@ -186,35 +193,42 @@ impl Driver<'_> {
         self.begin(Activity::Judging);
         self.need_prepared()?;
         let round = self.current().round();
-        let log = self.trial_log("claims")?;
+        let log = self.command_log("claims")?;
         let call = round.tester_calls.last().expect("a judgement follows a call");
         let (Answer::Assessment(answer), Some(evidence), Some(replay)) =
             (&call.answer, &call.evidence, &round.replay)
         else {
             unreachable!("only a Tester's valid answer is judged, and replay comes before it");
         };
-        let cited = answer.verified_records.iter().flat_map(|claim| {
-            claim.commands().map(|run| (run, self.job(&claim.claim_id, run, &evidence.folder)))
-        });
-        let jobs: BTreeMap<&str, Job> = cited.collect();
-        let trials =
-            self.trials(self.prepared(), self.config.jobs, jobs.values().copied(), &log)?;
-        let unproven = trials.into_iter().map(|trial| Seen { trial, passes_on_empty: false });
-        let mut seen: BTreeMap<_, _> = jobs.keys().copied().zip(unproven).collect();
+        // A command that several claims cite runs once.
+        let mut specs = BTreeMap::new();
+        for claim in &answer.verified_records {
+            for run in claim.commands() {
+                specs.insert(run, self.cited_command(&claim.claim_id, run, &evidence.folder));
+            }
+        }
+        let jobs = self.config.jobs;
+        let runs = self.run_commands(self.prepared(), jobs, specs.values().copied(), &log)?;
+        let mut seen = BTreeMap::new();
+        let mut passed = Vec::new();
+        for (spec, command) in specs.into_values().zip(runs) {
+            if command.passed() {
+                passed.push(spec);
+            }
+            seen.insert(spec.run, CitedCommand { command, passes_on_empty: false });
+        }
 
-        let passed: Vec<_> = jobs.values().filter(|job| seen[job.run].trial.passed()).collect();
         if !passed.is_empty() {
             log.note("Those that passed, again on an empty project:")?;
         }
         let empty = self.prepare_empty()?;
-        let controls =
-            self.trials(&empty, self.config.jobs, passed.iter().map(|job| **job), &log)?;
-        for (job, control) in passed.iter().zip(controls) {
-            seen.entry(job.run).and_modify(|seen| seen.passes_on_empty = control.passed());
+        let controls = self.run_commands(&empty, jobs, passed.iter().copied(), &log)?;
+        for (spec, control) in passed.iter().zip(controls) {
+            seen.entry(spec.run).and_modify(|seen| seen.passes_on_empty = control.passed());
         }
         let require_witnessed = self.config.settings.require_witnessed;
-        let judgement = Court { evidence, seen: &seen, replay, require_witnessed }
-            .judge(answer, round.judgement.as_ref());
+        let judge = ClaimJudge { evidence, seen: &seen, replay, require_witnessed };
+        let judgement = judge.judge(answer, round.judgement.as_ref());
         self.record_with(Event::Judged(judgement), &log.written())
     }
 

@@ -26,7 +26,7 @@ const ATTEMPTS: u32 = 4;
 const MOST_PAGES: usize = 200;
 const LARGEST_PAGE: u64 = 64 << 20;
 
-pub(super) struct Api {
+pub(super) struct IssuesClient {
     client: Client,
     issues: Url,
     token: String,
@@ -35,7 +35,7 @@ pub(super) struct Api {
     last_change: Option<Instant>,
 }
 
-impl Api {
+impl IssuesClient {
     /// The server and the token come from the caller's variables, never from a project's files.
     pub(super) fn from_env(repository: &str) -> Result<Self> {
         let is_name = |name: &str| {

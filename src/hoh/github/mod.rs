@@ -9,12 +9,12 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::ledger::{Issue, Status};
+use super::ledger::{Issue, IssueStatus};
 use crate::audit::digest;
 use crate::error::Context;
 use crate::text::{printable, printable_lines};
 use crate::{Error, Result};
-use api::Api;
+use api::IssuesClient;
 
 /// Anyone can copy a marker into an issue, but only the repository's team can give it a label.
 const LABEL: &str = "coldroom";
@@ -49,7 +49,7 @@ struct Remote {
 /// Makes `OWNER/REPO` agree with `issues`. It keeps no record of its own, so a sync that was cut
 /// short can be run again, from any machine.
 pub(crate) fn sync(repository: &str, issues: &[&Issue]) -> Result<Synced> {
-    let mut api = Api::from_env(repository)?;
+    let mut api = IssuesClient::from_env(repository)?;
     let query = format!("?labels={LABEL}&state=all&sort=created&direction=asc&per_page=100");
     let listed: Vec<Remote> = api.list(&query)?;
     let mut by_marker = BTreeMap::new();
@@ -63,9 +63,9 @@ pub(crate) fn sync(repository: &str, issues: &[&Issue]) -> Result<Synced> {
         let title = title(issue);
         let body = body(issue);
         let (state, reason) = match issue.status {
-            Status::Open => ("open", "reopened"),
-            Status::Closed => ("closed", "completed"),
-            Status::Retired => ("closed", "not_planned"),
+            IssueStatus::Open => ("open", "reopened"),
+            IssueStatus::Closed => ("closed", "completed"),
+            IssueStatus::Retired => ("closed", "not_planned"),
         };
         let mut fields = json!({"title": title, "body": body});
         match by_marker.get(marker(issue).as_str()) {

@@ -19,13 +19,20 @@ use crate::{Error, Result};
 
 pub(super) const SPEC: &str = include_str!("SPEC.md");
 
-/// Each CLI in order of preference, with its usual key, and a model if it has no default.
-const AGENTS: [(Harness, &str, Option<&str>); 5] = [
-    (Harness::Codex, "OPENAI_API_KEY", None),
-    (Harness::Claude, "ANTHROPIC_API_KEY", None),
-    (Harness::Gemini, "GEMINI_API_KEY", None),
-    (Harness::Opencode, "OPENAI_API_KEY", Some("gpt-5.5")),
-    (Harness::Pi, "OPENAI_API_KEY", Some("gpt-5.5")),
+struct AgentDefaults {
+    harness: Harness,
+    key_env: &'static str,
+    /// For a CLI that has no default.
+    model: Option<&'static str>,
+}
+
+/// In order of preference.
+const AGENTS: [AgentDefaults; 5] = [
+    AgentDefaults { harness: Harness::Codex, key_env: "OPENAI_API_KEY", model: None },
+    AgentDefaults { harness: Harness::Claude, key_env: "ANTHROPIC_API_KEY", model: None },
+    AgentDefaults { harness: Harness::Gemini, key_env: "GEMINI_API_KEY", model: None },
+    AgentDefaults { harness: Harness::Opencode, key_env: "OPENAI_API_KEY", model: Some("gpt-5.5") },
+    AgentDefaults { harness: Harness::Pi, key_env: "OPENAI_API_KEY", model: Some("gpt-5.5") },
 ];
 
 #[derive(Deserialize)]
@@ -63,12 +70,13 @@ pub(crate) fn init(dir: &Path) -> Result<Written> {
     proposals.retain(|proposal| proposal.fits(&workspace) && ids.insert(proposal.id.clone()));
 
     let has_key = |key| std::env::var_os(key).is_some_and(|value| !value.is_empty());
-    let (harness, key, model) = (AGENTS.into_iter())
-        .min_by_key(|(harness, key, _)| (!is_on_path(*harness), !has_key(*key)))
+    let AgentDefaults { harness, key_env, model } = AGENTS
+        .into_iter()
+        .min_by_key(|agent| (!is_on_path(agent.harness), !has_key(agent.key_env)))
         .expect("the list is not empty");
     let values = json!({
         "harness": harness,
-        "key": key,
+        "key": key_env,
         "model": model,
         "exclude": proposals.iter().flat_map(|it| &it.exclude).collect::<BTreeSet<_>>(),
         "build": proposals.iter().find_map(|it| it.build.as_ref()),
@@ -86,13 +94,12 @@ pub(crate) fn init(dir: &Path) -> Result<Written> {
 
 impl Proposal {
     fn fits(&self, workspace: &Folder) -> bool {
-        self.markers.iter().flat_map(|marker| workspace.read(marker.as_ref())).any(|file| {
+        let mut files = self.markers.iter().flat_map(|marker| workspace.read(marker.as_ref()));
+        files.any(|file| {
             let mut bytes = Vec::new();
-            file.take(1 << 20).read_to_end(&mut bytes).is_ok()
-                && self
-                    .holding
-                    .as_ref()
-                    .is_none_or(|it| String::from_utf8_lossy(&bytes).contains(it))
+            let is_read = file.take(1 << 20).read_to_end(&mut bytes).is_ok();
+            let text = String::from_utf8_lossy(&bytes);
+            is_read && self.holding.as_ref().is_none_or(|wanted| text.contains(wanted))
         })
     }
 }

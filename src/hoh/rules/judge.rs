@@ -5,29 +5,29 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::harness::EVIDENCE;
 use crate::hoh::answer::{Assessment, Claim};
-use crate::hoh::command_run::Trial;
-use crate::hoh::ledger::Standing;
+use crate::hoh::command_run::CommandRun;
+use crate::hoh::ledger::TrackedClaim;
 use crate::hoh::record::{
-    Answer, Evidence, EvidenceFile, Failure, Finding, Gap, Judgement, Proof, Replay, Verified,
+    Answer, Evidence, EvidenceFile, Finding, Gap, Judgement, Proof, Replay, ReplayFailure, Verified,
 };
 use crate::hoh::state::Round;
 
 /// What Coldroom saw when it ran one cited command.
 #[derive(Debug, Clone)]
-pub(crate) struct Seen {
-    pub trial: Trial,
+pub(crate) struct CitedCommand {
+    pub command: CommandRun,
     pub passes_on_empty: bool,
 }
 
-pub(crate) struct Court<'a> {
+pub(crate) struct ClaimJudge<'a> {
     pub evidence: &'a Evidence,
     /// By command.
-    pub seen: &'a BTreeMap<&'a str, Seen>,
+    pub seen: &'a BTreeMap<&'a str, CitedCommand>,
     pub replay: &'a Replay,
     pub require_witnessed: bool,
 }
 
-impl Court<'_> {
+impl ClaimJudge<'_> {
     /// `earlier` is the judgement of the answer that this one repairs. What it found stays unless
     /// the new answer speaks of the same claim, so a failed claim cannot be hidden by dropping it.
     pub(crate) fn judge(&self, answer: &Assessment, earlier: Option<&Judgement>) -> Judgement {
@@ -58,7 +58,7 @@ impl Court<'_> {
 
     fn proof(&self, claim: &Claim) -> Result<Proof, String> {
         if let Some(regression) = regression(self.replay, &claim.claim_id) {
-            let failure = regression.trial.describe();
+            let failure = regression.command.describe();
             return Err(format!("it has regressed, and no other proof clears that: {failure}"));
         }
         if let Some(path) = claim.paths().find(|path| self.file(path).is_none()) {
@@ -68,8 +68,10 @@ impl Court<'_> {
             return Err(format!("the file `{path}` {cause}"));
         }
         let seen: Vec<_> = claim.commands().map(|run| &self.seen[run]).collect();
-        if let Some(Seen { trial, .. }) = seen.iter().find(|seen| !seen.trial.passed()) {
-            let failure = format!("{} when Coldroom ran it\n{}", trial.describe(), trial.output);
+        if let Some(CitedCommand { command, .. }) = seen.iter().find(|seen| !seen.command.passed())
+        {
+            let failure =
+                format!("{} when Coldroom ran it\n{}", command.describe(), command.output);
             Err(failure.trim_end().into())
         } else if seen.iter().any(|seen| !seen.passes_on_empty) {
             Ok(Proof::Witnessed)
@@ -107,7 +109,7 @@ fn in_evidence(path: &str) -> PathBuf {
     path.components().filter(|part| *part != Component::CurDir).collect()
 }
 
-fn regression<'a>(replay: &'a Replay, claim_id: &str) -> Option<&'a Failure> {
+fn regression<'a>(replay: &'a Replay, claim_id: &str) -> Option<&'a ReplayFailure> {
     replay.regressions.iter().find(|failure| failure.claim_id == claim_id)
 }
 
@@ -133,8 +135,8 @@ pub(crate) fn objections(round: &Round) -> Vec<String> {
 
 /// One command of an earlier claim that failed, and how it did when it was run again.
 pub(crate) struct Retried {
-    pub first: Trial,
-    pub second: Trial,
+    pub first: CommandRun,
+    pub second: CommandRun,
 }
 
 /// Records an earlier claim as held, flaky or regressed.
@@ -142,19 +144,19 @@ pub(crate) fn record_replay(
     replay: &mut Replay,
     index: u32,
     claim_id: &str,
-    standing: &Standing,
+    tracked: &TrackedClaim,
     failures: &[Retried],
 ) {
-    let failure = |trial: &Trial| Failure {
+    let failure = |command: &CommandRun| ReplayFailure {
         claim_id: claim_id.into(),
-        claim: standing.claim.clone(),
-        since: standing.regressed.unwrap_or(index),
-        trial: trial.clone(),
+        claim: tracked.claim.clone(),
+        since: tracked.regressed.unwrap_or(index),
+        command: command.clone(),
     };
     match (failures.iter().find(|retried| !retried.second.passed()), failures.first()) {
         (Some(twice), _) => replay.regressions.push(failure(&twice.second)),
         // A pass on the second try is too little to clear a regression.
-        (None, Some(once)) if standing.regressed.is_some() => {
+        (None, Some(once)) if tracked.regressed.is_some() => {
             replay.regressions.push(failure(&once.first));
         }
         (None, Some(once)) => replay.flaky.push(failure(&once.first)),

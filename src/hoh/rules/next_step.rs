@@ -1,9 +1,9 @@
 //! Which step comes next, and when a run stops. A resume needs nothing else.
 
-use super::verdict;
+use super::decision;
 use crate::harness::AgentRole;
 use crate::hoh::answer::Plan;
-use crate::hoh::record::{Answer, BudgetKind, Origin, PlanSource, Planned, Stop};
+use crate::hoh::record::{Answer, BudgetKind, PlanSource, Planned, StartingPoint, Stop};
 use crate::hoh::scaffold;
 use crate::hoh::settings::{ContinueFrom, Mode};
 use crate::hoh::state::{Loop, Round, State};
@@ -13,8 +13,8 @@ const ATTEMPTS: usize = 2;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Step {
-    Open { index: u32, origin: Option<Origin> },
-    Restore(Origin),
+    Open { index: u32, origin: Option<StartingPoint> },
+    Restore(StartingPoint),
     Call(AgentRole),
     Adopt(Planned),
     Baseline,
@@ -66,11 +66,11 @@ fn open(state: &State) -> Step {
         return Step::Stop(Stop::NoProgress);
     }
     let origin = if settings.mode == Mode::NoWarmStart {
-        (index > 1).then_some(Origin { index: None, candidate: state.start.initial })
+        (index > 1).then_some(StartingPoint { index: None, candidate: state.start.initial })
     } else if settings.continue_from == ContinueFrom::Best {
-        verdict::best(state)
-            .filter(|best| best.index + 1 < index)
-            .and_then(|best| Some(Origin { index: Some(best.index), candidate: best.candidate()? }))
+        decision::best(state).filter(|best| best.index + 1 < index).and_then(|best| {
+            Some(StartingPoint { index: Some(best.index), candidate: best.candidate()? })
+        })
     } else {
         None
     };
@@ -94,7 +94,7 @@ fn within(state: &State, current: &Loop) -> Step {
         Step::Freeze
     } else if round.checks.is_none() {
         Step::Check
-    } else if round.verdict.is_none() {
+    } else if round.decision.is_none() {
         if mode.has_roles() && !round.build_failed() { assess(round) } else { Step::Conclude }
     } else if !round.accepted()
         && mode.shares_evidence()

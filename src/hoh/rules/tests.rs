@@ -7,11 +7,11 @@ use proptest::prelude::*;
 use serde_json::json;
 
 use super::next_step::{self, Step};
-use super::{suspect, verdict};
+use super::{decision, suspect};
 use crate::harness::AgentRole;
 use crate::hoh::answer::{Assessment, Plan, PlanRules, Severity};
-use crate::hoh::command_run::{CommandStatus, Trial};
-use crate::hoh::ledger::{Change, Ledger, RoundResults, Status};
+use crate::hoh::command_run::{CommandRun, CommandStatus};
+use crate::hoh::ledger::{IssueChange, IssueStatus, Ledger, RoundResults};
 use crate::hoh::prompt::Prompts;
 use crate::hoh::record::*;
 use crate::hoh::settings::Mode;
@@ -57,8 +57,8 @@ fn held(id: &str) -> Replay {
 
 fn regressed(id: &str) -> Replay {
     let status = CommandStatus::ExitCode(1);
-    let trial = Trial { run: "x".into(), status, duration_ms: 0, output: String::new() };
-    let failure = Failure { claim_id: id.into(), claim: id.into(), since: 2, trial };
+    let command = CommandRun { run: "x".into(), status, duration_ms: 0, output: String::new() };
+    let failure = ReplayFailure { claim_id: id.into(), claim: id.into(), since: 2, command };
     Replay { regressions: vec![failure], ..Replay::default() }
 }
 
@@ -81,10 +81,10 @@ fn a_replay_closes_no_gap_that_was_seen_while_it_passed() {
     let silent = Judgement::default;
     let seen = || gap("a", Severity::Major);
     let status = |loops: &[_]| ledger(loops).issues[0].status;
-    assert_eq!(status(&[(regressed("a"), seen()), (held("a"), silent())]), Status::Closed);
-    assert_eq!(status(&[(held("a"), seen()), (held("a"), silent())]), Status::Open);
+    assert_eq!(status(&[(regressed("a"), seen()), (held("a"), silent())]), IssueStatus::Closed);
+    assert_eq!(status(&[(held("a"), seen()), (held("a"), silent())]), IssueStatus::Open);
     let both = [(held("a"), seen()), (regressed("a"), silent()), (held("a"), silent())];
-    assert_eq!(status(&both), Status::Open);
+    assert_eq!(status(&both), IssueStatus::Open);
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn a_rollback_reopens_what_only_an_abandoned_candidate_mended() {
     let mut ledger = ledger(&[(held("a"), gap("b", Severity::Minor)), (held("a"), mended)]);
     ledger.roll_back(4, 2);
     assert_eq!(Vec::from_iter(ledger.claims.keys()), ["a"]);
-    assert_eq!(ledger.issues[0].history.last().unwrap().change, Change::Reopened);
+    assert_eq!(ledger.issues[0].history.last().unwrap().change, IssueChange::Reopened);
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn only_major_and_blocker_gaps_block() {
         let gaps = gap("b", severity).gaps;
         let judgement = Some(Judgement { gaps, ..verified("a", "x", Proof::Witnessed) });
         let round = Round { judgement, ..Round::default() };
-        assert_eq!(verdict::verdict(Mode::Hoh, &round).accepted, accepted, "{severity}");
+        assert_eq!(decision::decide(Mode::Hoh, &round).accepted, accepted, "{severity}");
     }
 }
 
@@ -256,8 +256,9 @@ proptest! {
             prop_assert_eq!((then.number, &then.claim_id), (now.number, &now.claim_id));
         }
         for issue in &late.issues {
-            for (at, turn) in issue.history.iter().enumerate().skip(1) {
-                prop_assert_eq!(turn.change, [Change::Reopened, Change::Closed][at % 2]);
+            for (at, transition) in issue.history.iter().enumerate().skip(1) {
+                let expected = [IssueChange::Reopened, IssueChange::Closed][at % 2];
+                prop_assert_eq!(transition.change, expected);
             }
             prop_assert_eq!(issue.is_open(), issue.history.len() % 2 == 1);
             prop_assert_eq!(issue.reopened as usize, (issue.history.len() - 1) / 2);

@@ -81,7 +81,8 @@ fn small_agent() -> String {
 }
 
 fn add_to_role(world: &World, role: &str, keys: &str) {
-    let (table, config) = (format!("[roles.{role}]\n"), world.read("coldroom.toml"));
+    let table = format!("[roles.{role}]\n");
+    let config = world.read("coldroom.toml");
     world.write("coldroom.toml", config.replace(&table, &format!("{table}{keys}\n")));
 }
 

@@ -48,7 +48,8 @@ impl Model {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         let model = Self { port, requests: Arc::default(), stopped: Arc::default() };
-        let (requests, stopped) = (model.requests.clone(), model.stopped.clone());
+        let requests = model.requests.clone();
+        let stopped = model.stopped.clone();
         let choose = Arc::new(move |request: &Request| {
             let mut requests = requests.lock().unwrap();
             let turn = requests.iter().filter(|earlier| earlier.role() == request.role()).count();

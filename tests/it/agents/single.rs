@@ -30,7 +30,8 @@ fn a_prompt_is_carried_out_in_the_developers_sandbox(cli: &str) {
 }
 
 fn the_last_conversation_can_be_continued(cli: &str) {
-    let (world, model) = (world_with_clis(), Model::start(|_| vec![Step::Say("okapi".into())]));
+    let world = world_with_clis();
+    let model = Model::start(|_| vec![Step::Say("okapi".into())]);
     for (flags, remembers) in [(&[][..], false), (&["--continue"], true), (&[], false)] {
         ask(&world, cli, &model, flags).exits(0);
         assert_eq!(model.requests().pop().unwrap().body.to_string().contains("okapi"), remembers);
@@ -60,7 +61,8 @@ sys.exit(b"okapi" not in shown)
 "#;
 
 fn a_cli_at_a_terminal_reaches_the_model_unasked(cli: &str) {
-    let (world, model) = (world_with_clis(), Model::start(|_| vec![Step::Say("okapi".into())]));
+    let world = world_with_clis();
+    let model = Model::start(|_| vec![Step::Say("okapi".into())]);
     let opening = match cli {
         "opencode" => "--prompt=Hello.",
         "gemini" => "--prompt-interactive=Hello.",

@@ -13,7 +13,9 @@ fn a_real_mcp_server_writes_only_for_the_developer(cli: &str) {
         let write = Step::Call(&["files__write_file", "files_write_file", "write_file"], file);
         if role == PLANNER { vec![answer(role)] } else { vec![write, answer(role)] }
     });
-    let server = "mcp.files]\ncommand = ['mcp-server-filesystem', '.']";
+    // The server starts only if the sandbox's variables reach it.
+    let start = r#"test -n "$COLDROOM_ROLE" && exec "$0" ."#;
+    let server = format!("mcp.files]\ncommand = ['sh', '-c', '{start}', 'mcp-server-filesystem']");
     let keys = format!("[roles.developer.{server}\n[roles.tester.{server}");
     configure(&world, cli, &model, "loops = 1", &keys);
     add_to_role(&world, PLANNER, &format!("harness = 'command'\n{}", small_agent()));

@@ -11,7 +11,8 @@ use crate::world::{CANARY, text};
 #[test]
 fn no_role_sees_tests_solutions_or_history_even_under_a_grant() {
     let world = world(1, "ro = ['.']");
-    let (dir, granted) = (task(&world, "a", "42", "pass"), text(&world.workspace));
+    let dir = task(&world, "a", "42", "pass");
+    let granted = text(&world.workspace);
     world.write(task(&world, "unchosen", "0", "pass").join("solution/solve.sh"), "hidden-words");
     for history in [".git/packed", "tasks/a/environment/.git/packed", "control"] {
         world.write(history, "hidden-words");
@@ -103,14 +104,16 @@ fn only_the_grader_gets_its_judge_and_key_and_a_failed_judge_is_asked_again() {
     let port = judge.local_addr().unwrap().port();
     let server = std::thread::spawn(move || {
         ["503 Busy\r\n\r\n", "200 OK\r\n\r\n0.5"].map(|answer| {
-            let (mut client, mut request) = (judge.accept().unwrap().0, [0; 4096]);
+            let mut client = judge.accept().unwrap().0;
+            let mut request = [0; 4096];
             let length = client.read(&mut request).unwrap();
             client.write_all(format!("HTTP/1.0 {answer}").as_bytes()).unwrap();
             String::from_utf8_lossy(&request[..length]).lines().next().unwrap().to_owned()
         })
     });
     let world = world(1, &format!("[grader]\nhost_ports = [{port}]"));
-    let (dir, ask) = (task(&world, "a", "42", ""), format!("curl -fs 127.0.0.1:{port}/$KEY"));
+    let dir = task(&world, "a", "42", "");
+    let ask = format!("curl -fs 127.0.0.1:{port}/$KEY");
     world.write(dir.join("task.toml"), "verifier.env.KEY = '${HOST_SECRET}'");
     world.write(dir.join("tests/test.sh"), format!("{ask}$(cat key) >/logs/verifier/reward.txt"));
     world.write(dir.join("environment/develop.sh"), format!("echo $KEY >key; {ask}role; true"));

@@ -111,7 +111,8 @@ mod needs_root {
             for figure in ["arms", "pairs", "declines", "failures", "pending"] {
                 assert_eq!(spread[figure], alone[figure], "{figure}");
             }
-            let (cells, expected) = (spread["results"].as_array().unwrap(), &alone["results"]);
+            let cells = spread["results"].as_array().unwrap();
+            let expected = &alone["results"];
             assert_eq!(cells.len(), 24);
             for (place, cell) in cells.iter().enumerate() {
                 assert_eq!(

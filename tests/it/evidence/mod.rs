@@ -119,7 +119,8 @@ fn each_loop_has_a_receipt_that_names_its_candidate_and_the_tampering() {
     let envelope: serde_json::Value = serde_json::from_str(&project.read(&path)).unwrap();
     let payload = BASE64_STANDARD.decode(envelope["payload"].as_str().unwrap()).unwrap();
     let statement: serde_json::Value = serde_json::from_slice(&payload).unwrap();
-    let (predicate, candidate) = (&statement["predicate"], first["candidate"].as_str().unwrap());
+    let predicate = &statement["predicate"];
+    let candidate = first["candidate"].as_str().unwrap();
     assert_eq!(statement["subject"][0]["digest"]["sha256"], candidate["sha256:".len()..]);
     assert_eq!(predicate["reports"][0]["hash_after"], candidate);
     assert_eq!(predicate["loop"]["tampering"], json!(["src/calc.py"]));

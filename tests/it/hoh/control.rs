@@ -19,7 +19,8 @@ fn each_ablation_cuts_what_it_names() {
         project.develops(1, "touch one").tests(1, "true", qa([], [bare("zebra")]));
         project.plans(2, plan("okapi")).develops(2, "cat /tmp/prompt /coldroom/context/* > told");
         project.run_loops(&[]);
-        let (told, warm) = (project.read("told"), project.workspace.join("one").exists());
+        let told = project.read("told");
+        let warm = project.workspace.join("one").exists();
         assert_eq!([told.contains("okapi"), told.contains("zebra"), warm], expected, "{mode}");
     }
 }

@@ -23,7 +23,8 @@ fn stuck(project: &Project, nap: &str) -> Running {
 #[test]
 fn a_resume_repeats_no_finished_call_and_keeps_the_evidence() {
     for (at, signal) in [Signal::KILL, Signal::INT].into_iter().enumerate() {
-        let (project, nap) = (Project::new(7), format!("10{at}.{}", std::process::id()));
+        let project = Project::new(7);
+        let nap = format!("10{at}.{}", std::process::id());
         let running = stuck(&project, &nap);
         running.signal(signal);
         running.finish("").exits(-signal.as_raw());

@@ -43,7 +43,8 @@ fn the_budget_of_tokens_ends_the_call_that_spends_it() {
 
 #[test]
 fn the_tokens_of_a_call_show_while_it_runs_and_still_count_after_a_kill() {
-    let (mut project, nap) = (Project::new(1), format!("108.{}", std::process::id()));
+    let mut project = Project::new(1);
+    let nap = format!("108.{}", std::process::id());
     let table = model(&mut project, "200 OK");
     project.configure("loops = 1", &table).develops(1, &format!("{ASK}; sleep {nap}"));
     let running = project.spawn(&mut project.coldroom(&["loop"]));

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use crate::hoh::record::{Proof, Verdict};
+use crate::hoh::record::{Decision, Proof};
 use crate::hoh::settings::Mode;
 use crate::hoh::state::{Loop, Round, State};
 
-pub(crate) fn verdict(mode: Mode, round: &Round) -> Verdict {
+pub(crate) fn decide(mode: Mode, round: &Round) -> Decision {
     let mut reasons = Vec::new();
     let mut object = |what: &str, ids: Vec<&str>| {
         if !ids.is_empty() {
@@ -29,12 +29,12 @@ pub(crate) fn verdict(mode: Mode, round: &Round) -> Verdict {
     } else if witnessed(round).next().is_none() {
         reasons.push("no claim of the Tester's was witnessed".into());
     }
-    Verdict { accepted: reasons.is_empty(), reasons }
+    Decision { accepted: reasons.is_empty(), reasons }
 }
 
 /// The loop with the best candidate. Of equals, the latest wins.
 pub(crate) fn best(state: &State) -> Option<&Loop> {
-    let concluded = state.results().filter(|(_, round)| round.verdict.is_some());
+    let concluded = state.results().filter(|(_, round)| round.decision.is_some());
     let best = concluded.max_by_key(|(_, round)| {
         let replayed = round.replay.iter().flat_map(|replay| {
             replay.held.iter().chain(replay.flaky.iter().map(|failure| &failure.claim_id))
@@ -52,7 +52,7 @@ pub(crate) fn best(state: &State) -> Option<&Loop> {
 }
 
 fn failed_checks(round: &Round) -> impl Iterator<Item = &str> {
-    round.checks.iter().flatten().filter(|check| !check.trial.passed()).map(|check| &*check.id)
+    round.checks.iter().flatten().filter(|check| !check.command.passed()).map(|check| &*check.id)
 }
 
 fn regressions(round: &Round) -> impl Iterator<Item = &str> {

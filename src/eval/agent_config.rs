@@ -11,7 +11,7 @@ use crate::policy::{Policy, Source};
 use crate::store::Store;
 
 /// One configuration file, which stands for an agent.
-pub(crate) struct Entrant {
+pub(crate) struct AgentConfig {
     /// The file's name without its extension.
     pub(super) name: String,
     pub(super) text: String,
@@ -20,7 +20,7 @@ pub(crate) struct Entrant {
     pub grader: Policy,
 }
 
-impl Entrant {
+impl AgentConfig {
     pub(crate) fn read(store: &Store, file: &Path, consent: Consent) -> Result<Self> {
         let mut config = Config::read(file)?;
         let source = Source::read(file)?;

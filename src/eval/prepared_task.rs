@@ -17,14 +17,14 @@ use crate::{Error, Result};
 
 const USUAL_WORKDIR: &str = "/app";
 
-pub(super) struct Stage<'a> {
+pub(super) struct PreparedTask<'a> {
     store: &'a Store,
     task: &'a Task,
     image: Option<Image>,
     workdir: PathBuf,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> PreparedTask<'a> {
     pub(super) fn new(store: &'a Store, task: &'a Task) -> Result<Self> {
         let image = task.development.policy.image.as_ref().map(|name| image::open(store, name));
         let image = image.transpose()?;
@@ -63,13 +63,13 @@ impl<'a> Stage<'a> {
         fs::create_dir_all(workspace).cannot_at("create", workspace)?;
         for source in self.in_image()?.iter().chain(&self.task.files) {
             let tree = freeze_whole(self.store, source)?;
-            let layer = workspace.with_extension("layer");
-            remove_tree(&layer)?;
-            tree.checkout(&layer)?;
+            let checkout = workspace.with_extension("layer");
+            remove_tree(&checkout)?;
+            tree.checkout(&checkout)?;
             for entry in tree.walk().filter(|entry| entry.path.ends_with(".git")) {
-                remove_tree(layer.join(&entry.path))?;
+                remove_tree(checkout.join(&entry.path))?;
             }
-            move_over(&layer, workspace)?;
+            move_over(&checkout, workspace)?;
         }
         Ok(())
     }
@@ -106,28 +106,29 @@ fn move_over(from: &Path, to: &Path) -> Result<()> {
 
 /// Whether a task's grader tells its reference solution from no work at all.
 #[derive(Serialize)]
-pub(crate) struct Trial {
+pub(crate) struct SolutionCheck {
     pub task: String,
     pub untouched: f64,
     pub solved: f64,
 }
 
 /// Grades the first workspace, runs `solution/solve.sh` as the Developer, and grades again.
-pub(crate) fn try_solution(
+pub(crate) fn check_solution(
     store: &Store,
     task: &Task,
     roles: Policy,
     grader: Policy,
-) -> Result<Trial> {
-    let stage = Stage::new(store, task)?;
+) -> Result<SolutionCheck> {
+    let prepared = PreparedTask::new(store, task)?;
     let solution = task.dir.join("solution");
-    let Some(grader) = stage.grader(grader)?.filter(|_| solution.join("solve.sh").exists()) else {
+    let Some(grader) = prepared.grader(grader)?.filter(|_| solution.join("solve.sh").exists())
+    else {
         return Err(Error::invalid(format!("the task {} has no solution/solve.sh", task.name)));
     };
     let temp = tempfile::tempdir().cannot("create a temporary folder")?;
     let workspace = temp.path().join("workspace");
     let copy = temp.path().join("solution");
-    let mut policy = task.solution.over(stage.policy(roles)?)?;
+    let mut policy = task.solution.over(prepared.policy(roles)?)?;
     policy.build = None;
     policy.overlay = None;
     let selection = policy.selection()?;
@@ -135,7 +136,7 @@ pub(crate) fn try_solution(
         let candidate = store.freeze_selected(&workspace, &selection)?.candidate;
         Ok(grader.grade(&candidate, None)?.reward.reward)
     };
-    stage.lay_out(&workspace)?;
+    prepared.lay_out(&workspace)?;
     let untouched = reward()?;
     freeze_whole(store, &solution)?.checkout(&copy)?;
     let report = Sandbox::new(Role::Developer, &workspace)
@@ -150,5 +151,5 @@ pub(crate) fn try_solution(
         let last = said.lines().next_back().unwrap_or_default();
         return Err(Error::failed(format!("the solution of {} {outcome}: {last}", task.name)));
     }
-    Ok(Trial { task: task.name.clone(), untouched, solved: reward()? })
+    Ok(SolutionCheck { task: task.name.clone(), untouched, solved: reward()? })
 }
