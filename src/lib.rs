@@ -124,6 +124,7 @@ mod egress;
 mod error;
 #[cfg(feature = "cli")]
 mod eval;
+mod exit_code;
 mod explain;
 #[cfg(all(feature = "cli", any(test, fuzzing)))]
 #[doc(hidden)]

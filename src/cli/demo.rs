@@ -6,10 +6,10 @@ use super::r#loop::{Narrator, outcome};
 use super::options::HostOptions;
 use super::{Global, print};
 use crate::error::Context;
-use crate::hoh::{Driver, demo};
+use crate::hoh::{LoopDriver, demo};
 use crate::store::{Store, names_in, remove_tree};
 use crate::text::printable;
-use crate::{Error, Result};
+use crate::{Error, Result, exit_code};
 
 /// Watch a scripted agent build a small project; needs no key and no network
 #[derive(clap::Args)]
@@ -43,14 +43,18 @@ fn play(args: &Args, dir: &std::path::Path, store: &Store) -> Result<u8> {
     let config = demo::unpack(dir)?.with_policy(&args.host.policy());
     print::note(demo::OPENING.trim_end());
     let narrator = Narrator::new(config.settings.last_loop());
-    let run = Driver::start(store, &config, None)?.drive(&|notice| narrator.tell(notice))?;
+    let run = LoopDriver::start(store, &config, None)?.drive(&|notice| narrator.show(notice))?;
     drop(narrator);
-    if args.json { print::json(&run.summary()) } else { print::line(outcome(&run)) }?;
+    if args.json {
+        print::json(&run.summary())?;
+    } else {
+        print::line(outcome(&run))?;
+    }
     print::note(match args.keep {
         Some(_) => format!("\nSee it as a page: coldroom report {} --html demo.html", run.name),
         None => {
             "\nNothing was kept; `--keep DIR` keeps it. For your own project: coldroom init".into()
         }
     });
-    Ok(u8::from(!run.state.accepted()))
+    Ok(exit_code::success_if(run.state.accepted()))
 }

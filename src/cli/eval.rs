@@ -9,17 +9,17 @@ use indicatif::ProgressBar;
 use serde_json::json;
 
 use super::options::HostOptions;
-use super::{FAILURE, Global, print};
+use super::{Global, print};
 use crate::audit::Time;
 use crate::eval::{
-    Choices, Entrant, ImageChoice, Matrix, Notice, Results, Score, Summary, Table, Tasks,
+    AgentConfig, Choices, ImageChoice, Matrix, MatrixNotice, MatrixSummary, OpenMode, Results,
+    Table, Tasks,
 };
 use crate::harness::trust::Consent;
-use crate::hoh::Run;
 use crate::hoh::settings::Mode;
 use crate::store::Store;
 use crate::text::printable;
-use crate::{Error, Result, eval};
+use crate::{Error, Result, eval, exit_code};
 
 /// Score loops against hidden graders: tasks x agents x modes x repeats
 #[derive(clap::Args)]
@@ -112,7 +112,9 @@ pub(crate) fn run(mut args: Args, global: &Global) -> Result<u8> {
         grader_images: std::mem::take(&mut args.grader_image),
         ignore_resources: args.ignore_resources,
     };
-    args.cell.iter().for_each(|cell| choices.narrow(cell));
+    if let Some(cell) = &args.cell {
+        choices.narrow(cell);
+    }
     let tasks = Tasks::load(&args.dir, &choices)?;
     let store = Store::open(global.store_dir()?)?;
     let consent = if args.trust { Consent::Given } else { Consent::Ask };
@@ -120,33 +122,39 @@ pub(crate) fn run(mut args: Args, global: &Global) -> Result<u8> {
     if args.config.is_empty() && !args.solutions {
         args.config.push("coldroom.toml".into());
     }
-    let entrants = args.config.iter().map(|file| {
-        let mut entrant = Entrant::read(&store, file, consent)?;
-        entrant.config = entrant.config.with_policy(&args.host.policy());
-        entrant.grader = entrant.grader.merge(args.host.policy());
-        let settings = &mut entrant.config.settings;
+    let agents = args.config.iter().map(|file| {
+        let mut agent = AgentConfig::read(&store, file, consent)?;
+        agent.config = agent.config.with_policy(&args.host.policy());
+        agent.grader = agent.grader.merge(args.host.policy());
+        let settings = &mut agent.config.settings;
         settings.loops = args.loops.map_or(settings.loops, NonZeroU32::get);
         settings.budget.tokens = args.tokens.map(NonZeroU64::get).or(settings.budget.tokens);
-        Ok(entrant)
+        Ok(agent)
     });
-    let entrants: Vec<Entrant> = entrants.collect::<Result<_>>()?;
+    let agents: Vec<AgentConfig> = agents.collect::<Result<_>>()?;
     if args.solutions {
-        return solutions(&args, &store, &tasks, entrants.first());
+        return solutions(&args, &store, &tasks, agents.first());
     }
 
-    let matrix = Matrix { tasks, entrants, modes: args.modes.clone(), repeats: args.repeats.get() };
-    let now = || format!("eval-{}", &Time::now().to_string().replace([':', '-'], "")[..15]);
-    let out = args.out.clone().unwrap_or_else(|| now().replace('T', "-").into());
-    let results = matrix.plan(&store, &out, args.resume)?;
+    let matrix = Matrix { tasks, agents, modes: args.modes.clone(), repeats: args.repeats.get() };
+    let out = args.out.clone().unwrap_or_else(default_out);
+    let mode = if args.resume { OpenMode::Resume } else { OpenMode::New };
+    let results = matrix.create_results(&store, &out, mode)?;
     matrix.warnings().iter().for_each(print::warning);
     if args.plan {
-        return plan(&args, &matrix, &results);
+        return list_pending(&args, &matrix, &results);
     }
     drive(&args, &store, &matrix, &results)?;
     conclude(&args, &results)
 }
 
-fn plan(args: &Args, matrix: &Matrix, results: &Results) -> Result<u8> {
+/// Such as `eval-20260131-093000`.
+fn default_out() -> PathBuf {
+    let time = Time::now().to_string().replace([':', '-'], "").replace('T', "-");
+    format!("eval-{}", &time[.."YYYYMMDD-HHMMSS".len()]).into()
+}
+
+fn list_pending(args: &Args, matrix: &Matrix, results: &Results) -> Result<u8> {
     let pending = results.pending()?;
     if !args.json {
         return pending.iter().try_for_each(|cell| print::line(printable(cell.id()))).map(|()| 0);
@@ -181,25 +189,25 @@ fn drive(args: &Args, store: &Store, matrix: &Matrix, results: &Results) -> Resu
         bar.suspend(|| print::note(line));
         bar.inc(1);
     };
-    let watch = |notice: Notice| {
+    let watch = |notice: MatrixNotice| {
         // The lock also keeps the count in step with the lines.
         let Ok(mut warned) = warned.lock() else { return };
         match notice {
-            Notice::Finished(done) => {
+            MatrixNotice::Finished(done) => {
                 ended(done.cell.id(), format!("rewards {:.3?}", done.rewards))
             }
-            Notice::Failed(failed) => ended(failed.cell.id(), failed.error.clone()),
-            Notice::Retrying(cell, error) => bar.suspend(|| {
+            MatrixNotice::Failed(failed) => ended(failed.cell.id(), failed.error.clone()),
+            MatrixNotice::Retrying(cell, error) => bar.suspend(|| {
                 print::warning(format!("{} is tried again: {error}", printable(cell.id())));
             }),
-            Notice::Warning(line) if warned.insert(line.to_owned()) => {
+            MatrixNotice::Warning(line) if warned.insert(line.to_owned()) => {
                 bar.suspend(|| print::warning(line));
             }
-            Notice::Warning(_) => {}
+            MatrixNotice::Warning(_) => {}
         }
     };
     bar.tick();
-    let ran = matrix.run(store, results, &cells, (args.jobs.get(), args.retries), &watch);
+    let ran = matrix.run(store, results, &cells, args.jobs.get(), args.retries, &watch);
     bar.finish_and_clear();
     ran
 }
@@ -214,10 +222,10 @@ fn conclude(args: &Args, results: &Results) -> Result<u8> {
     }
     let error = Error::failed(format!("cells that failed: {}", summary.failures.len()));
     print::error(&error.with_help("the same command with `--out DIR --resume` tries them again"));
-    Ok(FAILURE)
+    Ok(exit_code::FAILURE)
 }
 
-fn show(args: &Args, summary: &Summary) -> Result<()> {
+fn show(args: &Args, summary: &MatrixSummary) -> Result<()> {
     if args.json {
         print::json(summary)
     } else if args.csv {
@@ -227,47 +235,23 @@ fn show(args: &Args, summary: &Summary) -> Result<()> {
     }
 }
 
-/// Prints the end of an ordinary loop with its scores. A grader's failure does not lose the rest.
-pub(super) fn conclude_loop(run: &Run, scores: Result<Vec<Score>>, as_json: bool) -> Result<()> {
-    if as_json {
-        let mut document = json!(run.summary());
-        let scores = scores.as_ref().ok();
-        let each = |part: fn(&Score) -> serde_json::Value| {
-            scores.map(|all| all.iter().map(part).collect::<Vec<_>>())
-        };
-        document["rewards"] = json!(each(|score| score.reward.reward.into()));
-        document["reward_receipts"] = json!(each(|score| score.receipt.to_string_lossy().into()));
-        print::json(&document)?;
-    } else {
-        print::line(super::r#loop::outcome(run))?;
-        if let Ok(scores) = &scores {
-            let rows = (1..).zip(scores).map(|(index, score): (u32, _)| {
-                let receipt = score.receipt.display().to_string();
-                vec![index.to_string(), format!("{:.3}", score.reward.reward), receipt]
-            });
-            print::line(Table::new("Hidden grader", &["LOOP", "REWARD", "RECEIPT"], rows))?;
-        }
-    }
-    scores.map(drop)
-}
-
 /// Exits 1 unless every solution passes and no untouched task does.
-fn solutions(args: &Args, store: &Store, tasks: &Tasks, entrant: Option<&Entrant>) -> Result<u8> {
-    let (roles, grader) = entrant.map_or((args.host.policy(), args.host.policy()), |entrant| {
-        (entrant.config.developer.policy.clone(), entrant.grader.clone())
-    });
-    let trials = tasks
+fn solutions(args: &Args, store: &Store, tasks: &Tasks, agent: Option<&AgentConfig>) -> Result<u8> {
+    let roles = agent.map_or(args.host.policy(), |agent| agent.config.developer.policy.clone());
+    let grader = agent.map_or(args.host.policy(), |agent| agent.grader.clone());
+    let checks = tasks
         .chosen
         .iter()
-        .map(|task| eval::try_solution(store, task, roles.clone(), grader.clone()));
-    let trials: Vec<_> = trials.collect::<Result<_>>()?;
+        .map(|task| eval::check_solution(store, task, roles.clone(), grader.clone()));
+    let checks: Vec<_> = checks.collect::<Result<_>>()?;
     if args.json {
-        print::json(&json!({"version": 1, "solutions": trials}))?;
+        print::json(&json!({"version": 1, "solutions": checks}))?;
     } else {
-        let rows = (trials.iter()).map(|t| {
+        let rows = (checks.iter()).map(|t| {
             vec![t.task.clone(), format!("{:.3}", t.untouched), format!("{:.3}", t.solved)]
         });
         print::line(Table::new("Rewards", &["TASK", "UNTOUCHED", "SOLVED"], rows))?;
     }
-    Ok(u8::from(!trials.iter().all(|t| t.untouched < args.pass_at && t.solved >= args.pass_at)))
+    let is_sound = checks.iter().all(|it| it.untouched < args.pass_at && it.solved >= args.pass_at);
+    Ok(exit_code::success_if(is_sound))
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::run::{Common, Ending, warn};
+use super::common::{CommandArgs, ReportOutput, warn};
 use super::{Global, print};
 use crate::Result;
 use crate::audit::Op;
@@ -23,13 +23,13 @@ const NAMED: usize = 20;
 #[command(after_help = "Example:\n  coldroom qa --receipt ../receipt.json -- cargo test --offline")]
 pub(crate) struct Args {
     #[command(flatten)]
-    extras: Extras,
+    extras: TesterArgs,
     #[command(flatten)]
-    common: Common,
+    common: CommandArgs,
 }
 
 #[derive(clap::Args, Default)]
-pub(crate) struct Extras {
+pub(crate) struct TesterArgs {
     /// Test a stored candidate, and freeze nothing
     #[arg(long, value_name = "ID")]
     candidate: Option<String>,
@@ -46,12 +46,12 @@ pub(crate) fn run(Args { extras, common }: Args, global: &Global) -> Result<u8> 
 }
 
 pub(super) fn test(
-    extras: &Extras,
-    common: &Common,
+    extras: &TesterArgs,
+    common: &CommandArgs,
     policy: Policy,
     global: &Global,
 ) -> Result<u8> {
-    let ending = Ending::prepare(common, &policy)?;
+    let output = ReportOutput::prepare(common, &policy)?;
     let may_add_files = policy.build.is_some() || policy.overlay == Some(true);
     let receipt = match &extras.receipt {
         Some(path) => Some(Destination::choose(path, &policy.writable(common.workspace())?)?),
@@ -64,11 +64,13 @@ pub(super) fn test(
     }
     let report = qa.command(&common.command).foreground(warn).run()?;
     copy_receipt(&report, receipt)?;
-    let status = ending.finish(&report)?;
+    let status = output.finish(&report)?;
     if !may_add_files && !report.success() && wanted_new_files(&report) {
         print::note("to build in the tree, pass `--build CMD`, or the weaker `--overlay`");
     }
-    verdict_in_words(&report).iter().for_each(print::note);
+    if let Some(verdict) = verdict_in_words(&report) {
+        print::note(verdict);
+    }
     Ok(status)
 }
 
@@ -99,8 +101,11 @@ pub(super) fn tester(
             (frozen.candidate, Some(workspace))
         }
     };
-    let qa = Qa::new(&candidate).policy(policy);
-    Ok(workspace.into_iter().fold(qa, Qa::workspace))
+    let mut qa = Qa::new(&candidate).policy(policy);
+    if let Some(workspace) = workspace {
+        qa = qa.workspace(workspace);
+    }
+    Ok(qa)
 }
 
 pub(super) fn copy_receipt(report: &Report, to: Option<Destination>) -> Result<()> {
@@ -123,11 +128,8 @@ pub(super) fn verdict_in_words(report: &Report) -> Option<String> {
     };
     let mut lines = vec![format!("{} for candidate {}{reason}", qa.verdict, qa.candidate.short())];
     lines.extend(qa.changed.iter().take(NAMED).map(|path| format!("  {}", printable(path))));
-    lines.extend(
-        (qa.changed.len() > NAMED).then(|| format!("  and {} more", qa.changed.len() - NAMED)),
-    );
-    Some(lines.join(
-        "
-",
-    ))
+    if qa.changed.len() > NAMED {
+        lines.push(format!("  and {} more", qa.changed.len() - NAMED));
+    }
+    Some(lines.join("\n"))
 }

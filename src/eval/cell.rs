@@ -3,43 +3,52 @@
 use std::fs;
 use std::path::Path;
 
+use super::agent_config::AgentConfig;
 use super::grader::Grader;
-use super::matrix::{Entrant, Notice};
-use super::record::{Cell, Finished, Graded};
+use super::prepared_task::PreparedTask;
+use super::record::{Cell, CellFailure, CellResult, Graded};
 use super::results::{Results, write};
-use super::stage::Stage;
 use super::task::{Task, write_submission};
-use crate::Result;
 use crate::audit::PublicKey;
 use crate::error::Context;
 use crate::hoh::config::Spec;
 use crate::hoh::record::Stop;
-use crate::hoh::{self, Config, Driver, Run};
+use crate::hoh::{self, Config, LoopDriver, Run};
 use crate::policy::{Policy, Version};
 use crate::store::{CandidateId, Store};
+use crate::{Error, Result};
 
-pub(super) struct Job<'a> {
+/// What a matrix tells whoever watches it.
+pub(crate) enum MatrixNotice<'a> {
+    Finished(&'a CellResult),
+    Failed(&'a CellFailure),
+    Retrying(&'a Cell, &'a Error),
+    /// One printable line.
+    Warning(&'a str),
+}
+
+pub(super) struct CellRunner<'a> {
     pub store: &'a Store,
     pub results: &'a Results,
     pub cell: &'a Cell,
     pub task: &'a Task,
-    pub entrant: &'a Entrant,
+    pub agent: &'a AgentConfig,
     /// Hides every task's folder.
-    pub unseen: &'a Policy,
-    pub watch: &'a (dyn Fn(Notice) + Sync),
+    pub hide_tasks: &'a Policy,
+    pub watch: &'a (dyn Fn(MatrixNotice) + Sync),
 }
 
-impl Job<'_> {
-    pub(super) fn run(&self) -> Result<Finished> {
-        let stage = Stage::new(self.store, self.task)?;
+impl CellRunner<'_> {
+    pub(super) fn run(&self) -> Result<CellResult> {
+        let prepared = PreparedTask::new(self.store, self.task)?;
         // The grader runs the Developer's code, which must not find the solution there either.
-        let mut granted = self.entrant.grader.clone().merge(self.unseen.clone());
-        granted.image = granted.image.or(self.entrant.config.tester.policy.image.clone());
-        let grader = stage.grader(granted)?;
-        let run = self.develop(&stage)?;
+        let mut granted = self.agent.grader.clone().merge(self.hide_tasks.clone());
+        granted.image = granted.image.or(self.agent.config.tester.policy.image.clone());
+        let grader = prepared.grader(granted)?;
+        let run = self.develop(&prepared)?;
 
         let state = &run.state;
-        let mut finished = Finished {
+        let mut finished = CellResult {
             version: Version,
             cell: self.cell.clone(),
             run: run.name.clone(),
@@ -51,9 +60,10 @@ impl Job<'_> {
         };
         for (each, round) in state.results() {
             let Some(candidate) = round.candidate() else { continue };
-            let judged = round.verdict.as_ref().filter(|_| round.judgement.is_some());
-            let accepted = judged.map(|verdict| verdict.accepted);
-            self.grade(grader.as_ref(), candidate, accepted, each.usage.total(), &mut finished)?;
+            let judged = round.decision.as_ref().filter(|_| round.judgement.is_some());
+            let accepted = judged.map(|decision| decision.accepted);
+            let graded = self.grade(grader.as_ref(), candidate, &mut finished)?;
+            finished.loops.push(Graded { accepted, tokens: each.usage.total(), ..graded });
             if let Some(closing) = &each.closing {
                 self.copy(&run.dir.join(&closing.receipt), &format!("loop-{}.json", each.index))?;
             }
@@ -61,60 +71,58 @@ impl Job<'_> {
         if finished.loops.is_empty() {
             // The budget ran out before the first candidate. Leaving the cell out would flatter
             // the mode that spends most.
-            let tokens = state.usage.total();
-            self.grade(grader.as_ref(), state.start.initial, None, tokens, &mut finished)?;
+            let graded = self.grade(grader.as_ref(), state.start.initial, &mut finished)?;
+            finished.loops.push(Graded { tokens: state.usage.total(), ..graded });
         }
         self.keep("key.pem", PublicKey::of(self.store.path())?.pem().as_bytes())?;
         Ok(finished)
     }
 
     /// Starts the cell's run, or takes it up, and sees it to its end.
-    fn develop(&self, stage: &Stage) -> Result<Run> {
+    fn develop(&self, prepared: &PreparedTask) -> Result<Run> {
         let work = self.results.work(self.cell);
-        let config = self.config(stage, &work.join("workspace"))?;
+        let config = self.config(prepared, &work.join("workspace"))?;
         let marker = work.join("run");
         let driver = match fs::read_to_string(&marker) {
             Ok(name) => {
-                let run = Driver::resumable(self.store.path(), &config, Some(&name))?;
+                let run = LoopDriver::resumable(self.store.path(), &config, Some(&name))?;
                 if run.state.stop.as_ref().is_some_and(|stop| !matches!(stop, Stop::Failed(_))) {
                     return Ok(run);
                 }
-                Driver::resume(self.store, &config, Some(&name), None)?
+                LoopDriver::resume(self.store, &config, Some(&name), None)?
             }
             Err(_) => {
-                stage.lay_out(&config.workspace)?;
-                let driver = Driver::start(self.store, &config, None)?;
+                prepared.lay_out(&config.workspace)?;
+                let driver = LoopDriver::start(self.store, &config, None)?;
                 write(&marker, driver.run().name.as_bytes())?;
                 driver
             }
         };
         driver.drive(&|notice| {
             if let hoh::Notice::Warning(line) = notice {
-                (self.watch)(Notice::Warning(line));
+                (self.watch)(MatrixNotice::Warning(line));
             }
         })
     }
 
-    fn config(&self, stage: &Stage, workspace: &Path) -> Result<Config> {
-        let mut config = self.entrant.config.clone().with_policy(self.unseen);
+    fn config(&self, prepared: &PreparedTask, workspace: &Path) -> Result<Config> {
+        let mut config = self.agent.config.clone().with_policy(self.hide_tasks);
         config.spec = Spec::Text(self.task.instruction.clone());
         config.workspace = workspace.into();
         config.settings.mode = self.cell.mode;
-        for cast in [&mut config.planner, &mut config.developer, &mut config.tester] {
-            cast.policy = stage.policy(std::mem::take(&mut cast.policy))?;
+        for role in [&mut config.planner, &mut config.developer, &mut config.tester] {
+            role.policy = prepared.policy(std::mem::take(&mut role.policy))?;
         }
         Ok(config)
     }
 
-    /// Adds the next loop to `finished`.
+    /// Grades the next loop's candidate, and adds its reward to `finished`.
     fn grade(
         &self,
         grader: Option<&Grader>,
         id: CandidateId,
-        accepted: Option<bool>,
-        tokens: u64,
-        finished: &mut Finished,
-    ) -> Result<()> {
+        finished: &mut CellResult,
+    ) -> Result<Graded> {
         let candidate = self.store.candidate(id.to_string())?;
         let index = finished.loops.len() + 1;
         let (file, metrics) = match grader {
@@ -131,8 +139,7 @@ impl Job<'_> {
                 (folder + "/submission.tar.gz", Default::default())
             }
         };
-        finished.loops.push(Graded { candidate: id, accepted, tokens, metrics, file });
-        Ok(())
+        Ok(Graded { candidate: id, accepted: None, tokens: 0, metrics, file })
     }
 
     fn copy(&self, from: &Path, name: &str) -> Result<String> {
@@ -141,7 +148,7 @@ impl Job<'_> {
 
     /// Writes a file of the cell's, and gives its path from the results folder.
     fn keep(&self, name: &str, bytes: &[u8]) -> Result<String> {
-        let path = format!("{}/{name}", Results::place(self.cell));
+        let path = format!("{}/{name}", Results::cell_folder(self.cell));
         write(&self.results.dir().join(&path), bytes).map(|()| path)
     }
 }

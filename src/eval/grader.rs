@@ -9,8 +9,10 @@ use super::reward::Reward;
 use crate::audit::{Journal, Time, receipt};
 use crate::error::Context;
 use crate::policy::host::overlap;
-use crate::policy::{Access, Blueprint, Policy, Role, Selection, Source, Version};
-use crate::sandbox::{Report, Sandbox};
+use crate::policy::{
+    Access, Blueprint, Policy, Project, Role, RunSpec, Selection, Source, Version,
+};
+use crate::sandbox::{Invocation, Report, Sandbox};
 use crate::store::{Candidate, CandidateId, Store, remove_tree};
 use crate::text::printable;
 use crate::{Error, Result};
@@ -76,12 +78,13 @@ impl Grader {
     pub(super) fn grade(&self, candidate: &Candidate, graded_run: Option<&str>) -> Result<Score> {
         let store = candidate.store();
         let temp = store.temp_dir()?;
-        let [project, tests, logs] =
-            ["project", "tests", "logs"].map(|name| temp.path().join(name));
-        candidate.checkout(&project)?;
+        let copy = temp.path().join("project");
+        let tests = temp.path().join("tests");
+        let logs = temp.path().join("logs");
+        candidate.checkout(&copy)?;
         self.tests.checkout(&tests)?;
         if let Some(at) = &self.at {
-            self.tests.checkout(clear(&project, at)?)?;
+            self.tests.checkout(clear(&copy, at)?)?;
         }
         for name in ["verifier", "agent", "artifacts"] {
             fs::create_dir_all(logs.join(name)).cannot_at("create", &logs)?;
@@ -93,11 +96,13 @@ impl Grader {
         journal.append(&Record::Started { command: &command })?;
         let mut policy = self.policy.clone();
         policy.workdir = Some(self.workdir.clone());
-        let sandbox = Sandbox::new(Role::Tester, &self.workdir)
+        let spec = RunSpec {
+            project: Project::Copy(copy),
+            policy,
+            ..RunSpec::new(Role::Grader, &self.workdir)
+        };
+        let sandbox = Sandbox { invocation: Invocation::new(spec) }
             .store(store)
-            .without_project()
-            .policy(policy)
-            .mount(&project, &self.workdir, Access::Write)
             .mount(&tests, TESTS, Access::Write)
             .mount(&logs, LOGS, Access::Write)
             .log(journal.log())
@@ -148,8 +153,8 @@ fn reward_of(report: &Report, logs: &Candidate, output: &Path) -> Result<Reward>
 }
 
 /// Makes way for `at` in a checkout. A link that the Developer left on the way is not followed.
-fn clear(project: &Path, at: &Path) -> Result<PathBuf> {
-    let mut path = project.to_owned();
+fn clear(copy: &Path, at: &Path) -> Result<PathBuf> {
+    let mut path = copy.to_owned();
     for part in at {
         if !path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
             remove_tree(&path)?;

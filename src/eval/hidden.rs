@@ -11,7 +11,7 @@ use crate::harness::Agent;
 use crate::harness::trust::{self, Consent};
 use crate::hoh::{Config, Run};
 use crate::policy::host::overlap;
-use crate::policy::{Policy, Source};
+use crate::policy::{Policy, Role, Source};
 use crate::store::Store;
 use crate::text::printable;
 use crate::{Error, Result};
@@ -33,7 +33,14 @@ pub(super) fn read_table(
     consent: Consent,
 ) -> Result<(Keys, Policy)> {
     let (keys, policy): (Keys, Policy) = source.parse_split(&["grader"], &["tests", "at"])?;
-    let policy = policy.anchor(source);
+    let mut policy = policy.anchor(source);
+    // The only value that this table has ever accepted.
+    policy.role.take_if(|role| *role == Role::Tester);
+    if policy.role.is_some() || policy.build.is_some() || policy.overlay == Some(true) {
+        return Err(Error::invalid("`[grader]` takes no `role`, `build` or `overlay`")
+            .at(Some(source.path().display().to_string()))
+            .with_help("the grader's copy of the candidate is writable, so build in `test.sh`"));
+    }
     // Without `..`, so that a new key does not compile until it is considered here.
     let Keys { tests, at: _ } = &keys;
     let mut asked = policy.clone();
@@ -56,18 +63,22 @@ pub(super) fn require_trust(
 
 /// Hides folders, and the history of each repository that holds one, even where a grant or a system
 /// folder would show them.
-pub(super) fn concealing(folders: &[PathBuf]) -> Policy {
+pub(super) fn hiding_policy(folders: &[PathBuf]) -> Policy {
     let histories = folders.iter().flat_map(|folder| folder.ancestors()).map(|up| up.join(".git"));
     let mut paths: Vec<_> = histories.filter(|git| git.exists()).chain(folders.to_vec()).collect();
     paths.sort();
     paths.dedup();
-    paths.into_iter().fold(Policy::new(), Policy::hide)
+    let mut policy = Policy::new();
+    for path in paths {
+        policy = policy.hide(path);
+    }
+    policy
 }
 
 /// The hidden grader of an ordinary loop.
-pub(crate) struct Hidden(Grader);
+pub(crate) struct HiddenGrader(Grader);
 
-impl Hidden {
+impl HiddenGrader {
     /// The grader that the configuration's file names, if any. It is then hidden from every role.
     pub(crate) fn of(store: &Store, config: &mut Config, consent: Consent) -> Result<Option<Self>> {
         let Some(file) = &config.file else { return Ok(None) };
@@ -96,7 +107,7 @@ impl Hidden {
             workdir: tester.workdir.clone().unwrap_or(workdir),
             policy: base.merge(policy),
         };
-        *config = config.clone().with_policy(&concealing(&[tests]));
+        *config = config.clone().with_policy(&hiding_policy(&[tests]));
         Ok(Some(Self(grader)))
     }
 

@@ -7,13 +7,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Agent;
 use crate::{Error, Result};
 
 /// How long a server may take to start.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const STARTUP_TIMEOUT: Duration = Duration::from_secs(60);
 /// Where in HOME the servers are listed, in the form that most clients read.
-pub(super) const USUAL_FILE: &str = "mcp.json";
+pub(super) const CONFIG_FILE: &str = "mcp.json";
 
 /// A server that speaks MCP on its standard streams.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -30,24 +29,26 @@ impl Server {
     pub(super) fn check(&self, name: &str) -> Result<()> {
         // The name becomes part of each tool's, in which providers allow only these.
         let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-        let fault = match () {
-            _ if name.is_empty() || !is_plain => "needs a name of letters, digits, `-` and `_`",
-            _ if self.command.is_empty() => "needs a `command`",
-            _ => return Ok(()),
+        let fault = if name.is_empty() || !is_plain {
+            "needs a name of letters, digits, `-` and `_`"
+        } else if self.command.is_empty() {
+            "needs a `command`"
+        } else {
+            return Ok(());
         };
         Err(Error::invalid(format!("the MCP server `{name}` {fault}")))
     }
 
-    pub(super) fn usual_entry(&self) -> Value {
+    pub(super) fn config_entry(&self) -> Value {
         json!({"command": self.command[0], "args": self.command[1..], "env": self.env})
     }
 }
 
 /// Each server by name, as `entry` writes it.
-pub(super) fn table(agent: &Agent, entry: impl Fn(&Server) -> Value) -> Value {
-    agent.mcp.iter().map(|(name, server)| (name.clone(), entry(server))).collect()
+pub(super) fn table(servers: &BTreeMap<String, Server>, entry: impl Fn(&Server) -> Value) -> Value {
+    servers.iter().map(|(name, server)| (name.clone(), entry(server))).collect()
 }
 
-pub(super) fn usual_file(agent: &Agent) -> Value {
-    json!({"mcpServers": table(agent, Server::usual_entry)})
+pub(super) fn config_file(servers: &BTreeMap<String, Server>) -> Value {
+    json!({"mcpServers": table(servers, Server::config_entry)})
 }

@@ -1,6 +1,7 @@
 //! `coldroom.toml`, and the same thing built in code.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,17 +13,16 @@ use serde::de::IgnoredAny;
 use super::answer::{ID_RULE, is_id};
 use super::settings::{Budget, Check, ContinueFrom, Mode, Settings};
 use crate::error::Context;
-use crate::harness::{Agent, trust};
+use crate::harness::{Agent, AgentRole, trust};
 use crate::host_path::Writable;
 use crate::policy::host::Host;
 use crate::policy::units::HumanDuration;
-use crate::policy::{Policy, Role, Source, Version, check_breadth};
+use crate::policy::{Policy, Source, Version, check_breadth};
 use crate::store::{Frozen, Store};
 use crate::text::printable;
 use crate::{Error, Result};
 
 const MINUTE: Duration = Duration::from_secs(60);
-pub(super) const ROLES: [Role; 3] = [Role::Planner, Role::Developer, Role::Tester];
 
 /// The configuration of `coldroom loop`. Paths start at the file's folder.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -114,10 +114,10 @@ pub(crate) struct Config {
     pub spec: Spec,
     pub workspace: PathBuf,
     pub settings: Settings,
-    pub planner: Cast,
-    pub developer: Cast,
+    pub planner: RoleConfig,
+    pub developer: RoleConfig,
     /// Its policy is also that of checks and replays, and decides what a candidate holds.
-    pub tester: Cast,
+    pub tester: RoleConfig,
     pub blind_planner: bool,
     pub check_timeout: Duration,
     pub jobs: usize,
@@ -132,11 +132,36 @@ pub(crate) enum Spec {
 
 /// Who plays a role, and under which policy.
 #[derive(Debug, Clone)]
-pub(crate) struct Cast {
+pub(crate) struct RoleConfig {
     pub agent: Agent,
     pub policy: Policy,
     /// The user's template.
     pub prompt: Option<PathBuf>,
+}
+
+/// What the user should know before a run.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ConfigWarning {
+    UnmeteredAgent,
+    BlankSpec,
+    NoChecks,
+    Agent(String),
+}
+
+impl fmt::Display for ConfigWarning {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::UnmeteredAgent => {
+                "the budget of tokens misses an agent that uses no model gateway"
+            }
+            Self::BlankSpec => "the spec is still the empty form that `coldroom init` wrote",
+            Self::NoChecks => {
+                "there are no [[checks]], so only commands of the Tester's choosing decide whether \
+                 a candidate is accepted"
+            }
+            Self::Agent(warning) => warning,
+        })
+    }
 }
 
 impl Config {
@@ -154,21 +179,22 @@ impl Config {
         let file: File = source.parse()?;
         check_checks(&file.checks, source)?;
         let dir = source.dir();
-        let cast = |role: Role, minutes: u32, prompt: &Option<PathBuf>| -> Result<Cast> {
-            let table = ["roles", &role.to_string()];
-            let (agent, policy): (Agent, Policy) = source.parse_split(&table, Agent::KEYS)?;
-            let policy = file.sandbox.clone().merge(policy).anchor(source);
-            Ok(Cast {
-                agent: file.agent.clone().merge(agent).anchor(dir).pin_skills(),
-                policy: Policy::new().timeout(minutes * MINUTE).merge(policy),
-                prompt: prompt.as_ref().map(|path| dir.join(path)),
-            })
-        };
+        let role_config =
+            |role: AgentRole, minutes: u32, prompt: &Option<PathBuf>| -> Result<RoleConfig> {
+                let table = ["roles", &role.to_string()];
+                let (agent, policy): (Agent, Policy) = source.parse_split(&table, Agent::KEYS)?;
+                let policy = file.sandbox.clone().merge(policy).anchor(source);
+                Ok(RoleConfig {
+                    agent: file.agent.clone().merge(agent).anchor(dir).pin_skills(),
+                    policy: Policy::new().timeout(minutes * MINUTE).merge(policy),
+                    prompt: prompt.as_ref().map(|path| dir.join(path)),
+                })
+            };
         Ok(Self {
             file: Some(source.path().into()),
-            planner: cast(Role::Planner, 30, &file.prompts.planner)?,
-            developer: cast(Role::Developer, 240, &file.prompts.developer)?,
-            tester: cast(Role::Tester, 120, &file.prompts.tester)?,
+            planner: role_config(AgentRole::Planner, 30, &file.prompts.planner)?,
+            developer: role_config(AgentRole::Developer, 240, &file.prompts.developer)?,
+            tester: role_config(AgentRole::Tester, 120, &file.prompts.tester)?,
             spec: Spec::File(dir.join(file.spec.as_deref().unwrap_or("SPEC.md".as_ref()))),
             workspace: dir.join(file.workspace),
             settings: Settings {
@@ -189,52 +215,61 @@ impl Config {
         })
     }
 
-    pub(crate) fn cast(&self, role: Role) -> &Cast {
+    pub(crate) fn role(&self, role: AgentRole) -> &RoleConfig {
         match role {
-            Role::Planner => &self.planner,
-            Role::Developer => &self.developer,
-            Role::Tester => &self.tester,
+            AgentRole::Planner => &self.planner,
+            AgentRole::Developer => &self.developer,
+            AgentRole::Tester => &self.tester,
         }
     }
 
     /// The roles that this mode calls.
-    pub(crate) fn roles(&self) -> &'static [Role] {
-        if self.settings.mode.has_roles() { &ROLES } else { &[Role::Developer] }
+    pub(crate) fn roles(&self) -> &'static [AgentRole] {
+        if self.settings.mode.has_roles() { &AgentRole::ALL } else { &[AgentRole::Developer] }
     }
 
     /// Adds to the policy of every role.
     pub(crate) fn with_policy(mut self, policy: &Policy) -> Self {
-        for cast in [&mut self.planner, &mut self.developer, &mut self.tester] {
-            cast.policy = std::mem::take(&mut cast.policy).merge(policy.clone());
+        for role_config in [&mut self.planner, &mut self.developer, &mut self.tester] {
+            role_config.policy = std::mem::take(&mut role_config.policy).merge(policy.clone());
         }
         self
     }
 
     /// A role's policy, with everything that steers the run out of its reach.
-    pub(crate) fn policy(&self, role: Role) -> Policy {
-        let mut policy = self.cast(role).policy.clone();
-        if role != Role::Tester {
+    pub(crate) fn policy(&self, role: AgentRole) -> Policy {
+        let mut policy = self.role(role).policy.clone();
+        if role != AgentRole::Tester {
             // In `[sandbox]` these are meant for the Tester alone.
             policy.build = None;
             policy.overlay = None;
         }
-        self.steering_files().fold(policy, Policy::protect_path)
+        for path in self.steering_files() {
+            policy = policy.protect_path(path);
+        }
+        policy
     }
 
-    /// The configuration, the spec, the templates, the skills, and the files of the project that
+    /// The configuration, the spec, the templates, the skills, and the files of the workspace that
     /// the Planner's or the Tester's `command` names.
-    pub(super) fn steering_files(&self) -> impl Iterator<Item = PathBuf> {
-        let spec = if let Spec::File(path) = &self.spec { Some(path) } else { None };
-        let casts = ROLES.iter().map(|role| self.cast(*role));
-        let of_roles = casts.flat_map(|cast| cast.prompt.iter().chain(cast.agent.skills()));
-        let commands = [&self.planner, &self.tester].map(|cast| &cast.agent.command);
+    fn steering_files(&self) -> Vec<PathBuf> {
+        let mut files = Vec::from_iter(self.file.clone());
+        if let Spec::File(path) = &self.spec {
+            files.push(path.clone());
+        }
+        for role in [&self.planner, &self.developer, &self.tester] {
+            files.extend(role.prompt.clone());
+            files.extend(role.agent.skills().cloned());
+        }
         let workspace = self.real_workspace().unwrap_or_default();
-        let scripts = commands.into_iter().flatten().flatten().filter_map(move |word| {
-            let path = workspace.join(word);
-            let real = path.canonicalize().ok()?;
-            (real.is_file() && real.starts_with(&workspace)).then_some(path)
-        });
-        self.file.iter().chain(spec).chain(of_roles).cloned().chain(scripts)
+        let is_script = |path: &PathBuf| {
+            path.canonicalize().is_ok_and(|real| real.is_file() && real.starts_with(&workspace))
+        };
+        for role in [&self.planner, &self.tester] {
+            let words = role.agent.command.iter().flatten();
+            files.extend(words.map(|word| workspace.join(word)).filter(is_script));
+        }
+        files
     }
 
     /// Has the user approve what a configuration from a cloned repository could misuse.
@@ -254,7 +289,7 @@ impl Config {
             file,
             // `policy` lists the spec, the templates and the skills among the files to read.
             spec: _,
-            planner: Cast { agent: _, policy: _, prompt: _ },
+            planner: RoleConfig { agent: _, policy: _, prompt: _ },
             developer: _,
             tester: _,
             // The caller passes it, if it is used.
@@ -279,8 +314,8 @@ impl Config {
             jobs: _,
         } = self;
         let Some(file) = file else { return Ok(()) };
-        let policies = ROLES.map(|role| self.policy(role));
-        let agents = ROLES.iter().map(|role| &self.cast(*role).agent);
+        let policies = AgentRole::ALL.map(|role| self.policy(role));
+        let agents = AgentRole::ALL.iter().map(|role| &self.role(*role).agent);
         let roles: Vec<_> = agents.zip(&policies).collect();
         trust::require(store, file, &roles, workspace, consent)
     }
@@ -297,26 +332,22 @@ impl Config {
         self.workspace.canonicalize().cannot_at("find the workspace", &self.workspace)
     }
 
-    pub(crate) fn warnings(&self) -> Vec<String> {
-        let agents = || self.roles().iter().map(|role| &self.cast(*role).agent);
-        let mut warnings: BTreeSet<_> = agents().flat_map(Agent::warnings).collect();
+    pub(crate) fn warnings(&self) -> BTreeSet<ConfigWarning> {
+        let agents = || self.roles().iter().map(|role| &self.role(*role).agent);
+        let mut warnings: BTreeSet<_> =
+            agents().filter_map(Agent::warning).map(ConfigWarning::Agent).collect();
         if self.settings.checks.is_empty() && self.settings.mode.has_roles() {
-            let warning = "there are no [[checks]], so only commands of the Tester's choosing \
-                           decide whether a candidate is accepted";
-            warnings.insert(warning.into());
+            warnings.insert(ConfigWarning::NoChecks);
         }
         if self.settings.budget.tokens.is_some() && !agents().all(Agent::is_metered) {
-            let warning = "the budget of tokens misses an agent that uses no model gateway";
-            warnings.insert(warning.into());
+            warnings.insert(ConfigWarning::UnmeteredAgent);
         }
         if self.spec_text().is_ok_and(|text| text == super::init::SPEC) {
-            warnings.insert("the spec is still the empty form that `coldroom init` wrote".into());
+            warnings.insert(ConfigWarning::BlankSpec);
         }
-        warnings.into_iter().collect()
+        warnings
     }
-}
 
-impl Config {
     /// Reads the spec or a template.
     pub(super) fn read_text(&self, path: &Path) -> Result<String> {
         let writable = self.developer.policy.writable_for_reading(&self.workspace)?;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::Time;
-use crate::harness::Usage;
-use crate::policy::{Role, Version, words};
+use crate::harness::{AgentRole, Usage};
+use crate::policy::{Version, words};
 
 const FILE: &str = "live.json";
 
@@ -24,18 +24,18 @@ words! {
     }
 }
 
-impl From<Role> for Activity {
-    fn from(role: Role) -> Self {
+impl From<AgentRole> for Activity {
+    fn from(role: AgentRole) -> Self {
         match role {
-            Role::Planner => Self::Planner,
-            Role::Developer => Self::Developer,
-            Role::Tester => Self::Tester,
+            AgentRole::Planner => Self::Planner,
+            AgentRole::Developer => Self::Developer,
+            AgentRole::Tester => Self::Tester,
         }
     }
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Live {
+pub(crate) struct LiveStatus {
     pub version: Version,
     #[serde(rename = "loop")]
     pub index: u32,
@@ -53,7 +53,7 @@ fn since_boot() -> Duration {
     Duration::try_from(now).unwrap_or_default()
 }
 
-impl Live {
+impl LiveStatus {
     pub(super) fn begin(index: u32, activity: Activity, usage: Usage) -> Self {
         let since_boot_ms = Some(since_boot().as_millis() as u64);
         Self { version: Version, index, activity, since: Time::now(), since_boot_ms, usage }

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use serde_json::json;
 
-use super::config::{Config, ROLES};
-use super::record::{Answer, Call};
-use super::rules::{judge, order};
+use super::config::Config;
+use super::record::{Answer, CallRecord};
+use super::rules::{judge, next_step};
 use super::state::{Loop, State};
 use super::{evidence, scaffold, template};
 use crate::Result;
-use crate::policy::Role;
+use crate::harness::AgentRole;
 
 const CONTEXT: &str = "/coldroom/context";
 /// How many entries of a growing list a prompt shows.
@@ -33,8 +33,8 @@ pub(crate) struct Prompt {
 impl Prompts {
     pub(super) fn load(config: &Config) -> Result<Self> {
         let mut custom = template::Custom::new();
-        for role in ROLES {
-            if let Some(path) = &config.cast(role).prompt {
+        for role in AgentRole::ALL {
+            if let Some(path) = &config.role(role).prompt {
                 custom.insert(role.to_string(), config.read_text(path)?);
             }
         }
@@ -44,7 +44,7 @@ impl Prompts {
     /// `previous` is the message that a repair request is about.
     pub(super) fn render(
         &self,
-        role: Role,
+        role: AgentRole,
         state: &State,
         current: &Loop,
         previous: Option<&str>,
@@ -64,35 +64,35 @@ impl Prompts {
 
     fn context(
         &self,
-        role: Role,
+        role: AgentRole,
         state: &State,
         current: &Loop,
         previous: Option<&str>,
     ) -> serde_json::Value {
         let settings = &state.settings;
         let round = current.round();
-        let informed = role == Role::Tester || settings.mode.shares_evidence();
+        let informed = role == AgentRole::Tester || settings.mode.shares_evidence();
         let replay = round.replay.clone().unwrap_or_default();
         let fails_now = |id: &String| replay.regressions.iter().any(|it| it.claim_id == *id);
         let mut claims: Vec<_> = (state.ledger.claims.iter())
             .filter(|(id, claim)| informed && claim.regressed.is_none() && !fails_now(id))
             .collect();
-        claims.sort_by_key(|(_, standing)| Reverse(standing.since));
-        let claims = claims.into_iter().map(|(id, standing)| {
-            let commands = standing.witnesses.first().map(|witness| &witness.commands);
-            json!({"claim_id": id, "claim": standing.claim, "proof": standing.proof,
+        claims.sort_by_key(|(_, tracked)| Reverse(tracked.since));
+        let claims = claims.into_iter().map(|(id, tracked)| {
+            let commands = tracked.witnesses.first().map(|witness| &witness.commands);
+            json!({"claim_id": id, "claim": tracked.claim, "proof": tracked.proof,
                    "commands": commands.unwrap_or(&Vec::new())})
         });
         let mut concluded =
-            state.results().filter(|(_, round)| informed && round.verdict.is_some());
+            state.results().filter(|(_, round)| informed && round.decision.is_some());
         let last = concluded.next_back().map(|(each, round)| {
-            json!({"loop": each.index, "verdict": round.verdict, "tampering": round.tampering(),
+            json!({"loop": each.index, "verdict": round.decision, "tampering": round.tampering(),
                    "summary": summary(round.developer_call.as_ref()),
                    "flaky": round.replay.as_ref().map(|replay| &replay.flaky)})
         });
         let errors = match (role, current.planner_calls.last().map(|call| &call.answer)) {
-            (Role::Planner, Some(Answer::Invalid(errors))) => errors.clone(),
-            (Role::Tester, _) => judge::objections(round),
+            (AgentRole::Planner, Some(Answer::Invalid(errors))) => errors.clone(),
+            (AgentRole::Tester, _) => judge::objections(round),
             _ => Vec::new(),
         };
         let scaffold = scaffold::plan(state);
@@ -105,7 +105,7 @@ impl Prompts {
             "context": CONTEXT,
             "listed": LISTED,
             "blind": self.blind_planner,
-            "may_end": informed && order::may_end(state),
+            "may_end": informed && next_step::may_end(state),
             "require_witnessed": settings.require_witnessed,
             "evidence_limits": evidence::LIMITS,
             "origin": current.origin,
@@ -126,7 +126,7 @@ impl Prompts {
     }
 }
 
-fn summary(call: Option<&Call>) -> Option<String> {
+fn summary(call: Option<&CallRecord>) -> Option<String> {
     Some(match &call?.answer {
         Answer::Summary(summary) => summary.clone(),
         Answer::Invalid(errors) => format!("(None: {})", errors.join("; ")),

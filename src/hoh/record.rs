@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Config;
 use super::answer::{Assessment, Errors, ExecutionRecord, Plan, Severity};
+use super::command_run::CommandRun;
 use super::settings::Settings;
 use crate::audit::{Time, Violation};
-use crate::harness::Usage;
-use crate::policy::{Role, Version, words};
+use crate::harness::{AgentRole, Usage};
+use crate::policy::{Version, words};
 use crate::store::CandidateId;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -29,27 +30,27 @@ pub(crate) enum Event {
     Opened {
         index: u32,
         /// The candidate that replaces the workspace first.
-        origin: Option<Origin>,
+        origin: Option<StartingPoint>,
     },
     /// The workspace as it was before it was replaced.
     Saved {
         candidate: CandidateId,
     },
     Restored,
-    Called(Box<Call>),
+    Called(Box<CallRecord>),
     Planned(Planned),
     Baseline(Baseline),
     /// The Developer left something that no candidate can hold, and is asked once to remove it.
     Unfrozen {
         cause: String,
     },
-    Frozen(Frozen),
+    Frozen(FreezeRecord),
     Checked {
         checks: Vec<CheckResult>,
     },
     Replayed(Replay),
     Judged(Judgement),
-    Concluded(Verdict),
+    Concluded(Decision),
     /// The Developer gets another round in this loop.
     Repairing,
     Closed(Closing),
@@ -61,7 +62,7 @@ pub(crate) struct Start {
     pub version: Version,
     pub workspace: PathBuf,
     /// Who plays each role, such as "codex (gpt-5.5)".
-    pub agents: BTreeMap<Role, String>,
+    pub agents: BTreeMap<AgentRole, String>,
     /// The run's copy of the spec. Its name holds its digest.
     pub spec: String,
     /// The workspace before the first loop.
@@ -78,7 +79,7 @@ impl Start {
         note: Option<String>,
     ) -> crate::Result<Self> {
         let agents =
-            config.roles().iter().map(|role| (*role, config.cast(*role).agent.to_string()));
+            config.roles().iter().map(|role| (*role, config.role(*role).agent.to_string()));
         let workspace = config.real_workspace()?;
         let settings = config.settings.clone();
         Ok(Self {
@@ -94,7 +95,7 @@ impl Start {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Origin {
+pub(crate) struct StartingPoint {
     /// The loop that made the candidate, or `None` for the initial workspace.
     pub index: Option<u32>,
     pub candidate: CandidateId,
@@ -102,8 +103,8 @@ pub(crate) struct Origin {
 
 /// One call of a role's agent.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Call {
-    pub role: Role,
+pub(crate) struct CallRecord {
+    pub role: AgentRole,
     pub started: Time,
     pub duration_ms: u64,
     pub usage: Usage,
@@ -141,6 +142,13 @@ pub(crate) struct Evidence {
     pub skipped: Vec<(String, String)>,
 }
 
+impl Evidence {
+    /// The same for folders that hold the same files.
+    pub(super) fn digest(&self) -> String {
+        crate::audit::digest(serde_json::json!(self.files).to_string())
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct EvidenceFile {
     /// Starts at the evidence folder.
@@ -173,39 +181,12 @@ pub(crate) struct Baseline {
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Frozen {
+pub(crate) struct FreezeRecord {
     pub candidate: CandidateId,
     /// How many paths differ from the baseline.
     pub changed: usize,
     /// Changes that can make tests pass without making the project better.
     pub suspect: Vec<String>,
-}
-
-/// A command that Coldroom ran itself.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Trial {
-    pub run: String,
-    /// As `coldroom qa` would exit.
-    pub exit: u8,
-    pub duration_ms: u64,
-    /// The end of a failing command's output. The step's log has all of it.
-    pub output: String,
-}
-
-impl Trial {
-    pub(crate) fn passed(&self) -> bool {
-        self.exit == 0
-    }
-
-    /// Such as "`make test` exited 2".
-    pub(crate) fn describe(&self) -> String {
-        let run = super::excerpt::head(&self.run, 300);
-        match self.exit {
-            123 => format!("`{run}` changed the candidate, or exited 123"),
-            124 => format!("`{run}` timed out"),
-            code => format!("`{run}` exited {code}"),
-        }
-    }
 }
 
 /// The check that stands for the policy's `build`. No check of the user's can have this name.
@@ -215,7 +196,14 @@ pub(crate) const BUILD: &str = "(build)";
 pub(crate) struct CheckResult {
     pub id: String,
     #[serde(flatten)]
-    pub trial: Trial,
+    pub command: CommandRun,
+}
+
+impl CheckResult {
+    /// Its name among claims and issues. No claim's own id has a `:`.
+    pub(crate) fn claim_id(&self) -> String {
+        format!("check:{}", self.id)
+    }
 }
 
 /// What became of the claims that earlier candidates had witnessed.
@@ -223,18 +211,18 @@ pub(crate) struct CheckResult {
 pub(crate) struct Replay {
     pub held: Vec<String>,
     /// Failed, then passed.
-    pub flaky: Vec<Failure>,
-    pub regressions: Vec<Failure>,
+    pub flaky: Vec<ReplayFailure>,
+    pub regressions: Vec<ReplayFailure>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Failure {
+pub(crate) struct ReplayFailure {
     pub claim_id: String,
     pub claim: String,
     /// The loop in which it began to fail.
     pub since: u32,
     #[serde(flatten)]
-    pub trial: Trial,
+    pub command: CommandRun,
 }
 
 /// The Tester's claims as Coldroom judged them.
@@ -282,7 +270,7 @@ pub(crate) struct Gap {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Verdict {
+pub(crate) struct Decision {
     pub accepted: bool,
     /// Why not.
     pub reasons: Vec<String>,
@@ -305,10 +293,18 @@ pub(crate) enum Stop {
     /// The Planner said that the spec is met.
     Done,
     NoProgress,
-    /// The budget of this name is spent.
-    Budget(String),
+    /// This budget is spent.
+    Budget(BudgetKind),
     /// Coldroom, or the model's provider, refused or failed.
     Failed(String),
+}
+
+words! {
+    pub(crate) enum BudgetKind {
+        Tokens = "tokens",
+        Calls = "calls",
+        Time = "time",
+    }
 }
 
 impl std::fmt::Display for Stop {
@@ -317,7 +313,7 @@ impl std::fmt::Display for Stop {
             Self::Loops => f.write_str("all loops have run"),
             Self::Done => f.write_str("the Planner says that the spec is met"),
             Self::NoProgress => f.write_str("too many loops without progress"),
-            Self::Budget(name) => write!(f, "the budget of {name} is spent"),
+            Self::Budget(kind) => write!(f, "the budget of {kind} is spent"),
             Self::Failed(cause) => write!(f, "failed: {}", crate::text::printable_lines(cause)),
         }
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::record::Event;
-use super::rules::verdict;
+use super::rules::decision;
 use super::state::{Loop, State};
 use crate::audit::journal::{self, Entry};
 use crate::audit::runs;
@@ -27,16 +27,19 @@ impl Run {
     /// workspace that the current folder is in, or else the store's latest.
     pub(crate) fn find(store: &Path, run: Option<&str>) -> Result<Self> {
         let here = std::env::current_dir().unwrap_or_default();
-        let dir = match run {
+        let mut dir = match run {
             None => latest(store, |workspace| here.starts_with(workspace))?,
             Some("last") => None,
             Some(run) => Some(runs::find(store, run)?),
         };
-        let dir = dir.map_or_else(|| latest(store, |_| true), |dir| Ok(Some(dir)))?;
-        Self::load(&dir.ok_or_else(|| {
+        if dir.is_none() {
+            dir = latest(store, |_| true)?;
+        }
+        let dir = dir.ok_or_else(|| {
             Error::new(ErrorKind::NotFound, "the store has no run of loops")
                 .with_help("`coldroom loop` starts one")
-        })?)
+        })?;
+        Self::load(&dir)
     }
 
     /// Folds the journal in `dir`, which may still be growing. Its signature is not checked.
@@ -67,7 +70,7 @@ impl Run {
 
     /// The loop with the best candidate.
     pub(crate) fn best(&self) -> Option<&Loop> {
-        verdict::best(&self.state)
+        decision::best(&self.state)
     }
 }
 

@@ -87,6 +87,7 @@ macro_rules! define_policy {
         pub struct Policy {
             pub(crate) version: Version,
             /// The role that this policy is for.
+            #[serde(deserialize_with = "super::role::selectable")]
             pub(crate) role: Option<Role>,
             /// Host paths to read.
             pub(crate) ro: Vec<PathBuf>,

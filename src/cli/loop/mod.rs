@@ -6,17 +6,18 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 pub(super) use narrator::{Narrator, outcome, progress};
+use serde_json::{Value, json};
 
 use super::options::HostOptions;
 use super::{Global, print};
-use crate::Result;
-use crate::eval::Hidden;
+use crate::eval::{HiddenGrader, Score, Table};
 use crate::harness::trust::Consent;
 use crate::hoh::preview::{self, Preview};
 use crate::hoh::record::Stop;
 use crate::hoh::settings::ContinueFrom;
-use crate::hoh::{Config, Driver};
+use crate::hoh::{Config, LoopDriver, Run};
 use crate::text::{printable, printable_lines};
+use crate::{Result, exit_code};
 
 /// Run Planner, Developer and Tester in loops, as coldroom.toml says
 ///
@@ -59,7 +60,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let mut config = Config::read(&args.config)?.with_policy(&args.host.policy());
     let store = global.store()?;
     let resume = args.resume.as_ref().map(Option::as_deref);
-    let resumed = resume.map(|name| Driver::resumable(store.path(), &config, name)).transpose()?;
+    let resumed =
+        resume.map(|name| LoopDriver::resumable(store.path(), &config, name)).transpose()?;
     config.settings.override_loops(args.loops, resumed.as_ref().map(|run| &run.state.settings));
     if args.from_best {
         config.settings.continue_from = ContinueFrom::Best;
@@ -67,17 +69,22 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     config.warnings().iter().for_each(print::warning);
     if args.dry_run {
         let preview = preview::dry_run(&store, &config, resumed.map(|run| run.state), args.note)?;
-        return if args.json { print::json(&preview) } else { show(&preview) }.map(|()| 0);
+        if args.json {
+            print::json(&preview)?;
+        } else {
+            show(&preview)?;
+        }
+        return Ok(exit_code::SUCCESS);
     }
 
     let consent = if args.trust { Consent::Given } else { Consent::Ask };
     config.require_trust(&store, consent)?;
-    let hidden = Hidden::of(&store, &mut config, consent)?;
+    let hidden = HiddenGrader::of(&store, &mut config, consent)?;
     let driver = match &resumed {
-        Some(run) => Driver::resume(&store, &config, run.dir.to_str(), args.note)?,
+        Some(run) => LoopDriver::resume(&store, &config, run.dir.to_str(), args.note)?,
         None => {
-            let unfinished = Driver::unfinished(store.path(), &config);
-            let driver = Driver::start(&store, &config, args.note)?;
+            let unfinished = LoopDriver::unfinished(store.path(), &config);
+            let driver = LoopDriver::start(&store, &config, args.note)?;
             if let Some(name) = unfinished {
                 print::warning(format!(
                     "this is a new run; `--resume {name}` goes on with the last"
@@ -91,19 +98,50 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         driver.run().name
     ));
     let narrator = Narrator::new(config.settings.last_loop());
-    let run = driver.drive(&|notice| narrator.tell(notice))?;
+    let run = driver.drive(&|notice| narrator.show(notice))?;
     drop(narrator);
     match hidden {
-        Some(hidden) => super::eval::conclude_loop(&run, hidden.grade(&store, &run), args.json),
-        None if args.json => print::json(&run.summary()),
-        None => print::line(outcome(&run)),
-    }?;
+        Some(hidden) => {
+            // A grader's failure does not lose the rest.
+            let scores = hidden.grade(&store, &run);
+            if args.json {
+                print_scored_json(&run, scores.as_deref().ok())?;
+            } else {
+                print_scored(&run, scores.as_deref().ok())?;
+            }
+            scores?;
+        }
+        None if args.json => print::json(&run.summary())?,
+        None => print::line(outcome(&run))?,
+    }
     if resumed.is_some_and(|before| {
         before.state.stop == Some(Stop::Loops) && before.state.calls == run.state.calls
     }) {
         print::note("nothing was left to do; a larger `--loops N` adds loops");
     }
-    Ok(u8::from(!run.state.accepted()))
+    Ok(exit_code::success_if(run.state.accepted()))
+}
+
+fn print_scored_json(run: &Run, scores: Option<&[Score]>) -> Result<()> {
+    let mut document = json!(run.summary());
+    document["rewards"] = Value::Null;
+    document["reward_receipts"] = Value::Null;
+    if let Some(scores) = scores {
+        document["rewards"] = scores.iter().map(|score| score.reward.reward).collect();
+        document["reward_receipts"] =
+            scores.iter().map(|score| score.receipt.to_string_lossy()).collect();
+    }
+    print::json(&document)
+}
+
+fn print_scored(run: &Run, scores: Option<&[Score]>) -> Result<()> {
+    print::line(outcome(run))?;
+    let Some(scores) = scores else { return Ok(()) };
+    let rows = scores.iter().enumerate().map(|(index, score)| {
+        let receipt = score.receipt.display().to_string();
+        vec![(index + 1).to_string(), format!("{:.3}", score.reward.reward), receipt]
+    });
+    print::line(Table::new("Hidden grader", &["LOOP", "REWARD", "RECEIPT"], rows))
 }
 
 fn show(preview: &Preview) -> Result<()> {

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Driver, Harness, Launch, Login, Setup, in_home};
-use crate::egress::gateway::{PLACEHOLDER_KEY, Usage};
-use crate::harness::provider::Api;
-use crate::harness::stream::{Reading, count, items, text};
+use super::interface::{Driver, Launch, Login, Setup, in_home};
+use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Usage};
+use crate::harness::agent::Harness;
+use crate::harness::stream::{AgentOutput, count, items, text};
 
 pub(super) const DRIVER: Driver = Driver {
     harness: Harness::Pi,
@@ -16,7 +16,7 @@ pub(super) const DRIVER: Driver = Driver {
     // No flag keeps it from taking a shell prefix and a system prompt from `.pi`.
     steering: &[".pi", ".agents", "AGENTS.md", "CLAUDE.md"],
     skills: ".pi/agent/skills",
-    sessions: ".pi/agent/sessions",
+    conversations: ".pi/agent/sessions",
     login: Some(Login {
         file: ".pi/agent/auth.json",
         moved_by: Some("PI_CODING_AGENT_DIR"),
@@ -32,10 +32,10 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     let model = agent.model.as_deref().unwrap_or_default();
     if let Some((api, url)) = &setup.gateway {
         let (name, version) = match api {
-            Api::Responses => ("openai-responses", ""),
-            Api::Chat => ("openai-completions", ""),
-            Api::Messages => ("anthropic-messages", ""),
-            Api::Gemini => ("google-generative-ai", api.version()),
+            Protocol::Responses => ("openai-responses", ""),
+            Protocol::Chat => ("openai-completions", ""),
+            Protocol::Messages => ("anthropic-messages", ""),
+            Protocol::Gemini => ("google-generative-ai", api.version()),
         };
         let provider = json!({
             "api": name,
@@ -64,21 +64,21 @@ fn launch(setup: &Setup, launch: &mut Launch) {
 }
 
 // It exits 0 whatever happened, and repeats each message in several events.
-fn read(reading: &mut Reading, event: &Value) {
+fn read(output: &mut AgentOutput, event: &Value) {
     let message = &event["message"];
     if event["type"] != "message_end" || message["role"] != "assistant" {
         return;
     }
     let usage = &message["usage"];
     let cached = count(&usage["cacheRead"]);
-    reading.usage += Usage {
+    output.usage += Usage {
         input: count(&usage["input"]) + count(&usage["cacheWrite"]) + cached,
         cached,
         output: count(&usage["output"]),
         reasoning: 0,
     };
-    reading.message = items(&message["content"]).iter().map(|part| text(&part["text"])).collect();
-    reading.end = Some(match (text(&message["stopReason"]), message["errorMessage"].as_str()) {
+    output.message = items(&message["content"]).iter().map(|part| text(&part["text"])).collect();
+    output.end = Some(match (text(&message["stopReason"]), message["errorMessage"].as_str()) {
         ("stop", _) => Ok(()),
         (_, Some(error)) => Err(error.into()),
         (reason, None) => Err(format!("its last message ended with `{reason}`")),

@@ -1,6 +1,7 @@
 //! Commits candidates to a git branch. The repository is the Developer's to write, so git runs in
 //! a Developer's sandbox and never on the host.
 
+use crate::harness::AgentRole;
 use crate::hoh::Config;
 use crate::hoh::summary::LoopSummary;
 use crate::policy::{Access, Role};
@@ -22,15 +23,15 @@ pub(super) fn commit(
     run: &str,
     summary: &LoopSummary,
 ) -> Result<String> {
-    let verdict = if summary.accepted { "accepted" } else { "not accepted" };
+    let decision = if summary.accepted { "accepted" } else { "not accepted" };
     let message =
-        format!("{}: {verdict}\n\nRun: {run}\nCandidate: {}", summary.name, candidate.id());
+        format!("{}: {decision}\n\nRun: {run}\nCandidate: {}", summary.name, candidate.id());
     let (view, _) = candidate.checked_view()?;
     git(sandbox(store, config).mount(view.path(), TREE, Access::Read), branch, &[TREE, &message])
 }
 
 fn sandbox(store: &Store, config: &Config) -> Sandbox {
-    let policy = config.policy(Role::Developer).timeout(config.check_timeout);
+    let policy = config.policy(AgentRole::Developer).timeout(config.check_timeout);
     Sandbox::new(Role::Developer, &config.workspace).store(store).policy(policy)
 }
 

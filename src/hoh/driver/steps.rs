@@ -5,24 +5,24 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::calls::{POLICY, REPORT};
-use super::trials::Job;
-use super::{Driver, branch};
+use super::branch;
+use super::command_runs::CommandSpec;
+use super::context::{LoopDriver, POLICY, REPORT};
 use crate::Result;
 use crate::audit::files::{self, Digests};
 use crate::audit::{Time, receipt};
 use crate::error::Context;
-use crate::hoh::config::ROLES;
+use crate::harness::AgentRole;
 use crate::hoh::live::Activity;
-use crate::hoh::preview;
 use crate::hoh::record::{
-    Answer, BUILD, Baseline, CheckResult, Closing, Event, Frozen, Origin, Replay,
+    Answer, BUILD, Baseline, CheckResult, Closing, Event, FreezeRecord, Replay, StartingPoint,
 };
-use crate::hoh::rules::judge::{self, Court, Retried, Seen};
-use crate::hoh::rules::suspect;
+use crate::hoh::rules::judge::{self, CitedCommand, ClaimJudge, Retried};
+use crate::hoh::rules::suspect::{self, Edit};
 use crate::hoh::summary::LoopSummary;
-use crate::policy::{Role, Version};
-use crate::store::{Candidate, CandidateId, diff};
+use crate::hoh::{preview, workspace};
+use crate::policy::Version;
+use crate::store::{Candidate, Entry, diff};
 use crate::text::printable;
 
 /// What a loop's receipt says of its candidate.
@@ -42,7 +42,7 @@ struct Predicate<'a> {
     digests: Digests,
 }
 
-impl Driver<'_> {
+impl LoopDriver<'_> {
     /// Freezes the workspace, and keeps the candidate for as long as the run exists.
     fn snapshot(&self) -> Result<Candidate> {
         let frozen = self.config.freeze(self.store)?;
@@ -57,15 +57,19 @@ impl Driver<'_> {
         Ok(frozen.candidate)
     }
 
-    pub(super) fn load(&self, id: CandidateId) -> Result<Candidate> {
-        self.store.candidate(id.to_string())
+    /// A snapshot that also leaves room for the Tester's scratch folders.
+    fn snapshot_for_testing(&self) -> Result<Candidate> {
+        let candidate = self.snapshot()?;
+        let selection = self.config.tester.policy.selection()?;
+        candidate.scratch_folders(&selection.at(self.workspace()))?;
+        Ok(candidate)
     }
 
-    pub(super) fn restore(&mut self, origin: Origin) -> Result<()> {
+    pub(super) fn restore(&mut self, origin: StartingPoint) -> Result<()> {
         let now = self.snapshot()?;
         self.record(Event::Saved { candidate: now.id() })?;
-        // Only the user changes what a role guards, and such a change is meant for the loops to come.
-        let policies = ROLES.map(|role| self.config.policy(role));
+        // Only the user changes what a role guards, and means that for the loops to come.
+        let policies = AgentRole::ALL.map(|role| self.config.policy(role));
         self.load(origin.candidate)?.restore(self.workspace(), &now, &policies)?;
         self.record(Event::Restored)
     }
@@ -74,11 +78,12 @@ impl Driver<'_> {
         self.begin(Activity::Baseline);
         let candidate = self.snapshot()?;
         let settings = &self.config.settings;
-        let same = self.run.state.results().rfind(|(_, r)| r.candidate() == Some(candidate.id()));
-        let known = same.and_then(|(_, round)| round.checks.clone()).filter(|checks| {
-            let ran = checks.iter().filter(|check| check.id != BUILD);
-            let ran: Vec<_> = ran.map(|check| (&check.id, &check.trial.run)).collect();
-            ran == Vec::from_iter(settings.checks.iter().map(|check| (&check.id, &check.run)))
+        let id = Some(candidate.id());
+        let same = self.run.state.results().rfind(|(_, round)| round.candidate() == id);
+        let known = same.and_then(|(_, round)| round.checks.clone()).filter(|results| {
+            let ran = results.iter().filter(|result| result.id != BUILD);
+            let configured = settings.checks.iter().map(|check| (&check.id, &check.run));
+            ran.map(|result| (&result.id, &result.command.run)).eq(configured)
         });
         let (checks, logs) = match known {
             Some(checks) => (checks, Vec::new()),
@@ -90,12 +95,11 @@ impl Driver<'_> {
     }
 
     pub(super) fn freeze(&mut self) -> Result<()> {
-        let selection = self.config.tester.policy.selection()?;
-        let selector = selection.at(self.workspace());
-        let new = match self.snapshot().and_then(|new| new.scratch_folders(&selector).map(|_| new))
-        {
-            // The errors that name a way out are those whose cause is in the tree.
-            Err(error) if error.help().is_some() && self.current().round().unfrozen.is_none() => {
+        let new = match self.snapshot_for_testing() {
+            Err(error)
+                if self.current().round().unfrozen.is_none()
+                    && workspace::is_cause_of(self.workspace(), &error) =>
+            {
                 return self.record(Event::Unfrozen { cause: error.to_string() });
             }
             frozen => frozen?,
@@ -103,14 +107,21 @@ impl Driver<'_> {
         let old = self.load(self.current().baseline.as_ref().expect("it comes first").candidate)?;
         let changes = diff(&old, &new);
         let changed: BTreeSet<&Path> = changes.iter().map(|change| &*change.path).collect();
-        let mut sizes = BTreeMap::<&Path, [Option<u64>; 2]>::new();
-        for (side, tree) in [&old, &new].into_iter().enumerate() {
-            for file in tree.walk().filter(|e| e.kind.is_file() && changed.contains(&*e.path)) {
-                sizes.entry(&file.path).or_default()[side] = Some(file.size);
-            }
+        let mut edits = BTreeMap::<&Path, Edit>::new();
+        let is_changed_file =
+            |entry: &&Entry| entry.kind.is_file() && changed.contains(&*entry.path);
+        for file in old.walk().filter(is_changed_file) {
+            edits.entry(&file.path).or_default().old_size = Some(file.size);
         }
-        let suspect = suspect::point_out(sizes.into_iter().map(|(path, [a, b])| (path, a, b)));
-        self.record(Event::Frozen(Frozen { candidate: new.id(), changed: changes.len(), suspect }))
+        for file in new.walk().filter(is_changed_file) {
+            edits.entry(&file.path).or_default().new_size = Some(file.size);
+        }
+        let suspect = suspect::describe(edits);
+        self.record(Event::Frozen(FreezeRecord {
+            candidate: new.id(),
+            changed: changes.len(),
+            suspect,
+        }))
     }
 
     pub(super) fn check(&mut self) -> Result<()> {
@@ -126,21 +137,22 @@ impl Driver<'_> {
         name: &str,
     ) -> Result<(Vec<CheckResult>, Vec<String>)> {
         let config = self.config;
-        let log = self.trial_log(name)?;
+        let log = self.command_log(name)?;
         let built = self.build(of, &log)?;
         let mut results =
-            Vec::from_iter(built.map(|trial| CheckResult { id: BUILD.into(), trial }));
+            Vec::from_iter(built.map(|command| CheckResult { id: BUILD.into(), command }));
         if self.prepared.is_some() {
             let checks = &config.settings.checks;
-            let jobs = checks.iter().map(|check| Job {
+            let specs = checks.iter().map(|check| CommandSpec {
                 label: &check.id,
                 run: &check.run,
                 evidence: None,
                 timeout: check.timeout.map_or(config.check_timeout, |span| span.0),
             });
-            let trials = self.trials(self.prepared(), config.jobs, jobs, &log)?;
-            let named = checks.iter().zip(trials);
-            results.extend(named.map(|(check, trial)| CheckResult { id: check.id.clone(), trial }));
+            let runs = self.run_commands(self.prepared(), config.jobs, specs, &log)?;
+            for (check, command) in checks.iter().zip(runs) {
+                results.push(CheckResult { id: check.id.clone(), command });
+            }
         }
         Ok((results, log.written()))
     }
@@ -149,28 +161,30 @@ impl Driver<'_> {
         self.begin(Activity::Replay);
         self.need_prepared()?;
         let claims = &self.run.state.ledger.claims;
-        let log = self.trial_log("replay")?;
-        let mut jobs = Vec::new();
-        for (label, standing) in claims {
-            for witness in &standing.witnesses {
-                jobs.extend(
-                    witness.commands.iter().map(|run| self.job(label, run, &witness.evidence)),
-                );
+        let log = self.command_log("replay")?;
+        let mut specs = Vec::new();
+        for (label, tracked) in claims {
+            for witness in &tracked.witnesses {
+                for run in &witness.commands {
+                    specs.push(self.cited_command(label, run, &witness.evidence));
+                }
             }
         }
-        let first = self.trials(self.prepared(), self.config.jobs, jobs.iter().copied(), &log)?;
+        let first =
+            self.run_commands(self.prepared(), self.config.jobs, specs.iter().copied(), &log)?;
         let failed: Vec<_> =
-            jobs.into_iter().zip(first).filter(|(_, trial)| !trial.passed()).collect();
+            specs.into_iter().zip(first).filter(|(_, command)| !command.passed()).collect();
         // One at a time, so that the load of the others is not taken for a regression.
-        let second = self.trials(self.prepared(), 1, failed.iter().map(|(job, _)| *job), &log)?;
+        let second =
+            self.run_commands(self.prepared(), 1, failed.iter().map(|(spec, _)| *spec), &log)?;
         let mut failures = BTreeMap::<&str, Vec<Retried>>::new();
-        for ((job, first), second) in failed.into_iter().zip(second) {
-            failures.entry(job.label).or_default().push(Retried { first, second });
+        for ((spec, first), second) in failed.into_iter().zip(second) {
+            failures.entry(spec.label).or_default().push(Retried { first, second });
         }
         let mut replay = Replay::default();
-        for claim in claims.iter().filter(|(_, standing)| !standing.witnesses.is_empty()) {
-            let failures = failures.get(claim.0.as_str()).map_or(&[][..], Vec::as_slice);
-            judge::file_replay(&mut replay, self.current().index, claim, failures);
+        for (id, tracked) in claims.iter().filter(|(_, tracked)| !tracked.witnesses.is_empty()) {
+            let failures = failures.remove(id.as_str()).unwrap_or_default();
+            judge::record_replay(&mut replay, self.current().index, id, tracked, &failures);
         }
         self.record_with(Event::Replayed(replay), &log.written())
     }
@@ -179,35 +193,42 @@ impl Driver<'_> {
         self.begin(Activity::Judging);
         self.need_prepared()?;
         let round = self.current().round();
-        let log = self.trial_log("claims")?;
+        let log = self.command_log("claims")?;
         let call = round.tester_calls.last().expect("a judgement follows a call");
         let (Answer::Assessment(answer), Some(evidence), Some(replay)) =
             (&call.answer, &call.evidence, &round.replay)
         else {
             unreachable!("only a Tester's valid answer is judged, and replay comes before it");
         };
-        let cited = answer.verified_records.iter().flat_map(|claim| {
-            claim.commands().map(|run| (run, self.job(&claim.claim_id, run, &evidence.folder)))
-        });
-        let jobs: BTreeMap<&str, Job> = cited.collect();
-        let trials =
-            self.trials(self.prepared(), self.config.jobs, jobs.values().copied(), &log)?;
-        let unproven = trials.into_iter().map(|trial| Seen { trial, passes_on_empty: false });
-        let mut seen: BTreeMap<_, _> = jobs.keys().copied().zip(unproven).collect();
+        // A command that several claims cite runs once.
+        let mut specs = BTreeMap::new();
+        for claim in &answer.verified_records {
+            for run in claim.commands() {
+                specs.insert(run, self.cited_command(&claim.claim_id, run, &evidence.folder));
+            }
+        }
+        let jobs = self.config.jobs;
+        let runs = self.run_commands(self.prepared(), jobs, specs.values().copied(), &log)?;
+        let mut seen = BTreeMap::new();
+        let mut passed = Vec::new();
+        for (spec, command) in specs.into_values().zip(runs) {
+            if command.passed() {
+                passed.push(spec);
+            }
+            seen.insert(spec.run, CitedCommand { command, passes_on_empty: false });
+        }
 
-        let passed: Vec<_> = jobs.values().filter(|job| seen[job.run].trial.passed()).collect();
         if !passed.is_empty() {
             log.note("Those that passed, again on an empty project:")?;
         }
         let empty = self.prepare_empty()?;
-        let controls =
-            self.trials(&empty, self.config.jobs, passed.iter().map(|job| **job), &log)?;
-        for (job, control) in passed.iter().zip(controls) {
-            seen.entry(job.run).and_modify(|seen| seen.passes_on_empty = control.passed());
+        let controls = self.run_commands(&empty, jobs, passed.iter().copied(), &log)?;
+        for (spec, control) in passed.iter().zip(controls) {
+            seen.entry(spec.run).and_modify(|seen| seen.passes_on_empty = control.passed());
         }
         let require_witnessed = self.config.settings.require_witnessed;
-        let court = Court { evidence, seen: &seen, replay, require_witnessed };
-        let judgement = court.judge(answer, round.judgement.as_ref());
+        let judge = ClaimJudge { evidence, seen: &seen, replay, require_witnessed };
+        let judgement = judge.judge(answer, round.judgement.as_ref());
         self.record_with(Event::Judged(judgement), &log.written())
     }
 
@@ -223,11 +244,8 @@ impl Driver<'_> {
                     .inspect_err(|error| self.warn(&printable(error.to_string())))
                     .ok();
         }
-        let reports = current.round().tester_calls.iter().map(|call| {
-            let path = self.file_of(call, REPORT);
-            let bytes = std::fs::read(&path).cannot_at("read", &path)?;
-            serde_json::from_slice(&bytes).cannot_at("read", &path)
-        });
+        let calls = &current.round().tester_calls;
+        let reports = calls.iter().map(|call| read_json(&self.file_of(call, REPORT)));
         let predicate = Predicate {
             version: Version,
             coldroom: env!("CARGO_PKG_VERSION"),
@@ -250,20 +268,18 @@ impl Driver<'_> {
         let checks = checks.take_while(|log| log.exists()).last();
         let call = current.round().tester_calls.last().map(|call| self.file_of(call, POLICY));
         match call.or(checks.map(|log| log.with_extension(POLICY))).filter(|path| path.exists()) {
-            Some(path) => {
-                let bytes = std::fs::read(&path).cannot_at("read", &path)?;
-                serde_json::from_slice(&bytes).cannot_at("read", &path)
-            }
+            Some(path) => read_json(&path),
             // Nothing tested this candidate, or release 0.1.0 did, which kept no blueprint.
             None => {
                 let blueprint =
-                    preview::blueprint(self.store, self.config, Role::Tester, candidate)?;
+                    preview::blueprint(self.store, self.config, AgentRole::Tester, candidate)?;
                 serde_json::to_value(&*blueprint).cannot("write the policy")
             }
         }
     }
+}
 
-    pub(super) fn candidate(&self) -> CandidateId {
-        self.current().round().candidate().expect("the freeze comes first")
-    }
+fn read_json(path: &Path) -> Result<serde_json::Value> {
+    let bytes = std::fs::read(path).cannot_at("read", path)?;
+    serde_json::from_slice(&bytes).cannot_at("read", path)
 }

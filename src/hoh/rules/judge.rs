@@ -5,29 +5,29 @@ use std::path::{Component, Path, PathBuf};
 
 use crate::harness::EVIDENCE;
 use crate::hoh::answer::{Assessment, Claim};
-use crate::hoh::ledger::Standing;
+use crate::hoh::command_run::CommandRun;
+use crate::hoh::ledger::TrackedClaim;
 use crate::hoh::record::{
-    Answer, Evidence, EvidenceFile, Failure, Finding, Gap, Judgement, Proof, Replay, Trial,
-    Verified,
+    Answer, Evidence, EvidenceFile, Finding, Gap, Judgement, Proof, Replay, ReplayFailure, Verified,
 };
 use crate::hoh::state::Round;
 
 /// What Coldroom saw when it ran one cited command.
 #[derive(Debug, Clone)]
-pub(crate) struct Seen {
-    pub trial: Trial,
+pub(crate) struct CitedCommand {
+    pub command: CommandRun,
     pub passes_on_empty: bool,
 }
 
-pub(crate) struct Court<'a> {
+pub(crate) struct ClaimJudge<'a> {
     pub evidence: &'a Evidence,
     /// By command.
-    pub seen: &'a BTreeMap<&'a str, Seen>,
+    pub seen: &'a BTreeMap<&'a str, CitedCommand>,
     pub replay: &'a Replay,
     pub require_witnessed: bool,
 }
 
-impl Court<'_> {
+impl ClaimJudge<'_> {
     /// `earlier` is the judgement of the answer that this one repairs. What it found stays unless
     /// the new answer speaks of the same claim, so a failed claim cannot be hidden by dropping it.
     pub(crate) fn judge(&self, answer: &Assessment, earlier: Option<&Judgement>) -> Judgement {
@@ -58,7 +58,7 @@ impl Court<'_> {
 
     fn proof(&self, claim: &Claim) -> Result<Proof, String> {
         if let Some(regression) = regression(self.replay, &claim.claim_id) {
-            let failure = regression.trial.describe();
+            let failure = regression.command.describe();
             return Err(format!("it has regressed, and no other proof clears that: {failure}"));
         }
         if let Some(path) = claim.paths().find(|path| self.file(path).is_none()) {
@@ -68,8 +68,10 @@ impl Court<'_> {
             return Err(format!("the file `{path}` {cause}"));
         }
         let seen: Vec<_> = claim.commands().map(|run| &self.seen[run]).collect();
-        if let Some(Seen { trial, .. }) = seen.iter().find(|seen| !seen.trial.passed()) {
-            let failure = format!("{} when Coldroom ran it\n{}", trial.describe(), trial.output);
+        if let Some(CitedCommand { command, .. }) = seen.iter().find(|seen| !seen.command.passed())
+        {
+            let failure =
+                format!("{} when Coldroom ran it\n{}", command.describe(), command.output);
             Err(failure.trim_end().into())
         } else if seen.iter().any(|seen| !seen.passes_on_empty) {
             Ok(Proof::Witnessed)
@@ -107,7 +109,7 @@ fn in_evidence(path: &str) -> PathBuf {
     path.components().filter(|part| *part != Component::CurDir).collect()
 }
 
-fn regression<'a>(replay: &'a Replay, claim_id: &str) -> Option<&'a Failure> {
+fn regression<'a>(replay: &'a Replay, claim_id: &str) -> Option<&'a ReplayFailure> {
     replay.regressions.iter().find(|failure| failure.claim_id == claim_id)
 }
 
@@ -116,39 +118,48 @@ pub(crate) fn objections(round: &Round) -> Vec<String> {
     if let Some(Answer::Invalid(errors)) = round.tester_calls.last().map(|call| &call.answer) {
         return errors.clone();
     }
-    let gaps = round.judgement.iter().flat_map(|judgement| &judgement.gaps);
-    // No repair can clear a regression, so none is asked for.
-    gaps.filter(|gap| round.replay.iter().all(|r| regression(r, &gap.finding.claim_id).is_none()))
-        .filter_map(|gap| Some(format!("{}: {}", gap.finding.claim_id, gap.rejected.as_ref()?)))
-        .collect()
+    let Some(judgement) = &round.judgement else { return Vec::new() };
+    let mut objections = Vec::new();
+    for gap in &judgement.gaps {
+        let id = &gap.finding.claim_id;
+        let has_regressed = round.replay.as_ref().is_some_and(|it| regression(it, id).is_some());
+        // No repair can clear a regression, so none is asked for.
+        if let Some(reason) = &gap.rejected
+            && !has_regressed
+        {
+            objections.push(format!("{id}: {reason}"));
+        }
+    }
+    objections
 }
 
-/// One command of a standing claim that failed, and how it did when it was run again.
+/// One command of an earlier claim that failed, and how it did when it was run again.
 pub(crate) struct Retried {
-    pub first: Trial,
-    pub second: Trial,
+    pub first: CommandRun,
+    pub second: CommandRun,
 }
 
-/// Files a standing claim under held, flaky or regressed.
-pub(crate) fn file_replay(
+/// Records an earlier claim as held, flaky or regressed.
+pub(crate) fn record_replay(
     replay: &mut Replay,
     index: u32,
-    (claim_id, standing): (&String, &Standing),
+    claim_id: &str,
+    tracked: &TrackedClaim,
     failures: &[Retried],
 ) {
-    let failure = |trial: &Trial| Failure {
-        claim_id: claim_id.clone(),
-        claim: standing.claim.clone(),
-        since: standing.regressed.unwrap_or(index),
-        trial: trial.clone(),
+    let failure = |command: &CommandRun| ReplayFailure {
+        claim_id: claim_id.into(),
+        claim: tracked.claim.clone(),
+        since: tracked.regressed.unwrap_or(index),
+        command: command.clone(),
     };
     match (failures.iter().find(|retried| !retried.second.passed()), failures.first()) {
         (Some(twice), _) => replay.regressions.push(failure(&twice.second)),
         // A pass on the second try is too little to clear a regression.
-        (None, Some(once)) if standing.regressed.is_some() => {
+        (None, Some(once)) if tracked.regressed.is_some() => {
             replay.regressions.push(failure(&once.first));
         }
         (None, Some(once)) => replay.flaky.push(failure(&once.first)),
-        (None, None) => replay.held.push(claim_id.clone()),
+        (None, None) => replay.held.push(claim_id.into()),
     }
 }

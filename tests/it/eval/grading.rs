@@ -11,7 +11,8 @@ use crate::world::{CANARY, text};
 #[test]
 fn no_role_sees_tests_solutions_or_history_even_under_a_grant() {
     let world = world(1, "ro = ['.']");
-    let (dir, granted) = (task(&world, "a", "42", "pass"), text(&world.workspace));
+    let dir = task(&world, "a", "42", "pass");
+    let granted = text(&world.workspace);
     world.write(task(&world, "unchosen", "0", "pass").join("solution/solve.sh"), "hidden-words");
     for history in [".git/packed", "tasks/a/environment/.git/packed", "control"] {
         world.write(history, "hidden-words");
@@ -52,6 +53,33 @@ fn each_score_has_a_receipt_and_the_graders_changes_are_thrown_away() {
 }
 
 #[test]
+fn the_grader_is_a_role_that_records_name_and_users_cannot_choose() {
+    let world = world(1, "[grader]\nrole = 'tester'");
+    let script = format!("{GRADE}touch /usr/denied; touch written");
+    world.write(task(&world, "a", "42", "").join("tests/test.sh"), script);
+    let summary = eval(&world, "vanilla", &[]).exits(0).json();
+    let receipt = out(&world).join(summary["results"][0]["loops"][0]["file"].as_str().unwrap());
+    let checked = world.cli(&["verify", text(&receipt), "--json"]).json();
+    let predicate = &checked["statement"]["predicate"];
+    assert_eq!(predicate["policy"]["role"], "grader");
+    assert_eq!(predicate["report"]["role"], "grader");
+    assert_eq!(predicate["report"]["outcome"]["code"], 0);
+    assert!(world.cli(&["audit", "--role", "grader"]).ok().contains("/usr/denied"));
+
+    let choices = "`grader` is not one of: planner, developer, tester";
+    world.cli(&["run", "--role", "grader", "true"]).exits(2).says(choices);
+    world.write("grader.toml", "role = 'grader'");
+    world.cli(&["run", "--policy", "grader.toml", "true"]).exits(125).says(choices);
+    let sandbox = coldroom::Sandbox::new(coldroom::Role::Grader, &world.workspace);
+    let store = coldroom::Store::open(&world.store).unwrap();
+    let refusal = sandbox.store(&store).command(["true"]).run().unwrap_err();
+    assert_eq!(refusal.kind(), coldroom::ErrorKind::Refused);
+
+    configure(&world, 1, "[grader]\nbuild = 'make'");
+    eval(&world, "vanilla", &[]).exits(125).says("`[grader]` takes no");
+}
+
+#[test]
 fn a_missing_linked_or_late_reward_is_a_failure_and_not_a_zero() {
     let world = world(1, "");
     let one = world.write(world.root.join("one"), "1");
@@ -76,14 +104,16 @@ fn only_the_grader_gets_its_judge_and_key_and_a_failed_judge_is_asked_again() {
     let port = judge.local_addr().unwrap().port();
     let server = std::thread::spawn(move || {
         ["503 Busy\r\n\r\n", "200 OK\r\n\r\n0.5"].map(|answer| {
-            let (mut client, mut request) = (judge.accept().unwrap().0, [0; 4096]);
+            let mut client = judge.accept().unwrap().0;
+            let mut request = [0; 4096];
             let length = client.read(&mut request).unwrap();
             client.write_all(format!("HTTP/1.0 {answer}").as_bytes()).unwrap();
             String::from_utf8_lossy(&request[..length]).lines().next().unwrap().to_owned()
         })
     });
     let world = world(1, &format!("[grader]\nhost_ports = [{port}]"));
-    let (dir, ask) = (task(&world, "a", "42", ""), format!("curl -fs 127.0.0.1:{port}/$KEY"));
+    let dir = task(&world, "a", "42", "");
+    let ask = format!("curl -fs 127.0.0.1:{port}/$KEY");
     world.write(dir.join("task.toml"), "verifier.env.KEY = '${HOST_SECRET}'");
     world.write(dir.join("tests/test.sh"), format!("{ask}$(cat key) >/logs/verifier/reward.txt"));
     world.write(dir.join("environment/develop.sh"), format!("echo $KEY >key; {ask}role; true"));

@@ -1,21 +1,21 @@
 //! Which step comes next, and when a run stops. A resume needs nothing else.
 
-use super::verdict;
+use super::decision;
+use crate::harness::AgentRole;
 use crate::hoh::answer::Plan;
-use crate::hoh::record::{Answer, Origin, PlanSource, Planned, Stop};
+use crate::hoh::record::{Answer, BudgetKind, PlanSource, Planned, StartingPoint, Stop};
 use crate::hoh::scaffold;
 use crate::hoh::settings::{ContinueFrom, Mode};
 use crate::hoh::state::{Loop, Round, State};
-use crate::policy::Role;
 
 /// A call and one repair request.
 const ATTEMPTS: usize = 2;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Step {
-    Open { index: u32, origin: Option<Origin> },
-    Restore(Origin),
-    Call(Role),
+    Open { index: u32, origin: Option<StartingPoint> },
+    Restore(StartingPoint),
+    Call(AgentRole),
     Adopt(Planned),
     Baseline,
     Freeze,
@@ -31,24 +31,24 @@ pub(crate) enum Step {
 pub(crate) fn next(state: &State) -> Step {
     let step = state.current().map_or_else(|| open(state), |current| within(state, current));
     match (&step, spent(state)) {
-        (Step::Open { .. } | Step::Call(_), Some(budget)) => {
-            Step::Stop(Stop::Budget(budget.into()))
-        }
+        (Step::Open { .. } | Step::Call(_), Some(budget)) => Step::Stop(Stop::Budget(budget)),
         (Step::Repair, Some(_)) => Step::Close,
         _ => step,
     }
 }
 
-/// The name of a budget that is used up.
-pub(crate) fn spent(state: &State) -> Option<&'static str> {
+/// A budget that is used up.
+fn spent(state: &State) -> Option<BudgetKind> {
     let budget = &state.settings.budget;
-    [
-        ("tokens", budget.tokens.is_some_and(|limit| state.usage.total() >= limit)),
-        ("calls", budget.calls.is_some_and(|limit| state.calls >= limit)),
-        ("time", budget.time.is_some_and(|limit| state.elapsed >= limit.0)),
-    ]
-    .into_iter()
-    .find_map(|(name, spent)| spent.then_some(name))
+    if budget.tokens.is_some_and(|limit| state.usage.total() >= limit) {
+        Some(BudgetKind::Tokens)
+    } else if budget.calls.is_some_and(|limit| state.calls >= limit) {
+        Some(BudgetKind::Calls)
+    } else if budget.time.is_some_and(|limit| state.elapsed >= limit.0) {
+        Some(BudgetKind::Time)
+    } else {
+        None
+    }
 }
 
 /// Whether the Planner's `done` would end the run.
@@ -66,11 +66,11 @@ fn open(state: &State) -> Step {
         return Step::Stop(Stop::NoProgress);
     }
     let origin = if settings.mode == Mode::NoWarmStart {
-        (index > 1).then_some(Origin { index: None, candidate: state.start.initial })
+        (index > 1).then_some(StartingPoint { index: None, candidate: state.start.initial })
     } else if settings.continue_from == ContinueFrom::Best {
-        verdict::best(state)
-            .filter(|best| best.index + 1 < index)
-            .and_then(|best| Some(Origin { index: Some(best.index), candidate: best.candidate()? }))
+        decision::best(state).filter(|best| best.index + 1 < index).and_then(|best| {
+            Some(StartingPoint { index: Some(best.index), candidate: best.candidate()? })
+        })
     } else {
         None
     };
@@ -80,19 +80,21 @@ fn open(state: &State) -> Step {
 fn within(state: &State, current: &Loop) -> Step {
     let mode = state.settings.mode;
     let round = current.round();
-    if let Some(origin) = current.origin.filter(|_| !current.restored) {
+    if let Some(origin) = current.origin
+        && !current.restored
+    {
         Step::Restore(origin)
     } else if mode.has_roles() && current.planned.is_none() {
         plan(state, current)
     } else if current.baseline.is_none() {
         Step::Baseline
     } else if round.developer_call.is_none() {
-        Step::Call(Role::Developer)
+        Step::Call(AgentRole::Developer)
     } else if round.frozen.is_none() {
         Step::Freeze
     } else if round.checks.is_none() {
         Step::Check
-    } else if round.verdict.is_none() {
+    } else if round.decision.is_none() {
         if mode.has_roles() && !round.build_failed() { assess(round) } else { Step::Conclude }
     } else if !round.accepted()
         && mode.shares_evidence()
@@ -114,7 +116,7 @@ fn plan(state: &State, current: &Loop) -> Step {
     match current.planner_calls.last().map(|call| &call.answer) {
         Some(Answer::Plan(plan)) if plan.done && may_end(state) => Step::Stop(Stop::Done),
         Some(Answer::Plan(plan)) => adopt(plan.clone(), PlanSource::Planner),
-        _ if current.planner_calls.len() < ATTEMPTS => Step::Call(Role::Planner),
+        _ if current.planner_calls.len() < ATTEMPTS => Step::Call(AgentRole::Planner),
         _ => adopt(scaffold::plan(state), PlanSource::Fallback),
     }
 }
@@ -129,7 +131,7 @@ fn assess(round: &Round) -> Step {
     };
     let void = calls.iter().any(|call| call.void);
     if wants_repair && !void && calls.len() < ATTEMPTS {
-        Step::Call(Role::Tester)
+        Step::Call(AgentRole::Tester)
     } else {
         Step::Conclude
     }
