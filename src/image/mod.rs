@@ -22,7 +22,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Context;
 use crate::store::layout::image::{DETAILS, ROOT};
-use crate::store::{Folder, Store, VERSION, check_version, layout, lock_if_idle, names_in};
+use crate::store::{
+    FileLock, Folder, Store, VERSION, check_version, layout, lock_if_idle, names_in,
+};
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
 use recipe::Recipe;
@@ -34,7 +36,7 @@ pub(crate) struct Image {
     /// The root file system. Every entry belongs to the store's owner.
     pub(crate) root: PathBuf,
     pub(crate) details: Details,
-    _lock: File,
+    _lock: FileLock,
 }
 
 /// What is kept beside an image's root.
@@ -174,9 +176,9 @@ fn digests(store: &Store) -> Result<Vec<String>> {
 impl Image {
     fn stored(store: &Store, digest: &str) -> Result<Option<Self>> {
         let folder = layout::image(store.path(), digest);
-        let Ok(lock) = File::open(&folder) else { return Ok(None) };
-        let locked =
-            lock.lock_shared().and_then(|()| lock.metadata()).cannot_at("lock", &folder)?;
+        let Ok(file) = File::open(&folder) else { return Ok(None) };
+        let lock = FileLock::on(file, File::lock_shared).cannot_at("lock", &folder)?;
+        let locked = lock.file().metadata().cannot_at("lock", &folder)?;
         // It may have been removed while the lock was awaited.
         if !fs::metadata(&folder).is_ok_and(|now| now.ino() == locked.ino()) {
             return Ok(None);

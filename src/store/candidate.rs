@@ -11,7 +11,7 @@ use super::manifest::Manifest;
 use super::pack::{BUFFER, Objects};
 use super::stamps::StampCache;
 use super::tree::{self, Entry, Kind};
-use super::{CandidateId, Store, TempDir, corrupt, layout, names_in, parallel};
+use super::{CandidateId, FileLock, Store, TempDir, corrupt, layout, names_in, parallel};
 use crate::error::Context;
 use crate::policy::selection::Selector;
 use crate::text::printable;
@@ -29,8 +29,8 @@ struct Record {
     store: Store,
     id: CandidateId,
     manifest: Manifest,
-    /// Holds a shared lock.
-    file: File,
+    /// A shared lock on the record's file.
+    lock: FileLock,
 }
 
 impl Store {
@@ -67,16 +67,15 @@ impl Store {
     /// Opens a record and checks it against its id. The caller keeps `gc` waiting.
     pub(super) fn load(&self, id: CandidateId) -> Result<Candidate> {
         let path = layout::candidate(&self.path, id);
-        let mut file = File::open(&path).cannot_at("open", &path)?;
+        let file = File::open(&path).cannot_at("open", &path)?;
+        let lock = FileLock::on(file, File::lock_shared).cannot_at("read", &path)?;
         let mut encoded = Vec::new();
-        file.lock_shared()
-            .and_then(|()| file.read_to_end(&mut encoded))
-            .cannot_at("read", &path)?;
+        lock.file().read_to_end(&mut encoded).cannot_at("read", &path)?;
         let manifest = Manifest::decode(&encoded, &path)?;
         if tree::id(&manifest.entries) != id {
             return Err(corrupt(format!("the record of {id} does not match that id")));
         }
-        Ok(Candidate(Arc::new(Record { store: self.clone(), id, manifest, file })))
+        Ok(Candidate(Arc::new(Record { store: self.clone(), id, manifest, lock })))
     }
 
     /// Records a tree whose files are in the store. The caller keeps `gc` waiting.
@@ -85,8 +84,7 @@ impl Store {
         let (written, id) =
             parallel::both(|| fs::write(&draft, manifest.encode()), || tree::id(&manifest.entries));
         written.cannot_at("write", &draft)?;
-        let file = File::open(&draft).cannot_at("open", &draft)?;
-        file.lock_shared().cannot_at("lock", &draft)?;
+        let lock = FileLock::new(&draft, File::lock_shared)?;
         let path = layout::candidate(&self.path, id);
         // A sound record is never replaced, because its users' locks are on its inode.
         match fs::hard_link(&draft, &path) {
@@ -97,7 +95,7 @@ impl Store {
             },
             linked => linked.cannot_at("write", &path)?,
         }
-        Ok(Candidate(Arc::new(Record { store: self.clone(), id, manifest, file })))
+        Ok(Candidate(Arc::new(Record { store: self.clone(), id, manifest, lock })))
     }
 }
 
@@ -155,11 +153,16 @@ impl Candidate {
 
     /// When it was last frozen or imported.
     pub(crate) fn frozen_at(&self) -> Result<SystemTime> {
-        self.0.file.metadata().and_then(|status| status.modified()).cannot("read a record's time")
+        self.0
+            .lock
+            .file()
+            .metadata()
+            .and_then(|status| status.modified())
+            .cannot("read a record's time")
     }
 
     pub(super) fn touch(&self) -> Result<()> {
-        self.0.file.set_modified(SystemTime::now()).cannot("set a record's time")
+        self.0.lock.file().set_modified(SystemTime::now()).cannot("set a record's time")
     }
 
     pub(super) fn entries(&self) -> &[Entry] {

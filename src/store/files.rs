@@ -21,6 +21,36 @@ pub(crate) fn names_in(dir: &Path) -> Result<Vec<String>> {
     Ok(names)
 }
 
+/// An `flock` that ends when this is dropped.
+#[derive(Debug)]
+pub(crate) struct FileLock(File);
+
+impl FileLock {
+    /// `how` is one of the locking methods of [`File`].
+    pub(super) fn new(path: &Path, how: fn(&File) -> io::Result<()>) -> Result<Self> {
+        File::open(path).and_then(|file| Self::on(file, how)).cannot_at("lock", path)
+    }
+
+    pub(crate) fn on<E>(file: File, how: fn(&File) -> Result<(), E>) -> Result<Self, E> {
+        how(&file).map(|()| Self(file))
+    }
+
+    pub(super) fn if_idle(path: &Path) -> Result<Option<Self>> {
+        Ok(lock_if_idle(path)?.map(Self))
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        &self.0
+    }
+}
+
+impl Drop for FileLock {
+    fn drop(&mut self) {
+        // Closing would not do: a child that another thread forked may share the descriptor.
+        _ = self.0.unlock();
+    }
+}
+
 /// An exclusive lock on `path`, unless it is in use or gone.
 pub(crate) fn lock_if_idle(path: &Path) -> Result<Option<File>> {
     let file = match File::open(path) {
@@ -31,6 +61,11 @@ pub(crate) fn lock_if_idle(path: &Path) -> Result<Option<File>> {
         Err(TryLockError::WouldBlock) => Ok(None),
         locked => locked.map(|()| Some(file)).cannot_at("lock", path),
     }
+}
+
+/// Whether nothing holds a lock on `path`, which exists.
+pub(super) fn is_idle(path: &Path) -> Result<bool> {
+    Ok(FileLock::if_idle(path)?.is_some())
 }
 
 /// Writes into a part of `file` that is still empty, and leaves holes for blocks of zeros. The
@@ -52,15 +87,14 @@ pub(crate) fn write_sparse(file: &File, data: &[u8], offset: u64) -> io::Result<
 pub(crate) struct TempDir {
     path: PathBuf,
     /// On the folder above `path`, so that `path` itself may be renamed or given any mode.
-    _lock: File,
+    _lock: FileLock,
 }
 
 impl TempDir {
     pub(super) fn new(parent: &Path) -> Result<Self> {
         let create = || {
             let outer = tempfile::Builder::new().prefix("").rand_bytes(10).tempdir_in(parent)?;
-            let lock = File::open(outer.path())?;
-            lock.lock()?;
+            let lock = FileLock::on(File::open(outer.path())?, File::lock)?;
             fs::DirBuilder::new().mode(0o700).create(outer.path().join("d"))?;
             io::Result::Ok(Self { path: outer.keep().join("d"), _lock: lock })
         };
@@ -86,5 +120,20 @@ impl Drop for TempDir {
         if let Err(error) = remove_tree(self.outer()) {
             tracing::debug!(%error, "left for gc");
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_ends_when_dropped_though_a_copy_of_its_descriptor_lives() {
+        let temp = tempfile::tempdir().unwrap();
+        let lock = FileLock::new(temp.path(), File::lock_shared).unwrap();
+        let _inherited = lock.file().try_clone().unwrap();
+        assert!(lock_if_idle(temp.path()).unwrap().is_none());
+        drop(lock);
+        assert!(lock_if_idle(temp.path()).unwrap().is_some());
     }
 }

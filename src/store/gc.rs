@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use sha2::{Digest as _, Sha256};
 
+use super::files::{FileLock, is_idle};
 use super::id::Digest;
 use super::pack::{Batch, Extent, FULL, Objects};
 use super::stamps::StampCache;
 use super::tree::bytes;
 use super::{CandidateId, Store, TempDir, layout};
-use super::{lock_if_idle, names_in, remove_tree};
+use super::{names_in, remove_tree};
 use crate::error::Context;
 use crate::{ErrorKind, Result};
 
@@ -106,7 +107,7 @@ impl Store {
             let path = layout::candidate(&self.path, id);
             let frozen = fs::metadata(&path).and_then(|status| status.modified());
             let age = frozen.cannot_at("examine", &path)?.elapsed().unwrap_or_default();
-            if !pins.contains_key(&id) && age >= recent && lock_if_idle(&path)?.is_some() {
+            if !pins.contains_key(&id) && age >= recent && is_idle(&path)? {
                 remove(&path)?;
                 remove(&layout::receipts(&self.path, &id.hex()))?;
                 collected.removed.push(id);
@@ -196,7 +197,7 @@ impl Store {
 fn sweep(folder: &Path, mut remove: impl FnMut(&Path) -> Result<bool>) -> Result<usize> {
     let mut count = 0;
     for path in names_in(folder)?.iter().map(|name| folder.join(name)) {
-        if let Some(_lock) = lock_if_idle(&path)? {
+        if let Some(_lock) = FileLock::if_idle(&path)? {
             count += usize::from(remove(&path)?);
         }
     }
@@ -210,5 +211,5 @@ fn is_abandoned_cache(dir: &Path) -> Result<bool> {
         return Ok(false);
     }
     let mut caches = names_in(dir)?.into_iter().map(|name| dir.join(name));
-    Ok(caches.all(|cache| cache == link || lock_if_idle(&cache).is_ok_and(|lock| lock.is_some())))
+    Ok(caches.all(|cache| cache == link || is_idle(&cache).unwrap_or(false)))
 }

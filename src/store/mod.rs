@@ -34,7 +34,7 @@ use std::path::{Path, PathBuf};
 
 pub use candidate::Candidate;
 pub use diff::{Change, ChangeKind, diff};
-pub(crate) use files::{TempDir, lock_if_idle, names_in, write_sparse};
+pub(crate) use files::{FileLock, TempDir, lock_if_idle, names_in, write_sparse};
 pub use freeze::Frozen;
 pub(crate) use gc::GcMode;
 pub use id::CandidateId;
@@ -123,28 +123,12 @@ impl Store {
     }
 
     /// Keeps `gc` waiting, so that packs stay where they are and nothing new looks abandoned.
-    fn hold(&self) -> Result<LockGuard> {
+    fn hold(&self) -> Result<FileLock> {
         self.lock(File::lock_shared)
     }
 
-    fn lock(&self, how: fn(&File) -> std::io::Result<()>) -> Result<LockGuard> {
-        LockGuard::new(&layout::marker(&self.path), how)
-    }
-}
-
-/// A lock for the length of one operation.
-struct LockGuard(File);
-
-impl LockGuard {
-    fn new(path: &Path, how: fn(&File) -> std::io::Result<()>) -> Result<Self> {
-        File::open(path).and_then(|file| how(&file).map(|()| Self(file))).cannot_at("lock", path)
-    }
-}
-
-impl Drop for LockGuard {
-    fn drop(&mut self) {
-        // Closing would not do: a child that another thread forked may share the descriptor.
-        let _ = self.0.unlock();
+    fn lock(&self, how: fn(&File) -> std::io::Result<()>) -> Result<FileLock> {
+        FileLock::new(&layout::marker(&self.path), how)
     }
 }
 

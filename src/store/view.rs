@@ -13,9 +13,7 @@ use super::pack::{BUFFER, hash};
 use super::tree::{self, Entry};
 use super::walk::walk;
 use super::write::Stamping;
-use super::{
-    Candidate, CandidateId, Folder, LockGuard, diff, layout, lock_if_idle, names_in, parallel,
-};
+use super::{Candidate, CandidateId, FileLock, Folder, diff, layout, names_in, parallel};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::selection::Selection;
@@ -28,7 +26,7 @@ const MAX_WEIGHED: usize = 8;
 pub(crate) struct View {
     candidate: Candidate,
     path: PathBuf,
-    _lock: File,
+    _lock: FileLock,
 }
 
 /// What reading every byte of a view showed.
@@ -73,7 +71,7 @@ impl Candidate {
             return Ok(view);
         }
         // One writer at a time, so that Testers which start together share one view.
-        let _writing = LockGuard::new(&views, File::lock)?;
+        let _writing = FileLock::new(&views, File::lock)?;
         if reuse && let Some(view) = self.existing_view(&views)? {
             return Ok(view);
         }
@@ -89,8 +87,7 @@ impl Candidate {
             self.write(&draft.join(TREE), &[], Stamping::Fixed)?;
         }
         tracing::debug!(patched, "wrote a view");
-        let lock = File::open(&draft).cannot_at("open", &draft)?;
-        lock.lock_shared().cannot_at("lock", &draft)?;
+        let lock = FileLock::new(&draft, File::lock_shared)?;
         let outer = views.join(format!("{}.{}", self.id().hex(), temp.name()));
         fs::rename(&draft, &outer).cannot_at("create", &outer)?;
         Ok(View { candidate: self.clone(), path: outer.join(TREE), _lock: lock })
@@ -101,8 +98,7 @@ impl Candidate {
         let mut own = names.iter().filter(|name| CandidateId::leading(name) == Some(self.id()));
         Ok(own.find_map(|name| {
             let outer = views.join(name);
-            let lock = File::open(&outer).ok()?;
-            lock.try_lock_shared().ok()?;
+            let lock = FileLock::on(File::open(&outer).ok()?, File::try_lock_shared).ok()?;
             // Looked at under the lock, since it may have been taken over just before.
             let path = outer.join(TREE);
             (path.is_dir() && !outer.join(DAMAGED).exists()).then(|| View {
@@ -122,14 +118,12 @@ impl Candidate {
         });
         for name in names.iter().rev().take(MAX_WEIGHED) {
             let outer = views.join(name);
-            if let Some(lock) = lock_if_idle(&outer)?
+            if let Some(_lock) = FileLock::if_idle(&outer)?
                 && let Some(old) =
                     CandidateId::leading(name).and_then(|id| self.store().load(id).ok())
                 && old.origin() == self.origin()
             {
-                fs::rename(&outer, draft)
-                    .and_then(|()| lock.unlock())
-                    .cannot_at("reuse", &outer)?;
+                fs::rename(&outer, draft).cannot_at("reuse", &outer)?;
                 return Ok(Some(old));
             }
         }
