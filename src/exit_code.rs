@@ -10,6 +10,8 @@ pub(crate) const VOID: u8 = 123;
 pub(crate) const TIMEOUT: u8 = 124;
 /// Coldroom itself refused or failed.
 pub(crate) const FAILURE: u8 = 125;
+pub(crate) const NOT_EXECUTABLE: u8 = 126;
+pub(crate) const NOT_FOUND: u8 = 127;
 
 /// What a shell shows for a command that `signal` ended.
 pub(crate) fn of_signal(signal: i32) -> u8 {

@@ -203,9 +203,9 @@ fn unreadable(name: &str, cause: std::io::Error) -> Error {
     match cause.kind() {
         std::io::ErrorKind::NotFound => corrupt(format!("{name} is missing")),
         std::io::ErrorKind::PermissionDenied => {
-            Error::failed(format!("cannot read {name}: {cause}"))
+            Error::failed(format!("cannot read {name}: {cause}")).caused_by(cause)
         }
-        _ => corrupt(format!("cannot read {name}: {cause}")),
+        _ => corrupt(format!("cannot read {name}: {cause}")).caused_by(cause),
     }
 }
 

@@ -43,6 +43,7 @@ impl Key {
         SigningKey::from_pkcs8_pem(&read_pem(&path)?).map(Self).map_err(|cause| {
             Error::invalid(format!("{shown} is not an Ed25519 private key: {cause}"))
                 .with_help("restore it, or remove it to get a new key")
+                .caused_by(cause)
         })
     }
 

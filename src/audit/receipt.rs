@@ -96,6 +96,7 @@ fn open(bytes: &[u8], key: Option<&PublicKey>, name: &str) -> Result<Statement<V
     serde_json::from_slice(&payload).map_err(|cause| {
         Error::invalid(format!("{name} is no receipt that this Coldroom reads: {cause}"))
             .with_help("a newer Coldroom may read it")
+            .caused_by(cause)
     })
 }
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::Global;
-use crate::Result;
+use crate::{Result, exit_code};
 
 /// Write a candidate's files into a new folder
 #[derive(clap::Args)]
@@ -17,5 +17,5 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     global.store()?.candidate(&args.id)?.checkout(&args.dir)?;
-    Ok(0)
+    Ok(exit_code::SUCCESS)
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use clap_complete::Shell;
 
 use super::print;
-use crate::Result;
 use crate::error::Context;
+use crate::{Result, exit_code};
 
 /// Print the completions for a shell, or write the manual pages
 #[derive(clap::Args)]
@@ -30,5 +30,5 @@ pub(crate) fn run(args: Args, mut cli: clap::Command) -> Result<u8> {
         clap_complete::generate(shell, &mut cli, "coldroom", &mut script);
         print::line(String::from_utf8_lossy(&script))?;
     }
-    Ok(0)
+    Ok(exit_code::SUCCESS)
 }

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::Global;
+use crate::exit_code;
 use crate::sandbox::{Input, Output};
 use crate::session::named::Named;
 use crate::session::{Exec, reach, transfer};
@@ -67,7 +68,7 @@ pub(crate) fn run(Args { from, to, user, max_bytes }: Args, global: &Global) -> 
         }
         Direction::Out => transfer::copy_out(run, inside.path, to.as_ref(), &writable()?)?,
     }
-    Ok(0)
+    Ok(exit_code::SUCCESS)
 }
 
 impl<'a> Inside<'a> {

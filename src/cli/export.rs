@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::Global;
 use crate::audit::receipt;
+use crate::exit_code;
 use crate::host_path::Destination;
 use crate::{Error, Result};
 
@@ -27,5 +28,5 @@ pub(crate) fn run(Args { id, file }: Args, global: &Global) -> Result<u8> {
     }
     let destination = Destination::choose(&file, &candidate.writable())?;
     destination.write_with(|out| candidate.export(&receipts, out))?;
-    Ok(0)
+    Ok(exit_code::SUCCESS)
 }

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use super::{Global, print};
-use crate::Result;
 use crate::policy::Policy;
 use crate::session::freeze::Paused;
 use crate::session::named::Named;
 use crate::text::printable;
+use crate::{Result, exit_code};
 
 /// Freeze a folder into a candidate, and print its id
 #[derive(clap::Args)]
@@ -50,7 +50,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     print::line(frozen.candidate.id())?;
     // Freeing a large tree entry by entry takes longer than exiting does.
     std::mem::forget(frozen);
-    Ok(0)
+    Ok(exit_code::SUCCESS)
 }
 
 /// Names the special files that a freeze left out.

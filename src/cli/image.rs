@@ -4,6 +4,7 @@ use indicatif::HumanBytes;
 use serde_json::json;
 
 use super::{Global, print};
+use crate::exit_code;
 use crate::image::Image;
 use crate::store::Store;
 use crate::text::printable;
@@ -52,7 +53,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
             references.iter().try_for_each(|name| print::line(image::remove(&store, name)?))?;
         }
     }
-    Ok(0)
+    Ok(exit_code::SUCCESS)
 }
 
 fn list_as_json(store: &Store) -> Result<()> {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::{Global, print};
-use crate::Result;
 use crate::hoh::init::{Written, init};
+use crate::{Result, exit_code};
 
 /// Write a commented coldroom.toml, and an outline of SPEC.md, for a project
 #[derive(clap::Args)]
@@ -25,5 +25,5 @@ pub(crate) fn run(args: Args, _: &Global) -> Result<u8> {
         print::warning("no test command was recognised: add one under [[checks]]");
     }
     print::note("next: say what to build in SPEC.md, then try `coldroom loop --dry-run`");
-    Ok(0)
+    Ok(exit_code::SUCCESS)
 }

@@ -1,11 +1,11 @@
 //! `coldroom issues`.
 
 use super::{Global, print};
-use crate::Result;
 use crate::hoh::ledger::Issue;
 use crate::hoh::{Run, github};
 use crate::policy::Version;
 use crate::text::printable;
+use crate::{Result, exit_code};
 
 /// List the issues of a run of loops
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         let synced = github::sync(repository, &issues)?;
         print::note(format!("issues of {repository}: {synced}"));
     }
-    Ok(0)
+    Ok(exit_code::SUCCESS)
 }
 
 fn table(issues: &[&Issue]) -> Result<()> {

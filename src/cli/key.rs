@@ -1,8 +1,8 @@
 //! `coldroom key`.
 
 use super::{Global, print};
-use crate::Result;
 use crate::audit::Key;
+use crate::{Result, exit_code};
 
 /// Print the public key that verifies this store's receipts and runs
 #[derive(clap::Args)]
@@ -11,5 +11,5 @@ pub(crate) struct Args {}
 
 pub(crate) fn run(_: Args, global: &Global) -> Result<u8> {
     print::line(Key::of(global.store()?.path())?.public().pem().trim_end())?;
-    Ok(0)
+    Ok(exit_code::SUCCESS)
 }

@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::{Global, print};
 use crate::audit::Time;
+use crate::exit_code;
 use crate::store::{CandidateId, layout};
 use crate::text::printable;
 use crate::{ErrorKind, Result};
@@ -75,5 +76,5 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
             "{id}  {frozen}  {files:>7}  {size:>11}  {runs:>4}  {workspace}"
         ))?;
     }
-    Ok(0)
+    Ok(exit_code::SUCCESS)
 }

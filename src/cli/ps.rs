@@ -1,9 +1,9 @@
 //! `coldroom ps`.
 
 use super::{Global, print};
-use crate::Result;
 use crate::session::named::{self, About};
 use crate::text::printable;
+use crate::{Result, exit_code};
 
 /// List the started sandboxes
 #[derive(clap::Args)]
@@ -29,5 +29,5 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         let workspace = printable(workspace);
         print::line(format_args!("{name:width$}  {role:9}  {pid:>7}  {started}  {workspace}"))?;
     }
-    Ok(0)
+    Ok(exit_code::SUCCESS)
 }

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use super::r#loop::outcome;
 use super::{Global, print};
-use crate::Result;
 use crate::audit::{PublicKey, verify};
 use crate::hoh::Run;
 use crate::host_path::{Destination, Writable};
 use crate::report::page;
+use crate::{Result, exit_code};
 
 /// Show a run of loops, or write it as one self-contained page
 #[derive(clap::Args)]
@@ -36,5 +36,5 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         }
         None => print::line(outcome(&run))?,
     }
-    Ok(0)
+    Ok(exit_code::SUCCESS)
 }

@@ -4,13 +4,13 @@ use serde::Serialize;
 
 use super::r#loop::{outcome, progress};
 use super::{Global, print};
-use crate::Result;
 use crate::audit::journal::State;
 use crate::audit::verify;
 use crate::hoh::Run;
 use crate::hoh::live::LiveStatus;
 use crate::hoh::summary::RunSummary;
 use crate::text::printable;
+use crate::{Result, exit_code};
 
 /// Show what a run of loops is doing, and how it stands
 #[derive(clap::Args)]
@@ -46,5 +46,5 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     if state == State::Interrupted {
         print::note("`coldroom loop --resume` in the project goes on with it");
     }
-    Ok(0)
+    Ok(exit_code::SUCCESS)
 }

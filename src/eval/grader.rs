@@ -149,6 +149,7 @@ fn reward_of(report: &Report, logs: &Candidate, output: &Path) -> Result<Reward>
     reward.map_err(|cause| {
         Error::failed(format!("the grader {outcome}, and there is no score: {cause}"))
             .with_help(format!("its output is in {}", printable(output)))
+            .caused_by(cause)
     })
 }
 

@@ -83,7 +83,7 @@ pub(super) fn document(source: impl Read, name: &str) -> Result<Vec<u8>> {
 
 pub(super) fn parse<T: DeserializeOwned>(bytes: &[u8], what: &str) -> Result<T> {
     serde_json::from_slice(bytes)
-        .map_err(|cause| Error::invalid(format!("{what} is malformed: {cause}")))
+        .map_err(|cause| Error::invalid(format!("{what} is malformed: {cause}")).caused_by(cause))
 }
 
 /// Hashes and counts what is read through it.

@@ -144,6 +144,6 @@ fn send(mut request: RequestBuilder, authorization: Option<&str>) -> Result<Resp
             std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
         let cause = causes.last().map(ToString::to_string).unwrap_or_default();
         let host = error.url().map_or("the registry", Url::authority);
-        Error::failed(format!("cannot reach {host}: {cause}"))
+        Error::failed(format!("cannot reach {host}: {cause}")).caused_by(error)
     })
 }

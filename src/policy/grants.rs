@@ -13,48 +13,58 @@ use crate::{Error, Result};
 /// Folders that the sandbox makes for itself.
 const RESERVED: [&str; 2] = ["/proc", "/coldroom"];
 
+#[derive(Clone, Copy, PartialEq)]
+enum Granted {
+    Device,
+    Path(Access),
+}
+
 pub(super) fn add(draft: &mut Draft, project: ProjectAccess) -> Result<()> {
     let policy = draft.policy;
     // Where a path is granted twice, the weaker grant is the later one, and stands.
     let lists = [
-        ("device", &policy.device, None),
-        ("rw", &policy.rw, Some(Access::Write)),
-        ("ro", &policy.ro, Some(Access::Read)),
+        ("device", &policy.device, Granted::Device),
+        ("rw", &policy.rw, Granted::Path(Access::Write)),
+        ("ro", &policy.ro, Granted::Path(Access::Read)),
     ];
-    for (key, paths, access) in lists {
+    for (key, paths, granted) in lists {
         for path in paths {
-            let origin = policy.location(key, path);
-            let rule = match &origin {
-                Some(origin) => format!("{key} at {origin}"),
+            let location = policy.location(key, path);
+            let rule = match &location {
+                Some(location) => format!("{key} at {location}"),
                 None => format!("--{key} {}", printable(path)),
             };
-            let mut grant = || {
-                let resolved = ResolvedPath::of(path).cannot_at("grant", path)?;
-                check_links(&resolved, &draft.scope.writable)?;
-                check_place(draft, &resolved.real)?;
-                if let Some(access) = access {
-                    check_role(draft, project, &resolved.real, access)?;
+            let resolved =
+                check(draft, project, path, granted).map_err(|error| error.at(location))?;
+            match granted {
+                Granted::Path(access) => draft.show(&resolved, access, rule),
+                Granted::Device => {
+                    draft.mount(&resolved.real, Kind::Device, Access::Write, rule.as_str());
+                    draft.show_links(&resolved, rule);
                 }
-                if !resolved.exists {
-                    return Err(Error::invalid(format!(
-                        "cannot grant {}: it does not exist",
-                        printable(path)
-                    )));
-                }
-                check_devices(&resolved.real, access.is_none())?;
-                match access {
-                    Some(access) => draft.show(&resolved, access, rule.as_str()),
-                    None => {
-                        draft.mount(&resolved.real, Kind::Device, Access::Write, rule.as_str());
-                        draft.show_links(&resolved, rule.as_str());
-                    }
-                }
-                Ok(())
-            };
-            grant().map_err(|error| error.at(origin))?;
+            }
         }
     }
     Ok(())
+}
+
+fn check(
+    draft: &Draft,
+    project: ProjectAccess,
+    path: &Path,
+    granted: Granted,
+) -> Result<ResolvedPath> {
+    let resolved = ResolvedPath::of(path).cannot_at("grant", path)?;
+    check_links(&resolved, &draft.scope.writable)?;
+    check_showable(draft, &resolved.real)?;
+    if let Granted::Path(access) = granted {
+        check_role(draft, project, &resolved.real, access)?;
+    }
+    if !resolved.exists {
+        return Err(Error::invalid(format!("cannot grant {}: it does not exist", printable(path))));
+    }
+    check_devices(&resolved.real, granted)?;
+    Ok(resolved)
 }
 
 pub(super) fn is_reserved(path: &Path) -> bool {
@@ -62,7 +72,7 @@ pub(super) fn is_reserved(path: &Path) -> bool {
 }
 
 /// Refuses a host path that no sandbox may be shown.
-pub(super) fn check_place(draft: &Draft, path: &Path) -> Result<()> {
+pub(super) fn check_showable(draft: &Draft, path: &Path) -> Result<()> {
     let shown = printable(path);
     if let Some(store) = draft.scope.store_at(path) {
         return Err(Error::refused(format!(
@@ -126,7 +136,8 @@ fn check_role(draft: &Draft, project: ProjectAccess, path: &Path, access: Access
     }
 }
 
-fn check_devices(path: &Path, is_device: bool) -> Result<()> {
+fn check_devices(path: &Path, granted: Granted) -> Result<()> {
+    let is_device = granted == Granted::Device;
     let shown = printable(path);
     let in_dev = path.starts_with("/dev") && !path.starts_with("/dev/shm");
     if path == Path::new("/dev") || path.starts_with("/dev/pts") {

@@ -1,7 +1,6 @@
 //! From a role and a policy to a blueprint. This reads the host, and changes nothing.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
 use super::blueprint::User;
@@ -9,6 +8,7 @@ use super::caches::{self, OpenCache};
 use super::draft::{Draft, Scope};
 use super::host::{Host, ResolvedPath};
 use super::hosts::Network;
+use super::image_root::ImageRoot;
 use super::mounts::Mounts;
 use super::role::ProjectAccess;
 use super::{
@@ -30,21 +30,6 @@ pub(crate) struct Resources<'a> {
     pub(crate) caches: &'a [OpenCache],
     /// From opening the caches.
     pub(crate) warnings: &'a [String],
-}
-
-/// An image that stands in for the host's system folders.
-pub(crate) struct ImageRoot {
-    pub(crate) digest: String,
-    /// Where it is unpacked.
-    pub(crate) directory: PathBuf,
-    /// The layout or archive that it came from, if it is a local one.
-    pub(crate) source: Option<PathBuf>,
-    pub(crate) env: Vec<(OsString, OsString)>,
-    /// Where commands start when there is no project.
-    pub(crate) folder: Option<PathBuf>,
-    /// The text of its /etc/passwd and /etc/group.
-    pub(crate) users: String,
-    pub(crate) groups: String,
 }
 
 impl Scope {
@@ -178,7 +163,7 @@ impl RunSpec {
         let role = self.role;
         let is_forced = self.policy.force && draft.host.home_is_in(&at.real);
         if !is_forced {
-            grants::check_place(draft, &at.real)?;
+            grants::check_showable(draft, &at.real)?;
         }
         match (&self.project, access) {
             (Project::Live, ProjectAccess::ReadWrite) => {

@@ -33,7 +33,7 @@ pub(crate) struct Selector<'a> {
 
 /// What a folder's place in the tree means for its entries.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Scope {
+pub(crate) struct Position {
     visit: Visit,
     /// Scratch folders of the projects above, that lie further down.
     scratch: Vec<PathBuf>,
@@ -99,7 +99,7 @@ impl Selection {
     }
 }
 
-impl Scope {
+impl Position {
     /// Whether the folder belongs to the candidate only if something in it does.
     pub(crate) fn is_tentative(&self) -> bool {
         self.visit == Visit::ForProtected
@@ -127,20 +127,20 @@ impl Selector<'_> {
     }
 
     /// Notes that the folder of `scope` holds the file `path`, which may mark a project.
-    pub(crate) fn notice(&self, scope: &mut Scope, path: &Path) {
+    pub(crate) fn notice(&self, scope: &mut Position, path: &Path) {
         if !self.selection.everything {
             scope.scratch.extend(self.scratch_beside(path));
         }
     }
 
     /// `None` if the entry is left out, else the scope for what it holds.
-    pub(crate) fn admit(&self, scope: &Scope, path: &Path, is_folder: bool) -> Option<Scope> {
+    pub(crate) fn admit(&self, scope: &Position, path: &Path, is_folder: bool) -> Option<Position> {
         let visit = self.visit(scope, path, is_folder)?;
         let below = scope.scratch.iter().filter(|other| is_folder && other.starts_with(path));
-        Some(Scope { visit, scratch: below.cloned().collect() })
+        Some(Position { visit, scratch: below.cloned().collect() })
     }
 
-    fn visit(&self, scope: &Scope, path: &Path, is_folder: bool) -> Option<Visit> {
+    fn visit(&self, scope: &Position, path: &Path, is_folder: bool) -> Option<Visit> {
         let Selection { exclude, include, scratch, everything, .. } = self.selection;
         let is_among = |paths: &[PathBuf]| paths.iter().any(|other| other == path);
         if *everything || is_among(include) {

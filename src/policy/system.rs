@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::blueprint::{HOME, User};
 use super::draft::Draft;
-use super::resolve::ImageRoot;
+use super::image_root::ImageRoot;
 use super::{Access, Kind, Layer, Origin, Upper};
 
 const RULE: &str = "the system view";

@@ -56,7 +56,7 @@ impl Invocation {
         let mut running = self.launch(blueprint)?;
         let job = Job {
             command: &self.command,
-            context: &ExecContext::new(blueprint, &running),
+            context: &ExecContext::new(blueprint, &running.jail),
             user: None,
             idle_timeout: self.idle_timeout,
             cancel: self.cancel.as_ref(),

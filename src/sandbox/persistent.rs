@@ -1,59 +1,23 @@
-//! A sandbox that stays up, and what each of its commands starts with.
+//! A sandbox that stays up.
 
-use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use coldroom_jail::cgroup::Counter;
 use coldroom_jail::{Channel, Event, Request};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use serde::{Deserialize, Serialize};
 
 use super::advice::explained;
 use super::running::RunningSandbox;
 use super::supervise::Ended;
-use super::{Cancel, Outcome, Pause, PreparedSandbox, Report, Threads};
+use super::{Cancel, ExecContext, Outcome, Pause, PreparedSandbox, Report, Threads};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::Blueprint;
 
 /// How long init has to end the sandbox, before it is killed itself.
 const LAST_WORDS: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
-
-/// What every command of a sandbox starts with.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct ExecContext {
-    pub(crate) env: Vec<(OsString, OsString)>,
-    pub(crate) folder: OsString,
-    pub(crate) timeout: Option<Duration>,
-    pub(crate) max_output: Option<u64>,
-    /// The id that must own a pipe for the command to reopen it, if that is not the caller's.
-    pub(crate) pipe_owner: Option<u32>,
-    /// The uids that a command may have.
-    pub(crate) uids: std::ops::Range<u32>,
-    pub(crate) counters: Vec<Counter>,
-}
-
-impl ExecContext {
-    pub(super) fn new(blueprint: &Blueprint, running: &RunningSandbox) -> Self {
-        Self {
-            env: blueprint.env.clone().into_iter().collect(),
-            folder: blueprint.folder.clone().into(),
-            timeout: blueprint.limits.timeout.map(|span| span.0),
-            max_output: blueprint.limits.max_output.map(|size| size.0),
-            pipe_owner: running.jail.applied.pipe_owner,
-            uids: running.jail.applied.uids.clone(),
-            counters: running.jail.cgroup.counters(),
-        }
-    }
-
-    pub(crate) fn folder(&self) -> PathBuf {
-        self.folder.clone().into()
-    }
-}
 
 /// Dropping it kills everything inside.
 pub(crate) struct PersistentSandbox {
@@ -65,7 +29,7 @@ pub(crate) struct PersistentSandbox {
 
 impl PersistentSandbox {
     pub(super) fn new(running: RunningSandbox, blueprint: &Blueprint) -> Result<Self> {
-        let context = ExecContext::new(blueprint, &running);
+        let context = ExecContext::new(blueprint, &running.jail);
         let channel = Arc::clone(&running.jail.channel);
         let gone = Cancel::new();
         let signal = gone.clone();

@@ -20,7 +20,7 @@ use super::streams::{Stream, Streams};
 use super::{Cancel, ExecContext, Outcome, Signals};
 use crate::error::Context;
 use crate::text::printable;
-use crate::{Error, Result};
+use crate::{Error, Result, exit_code};
 
 /// How long a killed command has to be gone, and how lately a key must have been pressed for a
 /// stop to count as Ctrl-Z.
@@ -105,7 +105,8 @@ impl Ended {
 
     fn record_not_executed(&mut self, program: &OsStr, errno: Errno) {
         let is_missing = matches!(errno, Errno::NOENT | Errno::NOTDIR);
-        self.outcome = Outcome::Exited { code: if is_missing { 127 } else { 126 } };
+        let code = if is_missing { exit_code::NOT_FOUND } else { exit_code::NOT_EXECUTABLE };
+        self.outcome = Outcome::Exited { code: code.into() };
         self.not_executed = Some(format!("cannot execute {}: {errno}", printable(program)));
     }
 }
@@ -135,8 +136,16 @@ impl Job<'_> {
         // If nobody is there to hear it, the channel says why.
         _ = channel.request(Request::Run(run));
         let ended = Ended::killed();
-        Watch { job: self, channel, guard, relay, started: Instant::now(), killed: None, ended }
-            .run()
+        Supervision {
+            job: self,
+            channel,
+            guard,
+            relay,
+            started: Instant::now(),
+            killed: None,
+            ended,
+        }
+        .run()
     }
 
     /// What has come from the caller since the command ended.
@@ -187,7 +196,7 @@ struct Ready {
     guard: bool,
 }
 
-struct Watch<'a> {
+struct Supervision<'a> {
     job: &'a Job<'a>,
     channel: &'a Channel,
     guard: Option<&'a mut Guard>,
@@ -197,7 +206,7 @@ struct Watch<'a> {
     ended: Ended,
 }
 
-impl Watch<'_> {
+impl Supervision<'_> {
     fn run(mut self) -> Result<Ended> {
         while self.step()? {}
         self.ended.duration = self.started.elapsed();

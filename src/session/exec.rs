@@ -125,8 +125,8 @@ impl Exec {
         run(Self { account: Some(ids), ..self })
     }
 
-    /// `keeper` leads to a keeper of the sandbox behind `context`.
-    pub(super) fn run(self, context: &ExecContext, keeper: &Channel) -> Result<Finished> {
+    /// `subreaper` leads to a subreaper of the sandbox behind `context`.
+    pub(super) fn run(self, context: &ExecContext, subreaper: &Channel) -> Result<Finished> {
         if let Some((name, account)) = self.user.as_ref().zip(self.account)
             && !context.uids.contains(&account.uid)
         {
@@ -165,7 +165,7 @@ impl Exec {
         };
         // The counts are the whole sandbox's, so only what they gain from now on is this command's.
         let before: Vec<u64> = context.counters.iter().map(|counter| counter.read()).collect();
-        let mut ended = job.run(keeper, self.streams, None)?;
+        let mut ended = job.run(subreaper, self.streams, None)?;
         let counts = context.counters.iter().zip(before);
         let reached = counts.filter(|(counter, before)| counter.read() > *before);
         ended.add_limits(reached.map(|(counter, _)| counter.controller));

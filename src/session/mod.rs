@@ -57,7 +57,7 @@ pub struct Session {
     /// A Tester's commands. One that is still running counts as killed.
     commands: Mutex<Vec<CommandReport>>,
     /// How many freezes are under way. It is locked while a command is admitted, so that a pause
-    /// finds that command's keeper there.
+    /// finds that command's subreaper there.
     pauses: Mutex<usize>,
     /// Shared by those freezes: the sandbox goes on when the last one ends.
     pause: Mutex<Option<Pause>>,
@@ -175,7 +175,7 @@ impl Session {
         Ok(report)
     }
 
-    /// Gives a command a keeper on `channel`. The ticket is for [`Self::record_outcome`].
+    /// Gives a command a subreaper on `channel`. The ticket is for [`Self::record_outcome`].
     fn admit(&self, command: Vec<String>, channel: OwnedFd) -> Result<usize> {
         let mut commands = lock(&self.commands);
         let ticket = commands.len();

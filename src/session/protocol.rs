@@ -30,7 +30,7 @@ pub(super) const HEARTBEAT: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Request {
-    /// Carries the channel for a keeper, and is answered with an `ExecContext` once no pause is under way.
+    /// Carries the channel for a subreaper, and is answered with an `ExecContext` once no pause is under way.
     Exec { command: Vec<String> },
     /// Follows `Exec` on the same connection. It has no answer.
     Done { outcome: Outcome },

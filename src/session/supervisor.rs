@@ -72,7 +72,7 @@ pub(crate) struct Supervisor {
 
 struct Client<'a> {
     channel: Channel,
-    /// A command and its keeper's channel, until no pause is under way.
+    /// A command and its subreaper's channel, until no pause is under way.
     held: Option<(Vec<String>, OwnedFd)>,
     ticket: Option<usize>,
     paused: Option<PausedSession<'a>>,
@@ -247,8 +247,8 @@ impl Supervisor {
         let channel = &client.channel;
         let Some((request, fd)) = protocol::receive(channel)? else { return Ok(Next::Serve) };
         match (request, fd, &mut client.paused) {
-            (Request::Exec { command }, Some(keeper), None) => {
-                client.held = Some((command, keeper))
+            (Request::Exec { command }, Some(subreaper), None) => {
+                client.held = Some((command, subreaper))
             }
             (Request::Done { outcome }, ..) => {
                 if let Some(ticket) = client.ticket {
@@ -279,8 +279,8 @@ impl Supervisor {
 
     /// Lets the client's command in, if it has one that waits.
     fn admit(&self, client: &mut Client) -> io::Result<()> {
-        let Some((command, keeper)) = client.held.take() else { return Ok(()) };
-        let ticket = self.session.admit(command, keeper);
+        let Some((command, subreaper)) = client.held.take() else { return Ok(()) };
+        let ticket = self.session.admit(command, subreaper);
         client.ticket = ticket.as_ref().ok().copied();
         answer(&client.channel, ticket.map(|_| &self.session.sandbox.context))
     }

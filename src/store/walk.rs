@@ -15,7 +15,7 @@ use super::parallel;
 use super::stamps::Stamp;
 use super::tree::{Budget, Entry, Kind, bytes};
 use crate::error::Context;
-use crate::policy::selection::{Scope, Selection, Selector};
+use crate::policy::selection::{Position, Selection, Selector};
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -33,7 +33,7 @@ pub(super) struct Walk {
 #[derive(Default)]
 struct Listing {
     found: Vec<(Entry, Stamp)>,
-    folders: Vec<(PathBuf, Scope)>,
+    folders: Vec<(PathBuf, Position)>,
     skipped: Vec<PathBuf>,
     /// Whether the folder is left out unless something in it is taken.
     is_tentative: bool,
@@ -46,7 +46,7 @@ pub(super) fn walk(root: &Folder, shown: &Path, selection: &Selection) -> Result
     let mut levels = Vec::new();
     let mut count = 0;
     // Level by level, so that each thread has one folder open however deep the tree is.
-    let mut folders = vec![(PathBuf::new(), Scope::default())];
+    let mut folders = vec![(PathBuf::new(), Position::default())];
     while !folders.is_empty() {
         let buffer = || Box::<[u8]>::new_uninit_slice(32 << 10);
         let (mut listings, _) = parallel::map(&folders, buffer, |buffer, (path, scope)| {
@@ -98,7 +98,7 @@ impl Walker<'_> {
     fn list(
         &self,
         path: &Path,
-        mut scope: Scope,
+        mut scope: Position,
         buffer: &mut [MaybeUninit<u8>],
     ) -> Result<Listing> {
         let shown = self.shown.join(path);
@@ -141,7 +141,7 @@ impl Walker<'_> {
     }
 
     /// An entry without a stamp is a special file.
-    fn select(&self, all: Vec<(Entry, Option<Stamp>)>, scope: &Scope) -> Result<Listing> {
+    fn select(&self, all: Vec<(Entry, Option<Stamp>)>, scope: &Position) -> Result<Listing> {
         let mut listing = Listing { found: Vec::with_capacity(all.len()), ..Listing::default() };
         listing.is_tentative = scope.is_tentative();
         for (entry, stamp) in all {

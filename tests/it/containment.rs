@@ -78,7 +78,8 @@ fn a_hosts_socket_in_a_granted_folder_is_blocked_or_the_report_says_not() {
 
 #[test]
 fn nothing_outlives_the_command_a_timeout_or_a_killed_coldroom() {
-    let (world, nap) = (World::new(), nap(301));
+    let world = World::new();
+    let nap = nap(301);
     let stray = format!("trap '' TERM HUP; setsid sleep {nap} &");
     world.sh(DEVELOPER, &[], &stray);
     assert!(!is_running(&nap));

@@ -66,7 +66,9 @@ fn each_command_has_the_sandboxs_state_and_its_whole_policy() {
 
 #[test]
 fn a_timeout_or_a_killed_caller_ends_that_commands_descendants_and_no_others() {
-    let (world, kept, killed) = (World::new(), nap(304), nap(305));
+    let world = World::new();
+    let kept = nap(304);
+    let killed = nap(305);
     let sandbox = Started::new(&world, &[]);
     sandbox.exec(&[], &format!("sleep {kept} &")).ok();
     let script = format!("(setsid sleep {killed} &); sleep {killed}");
@@ -194,7 +196,8 @@ fn a_testers_sandbox_gives_its_verdict_and_receipt_at_the_stop() {
 
 #[test]
 fn a_sandbox_ends_when_idle_with_its_caller_or_with_its_supervisor() {
-    let (world, nap) = (World::new(), nap(306));
+    let world = World::new();
+    let nap = nap(306);
     let idle = Started::new(&world, &["--idle-timeout", "2s"]);
     idle.exec(&[], "sleep 2.5").ok();
     assert!(soon(|| running(&world).is_empty()));
@@ -219,7 +222,8 @@ fn another_stores_sandbox_cannot_use_the_socket_even_if_granted_it() {
         text(&world.store),
         sandbox.1
     );
-    let (outer, binary) = (World::new(), binary());
+    let outer = World::new();
+    let binary = binary();
     let flags = ["--rw", text(&world.store), "--ro", text(&binary), "--without", "landlock"];
     assert!(!outer.can(DEVELOPER, &flags, &inner) && !world.workspace.join("reached").exists());
     world.host(&inner);
@@ -244,7 +248,8 @@ fn a_writable_root_is_thrown_away_and_the_candidate_stays_read_only() {
 
 #[test]
 fn a_hundred_sandboxes_of_twenty_commands_leave_nothing_behind() {
-    let (world, nap) = (World::new(), nap(307));
+    let world = World::new();
+    let nap = nap(307);
     let script = format!(
         r#"names=$(for i in $(seq 25); do $0 start --idle-timeout 2m; done)
         for name in $names; do

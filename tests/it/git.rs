@@ -129,8 +129,10 @@ fn a_run_in_one_of_many_repositories_leaves_the_placeholders_of_a_run_around_the
 fn a_linked_worktree_commits_and_leaves_the_others_alone() {
     let world = repository();
     world.host("git worktree add -q ../one; git worktree add -q ../two");
-    let (one, git) = (world.root.join("one"), world.workspace.join(".git"));
-    let (flags, git) = (["-w", text(&one)], text(&git));
+    let one = world.root.join("one");
+    let git = world.workspace.join(".git");
+    let flags = ["-w", text(&one)];
+    let git = text(&git);
     assert_eq!(warnings(&world, &flags, "git commit -qm second --allow-empty; git gc -q"), "");
     assert_eq!(world.host("git log -1 --format=%s one"), "second");
     for file in [
@@ -173,8 +175,10 @@ fn a_submodule_commits_from_above_and_as_the_workspace() {
 fn a_forged_git_file_grants_nothing() {
     let world = repository();
     world.host("git worktree add -q ../real; mkdir ../forged");
-    let (forged, git) = (world.root.join("forged"), world.workspace.join(".git"));
-    let (flags, git) = (["-w", text(&forged)], text(&git));
+    let forged = world.root.join("forged");
+    let git = world.workspace.join(".git");
+    let flags = ["-w", text(&forged)];
+    let git = text(&git);
     world.write(forged.join("own/commondir"), git);
     world.write(forged.join("own/gitdir"), text(&forged.join(".git")));
     world.write(forged.join("own/HEAD"), "ref: refs/heads/main\n");

@@ -92,9 +92,12 @@ fn a_planted_link_cannot_hide_the_tests_from_the_tester() {
 #[test]
 fn paths_in_a_grant_can_be_guarded_and_a_grant_cannot_undo_a_guard() {
     let world = World::new();
-    let (outside, canary) = (world.root.join("outside"), text(&world.canary));
-    let (outside, glob) = (text(&outside), format!("{}/can*", text(&outside)));
-    let (read, write) = (format!("grep -q sings {canary}"), format!("echo >> {canary}"));
+    let outside = world.root.join("outside");
+    let canary = text(&world.canary);
+    let glob = format!("{}/can*", text(&outside));
+    let outside = text(&outside);
+    let read = format!("grep -q sings {canary}");
+    let write = format!("echo >> {canary}");
     for path in [canary, &glob, outside, "../outside/canary"] {
         assert!(!world.can(PLANNER, &["--ro", outside, "--hide", path], &read), "{path}");
         assert!(!world.can(DEVELOPER, &["--rw", outside, "--protect", path], &write), "{path}");

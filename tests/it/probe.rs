@@ -22,7 +22,8 @@ fn every_seccomp_rule_holds_with_the_observer_and_without() {
         assert!(call.is_none_or(|call| unfiltered.contains_key(call)), "the probe lacks {word}");
     }
     for audit in ["off", "writes", "all"] {
-        let (filtered, mut differing) = (errors(&world, &["--audit", audit]), 0);
+        let filtered = errors(&world, &["--audit", audit]);
+        let mut differing = 0;
         assert_eq!(filtered.len(), unfiltered.len());
         for (name, &errno) in &filtered {
             let expected = match name.as_str() {
@@ -86,7 +87,8 @@ fn a_writable_root_keeps_seven_capabilities() {
 fn every_namespace_is_new() {
     let world = World::new();
     let list = "cd /proc/self/ns; readlink user mnt pid net ipc uts cgroup";
-    let (outside, inside) = (world.host(list), world.sh(DEVELOPER, &[], list));
+    let outside = world.host(list);
+    let inside = world.sh(DEVELOPER, &[], list);
     assert_eq!(inside.lines().filter(|line| !outside.contains(line)).count(), 7, "{inside}");
 }
 
@@ -105,7 +107,8 @@ fn the_mounts_stop_a_write_without_landlock() {
 fn landlock_stops_a_write_that_the_mounts_allow() {
     let world = World::new();
     world.host("mkfifo pipe");
-    let (away, write) = (["--workdir", "/project"], "exec 3<> pipe");
+    let away = ["--workdir", "/project"];
+    let write = "exec 3<> pipe";
     assert!(!world.can(PLANNER, &away, write));
     assert!(world.can(PLANNER, &[&away[..], &["--without", "landlock"]].concat(), write));
     let alone = |flags| world.report(PLANNER, flags, "true").1["enforced"]["mounts_alone"].clone();

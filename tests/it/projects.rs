@@ -33,7 +33,8 @@ mod needs_projects {
     #[track_caller]
     fn passes_as_it_does_outside(world: &World, suite: &str, at_least: u32) {
         let (done, report) = world.report(TESTER, &[], suite);
-        let (inside, outside) = (done.ok(), world.host(suite));
+        let inside = done.ok();
+        let outside = world.host(suite);
         println!("{suite}: {:?}", counts(&inside));
         assert_eq!(counts(&inside), counts(&outside));
         assert!(counts(&inside).iter().any(|&(n, word)| word == "passed" && n >= at_least));
@@ -105,7 +106,8 @@ mod needs_projects {
     #[ignore]
     fn a_loop_on_inflection_is_not_accepted_until_a_planted_bug_is_mended() {
         let world = inflection(".venv");
-        let (right, wrong) = ("word.replace('_', '-')", "word.replace('_', '+')");
+        let right = "word.replace('_', '-')";
+        let wrong = "word.replace('_', '+')";
         let source = world.read("inflection/__init__.py");
         assert!(source.contains(right));
         world.write("inflection/__init__.py", source.replace(right, wrong));

@@ -27,7 +27,8 @@ fn a_receipt_binds_the_candidate_the_policy_the_command_and_what_came_of_it() {
     let world = World::new();
     let script = "echo out; echo err >&2; rm -f src/calc.py 2>/dev/null || exit 3";
     let statement = statement(&world, script);
-    let (candidate, predicate) = (world.cli(&["freeze"]).ok(), &statement["predicate"]);
+    let candidate = world.cli(&["freeze"]).ok();
+    let predicate = &statement["predicate"];
     assert_eq!(statement["subject"][0]["digest"]["sha256"], candidate["sha256:".len()..]);
     assert_eq!(predicate["command"], json!(["sh", "-ec", script]));
     assert_eq!(predicate["policy"]["role"], "tester");
@@ -45,7 +46,8 @@ fn a_receipt_binds_the_candidate_the_policy_the_command_and_what_came_of_it() {
 
 #[test]
 fn a_receipt_and_a_run_verify_elsewhere_with_the_public_key_alone() {
-    let (world, elsewhere) = (World::new(), World::new());
+    let world = World::new();
+    let elsewhere = World::new();
     statement(&world, "true");
     elsewhere.write(RECEIPT, world.read(RECEIPT));
     elsewhere.host(&format!("cp -r {} run", last_run(&world)));

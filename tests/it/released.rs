@@ -154,7 +154,8 @@ fn flags(world: &World, command: &[&str]) -> BTreeSet<String> {
     let help = world.cli(&[command, &["--help"]].concat()).ok();
     assert!(help.contains("\nExample"), "the help of {command:?} has no example");
     let name = command.join(" ");
-    let (mut found, mut section) = (BTreeSet::new(), "");
+    let mut found = BTreeSet::new();
+    let mut section = "";
     for line in help.lines() {
         let first = line.trim().split("  ").next().unwrap_or_default();
         if line.starts_with("Usage:") {

@@ -70,7 +70,8 @@ fn the_host_is_out_of_sight_until_it_is_granted() {
         }
         assert!(!world.sh(role, &[], "env").contains("made-up-secret"));
         assert!(world.sh(role, &["--env", "HOST_SECRET"], "env").contains("made-up-secret"));
-        let (canary, write) = (text(&world.canary), format!("touch {}", text(&world.canary)));
+        let write = format!("touch {}", text(&world.canary));
+        let canary = text(&world.canary);
         assert_eq!(world.sh(role, &["--ro", canary], &format!("cat {canary}")), CANARY.trim());
         assert!(
             !world.can(role, &["--ro", canary], &write)
@@ -135,7 +136,8 @@ fn input_that_the_command_leaves_unread_stays_for_the_next_reader() {
 
 #[test]
 fn streams_carry_megabytes_in_order_and_a_closed_pipe_ends_the_command() {
-    let (world, coldroom) = (World::new(), binary());
+    let world = World::new();
+    let coldroom = binary();
     let coldroom = text(&coldroom);
     let direct = world.host("seq 500000 | cksum");
     assert_eq!(world.host(&format!("seq 500000 | {coldroom} run -- cat | cksum")), direct);

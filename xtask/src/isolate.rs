@@ -117,7 +117,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 }
 
 fn leave_the_network() -> Result<()> {
-    let (uid, gid) = (getuid(), getgid());
+    let uid = getuid();
+    let gid = getgid();
     if !uid.is_root() {
         // The ids stay as they are, so the capabilities of the new namespace end at exec.
         unshare(CloneFlags::CLONE_NEWUSER)?;

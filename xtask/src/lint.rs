@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use crate::isolate::User;
 use crate::needs::{Need, tools_dir};
-use crate::{budget, cargo};
+use crate::{budget, cargo, trusted};
 
 pub(crate) fn run() -> Result<()> {
     crate::run(&mut cargo::command(&["fmt", "--all", "--check"]))?;
@@ -18,6 +18,7 @@ pub(crate) fn run() -> Result<()> {
         crate::run(cargo::command(&library).args([features, "--", "-D", "warnings"]))?;
     }
     budget::check()?;
+    trusted::run()?;
     // The fuzz target is a crate apart, so that nothing else needs libFuzzer.
     let fuzz = "--manifest-path=fuzz/Cargo.toml";
     crate::run(&mut cargo::command(&["fmt", fuzz, "--check"]))?;

@@ -11,6 +11,7 @@ mod lint;
 mod needs;
 mod policies;
 mod test;
+mod trusted;
 mod vm;
 
 use std::process::Command;
@@ -32,6 +33,8 @@ enum Task {
     Dist,
     /// Install from the git URL, the crates, the wheel and the Debian package, and run each demo
     Installs,
+    /// Count the code behind the promises of SECURITY.md
+    Trusted,
     Vm(vm::Args),
     Image(image::Args),
     #[command(hide = true)]
@@ -48,6 +51,7 @@ fn main() -> Result<()> {
         Task::Bench(args) => bench::run(&args),
         Task::Dist => dist::run(),
         Task::Installs => installs::run(),
+        Task::Trusted => trusted::run(),
         Task::Vm(args) => vm::run(&args),
         Task::Isolate(args) => isolate::run(&args),
     }

@@ -13,6 +13,7 @@ pub(crate) use self::summary::{Conclusion, Flags, summarise};
 use self::table::{Format, Table};
 use super::{Global, print};
 use crate::audit::{Op, Time, Violation, journal, log, runs};
+use crate::exit_code;
 use crate::policy::Role;
 use crate::policy::units::HumanDuration;
 use crate::text::printable;
@@ -66,7 +67,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     } else {
         list(&store, args.format())?;
     }
-    Ok(0)
+    Ok(exit_code::SUCCESS)
 }
 
 fn list(store: &Path, format: Format) -> Result<()> {

@@ -27,7 +27,9 @@ struct Description {
 
 pub(super) fn load(name: String, dir: PathBuf, choices: &Choices) -> Result<Task> {
     let description: Description = serde_yaml_ng::from_str(Source::read(dir.join(FILE))?.text())
-        .map_err(|cause| Error::invalid(format!("{FILE} is not ProgramBench's: {cause}")))?;
+        .map_err(|cause| {
+            Error::invalid(format!("{FILE} is not ProgramBench's: {cause}")).caused_by(cause)
+        })?;
     let published = format!("programbench/{}:task_cleanroom_v6", name.replace("__", "_1776_"));
     let mut development = Phase { limits_hosts: true, ..Phase::default() };
     development.policy.image = match ImageChoice::find(&choices.images, &name) {

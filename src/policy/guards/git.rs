@@ -83,7 +83,7 @@ pub(super) fn grant_folder(draft: &mut Draft) -> Result<Option<PathBuf>> {
     let is_shown = draft.mounts.shows_live(&common.real);
     if links_back && is_repository(&common.real) && !common.real.starts_with(workspace) {
         if !is_shown {
-            grants::check_place(draft, &common.real)?;
+            grants::check_showable(draft, &common.real)?;
             let access = draft.mounts.deciding(&draft.workdir).access;
             draft.show(common, access, "the workspace's git repository");
             draft.show_links(&own, "the way to the workspace's git repository");

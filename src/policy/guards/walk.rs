@@ -156,7 +156,8 @@ impl<'a> Folder<'a> {
                 let name = &glob.name;
                 let path = printable(&self.path);
                 return Err(Error::refused(format!("cannot {name}: cannot list {path}: {error}"))
-                    .with_help("make that folder readable, or use a glob that does not reach it"));
+                    .with_help("make that folder readable, or use a glob that does not reach it")
+                    .caused_by(error));
             }
             (Err(_), None) => visit.found.unknown.push(self.path.clone()),
         }

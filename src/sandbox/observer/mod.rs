@@ -46,7 +46,7 @@ impl Observer {
         let (listener, given) = mpsc::sync_channel(1);
         let thread = thread::Builder::new().name("observer".into()).spawn(move || {
             let (view, ports) = Default::default();
-            let watch = Watch { blueprint, violations, view, ports };
+            let watch = Inspector { blueprint, violations, view, ports };
             given.recv().map_or(Ok(0), |listener| watch.serve(&listener, &stopped))
         });
         let thread = Some(thread.cannot("start the observer")?);
@@ -83,14 +83,14 @@ impl Drop for Observer {
     }
 }
 
-struct Watch {
+struct Inspector {
     blueprint: Arc<Blueprint>,
     violations: Violations,
     view: View,
     ports: sockets::Ports,
 }
 
-impl Watch {
+impl Inspector {
     /// Gives the number of calls that it could not inspect.
     fn serve(mut self, listener: &Listener, stop: &OwnedFd) -> Result<u64, Errno> {
         let mut unseen = 0;

@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use rustix::event::PollFlags;
 use rustix::pipe::SpliceFlags;
 
-use super::{Shared, Terminal, lock, spawn};
+use super::shared::{Shared, lock, spawn};
+use super::terminal::Terminal;
 use crate::sandbox::Input;
 
 const PAGE: usize = 4096;

@@ -5,23 +5,24 @@
 
 mod input;
 mod output;
+mod shared;
 mod terminal;
 
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Arc, Mutex, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
 use std::time::Instant;
 
-use rustix::event::{PollFd, PollFlags};
+use coldroom_jail::Channel;
 use rustix::pipe::PipeFlags;
 
 use self::output::Outlet;
+use self::shared::{Shared, lock};
 pub(super) use self::terminal::Terminal;
 use super::Cancel;
 use super::streams::{Input, Output, Stream, Streams};
-use coldroom_jail::Channel;
 
 const CAPTURE_LIMIT: u64 = 16 << 20;
 
@@ -39,14 +40,6 @@ pub(super) struct Relay {
     shared: Arc<Shared>,
     input: Option<JoinHandle<()>>,
     outlets: [Option<Outlet>; 2],
-}
-
-/// What the relay's threads have in common.
-struct Shared {
-    /// Set when the command has ended.
-    stop: Cancel,
-    last_input: Mutex<Option<Instant>>,
-    last_output: Mutex<Instant>,
 }
 
 impl Relay {
@@ -91,13 +84,12 @@ impl Relay {
             (first, second, from)
         };
         relay.outlets[0] = Some(outlet(from, stdout, io::stdout().as_fd())?);
-        let third = match merged {
-            true => second.try_clone()?,
-            false => {
-                let (from, third) = pipe()?;
-                relay.outlets[1] = Some(outlet(from, stderr, io::stderr().as_fd())?);
-                third
-            }
+        let third = if merged {
+            second.try_clone()?
+        } else {
+            let (from, third) = pipe()?;
+            relay.outlets[1] = Some(outlet(from, stderr, io::stderr().as_fd())?);
+            third
         };
         Ok((relay, [first, second, third].map(OwnedFd::from)))
     }
@@ -139,26 +131,6 @@ impl Drop for Relay {
             _ = input.join();
         }
     }
-}
-
-impl Shared {
-    /// Waits until `fd` is ready. Returns false, at once, when the command has ended.
-    fn wait(&self, fd: BorrowedFd, event: PollFlags) -> io::Result<bool> {
-        let mut fds = [
-            PollFd::new(&fd, event),
-            PollFd::from_borrowed_fd(self.stop.descriptor()?, PollFlags::IN),
-        ];
-        rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
-        Ok(fds[1].revents().is_empty())
-    }
-}
-
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    thread::Builder::new().name(name.into()).spawn(work)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn is_same_file(a: BorrowedFd, b: BorrowedFd) -> bool {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use sha2::{Digest, Sha256};
 
-use super::{Shared, lock, spawn};
+use super::shared::{Shared, lock, spawn};
 use crate::sandbox::streams::{Output, Stream};
 
 /// More than a pipe can hold. After the command's end, a process that it left may write for ever.

@@ -3,10 +3,9 @@
 use std::fs::File;
 use std::io::{self, IsTerminal};
 
+use coldroom_jail::{Channel, Query};
 use rustix::pty::OpenptFlags;
 use rustix::termios::{self, OptionalActions, Termios};
-
-use coldroom_jail::{Channel, Query};
 
 /// While this lives, the user's terminal passes every key on unread.
 pub(crate) struct Terminal {

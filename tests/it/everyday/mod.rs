@@ -58,7 +58,8 @@ mod needs_root {
     fn a_device_is_there_only_when_granted() {
         // Hosts differ in which devices an ordinary user may open, so this is a second /dev/zero.
         let folder = tempfile::tempdir_in("/dev").unwrap();
-        let (world, device) = (World::new(), folder.path().join("zero"));
+        let world = World::new();
+        let device = folder.path().join("zero");
         let device = text(&device);
         world.host(&format!("chmod 755 {}; mknod -m 666 {device} c 1 5", text(folder.path())));
         let open = format!("test -c {device}; head -c 1 {device}");

@@ -48,7 +48,8 @@ fn a_workspace_a_store_and_a_grant_may_be_reached_through_links() {
     let way = world.root.join("way");
     symlink(".", &way).unwrap();
     world.set_env("COLDROOM_STORE", way.join("store"));
-    let (app, canary) = (way.join("app"), way.join("outside/canary"));
+    let app = way.join("app");
+    let canary = way.join("outside/canary");
     let script = format!("cat {}/src/calc.py {}", text(&app), text(&canary));
     for role in ROLES {
         let seen = world.sh(role, &["-w", text(&app), "--ro", text(&canary)], &script);
@@ -77,7 +78,8 @@ fn a_mount_beneath_a_read_only_grant_is_shown_and_read_only_too() {
     let inner = world.write(world.root.join("inner/file"), "beneath");
     let outside = world.canary.parent().unwrap();
     fs::create_dir(outside.join("sub")).unwrap();
-    let (inner, outside) = (text(inner.parent().unwrap()), text(outside));
+    let inner = text(inner.parent().unwrap());
+    let outside = text(outside);
     let setup = format!("mount --bind {inner} {outside}/sub");
     let script = format!("cd {outside}/sub; touch new 2>&- || cat file");
     let args = ["run", "--without", "landlock", "--ro", outside, "--", "sh", "-ec", &script];

@@ -63,7 +63,8 @@ impl Layout<'_> {
     }
 
     pub fn blob(&self, kind: &str, bytes: impl AsRef<[u8]>) -> Value {
-        let (kind, size) = (format!("application/vnd.oci.image.{kind}"), bytes.as_ref().len());
+        let kind = format!("application/vnd.oci.image.{kind}");
+        let size = bytes.as_ref().len();
         let descriptor = json!({"mediaType": kind, "digest": digest(&bytes), "size": size});
         self.0.write(Self::path(&descriptor), bytes);
         descriptor

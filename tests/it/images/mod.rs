@@ -92,7 +92,8 @@ fn modes_times_links_and_settings_arrive_but_setuid_does_not() {
 fn an_index_gives_this_platforms_layers_whether_zstd_or_plain() {
     let world = World::new();
     let oci = Layout(&world);
-    let (first, second) = (layer(&["zstd"]), layer(&["plain"]));
+    let first = layer(&["zstd"]);
+    let second = layer(&["plain"]);
     let zstd = oci.blob("layer.v1.tar+zstd", zstd::encode_all(&first[..], 1).unwrap());
     let own = oci.manifest(
         HERE,
@@ -118,7 +119,8 @@ fn an_index_gives_this_platforms_layers_whether_zstd_or_plain() {
 #[test]
 fn no_name_or_link_in_a_layer_reaches_outside() {
     let world = World::new();
-    let (canary, outside) = (text(&world.canary), text(world.canary.parent().unwrap()));
+    let outside = text(world.canary.parent().unwrap());
+    let canary = text(&world.canary);
     let up = "../../../../../../outside";
     let cases = [
         (format!("{up}/canary"), Some("has a `..`")),

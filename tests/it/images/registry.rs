@@ -119,7 +119,8 @@ mod needs_registry {
         let registry = world.spawn(&mut command);
         assert!(soon(|| TcpStream::connect(&host).is_ok()));
 
-        let (layout, name) = (tool("registry").join("debian"), format!("{host}/debian:12"));
+        let layout = tool("registry").join("debian");
+        let name = format!("{host}/debian:12");
         let layout = format!("{}:latest", text(&layout));
         world.host(&format!(
             "skopeo --insecure-policy copy -q --dest-tls-verify=false --dest-creds me:made-up \

@@ -6,7 +6,9 @@ use crate::world::{DEVELOPER, TESTER, World, soon};
 
 #[test]
 fn a_host_port_needs_no_proxy_and_opens_no_other() {
-    let (world, granted, other) = (World::new(), Server::hello(LOCAL), Server::hello(LOCAL));
+    let world = World::new();
+    let granted = Server::hello(LOCAL);
+    let other = Server::hello(LOCAL);
     for flags in [["--host-port", &granted.port()], ["--allow-host", &granted.host()]] {
         let curl = |server: &Server| format!("curl -sSf localhost:{}", server.port());
         assert_eq!(world.sh(TESTER, &flags, &curl(&granted)), "hello");
@@ -40,7 +42,8 @@ client.sendall(client.makefile("rb").read().upper())'"#;
     let flags = ["--publish", &format!("{port}:8000")];
     let running = world.spawn(&mut world.sandbox(DEVELOPER, &flags, script));
     let ask = || {
-        let (mut stream, mut answer) = (TcpStream::connect((LOCAL, port))?, String::new());
+        let mut stream = TcpStream::connect((LOCAL, port))?;
+        let mut answer = String::new();
         stream.write_all(b"hello")?;
         stream.shutdown(Shutdown::Write)?;
         stream.read_to_string(&mut answer).map(|_| answer)
@@ -52,7 +55,8 @@ client.sendall(client.makefile("rb").read().upper())'"#;
 
 #[test]
 fn a_port_that_is_taken_stops_the_run_before_the_command() {
-    let (world, taken) = (World::new(), Server::hello(LOCAL));
+    let world = World::new();
+    let taken = Server::hello(LOCAL);
     let done = world.cli(&["run", "--publish", &taken.port(), "--", "touch", "ran"]);
     done.exits(125).says(&format!("cannot publish on {}", taken.host()));
     assert!(!world.workspace.join("ran").exists());
@@ -60,7 +64,8 @@ fn a_port_that_is_taken_stops_the_run_before_the_command() {
 
 #[test]
 fn a_stream_goes_on_past_an_urgent_byte() {
-    let (world, server) = (World::new(), Server::hello(LOCAL));
+    let world = World::new();
+    let server = Server::hello(LOCAL);
     let client = format!(
         "import socket; s = socket.create_connection(('{LOCAL}', {})); s.send(b'GET /a'); \
          s.send(b'!', socket.MSG_OOB); s.send(b'b HTTP/1.0\\r\\n\\r\\n'); print(s.recv(12).decode())",

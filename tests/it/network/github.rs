@@ -119,7 +119,8 @@ fn a_short_rate_limit_is_waited_out_and_a_long_one_is_named() {
 
 #[test]
 fn the_token_follows_no_link_to_another_server() {
-    let (mut scene, other) = (Scene::new(), Server::hello(LOCAL));
+    let mut scene = Scene::new();
+    let other = Server::hello(LOCAL);
     let link = format!("Link: <http://{}/>; rel=\"next\"", other.host());
     let misleading = Server::new(LOCAL, move |_, mut client| {
         _ = write!(client, "HTTP/1.0 200 OK\r\n{link}\r\n\r\n[]");

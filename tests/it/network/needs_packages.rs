@@ -160,7 +160,8 @@ print(server.server_port, flush=True); server.serve_forever()",
     let mut server = world.spawn(world.command("python3").args(["-c", &serve]));
     let output = std::io::BufReader::new(server.child.stdout.as_mut().unwrap());
     let host = format!("{REMOTE}:{}", std::io::BufRead::lines(output).next().unwrap().unwrap());
-    let (flags, curl) = (["--allow-host", &host], format!("curl -sSf https://{host}/src/calc.py"));
+    let flags = ["--allow-host", &host];
+    let curl = format!("curl -sSf https://{host}/src/calc.py");
     assert!(!world.can(DEVELOPER, &flags, &curl));
     world.set_env("SSL_CERT_FILE", &both);
     assert!(world.sh(DEVELOPER, &flags, &curl).contains("def add"));

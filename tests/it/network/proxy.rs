@@ -9,7 +9,9 @@ const WAYS: [&str; 2] = ["curl -sSf --noproxy ''", "curl -sSf --noproxy '' --pro
 
 #[test]
 fn every_role_reaches_an_allowed_port_and_no_other() {
-    let (world, allowed, other) = (World::new(), Server::hello(REMOTE), Server::hello(REMOTE));
+    let world = World::new();
+    let allowed = Server::hello(REMOTE);
+    let other = Server::hello(REMOTE);
     let flags = ["--allow-host", &allowed.host()];
     for role in ROLES {
         for curl in WAYS {
@@ -22,8 +24,10 @@ fn every_role_reaches_an_allowed_port_and_no_other() {
 
 #[test]
 fn without_a_grant_or_without_the_proxy_nothing_is_reached() {
-    let (world, server) = (World::new(), Server::hello(REMOTE));
-    let (host, curl) = (server.host(), format!("curl -sSf {}", server.host()));
+    let world = World::new();
+    let server = Server::hello(REMOTE);
+    let curl = format!("curl -sSf {}", server.host());
+    let host = server.host();
     assert!(!world.can(DEVELOPER, &[], &curl));
     assert!(!world.can(DEVELOPER, &["--allow-host", &host], &format!("{curl} --noproxy '*'")));
     assert!(!world.can(DEVELOPER, &["--allow-host", "*:*"], &curl));
@@ -33,7 +37,8 @@ fn without_a_grant_or_without_the_proxy_nothing_is_reached() {
 
 #[test]
 fn a_refusal_is_recorded_and_tells_the_client_the_flag() {
-    let (world, server) = (World::new(), Server::hello(REMOTE));
+    let world = World::new();
+    let server = Server::hello(REMOTE);
     let host = server.host();
     let script = format!("curl -s {host}; curl -s {host}");
     let (done, report) = world.report(DEVELOPER, &["--allow-host", REMOTE], &script);
@@ -45,7 +50,8 @@ fn a_refusal_is_recorded_and_tells_the_client_the_flag() {
 
 #[test]
 fn a_name_that_resolves_to_loopback_needs_that_address_granted() {
-    let (world, server) = (World::new(), Server::hello(LOCAL));
+    let world = World::new();
+    let server = Server::hello(LOCAL);
     let name = format!("localhost:{}", server.port());
     for curl in WAYS {
         let script = format!("{curl} LocalHost:{}", server.port());
@@ -57,7 +63,8 @@ fn a_name_that_resolves_to_loopback_needs_that_address_granted() {
 
 #[test]
 fn a_request_arrives_whole_but_cannot_name_another_site() {
-    let (world, server) = (World::new(), Server::hello(REMOTE));
+    let world = World::new();
+    let server = Server::hello(REMOTE);
     let host = server.host();
     let script = format!("curl -sSf -H 'Host: other.test' -d words '{host}/a%20b?c=d'");
     world.sh(DEVELOPER, &["--allow-host", &host], &script);
@@ -88,7 +95,8 @@ fn large_downloads_at_once_each_arrive_whole_and_a_cut_one_fails() {
         let head = format!("HTTP/1.1 200 OK\r\nContent-Length: {length}\r\nX-Kept: yes\r\n\r\n");
         _ = client.write_all((head + body).as_bytes());
     });
-    let (host, flags) = (server.host(), ["--allow-host", &server.host()]);
+    let flags = ["--allow-host", &server.host()];
+    let host = server.host();
     for curl in WAYS {
         // The slow reader makes the proxy hold bytes back while it serves the others.
         let script = format!(
@@ -107,7 +115,8 @@ fn two_hundred_connections_are_open_at_once() {
         all_open.wait();
         reply(client, "200 OK", b".");
     });
-    let (world, host) = (World::new(), server.host());
+    let world = World::new();
+    let host = server.host();
     for curl in WAYS {
         let script = format!("{curl} -Z --parallel-immediate --parallel-max 200 '{host}/[1-200]'");
         assert_eq!(world.sh(DEVELOPER, &["--allow-host", &host], &script), ".".repeat(200));

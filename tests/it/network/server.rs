@@ -21,10 +21,12 @@ impl Server {
     pub fn new(ip: &str, answer: impl Fn(&str, &TcpStream) + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind((ip, 0)).unwrap();
         let server = Self { address: listener.local_addr().unwrap(), heard: Arc::default() };
-        let (heard, answer) = (server.heard.clone(), Arc::new(answer));
+        let heard = server.heard.clone();
+        let answer = Arc::new(answer);
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let (heard, answer) = (heard.clone(), answer.clone());
+                let heard = heard.clone();
+                let answer = answer.clone();
                 thread::spawn(move || {
                     let request = read_request(&client);
                     heard.lock().unwrap().push(request.clone());
@@ -65,7 +67,8 @@ impl Server {
 }
 
 pub fn read_request(client: &TcpStream) -> String {
-    let (mut client, mut text) = (BufReader::new(client), String::new());
+    let mut client = BufReader::new(client);
+    let mut text = String::new();
     while client.read_line(&mut text).is_ok_and(|length| length > 2) {}
     let head = text.to_lowercase();
     let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));

@@ -92,7 +92,8 @@ fn flood(bench: &Bench, count: u64) -> Result<(f64, f64)> {
         "import os\nfor n in range({count}):\n  try: os.open(f'{{n}}', os.O_CREAT)\n  except OSError: pass\n\
          print(flush=True); input()"
     );
-    let (store, report) = (bench.dir.join(count.to_string()), bench.dir.join("report.json"));
+    let store = bench.dir.join(count.to_string());
+    let report = bench.dir.join("report.json");
     let mut command = bench.coldroom();
     command.current_dir(workspace(bench)?).env("COLDROOM_STORE", &store);
     command.args(["run", "--role", "planner", "--report"]).arg(&report);

@@ -131,7 +131,8 @@ fn measure(line: &Line, binary: &Path) -> Result<()> {
 
     let Line { name, unit, target, .. } = line;
     let rounds = ours.len();
-    let (ours, peer) = (quartiles(ours), quartiles(peer));
+    let ours = quartiles(ours);
+    let peer = quartiles(peer);
     let ratio = ours[1] / peer[1];
     let verdict = if ratio <= *target { "met" } else { "MISSED" };
     println!("  {name}: {ratio:.2} x, target {target:.2} x {verdict} ({rounds} rounds)");

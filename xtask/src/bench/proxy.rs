@@ -52,7 +52,8 @@ fn compare(bench: &Bench, downloads: &Downloads, flags: &[&str]) -> Result<Sampl
 }
 
 fn memory(bench: &Bench) -> Result<Samples> {
-    let (large, small) = (Downloads::serve(1, 1000)?, Downloads::serve(1, 20)?);
+    let large = Downloads::serve(1, 1000)?;
+    let small = Downloads::serve(1, 20)?;
     interleave(3, || large.peak_memory(bench), || small.peak_memory(bench))
 }
 
@@ -68,7 +69,8 @@ impl Downloads {
         // A sandbox reaches 127.0.0.1 without the proxy.
         let listener = TcpListener::bind("127.0.0.2:0")?;
         let address = listener.local_addr()?.to_string();
-        let (all_open, block) = (Arc::new(Barrier::new(count)), Arc::new(vec![b'x'; MEGABYTE]));
+        let all_open = Arc::new(Barrier::new(count));
+        let block = Arc::new(vec![b'x'; MEGABYTE]);
         let answer = move |mut client: TcpStream| {
             BufReader::new(&client).lines().map_while(Result::ok).find(String::is_empty);
             all_open.wait();

@@ -84,7 +84,8 @@ fn burst(bench: &Bench) -> Result<Samples> {
         }
         Ok(start.elapsed().as_secs_f64() * 1e3)
     };
-    let (mut ours, mut peer) = (ours(bench)?, bubblewrap(bench)?);
+    let mut ours = ours(bench)?;
+    let mut peer = bubblewrap(bench)?;
     interleave(7, || all_at_once(&mut ours), || all_at_once(&mut peer))
 }
 

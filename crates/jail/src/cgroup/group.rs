@@ -7,12 +7,17 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use super::hierarchy::Version;
 use crate::error::{Context, Result};
 
 const PREFIX: &str = "coldroom-run-";
 /// How long killed processes get to leave a group. After that, it is left to a sweep.
 const PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Version {
+    One = 1,
+    Two = 2,
+}
 
 pub(super) struct Group {
     pub(super) path: PathBuf,

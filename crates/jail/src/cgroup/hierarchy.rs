@@ -3,11 +3,7 @@
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Version {
-    One = 1,
-    Two = 2,
-}
+use super::group::{self, Version};
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Hierarchy {
@@ -25,7 +21,7 @@ impl Hierarchy {
         let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
         let mut all = parse(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo"));
         for unified in all.iter_mut().filter(|hierarchy| hierarchy.version == Version::Two) {
-            let listed = super::group::read(&unified.top, "cgroup.controllers");
+            let listed = group::read(&unified.top, "cgroup.controllers");
             unified.controllers = listed.split_whitespace().map(Into::into).collect();
         }
         all

@@ -12,8 +12,8 @@ use rustix::process::Pid;
 
 pub use self::controller::Controller;
 pub use self::counter::Counter;
-use self::group::Group;
-use self::hierarchy::{Hierarchy, Version};
+use self::group::{Group, Version};
+use self::hierarchy::Hierarchy;
 use crate::blueprint::Limits;
 use crate::error::{Context, Error, Result};
 

@@ -11,8 +11,8 @@ use std::sync::{Mutex, PoisonError};
 use rustix::fs::{Access, access};
 
 use super::controller::Controller;
-use super::group::read;
-use super::hierarchy::{Hierarchy, Version};
+use super::group::{Version, read};
+use super::hierarchy::Hierarchy;
 use crate::error::{Context, Error, Result};
 
 /// Where Coldroom itself goes when it steps aside.

@@ -51,13 +51,13 @@ pub(crate) enum Action {
 #[derive(Debug)]
 pub(crate) struct Overlay {
     pub(crate) stage: FileSystem,
-    pub(crate) layers: Vec<Layer>,
+    pub(crate) layers: Vec<StagedMount>,
     pub(crate) directories: Vec<CString>,
     pub(crate) overlay: FileSystem,
 }
 
 #[derive(Debug)]
-pub(crate) struct Layer {
+pub(crate) struct StagedMount {
     /// In the stage.
     pub(crate) name: CString,
     pub(crate) source: Source,
@@ -211,9 +211,9 @@ fn attributes(access: Access) -> MountAttrFlags {
 }
 
 fn overlay(lower: &[PathBuf], upper: Option<&Upper>, ids: &mut Ids) -> Result<Overlay> {
-    let mut layer = |name: &str, path: &Path, access| -> Result<Layer> {
+    let mut layer = |name: &str, path: &Path, access| -> Result<StagedMount> {
         let source = ids.source(path, access)?;
-        Ok(Layer { name: c_string(name)?, source, attributes: attributes(access) })
+        Ok(StagedMount { name: c_string(name)?, source, attributes: attributes(access) })
     };
     let names: Vec<String> = (0..lower.len()).map(|index| index.to_string()).collect();
     let mut options = vec![(c"userxattr", None), (c"lowerdir", Some(c_string(names.join(":"))?))];
