@@ -1,5 +1,6 @@
 //! `cargo xtask policies`.
 
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
@@ -20,6 +21,9 @@ pub(crate) struct Args {
     /// Run only the case with this number
     #[arg(long, value_name = "N", requires = "seed")]
     case: Option<u64>,
+    /// Test this Coldroom; a release build is much quicker
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -27,6 +31,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     ensure!(base.is_met(&User::Caller)?, "this task {}", base.advice());
     let built = cargo::build(&["test", "--no-run", "--test", "it"])?;
     let program = built.tests.first().context("cargo built no test program")?;
+    let binary = args.binary.as_ref().unwrap_or(&built.coldroom).canonicalize()?;
     let seed = match args.seed {
         Some(seed) => seed,
         None => SystemTime::UNIX_EPOCH.elapsed()?.as_secs(),
@@ -37,7 +42,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         println!("\n== Policies of seed {seed} as {user}");
         let mut command = user.command(program)?;
         command.args(["--nocapture", "generated::"]);
-        command.env("COLDROOM_BIN", user.sees(&built.coldroom)?);
+        command.env("COLDROOM_BIN", user.sees(&binary)?);
         command.env("COLDROOM_CHECKOUT", user.sees(cargo::checkout())?);
         command.env("COLDROOM_POLICIES", args.count.to_string());
         command.env("COLDROOM_SEED", seed.to_string());
