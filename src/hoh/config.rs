@@ -277,6 +277,20 @@ impl Config {
         self.require_trust_in(Some(&self.real_workspace()?), store, consent)
     }
 
+    /// A dry run starts no sandbox, but has to fetch and unpack an image to resolve its paths.
+    pub(crate) fn require_trust_in_images(
+        &self,
+        store: &Store,
+        consent: trust::Consent,
+    ) -> Result<()> {
+        let Some(file) = &self.file else { return Ok(()) };
+        let images = AgentRole::ALL.into_iter().filter_map(|role| self.policy(role).image);
+        let policies: Vec<Policy> = images.map(|image| Policy::new().image(image)).collect();
+        let no_agent = Agent::default();
+        let roles: Vec<_> = policies.iter().map(|policy| (&no_agent, policy)).collect();
+        trust::require(store, file, &roles, None, consent)
+    }
+
     /// `workspace` is absent where the file does not choose it.
     pub(crate) fn require_trust_in(
         &self,

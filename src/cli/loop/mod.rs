@@ -67,7 +67,9 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         config.settings.continue_from = ContinueFrom::Best;
     }
     config.warnings().iter().for_each(print::warning);
+    let consent = if args.trust { Consent::Given } else { Consent::Ask };
     if args.dry_run {
+        config.require_trust_in_images(&store, consent)?;
         let preview = preview::dry_run(&store, &config, resumed.map(|run| run.state), args.note)?;
         if args.json {
             print::json(&preview)?;
@@ -77,7 +79,6 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         return Ok(exit_code::SUCCESS);
     }
 
-    let consent = if args.trust { Consent::Given } else { Consent::Ask };
     config.require_trust(&store, consent)?;
     let hidden = HiddenGrader::of(&store, &mut config, consent)?;
     let driver = match &resumed {

@@ -116,5 +116,6 @@ fn an_image_needs_approval() {
     let project = Project::new(1);
     project.configure("", "image = 'oci:../elsewhere:v1'");
     project.cli(&["loop"]).exits(125).says("use the image").says("--trust");
+    project.cli(&["loop", "--dry-run"]).exits(125).says("use the image").says("--trust");
     assert!(!project.cli(&["loop", "--trust"]).stderr.contains("--trust"));
 }
