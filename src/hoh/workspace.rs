@@ -1,14 +1,18 @@
 //! The live workspace: who may loop on it, and whether it is why a freeze failed.
 
+use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::Access;
+use rustix::fs::{Access, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::error::Context;
+use crate::host_path::Folder;
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
 
@@ -48,6 +52,29 @@ pub(super) fn is_cause_of(workspace: &Path, error: &Error) -> bool {
         ErrorKind::Failed => has_unreadable_entry(workspace),
         _ => false,
     }
+}
+
+/// Lets the owner search each directory again. One that is shut is read-only to a Developer, which
+/// therefore could not mend it. No link is followed.
+pub(super) fn reopen_directories(workspace: &Path) {
+    let Ok(top) = Folder::open(workspace) else { return };
+    let mut pending = vec![PathBuf::from(".")];
+    while let Some(path) = pending.pop() {
+        // What stays shut fails the next freeze, with the cause.
+        let names = reopen(&top, &path).unwrap_or_default();
+        pending.extend(names.into_iter().map(|name| path.join(name)));
+    }
+}
+
+/// Gives the names in it. It fails for anything but a directory.
+fn reopen(top: &Folder, path: &Path) -> io::Result<Vec<OsString>> {
+    let handle = top.at(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW, 0)?;
+    let mode = rustix::fs::fstat(&handle)?.st_mode & 0o7777;
+    if mode & 0o500 != 0o500 {
+        let by_handle = format!("/proc/self/fd/{}", handle.as_raw_fd());
+        rustix::fs::chmod(by_handle, Mode::from_raw_mode(mode | 0o500))?;
+    }
+    top.folder(path)?.names()
 }
 
 /// No link is followed, and no file is opened.

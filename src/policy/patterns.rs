@@ -62,7 +62,7 @@ pub(crate) struct Glob {
 
 impl PathPattern {
     /// Someone who sets `workdir` may name a file as the host or as the command sees it, so a path
-    /// beneath it has two readings.
+    /// beneath it has two readings. So has `~/PATH`, which a shell leaves as it is in a quoted glob.
     pub(crate) fn readings(
         written: &Path,
         workspace: &Path,
@@ -71,6 +71,11 @@ impl PathPattern {
         let mut readings = vec![Self::new(written, workspace)?];
         if let Some(rest) = workdir.and_then(|workdir| written.strip_prefix(workdir).ok()) {
             readings.push(Self::new(&Path::new(".").join(rest), workspace)?);
+        }
+        if let Ok(rest) = written.strip_prefix("~")
+            && let Some(home) = std::env::home_dir()
+        {
+            readings.push(Self::new(&home.join(rest), workspace)?);
         }
         Ok(readings)
     }

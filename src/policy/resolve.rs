@@ -80,6 +80,8 @@ impl RunSpec {
         system::add(&mut draft, user, image);
         if image.is_none() {
             toolchains::add(&mut draft);
+        } else if self.policy.workdir.is_some() {
+            follow_workdir(&mut draft)?;
         }
         self.add_project(&mut draft, &workspace, rules.project)?;
         grants::add(&mut draft, rules.project)?;
@@ -244,6 +246,18 @@ impl RunSpec {
             draft.mounts.insert(mount);
         }
     }
+}
+
+/// A mount cannot be made through an image's symlink, such as /lib or /var/run.
+fn follow_workdir(draft: &mut Draft) -> Result<()> {
+    let real = draft.mounts.resolve(&draft.workdir).cannot_at("follow", &draft.workdir)?.real;
+    if grants::is_reserved(&real) {
+        let workdir = printable(&draft.workdir);
+        let message = format!("in this image, {workdir} leads to {}", printable(real));
+        return Err(Error::invalid(message).with_help("choose another `workdir`"));
+    }
+    draft.workdir = real;
+    Ok(())
 }
 
 /// A forced `/` is shown folder by folder, since the sandbox has its own root, /proc and /dev.

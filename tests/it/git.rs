@@ -1,5 +1,9 @@
 //! The Developer can commit, and cannot choose what the user's git runs.
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
 use crate::world::{DEVELOPER, PLANNER, World, binary, text};
 
 const LISTING: &str = "find .git -type f -not -path '*/objects/??/*' | sort";
@@ -28,6 +32,38 @@ fn everyday_git_works_and_leaves_no_placeholder() {
         git clone -q . /tmp/copy; git config --global alias.s status; git s -s";
     assert_eq!(warnings(&world, &[], script), "");
     assert_eq!(world.host("git log --format=%s; git status --short"), "third\nsecond\nfirst");
+}
+
+#[test]
+fn a_folder_that_one_run_shuts_does_not_open_its_repositories_to_the_next() {
+    let layouts = [
+        (".", "app/.git"),
+        (".", "app"),
+        ("sub/lib", "app/sub"),
+        ("sub/lib", "app/sub/lib/.git"),
+        ("../granted", "granted/.git"),
+        ("../granted", "granted"),
+    ];
+    for (tree, shut) in layouts {
+        for mode in ["000", "311", "644"] {
+            let world = repository();
+            world.host("git init -q sub/lib; git init -q ../granted");
+            let granted = world.root.join("granted");
+            let flags = ["-w", text(&world.workspace), "--rw", text(&granted)];
+            let shut = world.root.join(shut);
+            let shut = text(&shut);
+            let run = |script: &str| {
+                let mut sandbox = world.sandbox(DEVELOPER, &flags, script);
+                world.run(sandbox.current_dir(&world.root), "")
+            };
+            run(&format!("touch {shut}/control; chmod {mode} {shut}"));
+            run(&format!("chmod 755 {shut} || true; git -C {tree} config alias.planted status"));
+            fs::set_permissions(shut, fs::Permissions::from_mode(0o755)).unwrap();
+            assert!(Path::new(shut).join("control").exists());
+            let config = world.read(format!("{tree}/.git/config"));
+            assert!(!config.contains("planted"), "after chmod {mode} {shut}");
+        }
+    }
 }
 
 #[test]

@@ -132,3 +132,18 @@ fn a_workdir_that_has_no_place_is_refused_by_explain_too() {
     let world = World::new();
     world.cli(&["explain", "--workdir", "/usr/made/up"]).exits(125).says("would make it in /usr");
 }
+
+#[test]
+fn a_quoted_tilde_is_home_and_a_stray_slash_is_pointed_out() {
+    let world = World::new();
+    let key = world.write(world.home.join("data/a.key"), "secret");
+    let granted = ["--ro", text(key.parent().unwrap())];
+    let read = format!("grep -q secret {}", text(&key));
+    assert!(world.can(DEVELOPER, &granted, &read));
+    for written in ["~/data/*.key", "~/data/a.key"] {
+        assert!(!world.can(DEVELOPER, &[&granted[..], &["--hide", written]].concat(), &read));
+    }
+    world.write(".env", "secret");
+    let done = world.run(&mut world.sandbox(DEVELOPER, &["--hide", "/.env"], "true"), "");
+    done.exits(0).says("to hide the workspace's, write .env");
+}

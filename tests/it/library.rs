@@ -267,7 +267,7 @@ fn an_explanation_is_the_sandbox_that_runs_and_shows_no_secret() {
     let at = |path: &std::path::Path| mounts.iter().find(|mount| mount.target() == path).unwrap();
     assert_eq!(at(&world.workspace).source(), Some(&*world.workspace));
     assert_eq!(at(&world.workspace.join("src")).kind(), MountKind::Protected);
-    assert_eq!(at("/tmp".as_ref()).size(), Some(1));
+    assert_eq!(at("/tmp".as_ref()).size(), Some(0));
 
     for (path, expected) in [("new", true), ("src/new", false), ("/usr/new", false)] {
         assert_eq!(explanation.can_write(path).unwrap().is_allowed(), expected, "{path}");

@@ -100,6 +100,7 @@ impl LoopDriver<'_> {
                 if self.current().round().unfrozen.is_none()
                     && workspace::is_cause_of(self.workspace(), &error) =>
             {
+                workspace::reopen_directories(self.workspace());
                 return self.record(Event::Unfrozen { cause: error.to_string() });
             }
             frozen => frozen?,

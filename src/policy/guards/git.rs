@@ -11,7 +11,7 @@ use super::Mask;
 use super::gitconfig::{Settings, quote, read_small};
 use super::masks::Masks;
 use super::repository::{FILES, WORKTREE_FILES, is_repository};
-use super::walk::Found;
+use super::walk::{Found, is_shut};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::draft::Draft;
@@ -112,6 +112,9 @@ pub(super) fn protect(
     }
     let workspace = &masks.draft.scope.workspace;
     let mut git = Repositories { masks, user, done: BTreeSet::new() };
+    for folder in &found.shut {
+        git.shut(folder)?;
+    }
     // The hooks of a repository that holds the workspace may lie in the workspace.
     let mut entries = workspace.ancestors().map(|folder| folder.join(".git"));
     if let Some(entry) = entries.find(|entry| entry.symlink_metadata().is_ok()) {
@@ -119,7 +122,9 @@ pub(super) fn protect(
     }
     for granted in &git.masks.draft.policy.rw {
         let granted = ResolvedPath::of(granted).cannot_at("grant", granted)?.real;
-        if is_repository(&granted) {
+        if is_shut(&granted) {
+            git.shut(&granted)?;
+        } else if is_repository(&granted) {
             git.folder(&granted, &granted, Mask::Protect)?;
         } else if granted.join(".git").exists() {
             git.entry(&granted.join(".git"), Mask::Protect)?;
@@ -163,12 +168,29 @@ impl Repositories<'_, '_, '_> {
                 Err(_) => return Ok(()),
             },
         };
+        if is_shut(&folder.real) {
+            self.masks.links(&folder, mask, RULE);
+            return self.shut(&folder.real);
+        }
         // A command can remove HEAD in one run and put it back in the next.
         if is_repository(&folder.real) || folder.real.join("config").is_file() {
             self.masks.links(&folder, mask, RULE);
             self.folder(&folder.real, entry.parent().unwrap_or(entry), mask)?;
         }
         Ok(())
+    }
+
+    /// Protects all of a folder that cannot be searched. Otherwise a command could shut it in one
+    /// run, and in the next open it again and find the repositories in it unguarded.
+    fn shut(&mut self, folder: &Path) -> Result<()> {
+        if !self.masks.draft.mounts.can_write(folder) {
+            return Ok(());
+        }
+        self.masks.draft.warnings.push(format!(
+            "{} cannot be searched for git repositories, so it is read-only inside: run `chmod u+rx` on it",
+            printable(folder)
+        ));
+        self.masks.path(folder, Mask::ProtectWhileThere, "it cannot be searched for repositories")
     }
 
     /// Protects a git folder, whose hooks run in `tree`.

@@ -63,6 +63,9 @@ pub(super) fn add(draft: &mut Draft, project: &Project, steering: &[PathBuf]) ->
         if is_writable && !exists && rule.mask == Mask::Protect {
             return Err(rule.names_nothing());
         }
+        if !exists {
+            masks.draft.warnings.extend(rule.stray_slash(workspace));
+        }
     }
     for path in steering {
         masks.path(&workspace.join(path), Mask::Protect, "it tells Coldroom what to do")?;
@@ -118,6 +121,18 @@ impl<'a> GuardRule<'a> {
             exists |= masks.named_path(&path, self.mask, &rule)?;
         }
         Ok(exists)
+    }
+
+    /// To `.gitignore` and to `exclude`, a leading slash means the top of the project.
+    fn stray_slash(&self, workspace: &Path) -> Option<String> {
+        let relative = self.written.strip_prefix("/").ok()?;
+        workspace.join(relative).symlink_metadata().ok()?;
+        Some(format!(
+            "`{verb}` takes {} as an absolute path, and there is no such file: to {verb} the workspace's, write {}",
+            printable(self.written),
+            printable(relative),
+            verb = self.mask.verb(),
+        ))
     }
 
     fn names_nothing(&self) -> Error {

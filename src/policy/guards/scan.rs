@@ -116,7 +116,8 @@ fn findings(found: Found) -> BTreeMap<PathBuf, (Finding, Stamp)> {
             stamp(todo, Finding::Changed);
         }
     }
-    all.extend(found.unknown.into_iter().map(|path| (path, (Finding::Unknown, Stamp::default()))));
+    let unknown = found.unknown.into_iter().chain(found.shut);
+    all.extend(unknown.map(|path| (path, (Finding::Unknown, Stamp::default()))));
     all.extend(
         found
             .git_folders

@@ -22,7 +22,9 @@ pub(super) struct Found {
     pub(super) entries: Vec<PathBuf>,
     /// Each folder that git would take for a repository.
     pub(super) git_folders: Vec<PathBuf>,
-    /// Folders that cannot be listed, and links that git would follow inside its own folder.
+    /// Folders that cannot be searched, though a command could enter them, if need be after a `chmod`.
+    pub(super) shut: Vec<PathBuf>,
+    /// Links that git would follow inside its own folder.
     pub(super) unknown: Vec<PathBuf>,
     /// Files with more than one name.
     pub(super) linked: Vec<Linked>,
@@ -115,6 +117,7 @@ impl<'a> Walk<'a> {
                 level.extend(visit.below);
                 found.entries.extend(visit.found.entries);
                 found.git_folders.extend(visit.found.git_folders);
+                found.shut.extend(visit.found.shut);
                 found.unknown.extend(visit.found.unknown);
                 found.linked.extend(visit.found.linked);
             }
@@ -142,7 +145,9 @@ impl<'a> Folder<'a> {
 
     fn visit(&self, pass: Pass) -> Result<Visit<'a>> {
         let mut visit = Visit::default();
-        let listed = fs::read_dir(&self.path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        // With the dot, this also fails for a folder whose names can be listed but not looked up.
+        let listed =
+            fs::read_dir(self.path.join(".")).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         match (listed, self.globs.first()) {
             (Ok(entries), _) => {
                 visit.entries = entries.len();
@@ -151,7 +156,7 @@ impl<'a> Folder<'a> {
                 }
             }
             (Err(error), _) if error.kind() == io::ErrorKind::NotFound => {}
-            (Err(error), _) if is_closed(&self.path, &error) => {}
+            (Err(error), _) if is_foreign(&self.path, &error) => {}
             (Err(error), Some((glob, _))) => {
                 let name = &glob.name;
                 let path = printable(&self.path);
@@ -159,7 +164,7 @@ impl<'a> Folder<'a> {
                     .with_help("make that folder readable, or use a glob that does not reach it")
                     .caused_by(error));
             }
-            (Err(_), None) => visit.found.unknown.push(self.path.clone()),
+            (Err(_), None) => visit.found.shut.push(self.path.clone()),
         }
         Ok(visit)
     }
@@ -167,6 +172,7 @@ impl<'a> Folder<'a> {
     fn look_at(&self, entry: &DirEntry, pass: Pass, visit: &mut Visit<'a>) -> Result<()> {
         let Ok(kind) = entry.file_type() else { return Ok(()) };
         let name = entry.file_name();
+        let own_path = || self.path.join(&name);
         // Some file systems ignore case.
         let is_git = name.eq_ignore_ascii_case(".git");
         let mut globs = Vec::new();
@@ -182,22 +188,22 @@ impl<'a> Folder<'a> {
         if self.is_scanned {
             let found = &mut visit.found;
             if is_git {
-                found.entries.push(entry.path());
+                found.entries.push(own_path());
             } else if name.eq_ignore_ascii_case("HEAD") && is_repository(&self.path) {
                 found.git_folders.push(self.path.clone());
-            } else if self.is_git_internal && kind.is_symlink() && entry.path().is_dir() {
-                found.unknown.push(entry.path());
+            } else if self.is_git_internal && kind.is_symlink() && own_path().is_dir() {
+                found.unknown.push(own_path());
             }
             let wanted = pass == Pass::Links || pass == Pass::Before && !self.is_git_internal;
             if wanted && !kind.is_dir() {
-                found.linked.extend(Linked::of(entry.metadata(), || entry.path()));
+                found.linked.extend(Linked::of(entry.metadata(), own_path));
             }
         }
         if kind.is_dir() {
             let is_scanned = self.is_scanned && !self.skips_objects(entry, pass);
             if is_scanned || !globs.is_empty() {
                 let is_git_internal = self.is_git_internal || is_git;
-                visit.below.push(Self { path: entry.path(), is_scanned, is_git_internal, globs });
+                visit.below.push(Self { path: own_path(), is_scanned, is_git_internal, globs });
             }
         }
         Ok(())
@@ -223,8 +229,15 @@ impl Linked {
     }
 }
 
-/// Whether a folder is another user's and shut, so that no sandbox can enter it either.
-fn is_closed(folder: &Path, error: &io::Error) -> bool {
+/// Whether this user cannot search a folder, though a command could enter it.
+pub(super) fn is_shut(folder: &Path) -> bool {
+    fs::read_dir(folder.join(".")).is_err_and(|error| {
+        error.kind() == io::ErrorKind::PermissionDenied && !is_foreign(folder, &error)
+    })
+}
+
+/// Whether a folder is another user's and private, so that no sandbox can enter it either.
+fn is_foreign(folder: &Path, error: &io::Error) -> bool {
     let me = rustix::process::geteuid().as_raw();
     error.kind() == io::ErrorKind::PermissionDenied
         && folder.symlink_metadata().is_ok_and(|found| found.uid() != me)

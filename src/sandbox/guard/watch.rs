@@ -162,7 +162,11 @@ impl Watch {
 
     pub(super) fn shortfall(&self) -> Option<String> {
         self.refusal.map(|errno| {
-            format!("inotify failed ({errno}), so guarded files were checked only every {PAUSE:?}: raise the fs.inotify limits")
+            let fix = match errno {
+                Errno::ACCESS => "make the folders above them readable",
+                _ => "raise the fs.inotify limits",
+            };
+            format!("inotify failed ({errno}), so guarded files were checked only every {PAUSE:?}: {fix}")
         })
     }
 

@@ -63,3 +63,17 @@ fn a_developer_cannot_rewrite_the_image_that_its_tester_will_run_on() {
     assert!(!world.can(DEVELOPER, &image, "touch ../oci/index.json"));
     assert!(world.can(DEVELOPER, &["--rw", "../oci"], "touch ../oci/index.json"));
 }
+
+#[test]
+fn a_workdir_follows_the_images_symlinks_but_not_into_what_the_sandbox_keeps() {
+    let world = World::new();
+    let image = on_image(&world);
+    Layout(&world).image(&[&["srv/real/f", "linked -> srv/real", "odd -> /coldroom"]]);
+    let flags =
+        [&image[..], &["--workdir", "/linked/app", "--protect", "/linked/app/src"]].concat();
+    assert_eq!(world.sh(DEVELOPER, &flags, "touch /linked/app/new; pwd"), "/srv/real/app");
+    assert!(world.workspace.join("new").exists());
+    assert!(!world.can(DEVELOPER, &flags, "touch src/new"));
+    let flags = [&image[..], &["--workdir", "/odd/app"]].concat();
+    world.run(&mut world.sandbox(DEVELOPER, &flags, "true"), "").exits(125).says("leads to");
+}
