@@ -25,7 +25,7 @@ pub enum ErrorKind {
     Refused,
     /// This host cannot apply a protection or a limit.
     Unsupported,
-    /// No candidate, run or sandbox has that name.
+    /// No candidate, run, sandbox, receipt or key has that name.
     NotFound,
     /// Stored data does not match its hash or signature.
     Corrupt,

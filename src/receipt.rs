@@ -1,5 +1,7 @@
 //! Checks a signed receipt, and reads what it says.
 
+use std::error::Error as _;
+use std::io;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize, Serializer};
@@ -7,7 +9,7 @@ use serde_json::Value;
 
 use crate::audit::receipt::{self, Statement};
 use crate::error::Context;
-use crate::{CandidateId, Result, Store, Verdict, audit};
+use crate::{CandidateId, Error, ErrorKind, Result, Store, Verdict, audit};
 
 /// The public half of the Ed25519 key with which a store signs.
 #[derive(Debug, Clone, PartialEq)]
@@ -21,7 +23,7 @@ impl PublicKey {
 
     /// Reads a file with what [`to_pem`](Self::to_pem) or `coldroom key` gave.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        audit::PublicKey::read(path.as_ref()).map(Self)
+        audit::PublicKey::read(path.as_ref()).map(Self).map_err(not_found_if_missing)
     }
 
     /// The key in PEM, for whoever is to verify this store's receipts.
@@ -42,9 +44,10 @@ pub struct Receipt {
 
 impl Receipt {
     /// Reads the receipt in a file. If it was changed, or another key signed it, the error is
-    /// [`Corrupt`](crate::ErrorKind::Corrupt).
+    /// [`Corrupt`](ErrorKind::Corrupt). If there is no such file, it is
+    /// [`NotFound`](ErrorKind::NotFound).
     pub fn verify(path: impl AsRef<Path>, key: &PublicKey) -> Result<Self> {
-        let statement = receipt::verify(path.as_ref(), &key.0)?;
+        let statement = receipt::verify(path.as_ref(), &key.0).map_err(not_found_if_missing)?;
         let candidate = statement.candidate().parse::<CandidateId>().cannot_at("read", path)?;
         Ok(Self { candidate, statement })
     }
@@ -74,4 +77,12 @@ impl Serialize for Receipt {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         self.statement.serialize(to)
     }
+}
+
+fn not_found_if_missing(error: Error) -> Error {
+    let cause = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+    if cause.is_none_or(|cause| cause.kind() != io::ErrorKind::NotFound) {
+        return error;
+    }
+    Error::new(ErrorKind::NotFound, error.message()).caused_by(rustix::io::Errno::NOENT)
 }

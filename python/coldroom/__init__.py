@@ -5,7 +5,7 @@ from ._explain import Decision, can_connect, can_read, can_write, explain
 from ._once import freeze, freeze_async, qa, qa_async, run, run_async
 from ._options import Options
 from ._receipt import Receipt, public_key, verify
-from ._result import ExecResult, Result, RunResult
+from ._result import Result
 from ._sandbox import AsyncSandbox, Sandbox
 from .documents import Explanation, Report, Role
 
@@ -14,14 +14,12 @@ __all__ = [
     "ColdroomError",
     "Decision",
     "ErrorKind",
-    "ExecResult",
     "Explanation",
     "Options",
     "Receipt",
     "Report",
     "Result",
     "Role",
-    "RunResult",
     "Sandbox",
     "can_connect",
     "can_read",

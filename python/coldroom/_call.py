@@ -111,6 +111,14 @@ def command(words: Sequence[str]) -> list[str]:
     return ["--", *words]
 
 
+def project(workspace: str | os.PathLike[str] | None) -> str | os.PathLike[str]:
+    """The workspace of a call that always has one."""
+    if workspace is None:
+        log.warning("`workspace=None` is the current directory; for no project, use Sandbox(None)")
+        return "."
+    return workspace
+
+
 def line(reply: Reply) -> str:
     """The one line of a result. It has no place for the program's warnings, so they are logged."""
     if reply.stderr:

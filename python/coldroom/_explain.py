@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Unpack, cast
 
-from ._call import Call, Reply
+from ._call import Call, Reply, project
 from ._options import Options, Path, flags
 from .documents import Explanation, Grant, Op, Role
 
@@ -46,7 +46,7 @@ def explain(
     workspace: Path = ".", *, role: Role | None = None, **options: Unpack[Options]
 ) -> Explanation:
     """The sandbox that `run` or `qa` would make. For a Tester, it freezes the workspace."""
-    named = {"workspace": workspace, "role": role, **options}
+    named = {"workspace": project(workspace), "role": role, **options}
     return Call("explain", ["--json", *flags(named)], _explanation).run()
 
 
@@ -54,18 +54,18 @@ def can_read(
     path: Path, *, workspace: Path = ".", role: Role | None = None, **options: Unpack[Options]
 ) -> Decision:
     """A relative path starts at the workspace."""
-    return _ask({"read": path, "workspace": workspace, "role": role, **options})
+    return _ask({"read": path, "workspace": project(workspace), "role": role, **options})
 
 
 def can_write(
     path: Path, *, workspace: Path = ".", role: Role | None = None, **options: Unpack[Options]
 ) -> Decision:
     """A relative path starts at the workspace."""
-    return _ask({"write": path, "workspace": workspace, "role": role, **options})
+    return _ask({"write": path, "workspace": project(workspace), "role": role, **options})
 
 
 def can_connect(
     host: str, *, workspace: Path = ".", role: Role | None = None, **options: Unpack[Options]
 ) -> Decision:
     """`host` is `HOST[:PORT]` or a URL. The port is 443 unless it is named."""
-    return _ask({"connect": host, "workspace": workspace, "role": role, **options})
+    return _ask({"connect": host, "workspace": project(workspace), "role": role, **options})

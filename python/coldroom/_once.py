@@ -4,27 +4,27 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Unpack
 
-from ._call import MAX_OUTPUT, Call, Reply, command, line
+from ._call import MAX_OUTPUT, Call, Reply, command, line, project
 from ._options import Options, Path, flags
 from ._process import Listener, Streams
-from ._result import RunResult
+from ._result import Result
 from .documents import Role
 
 
-def _result(reply: Reply) -> RunResult:
-    return RunResult(reply.status, reply.stdout, reply.stderr, reply.report)
+def _result(reply: Reply) -> Result:
+    return Result(reply.status, reply.stdout, reply.stderr, reply.report)
 
 
 def _call(
     verb: str, words: Sequence[str], streams: Streams, named: Mapping[str, object]
-) -> Call[RunResult]:
+) -> Call[Result]:
     defaults = None
     if named.get("policy") is None:
         named = {"max_output": MAX_OUTPUT, **named}
     else:
         # As a flag, the default would replace the file's own limit.
         defaults = f"max_output = {MAX_OUTPUT}"
-    given = [*flags(named), *command(words)]
+    given = ["--quiet", *flags(named), *command(words)]
     return Call(verb, given, _result, streams, reports=True, defaults=defaults)
 
 
@@ -41,9 +41,9 @@ def run(
     on_stdout: Listener | None = None,
     on_stderr: Listener | None = None,
     **options: Unpack[Options],
-) -> RunResult:
+) -> Result:
     """Runs a command, as the Developer unless a role is named."""
-    named = {"workspace": workspace, "role": role, **options}
+    named = {"workspace": project(workspace), "role": role, **options}
     return _call("run", words, Streams(input, on_stdout, on_stderr), named).run()
 
 
@@ -56,8 +56,8 @@ async def run_async(
     on_stdout: Listener | None = None,
     on_stderr: Listener | None = None,
     **options: Unpack[Options],
-) -> RunResult:
-    named = {"workspace": workspace, "role": role, **options}
+) -> Result:
+    named = {"workspace": project(workspace), "role": role, **options}
     return await _call("run", words, Streams(input, on_stdout, on_stderr), named).run_async()
 
 
@@ -72,7 +72,7 @@ def qa(
     on_stdout: Listener | None = None,
     on_stderr: Listener | None = None,
     **options: Unpack[Options],
-) -> RunResult:
+) -> Result:
     """Runs a command as the Tester of `candidate`, or else of the workspace as it is now."""
     own = {"workspace": workspace, "candidate": candidate, "receipt": receipt, "evidence": evidence}
     streams = Streams(input, on_stdout, on_stderr)
@@ -90,7 +90,7 @@ async def qa_async(
     on_stdout: Listener | None = None,
     on_stderr: Listener | None = None,
     **options: Unpack[Options],
-) -> RunResult:
+) -> Result:
     own = {"workspace": workspace, "candidate": candidate, "receipt": receipt, "evidence": evidence}
     streams = Streams(input, on_stdout, on_stderr)
     return await _call("qa", words, streams, {**own, **options}).run_async()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import inspect
 import os
 import selectors
 import subprocess
@@ -9,10 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from subprocess import PIPE, CompletedProcess
 
-#: Gets each piece of a stream. A piece may end within a line, or within a character.
+#: Gets each piece of a stream. A piece may end within a line, or within a character. In
+#: asyncio it may be an `async def`.
 Listener = Callable[[bytes], object]
 
 _PIECE = 1 << 16
+_NOT_AWAITED = "a blocking call cannot await a listener: use a plain `def`, or the asyncio call"
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,19 @@ class _Output:
         self._pieces: list[bytes] = []
 
     def add(self, piece: bytes) -> None:
+        answer = self._pass_on(piece)
+        if inspect.iscoroutine(answer):
+            answer.close()
+            raise TypeError(_NOT_AWAITED)
+
+    async def add_async(self, piece: bytes) -> None:
+        answer = self._pass_on(piece)
+        if inspect.iscoroutine(answer):
+            await answer
+
+    def _pass_on(self, piece: bytes) -> object:
         self._pieces.append(piece)
-        if self._listener is not None:
-            self._listener(piece)
+        return None if self._listener is None else self._listener(piece)
 
     def whole(self) -> bytes:
         return b"".join(self._pieces)
@@ -41,6 +54,8 @@ class _Output:
 
 def run(argv: Sequence[str], env: Mapping[str, str], streams: Streams) -> CompletedProcess[bytes]:
     """An exception, such as a listener's, kills the program."""
+    if any(map(inspect.iscoroutinefunction, (streams.on_stdout, streams.on_stderr))):
+        raise TypeError(_NOT_AWAITED)
     stdout = _Output(streams.on_stdout)
     stderr = _Output(streams.on_stderr)
     with subprocess.Popen(argv, env=env, stdin=PIPE, stdout=PIPE, stderr=PIPE) as child:
@@ -120,4 +135,4 @@ async def _send(pipe: asyncio.StreamWriter, data: bytes) -> None:
 
 async def _receive(pipe: asyncio.StreamReader, output: _Output) -> None:
     while piece := await pipe.read(_PIECE):
-        output.add(piece)
+        await output.add_async(piece)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -43,10 +44,15 @@ def _receipt(reply: Reply) -> Receipt:
 
 
 def verify(receipt: Path, *, key: Path | None = None, store: Path | None = None) -> Receipt:
-    """Checks a receipt against the public key in the file `key`, or else against the store's.
+    """Checks a receipt against `key`, which is PEM text or its file, or else against the store's.
 
     If it was changed, or another key signed it, the error's kind is `corrupt`.
     """
+    if isinstance(key, str) and "-----BEGIN " in key:
+        with tempfile.NamedTemporaryFile("w", prefix="coldroom-", suffix=".pem") as file:
+            file.write(key)
+            file.flush()
+            return verify(receipt, key=file.name, store=store)
     # A bare name could be taken for the id of a candidate.
     path = os.path.join(".", receipt)
     words = ["--json", *flags({"key": key, "store": store}), "--", path]

@@ -1,9 +1,9 @@
 """How a command ended."""
 
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
-from .documents import CommandReport, ExecReport, Limit, Report, Verdict
+from .documents import ExecReport, Limit, Report, Verdict
 
 
 @dataclass(frozen=True)
@@ -13,10 +13,20 @@ class Result:
     #: The command's status, 128+n for signal n, 124 for a timeout, 123 for a void verdict.
     returncode: int
     stdout: bytes
-    #: For `run` and `qa`, Coldroom's own warnings follow the command's errors.
+    #: The command's own, after the output of a Tester's build. Warnings are in the report.
     stderr: bytes
     #: The document that `--report` writes.
-    report: CommandReport
+    report: dict[str, Any]
+
+    @property
+    def run_report(self) -> Report:
+        """`report`, with the type that it has after `run` and `qa`."""
+        return cast(Report, self.report)
+
+    @property
+    def exec_report(self) -> ExecReport:
+        """`report`, with the type that it has after `exec`."""
+        return cast(ExecReport, self.report)
 
     @property
     def success(self) -> bool:
@@ -25,12 +35,12 @@ class Result:
     @property
     def timed_out(self) -> bool:
         """Whether its time was up. A command may also exit with 124 by itself."""
-        return self.report["outcome"]["kind"] == "timeout"
+        return bool(self.report["outcome"]["kind"] == "timeout")
 
     @property
     def out_of_memory(self) -> bool:
         """Whether the kernel killed it at the memory limit."""
-        return self.report["outcome"]["kind"] == "out_of_memory"
+        return bool(self.report["outcome"]["kind"] == "out_of_memory")
 
     @property
     def limits_hit(self) -> list[Limit]:
@@ -40,18 +50,4 @@ class Result:
     @property
     def verdict(self) -> Verdict | None:
         """A Tester's `pass`, `fail` or `void`."""
-        return cast(Verdict | None, self.report.get("verdict"))
-
-
-@dataclass(frozen=True)
-class RunResult(Result):
-    """Of a command in a sandbox of its own."""
-
-    report: Report
-
-
-@dataclass(frozen=True)
-class ExecResult(Result):
-    """Of a command in a sandbox that stays up."""
-
-    report: ExecReport
+        return self.run_report.get("verdict")

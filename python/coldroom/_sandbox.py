@@ -1,16 +1,20 @@
 """A sandbox that stays up for many commands."""
 
+import asyncio
 import contextlib
+import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Self, TypedDict, Unpack, cast
+from concurrent.futures import Future
+from typing import Any, Self, TypedDict, Unpack
 
+from ._background import in_background
 from ._call import MAX_OUTPUT, Call, Reply, command, line, log
 from ._errors import ColdroomError
 from ._options import Options, Path, flags
 from ._process import Listener, Streams
-from ._result import ExecResult
-from .documents import Report, Role
+from ._result import Result
+from .documents import Role
 
 #: The largest file that `read_file` takes, unless it is told otherwise.
 MAX_FILE = 100 << 20
@@ -26,8 +30,8 @@ class Step(TypedDict, total=False):
     max_output: int
 
 
-def _result(reply: Reply) -> ExecResult:
-    return ExecResult(reply.status, reply.stdout, reply.stderr, reply.report)
+def _result(reply: Reply) -> Result:
+    return Result(reply.status, reply.stdout, reply.stderr, reply.report)
 
 
 @contextlib.contextmanager
@@ -39,6 +43,25 @@ def _as_os_error(path: Path) -> Iterator[None]:
         if error.argument != "path" or error.errno is None:
             raise
         raise OSError(error.errno, os.strerror(error.errno), os.fspath(path)) from error
+
+
+def _names(reply: Reply) -> set[str]:
+    return {sandbox["name"] for sandbox in json.loads(reply.stdout)["sandboxes"]}
+
+
+@contextlib.contextmanager
+def _leaving(details: tuple[object, ...]) -> Iterator[None]:
+    """The stop at the end of a `with` block, whose error never replaces the block's own."""
+    is_raising = any(detail is not None for detail in details)
+    try:
+        yield
+    except ColdroomError as error:
+        if error.kind == "not_found":
+            log.warning("the sandbox had ended before the end of its `with` block")
+        elif is_raising:
+            log.warning("%s", error)
+        else:
+            raise
 
 
 class _Calls:
@@ -67,13 +90,40 @@ class _Calls:
         else:
             named["workspace"] = workspace
         self._start = Call("start", ["--die-with-caller", *flags(named)], line)
+        self._list = Call("ps", [*self._store, "--json"], _names)
 
-    def _exec(self, words: Sequence[str], streams: Streams, step: Step) -> Call[ExecResult]:
-        given = [*self._store, *flags({"max_output": self._max_output, **step}), self.name]
+    def _running_name(self) -> str:
+        if not self.name:
+            message = "the sandbox is not running: it has not been started, or has been stopped"
+            raise ColdroomError._from_document(message, {"kind": "not_found"})
+        return self.name
+
+    @contextlib.contextmanager
+    def _starting(self) -> Iterator[Future[str]]:
+        """Starts a sandbox, to be awaited in the block. If the block is left early, or another
+        start was quicker, the new sandbox is stopped as soon as it is up."""
+        earlier = self.name
+        start = in_background(self._start.run)
+        try:
+            yield start
+        except BaseException:
+            self._discard(start)
+            raise
+        if self.name in ("", earlier):
+            self.name = start.result()
+        else:
+            self._discard(start)
+
+    def _discard(self, start: Future[str]) -> None:
+        in_background(lambda: Call("stop", [*self._store, start.result()], line).run())
+
+    def _exec(self, words: Sequence[str], streams: Streams, step: Step) -> Call[Result]:
+        named = {"max_output": self._max_output, **step}
+        given = [*self._store, *flags(named), self._running_name()]
         return Call("exec", [*given, *command(words)], _result, streams, reports=True)
 
     def _inside(self, path: Path) -> str:
-        return f"{self.name}:{os.fspath(path)}"
+        return f"{self._running_name()}:{os.fspath(path)}"
 
     def _copy(
         self, source: str, target: str, data: bytes | None = None, **named: object
@@ -82,19 +132,29 @@ class _Calls:
         return Call("cp", words, lambda reply: reply.stdout, Streams(data))
 
     def _freeze(self) -> Call[str]:
-        return Call("freeze", [*self._store, f"--sandbox={self.name}"], line)
+        return Call("freeze", [*self._store, f"--sandbox={self._running_name()}"], line)
 
-    def _stop(self, receipt: Path | None) -> Call[Report]:
-        words = [*self._store, *flags({"receipt": receipt}), self.name]
+    def _stop(self, receipt: Path | None) -> dict[str, Any]:
+        """If it is refused, as for the path of `receipt`, the sandbox can still be stopped."""
+        name = self._running_name()
+        words = [*self._store, *flags({"receipt": receipt}), name]
         self.name = ""
-        return Call("stop", words, lambda reply: cast(Report, reply.report), reports=True)
+        try:
+            return Call("stop", words, lambda reply: dict(reply.report), reports=True).run()
+        except ColdroomError as error:
+            if error.kind != "not_found":
+                self.name = self.name or name
+            raise
 
 
 class Sandbox(_Calls):
     """Use it in a `with` block, or call `start` and `stop`."""
 
     def start(self) -> Self:
-        self.name = self._start.run()
+        """Starts the sandbox, unless it is running."""
+        if not (self.name and self.name in self._list.run()):
+            with self._starting() as start:
+                start.result()
         return self
 
     def exec(
@@ -105,7 +165,7 @@ class Sandbox(_Calls):
         on_stdout: Listener | None = None,
         on_stderr: Listener | None = None,
         **step: Unpack[Step],
-    ) -> ExecResult:
+    ) -> Result:
         """Runs a command. A timeout kills it and its descendants, and nothing else."""
         return self._exec(words, Streams(input, on_stdout, on_stderr), step).run()
 
@@ -129,23 +189,27 @@ class Sandbox(_Calls):
         """Freezes the workspace, and gives the candidate's id. All commands wait meanwhile."""
         return self._freeze().run()
 
-    def stop(self, *, receipt: Path | None = None) -> Report:
+    def stop(self, *, receipt: Path | None = None) -> dict[str, Any]:
         """Ends everything inside, and gives the report. A Tester's has the verdict."""
-        return self._stop(receipt).run()
+        return self._stop(receipt)
 
     def __enter__(self) -> Self:
         return self.start()
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, *details: object) -> None:
         if self.name:
-            self.stop()
+            with _leaving(details):
+                self.stop()
 
 
 class AsyncSandbox(_Calls):
     """`Sandbox` for asyncio. Cancelling a command kills it."""
 
     async def start(self) -> Self:
-        self.name = await self._start.run_async()
+        """If this is cancelled, the sandbox is stopped as soon as it is up."""
+        if not (self.name and self.name in await self._list.run_async()):
+            with self._starting() as start:
+                await asyncio.wrap_future(start)
         return self
 
     async def exec(
@@ -156,7 +220,7 @@ class AsyncSandbox(_Calls):
         on_stdout: Listener | None = None,
         on_stderr: Listener | None = None,
         **step: Unpack[Step],
-    ) -> ExecResult:
+    ) -> Result:
         return await self._exec(words, Streams(input, on_stdout, on_stderr), step).run_async()
 
     async def read_file(
@@ -178,12 +242,14 @@ class AsyncSandbox(_Calls):
     async def freeze(self) -> str:
         return await self._freeze().run_async()
 
-    async def stop(self, *, receipt: Path | None = None) -> Report:
-        return await self._stop(receipt).run_async()
+    async def stop(self, *, receipt: Path | None = None) -> dict[str, Any]:
+        """If this is cancelled, the sandbox is stopped all the same."""
+        return await asyncio.wrap_future(in_background(lambda: self._stop(receipt)))
 
     async def __aenter__(self) -> Self:
         return await self.start()
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, *details: object) -> None:
         if self.name:
-            await self.stop()
+            with _leaving(details):
+                await self.stop()

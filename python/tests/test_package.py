@@ -3,7 +3,11 @@
 import asyncio
 import errno
 import json
+import os
 import pickle
+import subprocess
+import threading
+import time
 import typing
 from pathlib import Path
 
@@ -21,6 +25,14 @@ def kind_of(call, *arguments, **named):
     with pytest.raises(coldroom.ColdroomError) as raised:
         call(*arguments, **named)
     return raised.value.kind
+
+
+def running():
+    """The names of the sandboxes, once no start or stop is under way."""
+    while threads := [thread for thread in threading.enumerate() if thread.name == "coldroom"]:
+        threads[0].join()
+    listing = subprocess.check_output([os.environ["COLDROOM_BIN"], "ps", "--json"])
+    return [sandbox["name"] for sandbox in json.loads(listing)["sandboxes"]]
 
 
 @pytest.fixture
@@ -174,6 +186,7 @@ def test_a_receipt_verifies_with_its_own_key_alone(app, tmp_path):
     key.write_text(coldroom.public_key())
     verified = coldroom.verify(receipt, key=key, store=tmp_path / "other")
     assert verified.verdict == "pass" and verified.report == result.report
+    assert coldroom.verify(receipt, key=key.read_text(), store=tmp_path / "other") == verified
     assert verified.candidate == result.report["candidate"]
     key.write_text(coldroom.public_key(store=tmp_path / "other"))
     assert kind_of(coldroom.verify, receipt, key=key) == "corrupt"
@@ -211,3 +224,88 @@ def test_the_default_limit_on_output_replaces_none_that_was_set(app, tmp_path):
         assert len(coldroom.run(large, workspace=app, policy=policy).stdout) == kept
     with coldroom.Sandbox(app, max_output="20M") as box:
         assert len(box.exec(large).stdout) == 17 << 20
+
+
+def test_a_cancelled_start_or_stop_leaves_no_sandbox(app):
+    async def cancel(work):
+        task = asyncio.create_task(work)
+        await asyncio.sleep(0)
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    asyncio.run(cancel(coldroom.AsyncSandbox(app).start()))
+    assert running() == []
+    box = asyncio.run(coldroom.AsyncSandbox(app).start())
+    asyncio.run(cancel(box.stop()))
+    assert running() == []
+
+
+def test_a_second_start_orphans_no_sandbox(app):
+    with coldroom.Sandbox(app).start() as box:
+        assert running() == [box.name]
+
+    async def main():
+        box = coldroom.AsyncSandbox(app)
+        await asyncio.gather(box.start(), box.start())
+        assert running() == [box.name]
+        await box.stop()
+
+    asyncio.run(main())
+
+
+def test_a_sandbox_that_is_not_running_says_so_and_hides_no_exception(app):
+    box = coldroom.Sandbox(app, idle_timeout=0.05)
+    for call in (box.stop, box.freeze, lambda: box.exec(["true"]), lambda: box.read_file("note")):
+        with pytest.raises(coldroom.ColdroomError, match="not running"):
+            call()
+    with pytest.raises(KeyError), box:
+        while running():
+            time.sleep(0.01)
+        raise KeyError
+
+
+def test_a_stop_warns_of_an_unused_receipt_and_can_follow_a_refused_one(app, tmp_path):
+    box = coldroom.Sandbox(app).start()
+    with pytest.raises(coldroom.ColdroomError):
+        box.stop(receipt=app / "note/receipt")
+    assert "`receipt` has no effect" in box.stop(receipt=tmp_path / "receipt")["warnings"][0]
+
+
+def test_a_call_that_always_has_a_project_warns_of_none(app, caplog, monkeypatch):
+    monkeypatch.chdir(app)
+    assert coldroom.run(["cat", "note"], workspace=None).stdout == b"hello"
+    assert "`workspace=None`" in caplog.text
+
+
+def test_an_async_listener_is_awaited_or_refused(app):
+    heard = []
+
+    async def listen(piece):
+        await asyncio.sleep(0)
+        heard.append(piece)
+
+    asyncio.run(coldroom.run_async(["cat", "note"], workspace=app, on_stdout=listen))
+    assert heard == [b"hello"]
+    with pytest.raises(TypeError, match="cannot await"):
+        coldroom.run(["true"], workspace=app, on_stderr=listen)
+    with pytest.raises(TypeError, match="cannot await"):
+        coldroom.run(["echo"], workspace=app, on_stdout=lambda piece: listen(piece.strip()))
+
+
+def test_stderr_is_the_commands_own_and_warnings_are_in_the_report(app):
+    os.mkfifo(app / "pipe")
+    script = ["sh", "-c", "printf x >&2; mkdir new 2>/dev/null"]
+    tested = coldroom.qa(script, workspace=app)
+    assert tested.stderr == b"x" and "skipped pipe" in tested.report["warnings"][0]
+    planned = coldroom.run(script, workspace=app, role="planner", scratch_size="1M")
+    assert planned.stderr == b"x" and planned.report["warnings"] and planned.report["violations"]
+    late = coldroom.run(["sleep", "60"], workspace=app, timeout=0.1)
+    assert late.timed_out and late.stderr == b""
+
+
+def test_the_first_releases_annotations_hold():
+    assert typing.get_type_hints(coldroom.Result)["report"] == dict[str, typing.Any]
+    for call in (coldroom.run, coldroom.qa, coldroom.Sandbox.exec):
+        assert typing.get_type_hints(call)["return"] is coldroom.Result
+    assert typing.get_type_hints(coldroom.Sandbox.stop)["return"] == dict[str, typing.Any]

@@ -19,6 +19,9 @@ pub(crate) struct CommandArgs {
     /// Write the outcome, the protections in force and the violations as JSON
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
+    /// Add nothing to the command's own output, unless Coldroom itself fails; needs --report
+    #[arg(long, requires = "report", conflicts_with_all = ["learn", "fail_on_violation"])]
+    pub(super) quiet: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
     pub(super) command: Vec<OsString>,
@@ -31,6 +34,11 @@ pub(crate) struct CommandArgs {
 impl CommandArgs {
     pub(super) fn policy(&self) -> Result<Policy> {
         self.auditing.policy(self.options.policy_in(self.workspace())?)
+    }
+
+    /// What hears each warning as it comes.
+    pub(super) fn on_warning(&self) -> fn(&str) {
+        if self.quiet { |_| {} } else { warn }
     }
 
     pub(super) fn workspace(&self) -> &Path {
@@ -46,12 +54,14 @@ pub(super) fn warn(warning: &str) {
 pub(super) struct ReportOutput {
     report: Option<Destination>,
     auditing: audit::Conclusion,
+    is_quiet: bool,
 }
 
 impl ReportOutput {
     pub(super) fn prepare(common: &CommandArgs, policy: &Policy) -> Result<Self> {
         let writable = || policy.writable(common.workspace());
-        Self::new(common.report.as_deref(), &common.auditing, &writable)
+        let output = Self::new(common.report.as_deref(), &common.auditing, &writable)?;
+        Ok(Self { is_quiet: common.quiet, ..output })
     }
 
     /// `writable` is asked only if there is a file to write, which keeps a plain start quick.
@@ -61,14 +71,21 @@ impl ReportOutput {
         writable: &dyn Fn() -> Result<Writable>,
     ) -> Result<Self> {
         let choose = |path: &Path| Destination::choose(path, &writable()?);
-        Ok(Self { report: report.map(choose).transpose()?, auditing: auditing.prepare(&choose)? })
+        Ok(Self {
+            report: report.map(choose).transpose()?,
+            auditing: auditing.prepare(&choose)?,
+            is_quiet: false,
+        })
     }
 
     pub(super) fn finish(self, report: &Report) -> Result<u8> {
-        print_limits(report.limits_hit());
         if let Some(file) = self.report {
             file.write_json(report)?;
         }
+        if self.is_quiet {
+            return Ok(report.exit_status());
+        }
+        print_limits(report.limits_hit());
         self.auditing.draw(report)
     }
 }

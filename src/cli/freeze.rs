@@ -54,12 +54,18 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
 }
 
 /// Names the special files that a freeze left out.
-pub(super) fn warn_of_skipped(skipped: &[PathBuf]) {
+fn warn_of_skipped(skipped: &[PathBuf]) {
+    skipped_in_words(skipped).iter().for_each(print::warning);
+}
+
+pub(super) fn skipped_in_words(skipped: &[PathBuf]) -> Vec<String> {
     const SHOWN: usize = 20;
+    let mut warnings = Vec::new();
     for path in skipped.iter().take(SHOWN) {
-        print::warning(format!("skipped {}: it is a socket, FIFO or device", printable(path)));
+        warnings.push(format!("skipped {}: it is a socket, FIFO or device", printable(path)));
     }
     if skipped.len() > SHOWN {
-        print::warning(format!("skipped {} more of these", skipped.len() - SHOWN));
+        warnings.push(format!("skipped {} more of these", skipped.len() - SHOWN));
     }
+    warnings
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::common::{CommandArgs, ReportOutput, warn};
+use super::common::{CommandArgs, ReportOutput};
 use super::{Global, print};
 use crate::Result;
 use crate::audit::Op;
@@ -62,9 +62,12 @@ pub(super) fn test(
     if let Some(folder) = &extras.evidence {
         qa = qa.evidence(folder);
     }
-    let report = qa.command(&common.command).foreground(warn).run()?;
+    let report = qa.command(&common.command).foreground(common.on_warning()).run()?;
     copy_receipt(&report, receipt)?;
     let status = output.finish(&report)?;
+    if common.quiet {
+        return Ok(status);
+    }
     if !may_add_files && !report.success() && wanted_new_files(&report) {
         print::note("to build in the tree, pass `--build CMD`, or the weaker `--overlay`");
     }
@@ -90,6 +93,7 @@ pub(super) fn tester(
     workspace: Option<&Path>,
     policy: Policy,
 ) -> Result<Qa> {
+    let mut warnings = Vec::new();
     let (candidate, workspace) = match id {
         Some(id) => (store.candidate(id)?, workspace),
         None => {
@@ -97,11 +101,12 @@ pub(super) fn tester(
             let real = workspace.canonicalize().cannot_at("find the workspace", workspace)?;
             policy::check_breadth(&Host::current(), &real, &policy)?;
             let frozen = store.freeze_selected(workspace, &policy.selection()?)?;
-            super::freeze::warn_of_skipped(&frozen.skipped);
+            warnings = super::freeze::skipped_in_words(&frozen.skipped);
             (frozen.candidate, Some(workspace))
         }
     };
     let mut qa = Qa::new(&candidate).policy(policy);
+    qa.invocation.spec.warnings = warnings;
     if let Some(workspace) = workspace {
         qa = qa.workspace(workspace);
     }

@@ -1,6 +1,6 @@
 //! `coldroom run`.
 
-use super::common::{CommandArgs, ReportOutput, warn};
+use super::common::{CommandArgs, ReportOutput};
 use super::{Global, qa};
 use crate::Result;
 use crate::policy::Role;
@@ -26,5 +26,5 @@ pub(crate) fn run(Args { role, common }: Args, global: &Global) -> Result<u8> {
     let output = ReportOutput::prepare(&common, &policy)?;
     let sandbox = Sandbox::new(role, common.workspace());
     let sandbox = sandbox.store_dir(&global.store_dir()?).policy(policy).command(&common.command);
-    output.finish(&sandbox.foreground(warn).run()?)
+    output.finish(&sandbox.foreground(common.on_warning()).run()?)
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Global, audit, print};
+use crate::policy::unused;
 use crate::session::named::Named;
 use crate::{Result, exit_code};
 
@@ -23,7 +24,10 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let report = global.destination_for(&args.name, args.report.as_deref())?;
     let receipt = global.destination_for(&args.name, args.receipt.as_deref())?;
-    let stopped = Named::new(&global.store_dir()?, &args.name)?.stop()?;
+    let mut stopped = Named::new(&global.store_dir()?, &args.name)?.stop()?;
+    if receipt.is_some() && stopped.receipt.is_none() {
+        stopped.warn(unused::warning("receipt", "only a tester's sandbox gives a receipt"));
+    }
     stopped.warnings.iter().for_each(print::warning);
     audit::summarise(&stopped.denied, None);
     if let Some(verdict) = &stopped.verdict {
@@ -32,10 +36,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     if let Some(file) = report {
         file.write_json(&stopped.report)?;
     }
-    match (receipt, stopped.receipt) {
-        (Some(file), Some(receipt)) => file.write(receipt.as_bytes())?,
-        (Some(_), None) => print::warning("only a tester's sandbox gives a receipt"),
-        (None, _) => {}
+    if let Some((file, receipt)) = receipt.zip(stopped.receipt) {
+        file.write(receipt.as_bytes())?;
     }
     // The stop itself succeeded. A verdict other than a pass is a negative answer.
     Ok(exit_code::success_if(stopped.status == exit_code::SUCCESS))

@@ -95,13 +95,18 @@ fn check_receipt(path: &Path, key: &PublicKey) -> Result<Found> {
     let receipt = Receipt::verify(path, key)?;
     let predicate = receipt.predicate();
     let mut text = format!("the receipt is intact\ncandidate  {}", receipt.candidate());
-    for (label, value) in [
-        ("command", &predicate["command"]),
+    let mut rows = match predicate["report"]["commands"].as_array() {
+        Some(commands) => commands.iter().map(|entry| ("command", &entry["command"])).collect(),
+        None => vec![("command", &predicate["command"])],
+    };
+    let signer = key.0.id().into();
+    rows.extend([
         ("verdict", &predicate["report"]["verdict"]),
         ("accepted", &predicate["loop"]["accepted"]),
         ("reward", &predicate["reward"]),
-        ("signed by", &key.0.id().into()),
-    ] {
+        ("signed by", &signer),
+    ]);
+    for (label, value) in rows {
         if !value.is_null() {
             let shown = value.as_str().map_or_else(|| value.to_string(), String::from);
             text += &format!("\n{label:10} {}", printable(shown));

@@ -243,8 +243,17 @@ impl Policy {
         Ok(selection.with_guards(&self.hide, &self.protect, self.workdir.as_deref()))
     }
 
-    /// Allows a host through the proxy: `HOST`, `HOST:PORT` or `*.DOMAIN`.
+    /// Allows a host through the proxy: `HOST`, `HOST:PORT` or `*.DOMAIN`. That takes the
+    /// `network` feature.
+    ///
+    /// ```
+    /// use coldroom::{ErrorKind, Policy};
+    ///
+    /// let refusal = Policy::new().allow_host("example.com").err().map(|error| error.kind());
+    /// assert_eq!(refusal, cfg!(not(feature = "network")).then_some(ErrorKind::Unsupported));
+    /// ```
     pub fn allow_host(mut self, rule: &str) -> Result<Self> {
+        Network::check_feature()?;
         self.allow_hosts.push(rule.parse().map_err(Error::invalid)?);
         Ok(self)
     }

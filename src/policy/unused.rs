@@ -1,5 +1,7 @@
 //! Warnings about settings that have no effect on the way that a sandbox is used.
 
+use std::path::PathBuf;
+
 use super::{Audit, Layer, Policy};
 
 /// What is done with a sandbox on a live workspace, or on none.
@@ -40,6 +42,16 @@ pub(crate) fn without_candidate(policy: &Policy, freezing: Freezing) -> Vec<Stri
     }
     if policy.scratch_size.is_some() {
         warnings.push(warning("scratch_size", NO_SCRATCH));
+    }
+    warnings
+}
+
+pub(crate) fn without_project(policy: &Policy) -> Vec<String> {
+    let is_in_project = |path: &PathBuf| path.is_relative() && !path.starts_with("~");
+    let may_write = !policy.rw.is_empty() || policy.writable_root == Some(true);
+    let mut warnings = Vec::new();
+    if !may_write && policy.protect.iter().any(is_in_project) {
+        warnings.push(warning("protect", "this sandbox has no project, and no writable grant"));
     }
     warnings
 }

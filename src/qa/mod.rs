@@ -86,7 +86,7 @@ impl Qa {
         let mut spec = self.invocation.spec.clone();
         // Testers that start from one build share their policy with the other steps of a loop.
         if self.prepared.is_none() {
-            spec.warnings = unused::warnings(&self.candidate, &spec)?;
+            spec.warnings.extend(unused::warnings(&self.candidate, &self.invocation.spec)?);
         }
         Ok(spec)
     }

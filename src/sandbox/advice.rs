@@ -6,6 +6,7 @@ use std::path::Path;
 use coldroom_jail::{self as jail, Step};
 use rustix::io::Errno;
 
+use crate::error::Argument;
 use crate::text::printable;
 use crate::{Error, ErrorKind};
 
@@ -37,6 +38,24 @@ pub(super) fn explained(cause: impl Into<jail::Error>) -> Error {
         None => error,
     };
     with_system_cause(error, cause)
+}
+
+/// Like [`explained`], for a command that was to start in `folder`. The host is not at fault if the
+/// command's own process cannot be made, or cannot go there.
+pub(super) fn explained_for_command(cause: impl Into<jail::Error>, folder: &Path) -> Error {
+    let cause = cause.into();
+    let jail::Error::Refused { step: Step::StartCommand, errno, .. } = cause else {
+        return explained(cause);
+    };
+    let error = match errno {
+        Errno::NOENT | Errno::NOTDIR | Errno::ACCESS | Errno::LOOP | Errno::NAMETOOLONG => {
+            let folder = printable(folder);
+            Error::invalid(format!("cannot start the command in its folder {folder}: {errno}"))
+                .about(Argument::Path)
+        }
+        _ => Error::failed(format!("cannot start the command: {errno}")),
+    };
+    error.caused_by(errno)
 }
 
 /// Keeps the system's own error as the source, so that none of the jail's types is public.

@@ -75,6 +75,9 @@ impl Sandbox {
         // A step of a larger run has that run's log, and shares its policy with the other steps.
         if self.invocation.log.is_none() {
             spec.warnings = unused::without_candidate(&spec.policy, Freezing::Never);
+            if !self.has_project() {
+                spec.warnings.extend(unused::without_project(&spec.policy));
+            }
         }
         spec
     }

@@ -141,7 +141,8 @@ impl RunningSandbox {
             stdout,
             stderr,
             qa: None,
-            not_executed: ended.not_executed,
+            // A cancellation says nothing of the program.
+            not_executed: ended.not_executed.filter(|_| !ended.cancelled),
             blueprint: Arc::clone(&blueprint.blueprint),
             run: None,
             receipt: None,

@@ -1,7 +1,7 @@
 //! A sandbox that stays up.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
@@ -19,12 +19,14 @@ use crate::policy::Blueprint;
 /// How long init has to end the sandbox, before it is killed itself.
 const LAST_WORDS: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
 
+type Watcher = JoinHandle<Result<(RunningSandbox, Ended)>>;
+
 /// Dropping it kills everything inside.
 pub(crate) struct PersistentSandbox {
     pub(crate) context: ExecContext,
     channel: Arc<Channel>,
     gone: Cancel,
-    watcher: Option<JoinHandle<Result<(RunningSandbox, Ended)>>>,
+    watcher: Mutex<Option<Watcher>>,
 }
 
 impl PersistentSandbox {
@@ -38,7 +40,12 @@ impl PersistentSandbox {
             signal.cancel();
             watched
         });
-        Ok(Self { context, channel, gone, watcher: Some(watcher.cannot("start a thread")?) })
+        Ok(Self {
+            context,
+            channel,
+            gone,
+            watcher: Mutex::new(Some(watcher.cannot("start a thread")?)),
+        })
     }
 
     /// Starts a subreaper, which runs one command for whoever holds the other end of `channel`.
@@ -67,15 +74,15 @@ impl PersistentSandbox {
         self.gone.descriptor().cannot("watch the sandbox")
     }
 
-    /// Ends the sandbox. `outcome` stands for its commands.
-    pub(crate) fn stop(mut self, blueprint: &PreparedSandbox, outcome: Outcome) -> Result<Report> {
+    /// Ends the sandbox. Call it once. `outcome` stands for its commands.
+    pub(crate) fn stop(&self, blueprint: &PreparedSandbox, outcome: Outcome) -> Result<Report> {
         let (running, ended) = self.end().expect("only a drop ends it otherwise")?;
         let report = running.conclude(blueprint, &[], ended)?;
         Ok(Report { outcome, ..report })
     }
 
-    fn end(&mut self) -> Option<Result<(RunningSandbox, Ended)>> {
-        let watcher = self.watcher.take()?;
+    fn end(&self) -> Option<Result<(RunningSandbox, Ended)>> {
+        let watcher = self.watcher.lock().unwrap_or_else(PoisonError::into_inner).take()?;
         _ = self.channel.request(Request::Kill);
         if let Ok(gone) = self.gone.descriptor() {
             let mut fds = [PollFd::from_borrowed_fd(gone, PollFlags::IN)];

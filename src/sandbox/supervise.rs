@@ -11,7 +11,7 @@ use nix::sys::signal::Signal;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
-use super::advice::explained;
+use super::advice::explained_for_command;
 use super::guard::Guard;
 use super::relay::{self, Relay};
 use super::report::Limit;
@@ -120,6 +120,9 @@ impl Job<'_> {
         guard: Option<&mut Guard>,
     ) -> Result<Ended> {
         let line = self.command_line()?;
+        if self.cancel.is_some_and(Cancel::is_cancelled) {
+            return Ok(self.never_started());
+        }
         let settings = relay::Settings {
             interactive: self.signals.is_some(),
             limit: self.context.max_output,
@@ -146,6 +149,17 @@ impl Job<'_> {
             ended,
         }
         .run()
+    }
+
+    fn never_started(&self) -> Ended {
+        let digest = self.hash_output.then(|| crate::audit::digest(b""));
+        let empty = Stream { digest, ..Stream::default() };
+        Ended {
+            cancelled: true,
+            not_executed: Some("the command never started: it was cancelled".into()),
+            streams: [empty.clone(), empty],
+            ..Ended::killed()
+        }
     }
 
     /// What has come from the caller since the command ended.
@@ -326,7 +340,9 @@ impl Supervision<'_> {
                 self.ended.record_not_executed(&self.job.command[0], errno);
             }
             Some(Event::Exited(exit)) => self.ended.record_exit(exit),
-            Some(Event::Failed(failure)) => return Err(explained(failure)),
+            Some(Event::Failed(failure)) => {
+                return Err(explained_for_command(failure, &self.job.context.folder()));
+            }
             Some(Event::Ready(_) | Event::Answer(_)) => {
                 return Err(Errno::PROTO).cannot("hear from the sandbox");
             }

@@ -49,6 +49,12 @@ impl Session {
         let session = Arc::clone(self);
         blocking(exec.cancel.clone(), move |cancel| session.exec(exec.cancel_on(cancel))).await
     }
+
+    /// Like [`stop`](Self::stop), whoever else holds the session. A command that is still running
+    /// counts as killed. Later commands, and a second stop, give an error.
+    pub async fn stop_async(self: Arc<Self>) -> Result<Report> {
+        blocking(None, move |_| self.end()).await
+    }
 }
 
 /// `work` gets a handle of its own, since the caller's may be shared with other commands. It is

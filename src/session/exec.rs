@@ -1,6 +1,7 @@
 //! One command in a sandbox that stays up.
 
 use std::ffi::OsString;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -130,9 +131,8 @@ impl Exec {
         if let Some((name, account)) = self.user.as_ref().zip(self.account)
             && !context.uids.contains(&account.uid)
         {
-            return Err(cannot_be(name, "the sandbox does not have that uid").with_help(
-                "start it with `--writable-root`, as root or as a user listed in /etc/subuid",
-            ));
+            let help = way_to_more_uids(&context.uids);
+            return Err(cannot_be(name, "the sandbox does not have that uid").with_help(help));
         }
         let is_timeout_overruled = is_looser(self.timeout, context.timeout);
         let is_max_output_overruled = is_looser(self.max_output, context.max_output);
@@ -204,6 +204,19 @@ impl<'a> Account<'a> {
     fn unlisted(user: &'a str) -> Option<Self> {
         let uid = user.parse().ok()?;
         Some(Self { ids: User { uid, gid: uid }, name: user, home: "/" })
+    }
+}
+
+/// `uids` are those that a sandbox has. They start at 0 only with a writable root.
+fn way_to_more_uids(uids: &Range<u32>) -> String {
+    if uids.start != 0 {
+        "start it with `--writable-root`, as root or as a user listed in /etc/subuid".into()
+    } else if uids.len() == 1 {
+        "give your user 65,535 ids in /etc/subuid and /etc/subgid, install `newuidmap` (the \
+         `uidmap` package), and start the sandbox again"
+            .into()
+    } else {
+        format!("use a uid below {}", uids.end)
     }
 }
 

@@ -28,7 +28,7 @@ use crate::sandbox::{
     Channel, Outcome, Pause, PersistentSandbox, PreparedSandbox, Purpose, Report, Sandbox, Threads,
 };
 use crate::store::{Candidate, Store};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// A Tester's receipt lists every command, so it takes no more than this.
 const MOST_TESTER_COMMANDS: usize = 10_000;
@@ -52,8 +52,10 @@ pub struct Session {
     blueprint: PreparedSandbox,
     policy: Policy,
     has_project: bool,
-    recorder: Option<Recorder>,
-    test: Option<RunningTest>,
+    /// A Tester's.
+    candidate: Option<Candidate>,
+    /// The stop takes it.
+    conclusion: Mutex<Option<Conclusion>>,
     /// A Tester's commands. One that is still running counts as killed.
     commands: Mutex<Vec<CommandReport>>,
     /// How many freezes are under way. It is locked while a command is admitted, so that a pause
@@ -62,6 +64,12 @@ pub struct Session {
     /// Shared by those freezes: the sandbox goes on when the last one ends.
     pause: Mutex<Option<Pause>>,
     resumed: Condvar,
+}
+
+/// What completes the report, once the sandbox has ended.
+struct Conclusion {
+    recorder: Option<Recorder>,
+    test: Option<RunningTest>,
 }
 
 impl Sandbox {
@@ -108,8 +116,8 @@ impl Session {
             blueprint,
             policy,
             has_project: true,
-            recorder,
-            test,
+            candidate: test.as_ref().map(|test| test.candidate().clone()),
+            conclusion: Mutex::new(Some(Conclusion { recorder, test })),
             commands: Mutex::default(),
             pauses: Mutex::default(),
             pause: Mutex::default(),
@@ -143,8 +151,8 @@ impl Session {
     /// Freezes the workspace. Meanwhile every process in the sandbox is stopped, and new commands
     /// wait.
     pub fn freeze(&self, store: &Store) -> Result<Candidate> {
-        if let Some(test) = &self.test {
-            return Ok(test.candidate().clone());
+        if let Some(candidate) = &self.candidate {
+            return Ok(candidate.clone());
         }
         let selection = self.policy.selection()?;
         let mut paused = self.pause()?;
@@ -158,16 +166,25 @@ impl Session {
 
     /// Ends everything inside. A Tester's report has the verdict and the receipt.
     pub fn stop(self) -> Result<Report> {
-        let commands = std::mem::take(&mut *lock(&self.commands));
+        self.end()
+    }
+
+    fn end(&self) -> Result<Report> {
+        let Some(Conclusion { recorder, test }) = lock(&self.conclusion).take() else {
+            return Err(Error::new(ErrorKind::NotFound, "the sandbox has been stopped already"));
+        };
+        // While this is locked, no command gets in that the report would lack.
+        let mut commands = lock(&self.commands);
         let outcome = match commands.iter().find(|command| !command.outcome.success()) {
             Some(failed) => failed.outcome,
             // A Tester that tested nothing has not passed.
-            None if self.test.is_some() && commands.is_empty() => Outcome::Exited { code: 1 },
+            None if self.candidate.is_some() && commands.is_empty() => Outcome::Exited { code: 1 },
             None => Outcome::Exited { code: 0 },
         };
         let mut report = self.sandbox.stop(&self.blueprint, outcome)?;
-        report.commands = commands;
-        match (self.test, self.recorder) {
+        report.commands = std::mem::take(&mut *commands);
+        drop(commands);
+        match (test, recorder) {
             (Some(test), recorder) => test.conclude(&mut report, recorder)?,
             (None, Some(recorder)) => report.run = recorder.finish(&report)?,
             (None, None) => {}
@@ -185,7 +202,7 @@ impl Session {
             )));
         }
         self.sandbox.admit(channel)?;
-        if self.test.is_some() {
+        if self.candidate.is_some() {
             commands.push(CommandReport {
                 command,
                 outcome: Outcome::Signaled { signal: libc::SIGKILL },
@@ -201,7 +218,7 @@ impl Session {
     }
 
     fn pause(&self) -> Result<PausedSession<'_>> {
-        if self.test.is_some() {
+        if self.candidate.is_some() {
             return Err(Error::invalid("a tester's sandbox is on a frozen candidate already"));
         }
         if !self.has_project {

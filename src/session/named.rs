@@ -207,6 +207,16 @@ impl Named {
     }
 }
 
+impl Stopped {
+    /// Adds a warning of the caller's, for a person and to the report.
+    pub(crate) fn warn(&mut self, warning: String) {
+        if let Some(serde_json::Value::Array(warnings)) = self.report.get_mut("warnings") {
+            warnings.push(warning.as_str().into());
+        }
+        self.warnings.push(warning);
+    }
+}
+
 struct Connection {
     name: String,
     channel: Channel,

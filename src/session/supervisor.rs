@@ -18,7 +18,7 @@ use crate::audit::Time;
 use crate::error::Context;
 use crate::policy::Version;
 use crate::sandbox::{Channel, Report, Signals};
-use crate::store::{Store, remove_tree};
+use crate::store::{Candidate, Store, remove_tree};
 use crate::{Error, Result};
 
 /// How long the clients of a sandbox that has ended by itself have to read its limits' counters.
@@ -109,7 +109,7 @@ impl Supervisor {
             name: name_lock.name.clone(),
             role: session.blueprint.role,
             workspace: session.blueprint.workspace.display().to_string(),
-            candidate: session.test.as_ref().map(|test| test.candidate().id()),
+            candidate: session.candidate.as_ref().map(Candidate::id),
             pid: std::process::id(),
             started: Time::now(),
         };

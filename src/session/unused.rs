@@ -1,6 +1,6 @@
 //! Warnings about the settings of a builder that a session leaves unused.
 
-use crate::policy::unused::{Freezing, warning, without_candidate};
+use crate::policy::unused::{Freezing, warning, without_candidate, without_project};
 use crate::sandbox::{Input, Invocation, Output, Sandbox};
 
 const PER_COMMAND: &str = "in a session, each `Exec` has its own";
@@ -9,6 +9,9 @@ pub(super) fn by_sandbox(sandbox: &Sandbox) -> Vec<String> {
     let invocation = &sandbox.invocation;
     let freezing = if sandbox.has_project() { Freezing::OnRequest } else { Freezing::Never };
     let mut warnings = without_candidate(&invocation.spec.policy, freezing);
+    if !sandbox.has_project() {
+        warnings.extend(without_project(&invocation.spec.policy));
+    }
     warnings.extend(of_one_command(invocation));
     if invocation.cancel.is_some() {
         warnings.push(warning("cancel_on", PER_COMMAND));

@@ -232,6 +232,7 @@ builder!(Sandbox, Qa);
 
 kept! {
     |session, exec| can_be_spawned::<Finished>(session.exec_async(exec)) => fn(&Arc<Session>, Exec);
+    |session| can_be_spawned::<Report>(session.stop_async()) => fn(Arc<Session>);
 }
 
 #[test]

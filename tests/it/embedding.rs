@@ -190,7 +190,8 @@ fn a_testers_sandbox_gives_its_verdict_and_receipt_at_the_stop() {
         let report: Value = serde_json::from_str(&world.read("../r.json")).unwrap();
         assert_eq!(report["verdict"], verdict);
         assert_eq!(report["commands"][0]["command"][2], json!(scripts.first()));
-        world.cli(&["verify", "../receipt.json"]).ok();
+        let verified = world.cli(&["verify", "../receipt.json"]).ok();
+        assert!(scripts.iter().all(|script| verified.contains(script)), "{verified}");
     }
 }
 
@@ -241,6 +242,8 @@ fn a_writable_root_is_thrown_away_and_the_candidate_stays_read_only() {
     if is_root() {
         assert_eq!(tester.exec(&["--user", "nobody"], "id -u > /dev/stdout").ok(), "65534");
     }
+    let beyond = tester.exec(&["--user", "70000"], "true");
+    assert!(!beyond.exits(125).stderr.contains("--writable-root"));
     let plain = Started::new(&world, &[]);
     assert_ne!(plain.exec(&[], "mkdir /srv").code, 0);
     plain.exec(&["--user", "root"], "true").exits(125).says("--writable-root");

@@ -1,6 +1,7 @@
 //! The public Rust API.
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io, thread};
 
@@ -177,6 +178,63 @@ fn a_handle_cancels_a_future_and_is_not_used_up_by_one() {
     assert!(runtime.block_on(task).unwrap().unwrap().was_cancelled());
 }
 
+#[test]
+fn a_handle_that_was_used_already_lets_no_command_start() {
+    let world = World::new();
+    let store = Store::open(&world.store).unwrap();
+    let candidate = store.freeze(&world.workspace).unwrap();
+    let cancel = Cancel::new();
+    cancel.cancel();
+    let developer = || sandbox(&world, &store, Role::Developer);
+    let tester = || Qa::new(&candidate).command(["true"]).cancel_on(&cancel);
+
+    let report = developer().command(["touch", "ran"]).cancel_on(&cancel).run().unwrap();
+    assert!(report.was_cancelled() && report.warnings()[0].contains("never started"));
+    for tester in [tester(), tester().policy(Policy::new().build("true"))] {
+        let report = tester.run().unwrap();
+        assert!(report.was_cancelled() && report.warnings()[0].contains("never started"));
+        assert_eq!(report.verdict(), Some(Verdict::Fail));
+    }
+    let session = developer().start().unwrap();
+    let finished = session.exec(Exec::new(["touch", "ran"]).cancel_on(&cancel)).unwrap();
+    assert!(finished.was_cancelled() && !finished.was_executed());
+    assert!(session.exec(Exec::new(["test", "!", "-e", "ran"])).unwrap().success());
+}
+
+#[test]
+fn a_shared_tester_is_stopped_with_its_verdict_while_a_command_runs() {
+    let world = World::new();
+    let nap = format!("309.{}", std::process::id());
+    let store = Store::open(&world.store).unwrap();
+    let session = Arc::new(Qa::new(&store.freeze(&world.workspace).unwrap()).start().unwrap());
+    let runtime = tokio::runtime::Builder::new_multi_thread().build().unwrap();
+    let shared = Arc::clone(&session);
+    let sleep = Exec::new(["sleep", &nap]);
+    let task = runtime.spawn(async move { shared.exec_async(sleep).await });
+    assert!(soon(|| is_running(&nap)));
+
+    let report = runtime.block_on(Arc::clone(&session).stop_async()).unwrap();
+    assert_eq!(report.verdict(), Some(Verdict::Fail));
+    assert_eq!(report.commands()[0].outcome(), Outcome::Signaled { signal: 9 });
+    assert!(!runtime.block_on(task).unwrap().unwrap().success());
+    assert!(session.exec(Exec::new(["true"])).is_err());
+    assert_eq!(runtime.block_on(session.stop_async()).unwrap_err().kind(), ErrorKind::NotFound);
+}
+
+#[test]
+fn a_folder_that_no_command_can_start_in_is_an_invalid_argument() {
+    let world = World::new();
+    let store = Store::open(&world.store).unwrap();
+    let session = sandbox(&world, &store, Role::Developer).start().unwrap();
+    for (folder, cause) in
+        [("nope", io::ErrorKind::NotFound), ("src/calc.py", io::ErrorKind::NotADirectory)]
+    {
+        let error = session.exec(Exec::new(["true"]).cwd(folder)).unwrap_err();
+        assert_eq!((error.kind(), io_kind(&error)), (ErrorKind::Invalid, cause));
+        assert!(json!(error)["argument"] == "path" && error.to_string().contains(folder));
+    }
+}
+
 fn io_kind(error: &Error) -> io::ErrorKind {
     let source = std::error::Error::source(error).unwrap_or_else(|| panic!("no source: {error}"));
     source.downcast_ref::<io::Error>().unwrap().kind()
@@ -304,6 +362,10 @@ fn a_receipt_verifies_with_its_own_key_alone_and_tells_a_failure() {
     let foreign = test(&Store::open(world.root.join("other")).unwrap());
     let refusal = Receipt::verify(foreign.receipt().unwrap(), &key).unwrap_err();
     assert_eq!(refusal.kind(), ErrorKind::Corrupt);
+    for missing in ["missing", "missing/deeper"].map(|name| world.root.join(name)) {
+        assert_eq!(Receipt::verify(&missing, &key).unwrap_err().kind(), ErrorKind::NotFound);
+        assert_eq!(PublicKey::read(&missing).unwrap_err().kind(), ErrorKind::NotFound);
+    }
 }
 
 #[test]
@@ -365,6 +427,18 @@ fn a_key_for_candidates_gets_a_warning_only_where_it_has_no_effect() {
     let selected = store.freeze_selected(&world.workspace, &policy.selection().unwrap()).unwrap();
     let report = Qa::new(&selected.candidate).policy(policy).command(["true"]).run().unwrap();
     assert_eq!(report.warnings(), [""; 0]);
+}
+
+#[test]
+fn protect_gets_a_warning_with_no_project_and_no_grant() {
+    let world = World::new();
+    let store = Store::open(&world.store).unwrap();
+    let developer =
+        || sandbox(&world, &store, Role::Developer).policy(Policy::new().protect("src"));
+    let report = developer().without_project().command(["true"]).run().unwrap();
+    assert_eq!(unused(report.warnings()), ["protect"]);
+    assert_eq!(unused(developer().without_project().start().unwrap().warnings()), ["protect"]);
+    assert_eq!(unused(developer().explain().unwrap().warnings()), [""; 0]);
 }
 
 #[test]
