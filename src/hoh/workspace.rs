@@ -1,14 +1,17 @@
-//! The live workspace: who may loop on it, and whether it is why a freeze failed.
+//! The live workspace: who may loop on it, and what in it keeps a freeze from working.
 
 use std::fs::{self, File, TryLockError};
+use std::io;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::Access;
+use rustix::fs::{Access, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::error::Context;
+use crate::host_path::{Folder, add_rights};
+use crate::policy::selection::{Position, Selection, Selector};
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
 
@@ -37,6 +40,49 @@ impl Drop for Lock {
         // Closing would not do: a child that another thread forked may share the descriptor.
         _ = self.0.unlock();
     }
+}
+
+/// Lets the owner read all that `selection` takes. What fails here is left for the freeze to report.
+pub(super) fn make_freezable(workspace: &Path, selection: &Selection) {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let Ok(root) = rustix::fs::open(workspace, flags, Mode::empty()) else { return };
+    _ = add_rights(&root, Mode::RUSR | Mode::XUSR);
+    let root = Folder::from(root);
+    let selector = selection.at(workspace);
+    let mut pending = vec![(PathBuf::new(), Position::default())];
+    while let Some((path, scope)) = pending.pop() {
+        pending.extend(make_entries_readable(&root, &path, scope, &selector).unwrap_or_default());
+    }
+}
+
+/// Gives the directories among them.
+fn make_entries_readable(
+    root: &Folder,
+    path: &Path,
+    mut scope: Position,
+    selector: &Selector,
+) -> io::Result<Vec<(PathBuf, Position)>> {
+    let open = |path: &Path| root.at(path, OFlags::PATH | OFlags::NOFOLLOW, 0);
+    let mut entries = Vec::new();
+    for name in root.folder(path)?.names()? {
+        let path = path.join(name);
+        let kind = FileType::from_raw_mode(rustix::fs::fstat(open(&path)?)?.st_mode);
+        if kind.is_file() {
+            selector.notice(&mut scope, &path);
+        }
+        entries.push((path, kind));
+    }
+    let mut folders = Vec::new();
+    for (path, kind) in entries {
+        let Some(inner) = selector.admit(&scope, &path, kind.is_dir()) else { continue };
+        if kind.is_dir() {
+            _ = add_rights(&open(&path)?, Mode::RUSR | Mode::XUSR);
+            folders.push((path, inner));
+        } else if kind.is_file() {
+            _ = add_rights(&open(&path)?, Mode::RUSR);
+        }
+    }
+    Ok(folders)
 }
 
 /// Whether a freeze failed over what the workspace holds, which the Developer can change.

@@ -166,6 +166,16 @@ pub(crate) fn make_readable(path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Adds `rights` to the mode of what `handle` names. Gives the mode that it had, if that changed.
+pub(crate) fn add_rights(handle: &OwnedFd, rights: Mode) -> io::Result<Option<Mode>> {
+    let mode = Mode::from_raw_mode(rustix::fs::fstat(handle)?.st_mode);
+    if mode.contains(rights) {
+        return Ok(None);
+    }
+    set_mode(handle, mode | rights)?;
+    Ok(Some(mode))
+}
+
 /// fchmod refuses an O_PATH descriptor, and chmod by name could follow a link.
 fn set_mode(handle: &OwnedFd, mode: Mode) -> rustix::io::Result<()> {
     rustix::fs::chmod(format!("/proc/self/fd/{}", handle.as_raw_fd()), mode)

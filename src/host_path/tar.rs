@@ -1,6 +1,7 @@
 //! Packs and unpacks a tree that a running sandbox may be changing. The `tar` crate's own walks go
 //! by path, so a directory that became a symlink meanwhile would lead them out of the tree.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -11,7 +12,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{AtFlags, Mode, OFlags, Timespec, Timestamps};
 use tar::{Archive, Builder, EntryType, Header};
 
-use super::{DraftFolder, Folder, Located};
+use super::{DraftFolder, Located};
 
 /// The name of what is unpacked, while it is in its draft.
 const TOP: &str = "top";
@@ -50,38 +51,48 @@ pub(crate) fn pack(from: &Located, name: &OsStr, out: impl Write) -> io::Result<
 }
 
 /// Puts what an archive holds under `name` in the place of `to`, whole or not at all. It drops
-/// owners and setuid bits, and makes no FIFO or device.
+/// owners and setuid bits, and leaves out FIFOs and devices. The umask applies, and the owner can
+/// read and remove everything.
 pub(crate) fn unpack(archive: impl Read, name: &Path, to: &Located) -> io::Result<()> {
     to.require_parent()?;
     let draft = DraftFolder::new(&to.parent)?;
     let root = &draft.folder;
-    let mut folders = Vec::new();
+    let mut left_out = HashSet::new();
     for entry in Archive::new(archive).entries()? {
         let mut entry = entry?;
         let path = rebase(&entry.path()?, name)?;
         let (parent, own) = root.parent(&path)?;
-        let mode = Mode::from_raw_mode(entry.header().mode()? & 0o777);
+        let mode = entry.header().mode()? & 0o777;
         let target = entry.link_name()?.unwrap_or_default().into_owned();
         match entry.header().entry_type() {
             EntryType::Directory => {
-                rustix::fs::mkdirat(parent, own, Mode::RWXU)?;
-                folders.push((path, mode));
+                rustix::fs::mkdirat(parent, own, Mode::from_raw_mode(mode | 0o700))?;
+            }
+            EntryType::Fifo | EntryType::Char | EntryType::Block => {
+                if path == Path::new(TOP) {
+                    return Err(io::Error::other(
+                        "the source is not a regular file or a directory",
+                    ));
+                }
+                left_out.insert(path);
             }
             EntryType::Symlink => rustix::fs::symlinkat(target, parent, own)?,
             EntryType::Link => {
                 let first = rebase(&target, name)?;
+                if left_out.contains(&first) {
+                    continue;
+                }
                 let (first_parent, first) = root.parent(&first)?;
                 rustix::fs::linkat(first_parent, first, parent, own, AtFlags::empty())?;
             }
             _ => {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
-                let mut file = File::from(root.at(&path, flags, 0o600)?);
+                let mut file = File::from(root.at(&path, flags, mode | 0o400)?);
                 // A sparse entry could claim any size, and `tar -c` makes none unasked.
                 if entry.header().entry_type() == EntryType::GNUSparse {
                     return Err(io::Error::other("the archive holds a sparse entry"));
                 }
                 io::copy(&mut entry, &mut file)?;
-                rustix::fs::fchmod(&file, mode)?;
                 let time =
                     Timespec { tv_sec: entry.header().mtime().unwrap_or(0) as i64, tv_nsec: 0 };
                 rustix::fs::futimens(
@@ -91,21 +102,7 @@ pub(crate) fn unpack(archive: impl Read, name: &Path, to: &Located) -> io::Resul
             }
         }
     }
-    // Modes come last, since a read-only directory can be neither filled nor moved.
-    let mut top: Option<(Folder, Mode)> = None;
-    for (path, mode) in folders.into_iter().rev() {
-        let folder = root.folder(&path)?;
-        if path == Path::new(TOP) {
-            top = Some((folder, mode));
-        } else {
-            rustix::fs::fchmod(&folder, mode)?;
-        }
-    }
-    draft.replace(TOP.as_ref(), &to.name)?;
-    if let Some((folder, mode)) = top {
-        rustix::fs::fchmod(&folder, mode)?;
-    }
-    Ok(())
+    draft.replace(TOP.as_ref(), &to.name)
 }
 
 /// Where in the draft an archive's entry goes.

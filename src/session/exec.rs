@@ -31,6 +31,8 @@ pub struct Exec {
     account: Option<User>,
     timeout: Option<Duration>,
     max_output: Option<u64>,
+    /// A limit that holds in place of `max_output` and the sandbox's.
+    own_max_output: Option<u64>,
     streams: Streams,
     pub(super) cancel: Option<Cancel>,
     foreground: bool,
@@ -71,6 +73,11 @@ impl Exec {
         Self { max_output: Some(bytes), ..self }
     }
 
+    /// For Coldroom's own commands, whose output is not what the sandbox's `max_output` is about.
+    pub(super) fn own_max_output(self, bytes: u64) -> Self {
+        Self { own_max_output: Some(bytes), ..self }
+    }
+
     /// The command's input. By default it has none.
     pub fn stdin(self, stdin: Input) -> Self {
         Self { streams: Streams { stdin, ..self.streams }, ..self }
@@ -108,7 +115,7 @@ impl Exec {
     /// may have added it.
     pub(super) fn run_as_user(mut self, run: Runner) -> Result<Finished> {
         let Some(user) = &self.user else { return run(self) };
-        let lookup = Self::new(["/bin/cat", "/etc/passwd"]).max_output(1 << 20);
+        let lookup = Self::new(["/bin/cat", "/etc/passwd"]).own_max_output(1 << 20);
         let mut accounts =
             run(Self { timeout: self.timeout, cancel: self.cancel.clone(), ..lookup })?;
         if accounts.was_cancelled() || accounts.outcome() == Outcome::Timeout {
@@ -148,7 +155,11 @@ impl Exec {
             folder: folder.into(),
             // The sandbox's own limits can be tightened, and never loosened.
             timeout: self.timeout.into_iter().chain(context.timeout).min(),
-            max_output: self.max_output.into_iter().chain(context.max_output).min(),
+            max_output: (self.own_max_output).or(self
+                .max_output
+                .into_iter()
+                .chain(context.max_output)
+                .min()),
             pipe_owner: context.pipe_owner,
             uids: context.uids.clone(),
             counters: context.counters.clone(),

@@ -8,7 +8,9 @@ use crate::Result;
 use crate::sandbox::{Input, Output};
 
 /// Each of these runs `/bin/sh` in the sandbox, and so has the sandbox's own view and rights. For a
-/// Tester it counts as a command. A relative path inside starts at the workspace.
+/// Tester it counts as a command. A relative path inside starts at the workspace. The sandbox's
+/// `max_output` does not apply. The source of an error inside is an [`std::io::Error`] with an
+/// errno, which is `EINVAL` for a FIFO or a socket.
 impl Session {
     /// Reads a file of at most `limit` bytes.
     ///
@@ -32,6 +34,9 @@ impl Session {
 
     /// Copies a file or a folder of at most 16 GiB to the host. If `to` is a folder, the copy goes
     /// into it. It never writes through a link that the sandbox made. The sandbox needs `tar`.
+    ///
+    /// Your umask applies, and you can read and remove all that arrives. FIFOs, sockets and devices
+    /// in a folder are left out.
     pub fn copy_out(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
         let writable = Reach::of(self).writable()?;
         transfer::copy_out(&|exec| self.exec(exec), from.as_ref(), to.as_ref(), &writable)

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
-use libc::{EACCES, EIO, EISDIR, ENOENT};
+use libc::{EACCES, EINVAL, EIO, EISDIR, ENOENT, ENOSPC, ENOTDIR, EROFS};
 use rustix::fs::FileType;
 
 use super::exec::{Exec, Runner};
@@ -18,17 +18,23 @@ use crate::{Error, Result};
 
 /// The most that one copy takes out of a sandbox.
 pub(crate) const LARGEST: u64 = 16 << 30;
-/// Room for a script's complaints, which come under the same limit as its output.
+/// How much of a script's complaints is kept.
 const LONGEST_COMPLAINT: u64 = 4096;
 
-/// The sandbox's PATH is the user's to set, and may lack the system's tools.
-const FIND_TOOLS: &str = "PATH=/usr/bin:/bin:/run/current-system/sw/bin:$PATH";
-
-/// Unpacks `$3` in the folder `$1`, and renames it to `$2` only once it is whole.
-const UNPACK_WHOLE: &str = r#"mkdir -p -- "$1" && cd -- "$1" || exit
-tar -xof - && mv -f -- "$3" "$2" && exit
-chmod -R u+rwx -- "$3" 2>/dev/null; rm -rf -- "$3"; exit 1"#;
-const UNPACK_OVER: &str = r#"cd -- "$1" && tar -xof -"#;
+const FUNCTIONS: &str = include_str!("transfer.sh");
+/// What those functions exit with when they know the cause, and the variables that hold each.
+const ERRNOS: [(&str, i32); 8] = [
+    ("EACCES", EACCES),
+    ("EINVAL", EINVAL),
+    ("EIO", EIO),
+    ("EISDIR", EISDIR),
+    ("ENOENT", ENOENT),
+    ("ENOSPC", ENOSPC),
+    ("ENOTDIR", ENOTDIR),
+    ("EROFS", EROFS),
+];
+/// A shell's status for a program that it cannot find.
+const NOT_FOUND: i32 = 127;
 
 /// Copies a file or a folder in. If `to` is a folder inside, the copy goes into it. A folder that
 /// is there already is added to, and anything else appears whole or not at all.
@@ -36,7 +42,7 @@ pub(crate) fn copy_in(run: Runner, from: &Path, to: &Path, writable: &Writable) 
     let source = writable.locate("read", from, LastLink::Keep)?;
     let own_name = name_of(&source.real)?;
     let is_folder = |path: &Path| -> Result<bool> {
-        let asked = run(shell(r#"if [ -d "$1" ]; then echo; fi"#, &[path]))?;
+        let asked = run(call("is_directory", &[path]))?;
         check(&asked, path)?;
         Ok(!asked.stdout().is_empty())
     };
@@ -48,14 +54,14 @@ pub(crate) fn copy_in(run: Runner, from: &Path, to: &Path, writable: &Writable) 
     }
     let name = to.file_name().unwrap_or(own_name);
     let draft = draft_name();
-    let script = if merges { UNPACK_OVER } else { UNPACK_WHOLE };
+    let function = if merges { "unpack_over" } else { "unpack_whole" };
     let packed_name = if merges { name } else { &*draft };
     let mut archive = tempfile::tempfile().cannot("make a temporary file")?;
     tar::pack(&source, packed_name, &archive).cannot_at("read", from)?;
     archive.rewind().cannot_at("read", from)?;
     let folder = folder_of(&to);
-    let unpack = shell(script, &[&folder, Path::new(name), Path::new(&draft)]);
-    check(&run(unpack.stdin(Input::File(archive)))?, &folder)
+    let unpack = call(function, &[&folder, Path::new(name), Path::new(&draft)]);
+    check(&run(unpack.stdin(Input::File(archive)))?, &to)
 }
 
 /// Copies a file or a folder out. If `to` is a folder, the copy goes into it. It replaces a file,
@@ -73,24 +79,33 @@ pub(crate) fn copy_out(run: Runner, from: &Path, to: &Path, writable: &Writable)
     let output = Output::to(archive.try_clone().cannot_at("write beside", &target.real)?);
     let name = Path::new(".").join(from.file_name().unwrap_or_default());
     let folder = if from.file_name().is_some() { folder_of(from) } else { from.to_owned() };
-    let pack = shell(r#"cd -- "$1" && tar -cf - "$2""#, &[&folder, &name]);
-    let packed = run(pack.stdout(output).max_output(LARGEST))?;
+    let packed = run(with_output(call("pack", &[&folder, &name]), output, LARGEST))?;
     if packed.stdout_size().was_cut() {
-        return Err(too_large(&folder, LARGEST));
+        return Err(too_large(from, LARGEST));
     }
-    check(&packed, &folder)?;
+    check(&packed, from)?;
     archive.rewind().cannot_at("write", &target.real)?;
-    tar::unpack(io::BufReader::new(archive), &name, &target).cannot_at("write", &target.real)
+    let unpacked = tar::unpack(io::BufReader::new(archive), &name, &target);
+    let is_name_taken = unpacked.as_ref().is_err_and(|error| {
+        matches!(error.raw_os_error(), Some(libc::ENOTEMPTY | libc::EEXIST | EISDIR | ENOTDIR))
+    });
+    match unpacked.cannot_at("write", &target.real) {
+        Err(error) if is_name_taken => Err(error.with_help(
+            "a copy replaces only a file with a file, or an empty directory with a directory: \
+             remove what is there, or copy to a new name",
+        )),
+        unpacked => unpacked,
+    }
 }
 
 /// Streams one file in from `input`, and makes the folders above it.
 pub(crate) fn write_file(run: Runner, path: &Path, input: Input) -> Result<()> {
-    let script = format!(
-        r#"mkdir -p -- "$2" && cat > "$1" && exit
-[ -d "$1" ] && exit {EISDIR}; [ -w "$1" ] || exit {EACCES}; exit {EIO}"#
-    );
-    let finished = run(shell(&script, &[path, &folder_of(path)]).stdin(input))?;
-    check_errno(&finished, path)
+    let finished = run(call("write_file", &[path, &folder_of(path)]).stdin(input))?;
+    check(&finished, path).map_err(|error| match finished.outcome() {
+        // Callers catch a denied permission for any place that the sandbox may not write.
+        Outcome::Exited { code: EROFS } => with_errno(error, EACCES),
+        _ => error,
+    })
 }
 
 /// Streams one file of at most `limit` bytes out to `output`. Gives what was captured.
@@ -98,55 +113,61 @@ pub(crate) fn read_file(run: Runner, path: &Path, limit: u64, output: Output) ->
     let limit = limit.min(LARGEST);
     // One byte more shows that the file is too large, even if it has no end.
     let enough = limit + 1;
-    let script = format!(
-        r#"head -c {enough} < "$1" && exit
-[ -d "$1" ] && exit {EISDIR}; [ -e "$1" ] || exit {ENOENT}; [ -r "$1" ] || exit {EACCES}; exit {EIO}"#
-    );
-    let finished =
-        run(shell(&script, &[path]).stdout(output).max_output(limit + LONGEST_COMPLAINT))?;
+    let read = call("read_file", &[path, enough.to_string().as_ref()]);
+    let finished = run(with_output(read, output, enough))?;
     let size = finished.stdout_size();
     if size.was_cut() || size.bytes() > limit {
         return Err(too_large(path, limit));
     }
-    check_errno(&finished, path)?;
+    check(&finished, path)?;
     let [stdout, _] = finished.ended.streams;
     Ok(stdout.captured)
 }
 
-/// `paths` become `$1` and so on.
-fn shell(script: &str, paths: &[&Path]) -> Exec {
-    let script = format!("{FIND_TOOLS}\n{script}");
-    let mut words = ["/bin/sh", "-c", &script, "cp"].map(OsStr::new).to_vec();
-    words.extend(paths.iter().map(|path| path.as_os_str()));
+/// A call of one of [`FUNCTIONS`].
+fn call(function: &str, arguments: &[&Path]) -> Exec {
+    let errnos = ERRNOS.map(|(name, errno)| format!("{name}={errno}")).join(" ");
+    let script = r#"eval "$COLDROOM_TRANSFER"; "$@""#;
+    let mut words = ["/bin/sh", "-c", script, "cp", function].map(OsStr::new).to_vec();
+    words.extend(arguments.iter().map(|argument| argument.as_os_str()));
+    // In a variable, since receipts and reports list each command's words.
     Exec::new(words)
+        .env("COLDROOM_TRANSFER", format!("{errnos}\n{FUNCTIONS}"))
+        .own_max_output(LONGEST_COMPLAINT)
+}
+
+/// Complaints are dropped: the limit holds for them too, and they would be kept in memory.
+fn with_output(exec: Exec, output: Output, limit: u64) -> Exec {
+    exec.stdout(output).stderr(Output::to(io::sink())).own_max_output(limit)
 }
 
 fn check(finished: &Finished, path: &Path) -> Result<()> {
     if finished.success() {
         return Ok(());
     }
-    let complaint = String::from_utf8_lossy(finished.stderr());
-    let reason = match &finished.ended.not_executed {
-        Some(reason) => reason.clone(),
-        None if complaint.trim().is_empty() => format!("the copy {}", finished.outcome()),
-        None => printable_lines(complaint.trim()),
-    };
-    Err(cannot_copy(path, &reason))
-}
-
-/// For a script that exits with an errno, since complaints differ by language and by shell.
-fn check_errno(finished: &Finished, path: &Path) -> Result<()> {
-    let errno = match finished.outcome() {
-        Outcome::Exited { code: code @ (EISDIR | ENOENT | EACCES) } => code,
+    let outcome = finished.outcome();
+    let errno = match outcome {
+        Outcome::Exited { code } if ERRNOS.iter().any(|(_, errno)| *errno == code) => code,
         Outcome::Timeout => libc::ETIMEDOUT,
         _ => EIO,
     };
-    check(finished, path).map_err(|error| with_errno(error, errno))
+    let complaint = String::from_utf8_lossy(finished.stderr());
+    let reason = match (&finished.ended.not_executed, outcome) {
+        (Some(reason), _) => reason.clone(),
+        _ if !complaint.trim().is_empty() => printable_lines(complaint.trim()),
+        (_, Outcome::Exited { code: NOT_FOUND }) => "the sandbox has no `tar`".into(),
+        (_, Outcome::Exited { code: EINVAL }) => "it is not a regular file or a directory".into(),
+        (_, Outcome::Exited { code }) if code == errno => {
+            io::Error::from_raw_os_error(errno).to_string()
+        }
+        _ => format!("the copy {outcome}"),
+    };
+    Err(with_errno(cannot_copy(path, &reason), errno))
 }
 
 fn too_large(path: &Path, limit: u64) -> Error {
     let limit = if limit == LARGEST { "16 GiB".into() } else { format!("{limit} bytes") };
-    let error = cannot_copy(path, &format!("it is past the limit of {limit} or `max_output`"));
+    let error = cannot_copy(path, &format!("it is past the limit of {limit}"));
     with_errno(error, libc::EFBIG)
 }
 

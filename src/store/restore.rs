@@ -1,40 +1,39 @@
 //! Turns a live workspace back into a candidate.
 
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, FileType, Gid, Mode, Stat, Uid};
+use rustix::fs::{Access, AtFlags, FileType, Gid, Mode, OFlags, Stat, Uid};
 use rustix::io::Errno;
 
 use super::diff::unequal;
 use super::pack::{BUFFER, Objects};
 use super::write::write_content;
 use super::{Candidate, Entry, Folder, Kind};
-use crate::Result;
 use crate::error::Context;
-use crate::host_path::DraftFile;
+use crate::host_path::{DraftFile, add_rights};
 use crate::policy::Policy;
 use crate::policy::guarded::GuardedPaths;
+use crate::text::printable;
+use crate::{Error, Result};
+
+/// What a path is now, and what it is to be.
+type Change<'a> = (Option<&'a Entry>, Option<&'a Entry>);
 
 impl Candidate {
     /// Turns `workspace`, a real path that was just frozen as `now`, into this candidate.
     ///
     /// It leaves alone what the freeze left out, every `.git`, and what any of `policies` hides or
-    /// protects. A file that is replaced keeps its permissions, but for the exec bit.
+    /// protects. It fails if one of those is in the way. A file that is replaced keeps its
+    /// permissions, but for the exec bit.
     pub(crate) fn restore(&self, workspace: &Path, now: &Self, policies: &[Policy]) -> Result<()> {
-        let mut guarded = GuardedPaths::of(policies, workspace)?;
-        for link in now.walk().filter(|entry| entry.kind == Kind::Link) {
-            guarded.notice_link(&link.path);
-        }
-        let is_free = |entry: &Entry| {
-            !entry.path.iter().any(|name| name == ".git") && !guarded.covers(&entry.path)
-        };
-        let changes: Vec<_> = unequal(now.entries(), self.entries())
-            .filter(|(old, new)| old.or(*new).is_some_and(is_free))
-            .collect();
+        let guarded = guarded_paths(workspace, now, policies)?;
+        let changes = self.changes_from(now, &guarded);
         let root = Folder::open(workspace)?;
         let owner = rustix::fs::fstat(&root).cannot_at("read", workspace)?;
-        let target = Workspace { root, path: workspace, owner };
+        let mut target = Workspace { root, path: workspace, owner, guarded, unlocked: Vec::new() };
 
         self.with_objects(|objects| {
             // Damage in the store must be found before anything is removed.
@@ -42,6 +41,9 @@ impl Candidate {
             for file in changes.iter().filter_map(|(_, new)| *new).filter(|new| new.kind.is_file())
             {
                 objects.copy(file, &mut buffer, |_| Ok(()))?;
+            }
+            for folder in touched_folders(&changes) {
+                target.unlock(folder).cannot_at("write in", workspace.join(folder))?;
             }
             // Backwards, so that a directory is empty by the time it goes.
             for (old, new) in changes.iter().rev() {
@@ -51,14 +53,56 @@ impl Candidate {
                     target.remove(old).cannot_at("remove", workspace.join(&old.path))?;
                 }
             }
+            // One entry that fails keeps no other from coming back.
+            let mut restored = Ok(());
             for (old, new) in &changes {
                 if let Some(new) = new {
-                    target.create(*old, new, objects, &mut buffer)?;
+                    restored = restored.and(target.create(*old, new, objects, &mut buffer));
                 }
             }
-            Ok(())
+            restored
         })
     }
+
+    /// Whether `now` holds no file or link that a restore would change. A directory may have stayed
+    /// for what is left alone in it.
+    pub(crate) fn is_restored(
+        &self,
+        workspace: &Path,
+        now: &Self,
+        policies: &[Policy],
+    ) -> Result<bool> {
+        let changes = self.changes_from(now, &guarded_paths(workspace, now, policies)?);
+        Ok(changes.iter().filter_map(|(old, _)| *old).all(|old| old.kind == Kind::Folder))
+    }
+
+    fn changes_from<'a>(&'a self, now: &'a Self, guarded: &GuardedPaths) -> Vec<Change<'a>> {
+        unequal(now.entries(), self.entries())
+            .filter(|(old, new)| old.or(*new).is_some_and(|entry| is_free(&entry.path, guarded)))
+            .collect()
+    }
+}
+
+fn guarded_paths(workspace: &Path, now: &Candidate, policies: &[Policy]) -> Result<GuardedPaths> {
+    let mut guarded = GuardedPaths::of(policies, workspace)?;
+    for link in now.walk().filter(|entry| entry.kind == Kind::Link) {
+        guarded.notice_link(&link.path);
+    }
+    Ok(guarded)
+}
+
+fn is_free(path: &Path, guarded: &GuardedPaths) -> bool {
+    !path.iter().any(|name| name == ".git") && !guarded.covers(path)
+}
+
+/// The directories that may gain or lose an entry.
+fn touched_folders<'a>(changes: &[Change<'a>]) -> BTreeSet<&'a Path> {
+    let mut folders = BTreeSet::new();
+    for (old, new) in changes {
+        folders.extend(old.or(*new).and_then(|entry| entry.path.parent()));
+        folders.extend(old.filter(|old| old.kind == Kind::Folder).map(|old| old.path.as_path()));
+    }
+    folders
 }
 
 struct Workspace<'a> {
@@ -66,20 +110,55 @@ struct Workspace<'a> {
     path: &'a Path,
     /// Whose the new entries are, when root restores.
     owner: Stat,
+    guarded: GuardedPaths,
+    /// The directories that were made writable, and the modes that they get back.
+    unlocked: Vec<(&'a Path, Mode)>,
 }
 
-impl Workspace<'_> {
+impl Drop for Workspace<'_> {
+    fn drop(&mut self) {
+        for (path, mode) in self.unlocked.iter().rev() {
+            // Some have been removed.
+            if let Ok(folder) = self.root.folder(path) {
+                _ = rustix::fs::fchmod(folder, *mode);
+            }
+        }
+    }
+}
+
+impl<'a> Workspace<'a> {
+    fn unlock(&mut self, path: &'a Path) -> io::Result<()> {
+        let folder = match self.root.at(path, OFlags::PATH | OFlags::DIRECTORY, 0) {
+            // It is yet to be made.
+            Err(error) if is_no_folder(&error) => return Ok(()),
+            folder => folder?,
+        };
+        let needed = Access::WRITE_OK | Access::EXEC_OK;
+        let access = || rustix::fs::accessat(&folder, ".", needed, AtFlags::empty());
+        if access() == Err(Errno::ACCESS) {
+            self.unlocked.extend(add_rights(&folder, Mode::RWXU)?.map(|mode| (path, mode)));
+        }
+        Ok(access()?)
+    }
+
     fn remove(&self, entry: &Entry) -> io::Result<()> {
         let (parent, name) = self.root.parent(&entry.path)?;
-        let flags = if entry.kind == Kind::Folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-        match rustix::fs::unlinkat(parent, name, flags) {
+        if entry.kind != Kind::Folder {
+            return Ok(rustix::fs::unlinkat(parent, name, AtFlags::empty())?);
+        }
+        let folder = self.root.folder(&entry.path)?;
+        for inner in folder.names()? {
+            if is_free(&entry.path.join(&inner), &self.guarded) {
+                remove_if_special(&folder, &inner)?;
+            }
+        }
+        match rustix::fs::unlinkat(parent, name, AtFlags::REMOVEDIR) {
             // It holds something that is left alone.
             Err(Errno::NOTEMPTY) => Ok(()),
             removed => Ok(removed?),
         }
     }
 
-    /// Something that is left alone may be in the way of `new`, or of its directory. That stays.
     fn create(
         &self,
         old: Option<&Entry>,
@@ -88,18 +167,23 @@ impl Workspace<'_> {
         buffer: &mut [u8],
     ) -> Result<()> {
         let shown = self.path.join(&new.path);
-        let (parent, name) = match self.root.parent(&new.path) {
-            Err(error) if is_blocked(&error) => return Ok(()),
-            found => found.cannot_at("create", &shown)?,
-        };
+        let (parent, name) = self.root.parent(&new.path).cannot_at("create", &shown)?;
         let parent = Folder::from(parent);
+        remove_if_special(&parent, name).cannot_at("remove", &shown)?;
         let existing = match rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW) {
             Err(Errno::NOENT) => None,
             status => Some(status.cannot_at("examine", &shown)?),
         };
         if let Some(status) = &existing {
-            let is_file = FileType::from_raw_mode(status.st_mode) == FileType::RegularFile;
-            if !(is_file && old.is_some_and(|old| old.kind.is_file())) {
+            if FileType::from_raw_mode(status.st_mode) != file_type(new.kind) {
+                let shown = printable(&shown);
+                return Err(Error::failed(format!(
+                    "cannot restore {shown}: something excluded, hidden or protected is in its place"
+                ))
+                .with_help("move that away, and go on with `--resume`"));
+            }
+            // The freeze left it out.
+            if old.is_none() {
                 return Ok(());
             }
         }
@@ -132,8 +216,28 @@ impl Workspace<'_> {
     }
 }
 
-fn is_blocked(error: &io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::NOTDIR | Errno::LOOP))
+/// No freeze lists a FIFO, a socket or a device.
+fn remove_if_special(folder: &Folder, name: &OsStr) -> io::Result<()> {
+    let status = match rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW) {
+        Err(Errno::NOENT) => return Ok(()),
+        status => status?,
+    };
+    match FileType::from_raw_mode(status.st_mode) {
+        FileType::RegularFile | FileType::Directory | FileType::Symlink => Ok(()),
+        _ => Ok(rustix::fs::unlinkat(folder, name, AtFlags::empty())?),
+    }
+}
+
+fn file_type(kind: Kind) -> FileType {
+    match kind {
+        Kind::Folder => FileType::Directory,
+        Kind::Link => FileType::Symlink,
+        Kind::File | Kind::Executable => FileType::RegularFile,
+    }
+}
+
+fn is_no_folder(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP))
 }
 
 /// The permissions of a file that had `mode`, once it is of the kind `wanted`.

@@ -123,6 +123,28 @@ fn a_planted_fifo_is_not_waited_on_and_the_users_pipes_work() {
 }
 
 #[test]
+fn no_copy_waits_on_a_fifo_inside() {
+    let world = World::new();
+    let _box = Started::new(&world, &[], "mkdir d; mkfifo d/p; ln d/p d/q; ln -s p d/l; touch d/f");
+    for (from, to) in [("box:d/p", "-"), ("box:d/l", "-"), ("box:d/p", "../p"), ("-", "box:d/p")] {
+        world.cli(&["cp", from, to]).exits(125).says("not a regular file");
+    }
+    world.cli(&["cp", "box:d", "../d"]).ok();
+    assert_eq!(world.host("test ! -e ../p && ls ../d"), "f\nl");
+}
+
+#[test]
+fn a_copy_out_has_the_umask_and_can_be_removed() {
+    let world = World::new();
+    let tree =
+        "mkdir -p d/ro; touch d/run d/ro/f; chmod 777 d d/run; chmod 444 d/ro/f; chmod 555 d/ro";
+    let _box = Started::new(&world, &[], &format!("cd /tmp; {tree}"));
+    let copy = format!("umask 027; {} cp box:/tmp/d ../d", text(&binary()));
+    let modes = world.host(&format!("{copy}; cd ../d; stat -c %a . run ro ro/f"));
+    assert_eq!(modes, "750\n750\n750\n440");
+}
+
+#[test]
 fn a_closed_pipe_is_quiet_and_a_full_disk_is_not() {
     let project = Project::new(1);
     project.run_loops(&[]);
@@ -158,11 +180,11 @@ fn a_copy_that_fails_leaves_nothing_and_one_that_succeeds_is_exact() {
     assert!(!left.contains("big") && !left.contains(".coldroom-"), "{left}");
 
     world.host("mkdir -p ../to/d/taken");
-    world.cli(&["cp", "box:/tmp/d", "../to"]).exits(125);
+    world.cli(&["cp", "box:/tmp/d", "../to"]).exits(125).says("copy to a new name");
     assert_eq!(world.host("cd ../to; find ."), ".\n./d\n./d/taken");
     world.cli(&["cp", "box:/tmp/d", "../to/e"]).ok();
-    let modes = "cd ../to/e; stat -c %a . ro; stat -c %h b; cat b; chmod -R u+w .";
-    assert_eq!(world.host(modes), "555\n555\n2\na");
+    let modes = "cd ../to/e; stat -c %A . ro | cut -c -4; stat -c %h b; cat b";
+    assert_eq!(world.host(modes), "drwx\ndrwx\n2\na");
 
     world.host("touch -d 1960-01-01 src/calc.py");
     for _ in ["new", "already there"] {

@@ -38,3 +38,4 @@ mod roles;
 mod started;
 mod store;
 mod terminal;
+mod transfers;

@@ -8,7 +8,6 @@ use serde::Serialize;
 use super::branch;
 use super::command_runs::CommandSpec;
 use super::context::{LoopDriver, POLICY, REPORT};
-use crate::Result;
 use crate::audit::files::{self, Digests};
 use crate::audit::{Time, receipt};
 use crate::error::Context;
@@ -24,6 +23,9 @@ use crate::hoh::{preview, workspace};
 use crate::policy::Version;
 use crate::store::{Candidate, Entry, diff};
 use crate::text::printable;
+use crate::{Error, ErrorKind, Result};
+
+const RESTORE_PASSES: usize = 3;
 
 /// What a loop's receipt says of its candidate.
 #[derive(Serialize)]
@@ -66,12 +68,33 @@ impl LoopDriver<'_> {
     }
 
     pub(super) fn restore(&mut self, origin: StartingPoint) -> Result<()> {
-        let now = self.snapshot()?;
-        self.record(Event::Saved { candidate: now.id() })?;
         // Only the user changes what a role guards, and means that for the loops to come.
         let policies = AgentRole::ALL.map(|role| self.config.policy(role));
-        self.load(origin.candidate)?.restore(self.workspace(), &now, &policies)?;
-        self.record(Event::Restored)
+        let wanted = self.load(origin.candidate)?;
+        let mut now = self.snapshot_by_force()?;
+        // Build output is left out only while its project's marker is there, which a pass may remove.
+        for _ in 0..RESTORE_PASSES {
+            self.record(Event::Saved { candidate: now.id() })?;
+            wanted.restore(self.workspace(), &now, &policies)?;
+            now = self.snapshot_by_force()?;
+            if wanted.is_restored(self.workspace(), &now, &policies)? {
+                return self.record(Event::Restored);
+            }
+        }
+        let workspace = printable(self.workspace());
+        Err(Error::failed(format!("{workspace} still differs from the restored candidate"))
+            .with_help("stop what writes to it, and go on with `--resume`"))
+    }
+
+    /// A snapshot that no mode in the workspace prevents.
+    fn snapshot_by_force(&self) -> Result<Candidate> {
+        self.snapshot().or_else(|error| {
+            if error.kind() != ErrorKind::Failed {
+                return Err(error);
+            }
+            workspace::make_freezable(self.workspace(), &self.config.tester.policy.selection()?);
+            self.snapshot()
+        })
     }
 
     pub(super) fn baseline(&mut self) -> Result<()> {

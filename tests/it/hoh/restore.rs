@@ -36,3 +36,48 @@ fn a_restore_keeps_private_modes_and_holes() {
     assert_eq!(project.host("stat -c %a dir dir/key tool; cat dir/key"), "700\n600\n700\n1");
     assert_eq!(project.host("stat -c %s holes; test $(stat -c %b holes) -lt 100"), "33554432");
 }
+
+#[test]
+fn no_mode_stops_a_restore() {
+    for mode in ["0", "311", "444", "555"] {
+        let project = Project::new(2);
+        project.host("mkdir -p kept/deep; echo 1 > kept/deep/a");
+        let before = project.cli(&["freeze"]).ok();
+        let add = "mkdir -p ro/ro; echo 2 | tee ro/ro/a kept/deep/a top; chmod 0 top";
+        go_back(&project, &format!("{add}; chmod {mode} ro/ro ro kept/deep kept src; chmod 555 ."));
+        assert_eq!(project.cli(&["freeze"]).ok(), before, "{mode}");
+        assert_eq!(
+            project.host("stat -c %A . kept | cut -c 3; chmod -R u+rwx ."),
+            match mode {
+                "311" => "-\nw",
+                _ => "-\n-",
+            }
+        );
+    }
+}
+
+#[test]
+fn a_cold_start_removes_fifos_and_orphaned_build_output() {
+    let project = Project::new(2);
+    project.configure("loops = 2\nmode = 'no-warm-start'", "");
+    project.host("touch LICENSE NOTICE; mkdir doc; touch doc/a");
+    let before = project.cli(&["freeze"]).ok();
+    let litter = "rm -r LICENSE NOTICE doc; mkdir NOTICE new target; touch Cargo.toml target/a; \
+                  mkfifo LICENSE NOTICE/p doc new/p; chmod 555 new";
+    project.develops(1, litter).run_loops(&[]);
+    assert_eq!(project.cli(&["freeze"]).ok(), before);
+}
+
+#[test]
+fn a_restore_fails_while_something_left_alone_is_in_the_way() {
+    let project = Project::new(2);
+    project.host("echo 1 > LICENSE");
+    project.develops(2, BREAK).run_loops(&[]);
+    project.host("rm LICENSE; mkdir -p LICENSE/__pycache__");
+    let failed = project.cli(&["loop", "--resume", "--loops", "3", "--from-best"]);
+    failed.exits(125).says("LICENSE: something excluded");
+    assert_eq!(project.read("src/calc.py"), SOURCE);
+    project.host("rm -r LICENSE");
+    project.run_loops(&["--resume", "--loops", "3"]);
+    assert_eq!(project.read("LICENSE"), "1\n");
+}
