@@ -18,8 +18,9 @@ use super::record::{Event, Start, Stop};
 use super::rules::decision::decide;
 use super::rules::next_step::{self, Step};
 use super::run::{self, Run};
+use super::settings::{ContinueFrom, Mode};
 use super::state::State;
-use super::workspace::Lock;
+use super::workspace::{Lock, make_freezable};
 use crate::audit::{Journal, digest, journal, runs, verify};
 use crate::error::Context;
 use crate::store::Store;
@@ -61,6 +62,11 @@ impl<'a> LoopDriver<'a> {
         name: Option<&str>,
         note: Option<String>,
     ) -> Result<Self> {
+        let goes_back = config.settings.mode == Mode::NoWarmStart
+            || config.settings.continue_from == ContinueFrom::Best;
+        if goes_back && Self::resumable(store.path(), config, name).is_ok() {
+            make_freezable(&config.real_workspace()?, &config.tester.policy.selection()?);
+        }
         let (prompts, lock) = prepare(store, config)?;
         let dir = Self::resumable(store.path(), config, name)?.dir;
         let (journal, entries) = Journal::open(store.path(), &dir)?;
