@@ -110,7 +110,7 @@ def test_files_move_whatever_the_sandboxs_path_and_never_arrive_cut(app):
         box.write_file("large", bytes(1 << 20))
         assert (app / "large").stat().st_size == 1 << 20
         assert box.read_file("note", limit=5) == b"hello"
-        for path, limit in [("note", 4), ("note", 0), ("large", 1 << 30)]:
+        for path, limit in [("note", 4), ("note", 0), ("large", 1 << 19)]:
             with pytest.raises(OSError) as raised:
                 box.read_file(path, limit=limit)
             assert raised.value.errno == errno.EFBIG
