@@ -89,6 +89,24 @@ fn a_sessions_freeze_holds_back_commands_which_can_time_out_or_be_cancelled() {
     assert_eq!(world.host("ls"), "held\nsrc");
 }
 
+/// A freeze that comes just as a command ends finds its background processes in this state.
+#[test]
+fn a_process_that_is_stopped_when_its_command_ends_is_not_hung_up_on() {
+    let world = World::new();
+    let nap = nap(331);
+    let sandbox = Started::new(&world, &["--name", "box"]);
+    let script = format!(
+        "sleep {nap} > /dev/null 2>&1 &
+        until grep -q sleep /proc/$!/comm; do :; done
+        kill -STOP $!
+        until grep -q 'State:.T' /proc/$!/status; do :; done
+        echo $PPID"
+    );
+    let subreaper = sandbox.exec(&[], &script).ok();
+    sandbox.exec(&[], &format!("while test -e /proc/{subreaper}; do :; done")).ok();
+    assert!(is_stopped(&nap));
+}
+
 #[test]
 fn a_freeze_stops_processes_that_wake_each_other_and_leaves_a_stopped_one_stopped() {
     let world = World::new();

@@ -119,7 +119,7 @@ impl Reaper<'_> {
         if run.has_terminal {
             rustix::process::ioctl_tiocsctty(&run.streams[0]).during(Step::TakeTerminal)?;
         }
-        let prepare = |directory: &CStr| prepare_command(run, directory);
+        let prepare = |directory: &CStr| prepare_command(run, self.rank, directory);
         match sys::spawn(run.command_line.as_fd(), &prepare, self.me) {
             Ok(child) => {
                 self.command = Some(child.pid);
@@ -205,9 +205,15 @@ impl Reaper<'_> {
 }
 
 /// Runs in the command's process, before it executes the program.
-fn prepare_command(run: &Run, directory: &CStr) -> Result<()> {
-    // A group of its own, under a parent in the same session, is what lets Ctrl-Z stop it.
-    rustix::process::setpgid(None, None)?;
+fn prepare_command(run: &Run, rank: Rank, directory: &CStr) -> Result<()> {
+    if rank == Rank::Subreaper && !run.has_terminal {
+        // In the subreaper's session, its group would be orphaned when the subreaper ends. If a
+        // process in it is stopped at that moment, as in a pause, the kernel hangs up on them all.
+        rustix::process::setsid()?;
+    } else {
+        // A group of its own, under a parent in the same session, is what lets Ctrl-Z stop it.
+        rustix::process::setpgid(None, None)?;
+    }
     if run.has_terminal {
         rustix::termios::tcsetpgrp(&run.streams[0], rustix::process::getpid())?;
     }
