@@ -39,3 +39,4 @@ mod started;
 mod store;
 mod terminal;
 mod transfers;
+mod verdicts;
