@@ -3,6 +3,8 @@
 pub(crate) const SUCCESS: u8 = 0;
 /// Coldroom did its work, and the answer is no: not accepted, not intact, or not the same.
 pub(crate) const NEGATIVE: u8 = 1;
+/// The command passed, but it passes without the change too.
+pub(crate) const NOT_PROVEN: u8 = 121;
 /// The command succeeded, but was denied something.
 pub(crate) const VIOLATION: u8 = 122;
 /// The candidate changed while it was tested.

@@ -140,6 +140,7 @@ mod http;
 mod image;
 mod parallel;
 mod policy;
+mod proof;
 mod qa;
 mod receipt;
 #[cfg(feature = "cli")]
@@ -148,6 +149,7 @@ mod sandbox;
 #[cfg(all(feature = "cli", test))]
 mod schemas;
 mod session;
+mod source;
 mod store;
 mod text;
 
@@ -156,6 +158,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use explain::{Decision, Explanation, Grant, Mount, MountKind, PublishedPort};
 pub use policy::selection::Selection;
 pub use policy::{Audit, Layer, Policy, Role};
+pub use proof::{BaseTests, Code, ProofReport};
 pub use qa::Qa;
 pub use receipt::{PublicKey, Receipt};
 pub use sandbox::report::{BuildReport, CommandReport, Enforced, QaReport, StreamSize, Usage};

@@ -62,6 +62,11 @@ impl Receipt {
         Verdict::deserialize(&self.predicate()["report"]["verdict"]).ok()
     }
 
+    /// Whether the command was [proven](crate::Report::proven), if the Tester had a base.
+    pub fn proven(&self) -> Option<bool> {
+        self.predicate()["report"]["proven"].as_bool()
+    }
+
     /// The Tester's program and its arguments. It is empty for a session, whose report lists them.
     pub fn command(&self) -> Option<Vec<String>> {
         Vec::deserialize(&self.predicate()["command"]).ok()

@@ -2,6 +2,7 @@
 
 mod agent;
 mod audit;
+mod base;
 mod checkout;
 mod common;
 mod completions;
@@ -26,6 +27,7 @@ mod list;
 mod r#loop;
 mod options;
 mod print;
+mod proof;
 mod ps;
 mod qa;
 mod report;
@@ -41,7 +43,7 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 
 use self::global::Global;
 use crate::hoh::template;
-use crate::{Result, exit_code};
+use crate::{Result, exit_code, source};
 
 /// Run untrusted coding agents in roles that the kernel enforces.
 #[derive(Parser)]
@@ -126,8 +128,10 @@ impl Command {
 
 /// Runs the `coldroom` command on this process's arguments.
 pub fn main() -> ExitCode {
-    if std::env::args_os().next().is_some_and(|name| name == template::PROGRAM) {
-        return template::serve();
+    match std::env::args_os().next() {
+        Some(name) if name == template::PROGRAM => return template::serve(),
+        Some(name) if name == source::PROGRAM => return source::grammar::serve(),
+        _ => source::use_own_program(),
     }
     let Cli { global, command } = parse();
     if global.verbose {

@@ -1,14 +1,16 @@
 //! `coldroom qa`.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::common::{CommandArgs, ReportOutput};
-use super::{Global, print};
+use super::{Global, base, print, proof};
 use crate::Result;
 use crate::audit::Op;
 use crate::error::Context;
 use crate::host_path::Destination;
 use crate::policy::host::Host;
+use crate::policy::units::HumanDuration;
 use crate::policy::{self, Policy};
 use crate::qa::Qa;
 use crate::sandbox::{Report, Verdict};
@@ -20,7 +22,9 @@ const NAMED: usize = 20;
 
 /// Freeze the project, and run a command as the Tester of that candidate
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  coldroom qa --receipt ../receipt.json -- cargo test --offline")]
+#[command(after_help = "Examples:
+  coldroom qa --receipt ../receipt.json -- cargo test --offline
+  coldroom qa --base main -- pytest")]
 pub(crate) struct Args {
     #[command(flatten)]
     extras: TesterArgs,
@@ -39,10 +43,26 @@ pub(crate) struct TesterArgs {
     /// A folder that the Tester may write, as $COLDROOM_EVIDENCE; the receipt binds its files
     #[arg(long, value_name = "DIR")]
     evidence: Option<PathBuf>,
+    /// Exit 121 unless the command also fails with the code that changed since this base disabled
+    #[arg(long, value_name = "REV|ID|DIR")]
+    base: Option<OsString>,
+    /// With --base: take these files for tests, whatever their names
+    #[arg(long, value_name = "GLOB")]
+    test_files: Vec<String>,
+    /// With --base: take these files for source, whatever their names
+    #[arg(long, value_name = "GLOB")]
+    source_files: Vec<String>,
+    /// With --base: how long to try the changed functions one by one [default: 2m]
+    #[arg(long, value_name = "TIME")]
+    trial_budget: Option<HumanDuration>,
 }
 
 pub(crate) fn run(Args { extras, common }: Args, global: &Global) -> Result<u8> {
-    test(&extras, &common, common.policy()?, global)
+    let mut policy = common.policy()?;
+    policy.test_files.extend(extras.test_files.clone());
+    policy.source_files.extend(extras.source_files.clone());
+    policy.trial_budget = extras.trial_budget.or(policy.trial_budget);
+    test(&extras, &common, policy, global)
 }
 
 pub(super) fn test(
@@ -57,8 +77,14 @@ pub(super) fn test(
         Some(path) => Some(Destination::choose(path, &policy.writable(common.workspace())?)?),
         None => None,
     };
-    let mut qa =
-        tester(&global.store()?, extras.candidate.as_deref(), common.workspace.as_deref(), policy)?;
+    let store = global.store()?;
+    let find_base = |name: &OsString| base::find(&store, name, common.workspace(), &policy);
+    let base = extras.base.as_ref().map(find_base).transpose()?;
+    let mut qa = tester(&store, extras.candidate.as_deref(), common.workspace.as_deref(), policy)?;
+    qa.base = base;
+    if !common.quiet {
+        qa.on_progress = Some(|line| print::note(printable(line)));
+    }
     if let Some(folder) = &extras.evidence {
         qa = qa.evidence(folder);
     }
@@ -68,11 +94,14 @@ pub(super) fn test(
     if common.quiet {
         return Ok(status);
     }
-    if !may_add_files && !report.success() && wanted_new_files(&report) {
+    if !may_add_files && report.verdict() != Some(Verdict::Pass) && wanted_new_files(&report) {
         print::note("to build in the tree, pass `--build CMD`, or the weaker `--overlay`");
     }
     if let Some(verdict) = verdict_in_words(&report) {
         print::note(verdict);
+    }
+    if let Some(found) = report.qa().and_then(|qa| qa.proof()) {
+        print::note(proof::in_words(found));
     }
     Ok(status)
 }

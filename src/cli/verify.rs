@@ -102,6 +102,9 @@ fn check_receipt(path: &Path, key: &PublicKey) -> Result<Found> {
     let signer = key.0.id().into();
     rows.extend([
         ("verdict", &predicate["report"]["verdict"]),
+        ("proven", &predicate["report"]["proven"]),
+        ("base", &predicate["report"]["proof"]["control"]["base"]),
+        ("base tests", &predicate["report"]["proof"]["base_tests"]),
         ("accepted", &predicate["loop"]["accepted"]),
         ("reward", &predicate["reward"]),
         ("signed by", &signer),

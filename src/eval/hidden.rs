@@ -61,20 +61,6 @@ pub(super) fn require_trust(
     trust::require(store, file, &roles, None, consent)
 }
 
-/// Hides folders, and the history of each repository that holds one, even where a grant or a system
-/// folder would show them.
-pub(super) fn hiding_policy(folders: &[PathBuf]) -> Policy {
-    let histories = folders.iter().flat_map(|folder| folder.ancestors()).map(|up| up.join(".git"));
-    let mut paths: Vec<_> = histories.filter(|git| git.exists()).chain(folders.to_vec()).collect();
-    paths.sort();
-    paths.dedup();
-    let mut policy = Policy::new();
-    for path in paths {
-        policy = policy.hide(path);
-    }
-    policy
-}
-
 /// The hidden grader of an ordinary loop.
 pub(crate) struct HiddenGrader(Grader);
 
@@ -107,7 +93,7 @@ impl HiddenGrader {
             workdir: tester.workdir.clone().unwrap_or(workdir),
             policy: base.merge(policy),
         };
-        *config = config.clone().with_policy(&hiding_policy(&[tests]));
+        *config = config.clone().with_policy(&Policy::hiding(&[tests]));
         Ok(Some(Self(grader)))
     }
 

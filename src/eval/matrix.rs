@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use super::agent_config::AgentConfig;
 use super::cell::{CellRunner, MatrixNotice};
-use super::hidden::hiding_policy;
 use super::record::{Cell, CellFailure};
 use super::results::{OpenMode, Results};
 use super::task::Tasks;
@@ -125,7 +124,7 @@ impl Matrix {
     ) -> Result<()> {
         let task_dirs: Vec<PathBuf> =
             self.tasks.task_dirs.iter().flat_map(|dir| dir.canonicalize()).collect();
-        let hide_tasks = hiding_policy(&task_dirs);
+        let hide_tasks = Policy::hiding(&task_dirs);
         parallel::map_with_threads(jobs, cells, |cell| {
             let task = self.tasks.chosen.iter().find(|task| task.name == cell.task);
             let task = task.expect("the cell is of this matrix");

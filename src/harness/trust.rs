@@ -156,6 +156,9 @@ macro_rules! define_of_policy {
                 writable_root: _,
                 build: _,
                 overlay: _,
+                test_files: _,
+                source_files: _,
+                trial_budget: _,
                 // These grant nothing.
                 version: _,
                 role: _,

@@ -1,6 +1,7 @@
 //! What each role must answer, and how its final message is read.
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::path::{Component, Path};
 
 use serde::de::DeserializeOwned;
@@ -148,16 +149,59 @@ impl Plan {
     }
 }
 
-/// The Developer's summary.
-pub(crate) fn summary(message: &str) -> Result<String, Errors> {
-    #[derive(Deserialize)]
-    struct Development {
-        summary: String,
+/// The Developer's answer.
+#[derive(Deserialize)]
+pub(crate) struct Development {
+    #[serde(default)]
+    pub summary: String,
+    pub give_up: Option<GiveUp>,
+}
+
+/// Why the Developer did not force a pass.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct GiveUp {
+    #[serde(default)]
+    pub because: Obstacle,
+    pub reason: String,
+}
+
+words! {
+    #[derive(Default)]
+    pub(crate) enum Obstacle {
+        #[default]
+        Plan = "plan_cannot_be_done",
+        Test = "test_contradicts_spec",
     }
-    let Development { summary } = object(message)?;
-    let mut validator = Validator::default();
-    validator.required("summary", &summary, MAX_TEXT);
-    validator.finish(summary)
+}
+
+impl Obstacle {
+    pub(crate) fn in_words(self) -> &'static str {
+        match self {
+            Self::Plan => "the plan cannot be done",
+            Self::Test => "a test contradicts the spec",
+        }
+    }
+}
+
+impl fmt::Display for GiveUp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.because.in_words(), self.reason)
+    }
+}
+
+impl Development {
+    pub(crate) fn read(message: &str) -> Result<Self, Errors> {
+        let answer: Self = object(message)?;
+        let mut validator = Validator::default();
+        match &answer.give_up {
+            Some(give_up) => {
+                validator.length("summary", &answer.summary, MAX_TEXT);
+                validator.required("give_up.reason", &give_up.reason, MAX_TEXT);
+            }
+            None => validator.required("summary", &answer.summary, MAX_TEXT),
+        }
+        validator.finish(answer)
+    }
 }
 
 impl Assessment {

@@ -1,6 +1,7 @@
 //! The record of a command that Coldroom ran itself.
 
 use std::fmt;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +22,10 @@ pub(crate) struct CommandRun {
 impl CommandRun {
     pub(crate) fn passed(&self) -> bool {
         self.status.exit_code() == exit_code::SUCCESS
+    }
+
+    pub(crate) fn duration(&self) -> Duration {
+        Duration::from_millis(self.duration_ms)
     }
 
     /// Such as "`make test` exited 2".

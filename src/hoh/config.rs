@@ -15,9 +15,11 @@ use super::settings::{Budget, Check, ContinueFrom, Mode, Settings};
 use crate::error::Context;
 use crate::harness::{Agent, AgentRole, trust};
 use crate::host_path::Writable;
+use crate::policy::guarded::GuardedPaths;
 use crate::policy::host::Host;
 use crate::policy::units::HumanDuration;
-use crate::policy::{Policy, Source, Version, check_breadth};
+use crate::policy::{Policy, Source, Version, check_breadth, from_home_or};
+use crate::source::FileKinds;
 use crate::store::{Frozen, Store};
 use crate::text::printable;
 use crate::{Error, Result};
@@ -44,6 +46,9 @@ pub(crate) struct File {
     continue_from: ContinueFrom,
     /// Makes a claim that cites only files a gap.
     require_witnessed: bool,
+    /// Accepts a candidate only if a claim or a check fails when its changed code is disabled.
+    /// Default: true.
+    require_proven: Option<bool>,
     /// Gives the Planner no view of the code.
     blind_planner: bool,
     /// How long a check or a cited command may run. Default: 10m.
@@ -176,9 +181,12 @@ impl Config {
     }
 
     pub(crate) fn parse(source: &Source) -> Result<Self> {
-        let file: File = source.parse()?;
+        let mut file: File = source.parse()?;
         check_checks(&file.checks, source)?;
         let dir = source.dir();
+        for path in file.checks.iter_mut().filter_map(|check| check.hidden.as_mut()) {
+            *path = from_home_or(dir, path);
+        }
         let role_config =
             |role: AgentRole, minutes: u32, prompt: &Option<PathBuf>| -> Result<RoleConfig> {
                 let table = ["roles", &role.to_string()];
@@ -205,6 +213,7 @@ impl Config {
                 patience: file.patience.map(NonZeroU32::get),
                 continue_from: file.continue_from,
                 require_witnessed: file.require_witnessed,
+                require_proven: file.require_proven.unwrap_or(true),
                 budget: file.budget,
                 checks: file.checks,
             },
@@ -243,11 +252,26 @@ impl Config {
             // In `[sandbox]` these are meant for the Tester alone.
             policy.build = None;
             policy.overlay = None;
+            policy.test_files.clear();
+            policy.source_files.clear();
+            policy.trial_budget = None;
         }
         for path in self.steering_files() {
             policy = policy.protect_path(path);
         }
-        policy
+        // One that cannot be found stops the run before a role starts.
+        let hidden = self.hidden_folders().filter_map(|folder| folder.canonicalize().ok());
+        policy.merge(Policy::hiding(&Vec::from_iter(hidden)))
+    }
+
+    fn hidden_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        self.settings.checks.iter().filter_map(|check| check.hidden.as_ref())
+    }
+
+    /// What the Developer cannot change is neither code under test nor a test to pin.
+    pub(super) fn file_kinds(&self) -> Result<FileKinds> {
+        let protected = GuardedPaths::of(&[self.policy(AgentRole::Developer)], &self.workspace)?;
+        Ok(FileKinds::new(&self.tester.policy)?.with_protected(protected))
     }
 
     /// The configuration, the spec, the templates, the skills, and the files of the workspace that
@@ -312,6 +336,7 @@ impl Config {
             branch: _,
             settings:
                 Settings {
+                    // `hidden_folders` reads these.
                     checks: _,
                     // These only steer the loop.
                     mode: _,
@@ -321,6 +346,7 @@ impl Config {
                     patience: _,
                     continue_from: _,
                     require_witnessed: _,
+                    require_proven: _,
                     budget: _,
                 },
             blind_planner: _,
@@ -328,7 +354,8 @@ impl Config {
             jobs: _,
         } = self;
         let Some(file) = file else { return Ok(()) };
-        let policies = AgentRole::ALL.map(|role| self.policy(role));
+        let mut policies = AgentRole::ALL.map(|role| self.policy(role));
+        policies[0].ro.extend(self.hidden_folders().cloned());
         let agents = AgentRole::ALL.iter().map(|role| &self.role(*role).agent);
         let roles: Vec<_> = agents.zip(&policies).collect();
         trust::require(store, file, &roles, workspace, consent)

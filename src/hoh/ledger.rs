@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::answer::{Retirement, Severity};
-use super::command_run::CommandRun;
+use super::answer::{GiveUp, Retirement, Severity};
 use super::excerpt;
-use super::record::{CheckResult, Evidence, Gap, Judgement, Proof, Replay, Verified};
+use super::record::{CheckResult, Evidence, Gap, Judgement, Proof, Replay, Rule, Verified};
 use crate::policy::words;
+use crate::store::CandidateId;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize)]
 pub(crate) struct Ledger {
@@ -58,6 +58,8 @@ words! {
         Unproven = "unproven",
         Regression = "regression",
         Check = "check",
+        /// The Developer gave up.
+        Developer = "developer",
     }
 }
 
@@ -97,7 +99,10 @@ pub(crate) struct Witness {
     pub evidence: String,
     /// Of the files in that folder, if the run recorded them.
     #[serde(skip)]
-    evidence_digest: Option<String>,
+    pub evidence_digest: Option<String>,
+    /// Where they passed. Replay takes its tests.
+    #[serde(skip)]
+    pub candidate: Option<CandidateId>,
     #[serde(rename = "loop")]
     pub index: u32,
 }
@@ -130,6 +135,9 @@ struct Observation<'a> {
 
 /// Everything that is known about one candidate.
 pub(super) struct RoundResults<'a> {
+    pub rule: Rule,
+    pub candidate: Option<CandidateId>,
+    pub give_up: Option<&'a GiveUp>,
     pub checks: &'a [CheckResult],
     pub replay: &'a Replay,
     pub judgement: &'a Judgement,
@@ -140,6 +148,11 @@ pub(super) struct RoundResults<'a> {
 impl Ledger {
     pub(crate) fn open_issues(&self) -> impl Iterator<Item = &Issue> {
         self.issues.iter().filter(|issue| issue.is_open())
+    }
+
+    /// The open issues that no candidate is accepted with.
+    pub(crate) fn blocking_issues(&self) -> impl Iterator<Item = &Issue> {
+        self.open_issues().filter(|issue| issue.severity.blocks())
     }
 
     /// Whether the Planner can retire this claim. A check is the user's.
@@ -188,8 +201,8 @@ impl Ledger {
     }
 
     pub(super) fn enter(&mut self, index: u32, results: &RoundResults) {
-        let RoundResults { checks, replay, judgement, evidence } = *results;
-        for check @ CheckResult { id, command } in checks {
+        let RoundResults { checks, replay, judgement, give_up, .. } = *results;
+        for check @ CheckResult { id, command, hidden } in checks {
             let claim_id = &check.claim_id();
             let claim = &format!("the check {id} passes");
             if command.passed() {
@@ -197,7 +210,10 @@ impl Ledger {
             } else {
                 let severity = Severity::Blocker;
                 let cause = Cause::Check;
-                let detail = failure(command);
+                let detail = match hidden {
+                    Some(_) => "It is hidden, and tests what the spec asks for.".into(),
+                    None => with_output(command.describe(), &command.output),
+                };
                 let observation = Observation { claim_id, claim, severity, cause, detail };
                 self.observe(index, observation).check = Some(id.clone());
             }
@@ -223,13 +239,20 @@ impl Ledger {
             let reported = judgement.gaps.iter().find(|gap| gap.finding.claim_id == *claim_id);
             let severity = reported.map_or(Severity::Major, |g| g.severity.max(Severity::Major));
             let cause = Cause::Regression;
-            let detail = failure(&regression.command);
+            let detail = with_output(regression.describe(), &regression.command.output);
             self.observe(index, Observation { claim_id, claim, severity, cause, detail });
         }
-        let digests: BTreeMap<_, _> = evidence.iter().map(|it| (&it.folder, it.digest())).collect();
         for verified in &judgement.verified {
-            let digest = digests.get(&verified.finding.evidence).cloned();
-            self.enter_verified(index, verified, digest);
+            self.enter_verified(index, verified, results);
+        }
+        // Last, so that this loop's Tester cannot close what no Planner has seen.
+        if let Some(GiveUp { because, reason }) = give_up {
+            let claim_id = &format!("gave-up-{index}");
+            let claim = &format!("the Developer says that {}", because.in_words());
+            let severity = Severity::Major;
+            let cause = Cause::Developer;
+            let detail = reason.clone();
+            self.observe(index, Observation { claim_id, claim, severity, cause, detail });
         }
     }
 
@@ -247,8 +270,11 @@ impl Ledger {
         }
     }
 
-    fn enter_verified(&mut self, index: u32, verified: &Verified, evidence_digest: Option<String>) {
-        let Verified { finding, proof } = verified;
+    fn enter_verified(&mut self, index: u32, verified: &Verified, results: &RoundResults) {
+        let Verified { finding, proof, .. } = verified;
+        let RoundResults { rule, candidate, evidence, .. } = *results;
+        let evidence_digest =
+            evidence.iter().find(|it| it.folder == finding.evidence).map(|it| it.digest());
         self.close(index, &finding.claim_id);
         let tracked = self.claims.entry(finding.claim_id.clone()).or_insert_with(|| TrackedClaim {
             claim: finding.claim.clone(),
@@ -260,13 +286,22 @@ impl Ledger {
         if *proof == Proof::Witnessed {
             let commands: Vec<_> = finding.records.iter().filter_map(|r| r.run.clone()).collect();
             // The same commands may run other scripts when the evidence folder holds other files.
+            // And they run other tests on another candidate, where replay is pinned.
             let is_known = tracked.witnesses.iter().any(|known| {
-                known.commands == commands && known.evidence_digest == evidence_digest
+                known.commands == commands
+                    && known.evidence_digest == evidence_digest
+                    && (rule == Rule::Release010 || known.candidate == candidate)
             });
             if !is_known {
                 tracked.witnesses.truncate(1);
                 let evidence = finding.evidence.clone();
-                tracked.witnesses.push(Witness { commands, evidence, evidence_digest, index });
+                tracked.witnesses.push(Witness {
+                    commands,
+                    evidence,
+                    evidence_digest,
+                    candidate,
+                    index,
+                });
             }
             tracked.proof = Proof::Witnessed;
         }
@@ -316,8 +351,8 @@ impl Ledger {
     }
 }
 
-fn failure(command: &CommandRun) -> String {
-    format!("{}\n{}", command.describe(), command.output).trim_end().into()
+fn with_output(failure: String, output: &str) -> String {
+    format!("{failure}\n{output}").trim_end().into()
 }
 
 fn observations(gap: &Gap) -> String {

@@ -21,6 +21,7 @@ words! {
         Replay = "replay",
         Tester = "tester",
         Judging = "judging",
+        Trials = "trials",
     }
 }
 

@@ -13,6 +13,7 @@ pub(crate) mod excerpt;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 pub(crate) mod github;
+mod hidden;
 pub(crate) mod init;
 pub(crate) mod ledger;
 pub(crate) mod live;

@@ -43,6 +43,8 @@ pub(crate) fn dry_run(
 ) -> Result<Preview> {
     let prompts = Prompts::load(config)?;
     let workspace = config.real_workspace()?;
+    super::hidden::folders(config)?;
+    config.file_kinds()?;
     let candidate = config.freeze(store)?.candidate;
     let now = SystemTime::now();
     let mut state = match resumed {

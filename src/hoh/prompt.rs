@@ -7,16 +7,20 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::config::Config;
-use super::record::{Answer, CallRecord};
+use super::record::{Answer, CallRecord, CheckResult};
 use super::rules::{judge, next_step};
+use super::settings::Check;
 use super::state::{Loop, State};
 use super::{evidence, scaffold, template};
 use crate::Result;
 use crate::harness::AgentRole;
+use crate::proof::CodeList;
 
 const CONTEXT: &str = "/coldroom/context";
 /// How many entries of a growing list a prompt shows.
 const LISTED: usize = 40;
+/// Stands for the command of a hidden check.
+const HIDDEN: &str = "(hidden)";
 
 pub(super) struct Prompts {
     custom: template::Custom,
@@ -88,6 +92,7 @@ impl Prompts {
         let last = concluded.next_back().map(|(each, round)| {
             json!({"loop": each.index, "verdict": round.decision, "tampering": round.tampering(),
                    "summary": summary(round.developer_call.as_ref()),
+                   "untested": round.trials.as_ref().map(|it| listed(&it.untested)).unwrap_or_default(),
                    "flaky": round.replay.as_ref().map(|replay| &replay.flaky)})
         });
         let errors = match (role, current.planner_calls.last().map(|call| &call.answer)) {
@@ -97,6 +102,7 @@ impl Prompts {
         };
         let scaffold = scaffold::plan(state);
         let baseline = current.baseline.as_ref().map(|baseline| &baseline.checks);
+        let results = round.checks.as_ref().or(baseline).into_iter().flatten();
         json!({
             "spec": self.spec.trim_end(),
             "index": current.index,
@@ -107,6 +113,8 @@ impl Prompts {
             "blind": self.blind_planner,
             "may_end": informed && next_step::may_end(state),
             "require_witnessed": settings.require_witnessed,
+            "require_proven": settings.require_proven,
+            "changed": round.frozen.as_ref().map(|it| listed(&it.changed_code)).unwrap_or_default(),
             "evidence_limits": evidence::LIMITS,
             "origin": current.origin,
             "notes": if current.planned.is_some() { &current.notes } else { &state.notes },
@@ -114,8 +122,8 @@ impl Prompts {
             "claims": claims.collect::<Vec<_>>(),
             "last": last,
             "plan": current.planned.as_ref().map_or(&scaffold, |planned| &planned.plan),
-            "checks": settings.checks,
-            "results": round.checks.as_ref().or(baseline).unwrap_or(&Vec::new()),
+            "checks": Vec::from_iter(settings.checks.iter().map(check_for_roles)),
+            "results": Vec::from_iter(results.map(result_for_roles)),
             "summary": summary(round.developer_call.as_ref()),
             "suspect": round.frozen.as_ref().map_or(&Vec::new(), |frozen| &frozen.suspect),
             "replay": replay,
@@ -126,9 +134,35 @@ impl Prompts {
     }
 }
 
+fn check_for_roles(check: &Check) -> serde_json::Value {
+    let run = if check.hidden.is_some() { HIDDEN } else { &check.run };
+    json!({"id": check.id, "run": run, "timeout": check.timeout, "hidden": check.hidden.is_some()})
+}
+
+/// Of a hidden check, even the exit status and the time could carry what the candidate saw.
+fn result_for_roles(result: &CheckResult) -> serde_json::Value {
+    let mut shown = json!(result);
+    if result.hidden.is_some() {
+        let exit = u8::from(!result.command.passed());
+        shown = json!({"id": result.id, "run": HIDDEN, "exit": exit, "duration_ms": 0, "output": "",
+                       "outcome": {"kind": "exited", "code": exit}});
+    }
+    shown["hidden"] = result.hidden.is_some().into();
+    shown
+}
+
+fn listed(list: &CodeList) -> Vec<String> {
+    let mut lines: Vec<String> = list.code.iter().take(LISTED).map(ToString::to_string).collect();
+    if list.count > LISTED {
+        lines.push(format!("and {} more", list.count - LISTED));
+    }
+    lines
+}
+
 fn summary(call: Option<&CallRecord>) -> Option<String> {
     Some(match &call?.answer {
         Answer::Summary(summary) => summary.clone(),
+        Answer::GaveUp { summary, give_up } => format!("{summary}\n\n{give_up}").trim().into(),
         Answer::Invalid(errors) => format!("(None: {})", errors.join("; ")),
         _ => return None,
     })

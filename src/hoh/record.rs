@@ -8,12 +8,13 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Config;
-use super::answer::{Assessment, Errors, ExecutionRecord, Plan, Severity};
+use super::answer::{Assessment, Errors, ExecutionRecord, GiveUp, Plan, Severity};
 use super::command_run::CommandRun;
 use super::settings::Settings;
 use crate::audit::{Time, Violation};
 use crate::harness::{AgentRole, Usage};
 use crate::policy::{Version, words};
+use crate::proof::{CodeList, Control, Reaction, Trials};
 use crate::store::CandidateId;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -50,6 +51,7 @@ pub(crate) enum Event {
     },
     Replayed(Replay),
     Judged(Judgement),
+    Tried(Trials),
     Concluded(Decision),
     /// The Developer gets another round in this loop.
     Repairing,
@@ -125,6 +127,10 @@ pub(crate) struct CallRecord {
 pub(crate) enum Answer {
     Plan(Plan),
     Summary(String),
+    GaveUp {
+        summary: String,
+        give_up: GiveUp,
+    },
     Assessment(Assessment),
     /// The agent failed, or its message is not an answer.
     Invalid(Errors),
@@ -187,6 +193,9 @@ pub(crate) struct FreezeRecord {
     pub changed: usize,
     /// Changes that can make tests pass without making the project better.
     pub suspect: Vec<String>,
+    /// What a control will disable. It is empty if no source changed.
+    #[serde(default)]
+    pub changed_code: CodeList,
 }
 
 /// The check that stands for the policy's `build`. No check of the user's can have this name.
@@ -197,6 +206,9 @@ pub(crate) struct CheckResult {
     pub id: String,
     #[serde(flatten)]
     pub command: CommandRun,
+    /// The hash of a hidden check's directory. The output of such a check is only in the log.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hidden: Option<CandidateId>,
 }
 
 impl CheckResult {
@@ -223,6 +235,22 @@ pub(crate) struct ReplayFailure {
     pub since: u32,
     #[serde(flatten)]
     pub command: CommandRun,
+    /// If it passes with today's tests: the files whose tests or settings have changed.
+    #[serde(default)]
+    pub changed_tests: Vec<String>,
+}
+
+impl ReplayFailure {
+    pub(crate) fn describe(&self) -> String {
+        let failure = self.command.describe();
+        match &self.changed_tests[..] {
+            [] => failure,
+            files => format!(
+                "it passes only with today's {}; with the earlier tests {failure}",
+                files.join(", ")
+            ),
+        }
+    }
 }
 
 /// The Tester's claims as Coldroom judged them.
@@ -230,6 +258,29 @@ pub(crate) struct ReplayFailure {
 pub(crate) struct Judgement {
     pub verified: Vec<Verified>,
     pub gaps: Vec<Gap>,
+    /// The checks that fail on the control.
+    #[serde(default)]
+    pub proven_checks: Vec<String>,
+    /// Absent if the run asked for no proof.
+    #[serde(default)]
+    pub control: Option<Control>,
+}
+
+impl Judgement {
+    pub(crate) fn is_proven(&self) -> bool {
+        !self.proven_checks.is_empty() || self.verified.iter().any(|claim| claim.proven)
+    }
+
+    /// A command may notice the control for a claim that does not stand, and an earlier answer's
+    /// claim may stand in a repaired one. The result follows the claims.
+    pub(super) fn set_control(&mut self, control: Option<Control>) {
+        let is_proven = self.is_proven();
+        self.control = control.map(|control| {
+            let result =
+                if is_proven { Reaction::Noticed } else { control.result.min(Reaction::Unnoticed) };
+            Control { result, ..control }
+        });
+    }
 }
 
 /// A claim with its records, whose paths start at `evidence`.
@@ -249,6 +300,9 @@ pub(crate) struct Verified {
     #[serde(flatten)]
     pub finding: Finding,
     pub proof: Proof,
+    /// It is witnessed, and one of its commands fails on the control.
+    #[serde(default)]
+    pub proven: bool,
 }
 
 words! {
@@ -274,6 +328,22 @@ pub(crate) struct Decision {
     pub accepted: bool,
     /// Why not.
     pub reasons: Vec<String>,
+    #[serde(default)]
+    pub rule: Rule,
+}
+
+words! {
+    /// What a verdict was judged by.
+    #[derive(Default)]
+    pub(crate) enum Rule {
+        /// A witnessed claim, no blocking gap of this Tester's, and replay with today's tests.
+        #[default]
+        Release010 = "0.1.0",
+        /// A witnessed claim, no open issue that blocks, and pinned replay.
+        Witnessed = "witnessed",
+        /// All that, and a claim or a check that fails on a control.
+        Proven = "proven",
+    }
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -19,7 +19,10 @@ pub(super) fn plan(state: &State) -> Plan {
     let mut priorities: Vec<_> = (issues.iter().take(3))
         .map(|issue| Priority {
             title: format!("Close issue {} ({})", issue.number, issue.claim_id),
-            instructions: format!("Reproduce it, and mend its cause: {}", issue.claim),
+            instructions: match issue.cause {
+                Cause::Developer => format!("Look for another way, since {}.", issue.claim),
+                _ => format!("Reproduce it, and mend its cause: {}", issue.claim),
+            },
             done_when: "A command shows that it holds.".into(),
         })
         .collect();

@@ -1,6 +1,8 @@
 //! The settings that steer the rules. The journal records them, so it can be read without the
 //! configuration.
 
+use std::path::PathBuf;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +22,9 @@ pub(crate) struct Settings {
     pub continue_from: ContinueFrom,
     /// A claim that cites only files is a gap.
     pub require_witnessed: bool,
+    /// Acceptance needs a claim or a check that fails on a control. Release 0.1.0 had no controls.
+    #[serde(default)]
+    pub require_proven: bool,
     pub budget: Budget,
     pub checks: Vec<Check>,
 }
@@ -32,6 +37,11 @@ impl Settings {
         if let Some(loops) = flag.or(earlier.map(|earlier| earlier.loops)) {
             self.loops_in_file = Some(std::mem::replace(&mut self.loops, loops));
         }
+    }
+
+    /// Whether candidates get controls.
+    pub(crate) fn asks_for_proof(&self) -> bool {
+        self.require_proven && self.mode.has_roles()
     }
 
     /// How many loops the run has at most.
@@ -106,4 +116,8 @@ pub(crate) struct Check {
     pub run: String,
     /// Replaces `check_timeout` for this check.
     pub timeout: Option<HumanDuration>,
+    /// A directory outside the project that only this check sees, as $COLDROOM_HIDDEN. The roles
+    /// learn only whether the check passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hidden: Option<PathBuf>,
 }

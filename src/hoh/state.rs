@@ -2,13 +2,15 @@
 
 use std::time::{Duration, SystemTime};
 
+use super::answer::GiveUp;
 use super::ledger::{IssueChange, Ledger, RoundResults};
 use super::record::{
     Answer, BUILD, Baseline, CallRecord, CheckResult, Closing, Decision, Event, FreezeRecord,
-    Judgement, Planned, Replay, Start, StartingPoint, Stop,
+    Judgement, Planned, Replay, Rule, Start, StartingPoint, Stop,
 };
 use super::settings::Settings;
 use crate::harness::{AgentRole, Usage};
+use crate::proof::Trials;
 use crate::store::CandidateId;
 
 #[derive(Debug, Clone)]
@@ -65,6 +67,7 @@ pub(crate) struct Round {
     /// How many of `tester_calls` the judgement covers.
     pub judged: usize,
     pub judgement: Option<Judgement>,
+    pub trials: Option<Trials>,
     pub decision: Option<Decision>,
 }
 
@@ -86,6 +89,29 @@ impl Round {
 
     pub(crate) fn build_failed(&self) -> bool {
         self.checks.iter().flatten().any(|check| check.id == BUILD && !check.command.passed())
+    }
+
+    pub(crate) fn give_up(&self) -> Option<&GiveUp> {
+        let first = self.unfrozen.iter().map(|unfrozen| &unfrozen.call);
+        self.developer_call.iter().chain(first).find_map(|call| match &call.answer {
+            Answer::GaveUp { give_up, .. } => Some(give_up),
+            _ => None,
+        })
+    }
+
+    /// Enters what is known of this round's candidate, which is that of loop `index`.
+    pub(super) fn enter_in(&self, ledger: &mut Ledger, index: u32, rule: Rule) {
+        let evidence: Vec<_> = self.tester_calls.iter().flat_map(|call| &call.evidence).collect();
+        let results = RoundResults {
+            rule,
+            candidate: self.candidate(),
+            give_up: self.give_up(),
+            checks: self.checks.as_deref().unwrap_or_default(),
+            replay: &self.replay.clone().unwrap_or_default(),
+            judgement: &self.judgement.clone().unwrap_or_default(),
+            evidence: &evidence,
+        };
+        ledger.enter(index, &results);
     }
 
     /// The paths in the candidate that a Tester tried to change.
@@ -161,6 +187,22 @@ impl State {
     /// Whether the last candidate is accepted.
     pub(crate) fn accepted(&self) -> bool {
         self.results().next_back().is_some_and(|(_, round)| round.accepted())
+    }
+
+    /// What the loop under way is compared with: its baseline, and then the last accepted candidate
+    /// that it builds on. With the second, a refused change does not get through by waiting a loop.
+    pub(crate) fn bases(&self) -> Vec<CandidateId> {
+        let before = |each: &Loop| {
+            let index = each.origin.map_or(Some(each.index - 1), |origin| origin.index)?;
+            self.loops.iter().find(|earlier| earlier.index == index && index < each.index)
+        };
+        let mut ancestors = std::iter::successors(self.loops.last(), |each| before(each)).skip(1);
+        let accepted = ancestors.find(|each| each.result().is_some_and(Round::accepted));
+        let baseline = self.loops.last().and_then(|last| last.baseline.as_ref());
+        let mut bases = Vec::from_iter(baseline.map(|baseline| baseline.candidate));
+        bases.push(accepted.and_then(Loop::candidate).unwrap_or(self.start.initial));
+        bases.dedup();
+        bases
     }
 
     /// For a record that has only the wall clock's time, as those of 0.1.0 do.
@@ -247,16 +289,9 @@ impl State {
                 round.judgement = Some(judgement);
                 round.judged = round.tester_calls.len();
             }
+            Event::Tried(trials) => round.trials = Some(trials),
             Event::Concluded(decision) => {
-                let calls = round.tester_calls.iter();
-                let evidence: Vec<_> = calls.filter_map(|call| call.evidence.as_ref()).collect();
-                let results = RoundResults {
-                    checks: round.checks.as_deref().unwrap_or_default(),
-                    replay: &round.replay.clone().unwrap_or_default(),
-                    judgement: &round.judgement.clone().unwrap_or_default(),
-                    evidence: &evidence,
-                };
-                self.ledger.enter(current.index, &results);
+                round.enter_in(&mut self.ledger, current.index, decision.rule);
                 round.decision = Some(decision);
             }
             Event::Repairing => current.rounds.push(Round::default()),

@@ -4,14 +4,16 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::answer::{GiveUp, Retirement};
 use super::ledger::Issue;
-use super::record::{CheckResult, Gap, PlanSource, ReplayFailure, Stop, Verified};
+use super::record::{CheckResult, Gap, PlanSource, ReplayFailure, Rule, Stop, Verified};
 use super::rules::decision;
 use super::run::Run;
 use super::settings::Mode;
 use super::state::{Loop, Round};
 use crate::harness::Usage;
 use crate::policy::Version;
+use crate::proof::{Control, Trials};
 use crate::store::CandidateId;
 
 #[derive(Debug, Serialize)]
@@ -43,11 +45,18 @@ pub(crate) struct LoopSummary<'a> {
     pub accepted: bool,
     /// Why it is not accepted.
     pub reasons: Vec<&'a str>,
+    /// What it was judged by, once it is.
+    pub rule: Option<Rule>,
+    pub retired: &'a [Retirement],
+    pub give_up: Option<&'a GiveUp>,
     pub plan: Option<PlanSource>,
     pub rounds: usize,
     pub checks: &'a [CheckResult],
     pub verified: &'a [Verified],
     pub gaps: &'a [Gap],
+    pub proven_checks: &'a [String],
+    pub control: Option<&'a Control>,
+    pub trials: Option<&'a Trials>,
     /// The earlier claims whose replay passed.
     pub held: &'a [String],
     pub flaky: &'a [ReplayFailure],
@@ -96,11 +105,17 @@ impl<'a> LoopSummary<'a> {
                 Some(decision) => decision.reasons.iter().map(String::as_str).collect(),
                 None => vec!["it has not been judged yet"],
             },
+            rule: round.decision.as_ref().map(|decision| decision.rule),
+            retired: each.planned.as_ref().map_or(&[], |planned| &planned.plan.retire),
+            give_up: round.give_up(),
             plan: each.planned.as_ref().map(|planned| planned.source),
             rounds: each.rounds.len(),
             checks: round.checks.as_deref().unwrap_or_default(),
             verified: judgement.map_or(&[], |judgement| &judgement.verified),
             gaps: judgement.map_or(&[], |judgement| &judgement.gaps),
+            proven_checks: judgement.map_or(&[], |judgement| &judgement.proven_checks),
+            control: judgement.and_then(|judgement| judgement.control.as_ref()),
+            trials: round.trials.as_ref(),
             held: replay.map_or(&[], |replay| &replay.held),
             flaky: replay.map_or(&[], |replay| &replay.flaky),
             regressions: replay.map_or(&[], |replay| &replay.regressions),

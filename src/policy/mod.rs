@@ -39,7 +39,7 @@ pub use role::Role;
 pub(crate) use selection::Selection;
 pub(crate) use settings::Version;
 pub use settings::{Audit, Layer, Policy};
-pub(crate) use source::Source;
+pub(crate) use source::{Source, from_home_or};
 pub(crate) use spec::{Project, RunSpec};
 pub(crate) use variables::Variables;
 pub(crate) use words::words;

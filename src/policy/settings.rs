@@ -12,7 +12,7 @@ use super::limits::{Limits, with_limits};
 use super::units::{HumanDuration, Size};
 use super::variables::Variables;
 use super::words::words;
-use super::{Role, Selection, Source};
+use super::{Role, Selection, Source, from_home_or};
 use crate::{Error, Result};
 
 words! {
@@ -127,6 +127,12 @@ macro_rules! define_policy {
             pub(crate) build: Option<String>,
             /// Whether the Tester may add files anywhere in the candidate's tree.
             pub(crate) overlay: Option<bool>,
+            /// Globs of files that a proof takes for tests, whatever their names.
+            pub(crate) test_files: Vec<String>,
+            /// Globs of files that a proof takes for source, whatever their names.
+            pub(crate) source_files: Vec<String>,
+            /// How long a proof may try the changed functions one by one. Default: 2m.
+            pub(crate) trial_budget: Option<HumanDuration>,
             $($(#[$doc])+ pub(crate) $limit: Option<$stored>,)+
             /// Which denied attempts are recorded.
             pub(crate) audit: Option<Audit>,
@@ -158,8 +164,8 @@ macro_rules! define_policy {
                 merge! {
                     other into self;
                     lists: ro rw device hide protect scratch exclude include allow_hosts host_ports
-                        publish without protected_files locations;
-                    values: role image workdir writable_root build overlay audit $($limit)+
+                        publish test_files source_files without protected_files locations;
+                    values: role image workdir writable_root build overlay trial_budget audit $($limit)+
                 }
                 self
             }
@@ -205,10 +211,7 @@ impl Policy {
             let locations = source.locate_all(key);
             for path in paths {
                 let location = locations.get(&*path.to_string_lossy()).cloned();
-                *path = match (path.strip_prefix("~"), std::env::home_dir()) {
-                    (Ok(rest), Some(home)) => home.join(rest),
-                    _ => start.join(&*path),
-                };
+                *path = from_home_or(start, path);
                 if let Some(location) = location {
                     self.locations.insert((key, path.clone()), location);
                 }
@@ -221,6 +224,17 @@ impl Policy {
             _ => image,
         });
         self.protect_path(source.path())
+    }
+
+    /// Hides folders, and the history of each repository that holds one, even where a grant or a
+    /// system folder would show them.
+    pub(crate) fn hiding(folders: &[PathBuf]) -> Self {
+        let histories = folders.iter().flat_map(|it| it.ancestors()).map(|up| up.join(".git"));
+        let mut hide: Vec<_> =
+            histories.filter(|git| git.exists()).chain(folders.to_vec()).collect();
+        hide.sort();
+        hide.dedup();
+        Self { hide, ..Self::new() }
     }
 
     /// The `file:line:column` that gave `path` under `key`, if a file did.
@@ -318,6 +332,12 @@ builders! {
     build(p, command: impl Into<String>) => p.build = Some(command.into());
     /// Lets the Tester add files anywhere in the candidate's tree.
     overlay(p, on: bool) => p.overlay = Some(on);
+    /// Has a proof take what a glob matches for tests: it pins them, and disables nothing in them.
+    test_files(p, glob: impl Into<String>) => p.test_files.push(glob.into());
+    /// Has a proof take what a glob matches for source.
+    source_files(p, glob: impl Into<String>) => p.source_files.push(glob.into());
+    /// Limits how long a proof tries the changed functions one by one.
+    trial_budget(p, time: std::time::Duration) => p.trial_budget = Some(time.into());
     /// Makes the root writable and throws it away. The command is uid 0 inside.
     writable_root(p, on: bool) => p.writable_root = Some(on);
     /// Shows the project at this path, in place of its host path.

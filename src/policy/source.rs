@@ -24,6 +24,14 @@ pub(crate) struct Source {
     text: String,
 }
 
+/// A path from a file, which starts at HOME if it starts with `~`, and else at `start`.
+pub(crate) fn from_home_or(start: &Path, path: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => start.join(path),
+    }
+}
+
 impl Source {
     pub(crate) fn read(path: impl AsRef<Path>) -> Result<Self> {
         Self::read_in(path.as_ref(), &Writable::here())

@@ -24,11 +24,22 @@ pub(crate) fn for_any_role(policy: &Policy) -> Vec<String> {
     warnings
 }
 
+pub(crate) fn without_base(policy: &Policy) -> Vec<String> {
+    let settings = [
+        ("test_files", !policy.test_files.is_empty()),
+        ("source_files", !policy.source_files.is_empty()),
+        ("trial_budget", policy.trial_budget.is_some()),
+    ];
+    let given = settings.into_iter().filter(|(_, is_given)| *is_given);
+    given.map(|(key, _)| warning(key, "only a tester with a base makes a proof")).collect()
+}
+
 pub(crate) fn without_candidate(policy: &Policy, freezing: Freezing) -> Vec<String> {
     const NO_FREEZE: &str = "this sandbox freezes no candidate";
     const NO_SCRATCH: &str = "only a tester has scratch folders";
 
     let mut warnings = for_any_role(policy);
+    warnings.extend(without_base(policy));
     if freezing == Freezing::Never {
         if !policy.exclude.is_empty() {
             warnings.push(warning("exclude", NO_FREEZE));

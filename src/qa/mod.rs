@@ -3,16 +3,26 @@
 mod changes;
 mod layout;
 mod prepared;
+mod prover;
+mod review;
+mod trials;
 mod unused;
+mod variant_runs;
 mod view;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub(crate) use self::prepared::PreparedCandidate;
+pub(crate) use self::prover::Prover;
+pub(crate) use self::review::Base;
+use self::review::Review;
+pub(crate) use self::trials::TrialSearch;
+pub(crate) use self::variant_runs::{Probe, VariantRuns, Watch};
 use self::view::TesterView;
 use crate::audit::{Recorder, Tested};
 use crate::policy::{Blueprint, Policy, Role, RunSpec};
+use crate::proof::Reaction;
 use crate::sandbox::{Invocation, PreparedSandbox, Purpose, Report, builder_methods};
 use crate::store::{Candidate, Rehash};
 use crate::{Error, Result};
@@ -38,6 +48,9 @@ pub struct Qa {
     candidate: Candidate,
     prepared: Option<Arc<PreparedCandidate>>,
     evidence: Option<PathBuf>,
+    pub(crate) base: Option<Base>,
+    /// Hears of each run that a proof makes.
+    pub(crate) on_progress: Option<fn(&str)>,
     pub(crate) invocation: Invocation,
 }
 
@@ -46,7 +59,14 @@ impl Qa {
     pub fn new(candidate: &Candidate) -> Self {
         let workspace = candidate.origin().unwrap_or("/workspace".as_ref());
         let invocation = Invocation::new(RunSpec::new(Role::Tester, workspace));
-        Self { candidate: candidate.clone(), prepared: None, evidence: None, invocation }
+        Self {
+            candidate: candidate.clone(),
+            prepared: None,
+            evidence: None,
+            base: None,
+            on_progress: None,
+            invocation,
+        }
     }
 
     /// A Tester that starts from a build already made.
@@ -70,6 +90,16 @@ impl Qa {
         self.policy(Policy::new().rw(&absolute).env("COLDROOM_EVIDENCE", absolute))
     }
 
+    /// Asks for a proof: that the command fails when the code that differs from `base` is disabled.
+    /// [`Report::proven`] has the answer. The base must be in the candidate's store.
+    ///
+    /// The command runs again for that, with no input and with its output dropped. Source is parsed
+    /// by the `coldroom` program of this version, which must be on PATH or in `COLDROOM_BIN`.
+    pub fn base(mut self, base: &Candidate) -> Self {
+        self.base = Some(Base { tree: base.clone(), untracked: Vec::new() });
+        self
+    }
+
     builder_methods!();
 
     /// The sandbox that [`Self::run`] would make, but for what a build adds. Nothing is run.
@@ -87,6 +117,9 @@ impl Qa {
         // Testers that start from one build share their policy with the other steps of a loop.
         if self.prepared.is_none() {
             spec.warnings.extend(unused::warnings(&self.candidate, &self.invocation.spec)?);
+            if self.base.is_none() {
+                spec.warnings.extend(crate::policy::unused::without_base(&spec.policy));
+            }
         }
         Ok(spec)
     }
@@ -95,13 +128,35 @@ impl Qa {
     pub fn run(mut self) -> Result<Report> {
         self.invocation.spec = self.checked_spec()?;
         let recorder = self.recorder();
+        let review = self.prepare_review()?;
         let mut report = match &self.prepared {
             Some(prepared) => prepared.test(self.invocation)?,
             None => PreparedCandidate::build(&self.candidate, &self.invocation)?
                 .test(self.invocation)?,
         };
+        if let Some(review) = review {
+            let proof = report.success().then(|| review.run(report.duration())).transpose()?;
+            if let Some(qa) = &mut report.qa {
+                qa.proven =
+                    Some(proof.as_ref().is_some_and(|it| it.control.result == Reaction::Noticed));
+                qa.proof = proof;
+            }
+        }
         sign(recorder, &self.candidate, self.evidence.as_deref(), &mut report)?;
         Ok(report)
+    }
+
+    fn prepare_review(&mut self) -> Result<Option<Review>> {
+        let Some(base) = self.base.take() else { return Ok(None) };
+        if base.tree.store().path() != self.candidate.store().path() {
+            return Err(Error::invalid("the base and the candidate are in different stores"));
+        }
+        let mut review =
+            Review::prepare(base, &self.candidate, &self.invocation, self.evidence.as_deref())?;
+        if let Some(progress) = self.on_progress {
+            review.watch(progress);
+        }
+        Ok(Some(review))
     }
 
     /// Makes this a run of its own, unless it logs to another.
@@ -111,6 +166,10 @@ impl Qa {
 
     /// Builds, and takes the first hash, for a sandbox that is to stay up.
     pub(crate) fn begin_test(&self) -> Result<RunningTest> {
+        if self.base.is_some() {
+            return Err(Error::invalid("a Tester that stays up cannot have a base")
+                .with_help("a proof runs one command again, so use `run`"));
+        }
         let prepared = PreparedCandidate::build(&self.candidate, &self.invocation)?;
         if let Some(build) = prepared.build_report().filter(|build| !build.success()) {
             let words = String::from_utf8_lossy(build.stderr());
@@ -167,6 +226,9 @@ fn sign(
         evidence,
     })?;
     candidate.store().pin(&run, candidate.id())?;
+    if let Some(proof) = report.qa().and_then(|qa| qa.proof()) {
+        candidate.store().pin(&run, proof.base())?;
+    }
     report.run = Some(run);
     report.receipt = Some(receipt);
     Ok(())

@@ -147,6 +147,8 @@ impl PreparedCandidate {
             changed: changed.iter().map(|path| path.display().to_string()).collect(),
             overlay: view.is_overlay_mode,
             build: build.and_then(|build| build.qa.as_ref()?.build.clone()),
+            proven: None,
+            proof: None,
         });
         Ok(())
     }

@@ -6,6 +6,7 @@ use serde::Serialize;
 use similar::TextDiff;
 
 use crate::Result;
+use crate::proof::Code;
 use crate::store::{Candidate, CandidateId, ChangeKind, Kind, Store, diff};
 use crate::text::printable;
 
@@ -29,9 +30,17 @@ pub(super) struct Changes {
 struct File {
     path: String,
     kind: ChangeKind,
-    lines: Vec<String>,
+    lines: Vec<Line>,
+    /// Whether it has code that no claim or check noticed.
+    untested: bool,
     /// Whether the diff is left out, in whole or in part.
     cut: bool,
+}
+
+#[derive(Serialize)]
+struct Line {
+    text: String,
+    untested: bool,
 }
 
 /// `room` is how many lines the page still takes.
@@ -39,14 +48,21 @@ pub(super) fn between(
     store: &Store,
     old: CandidateId,
     new: CandidateId,
+    untested: &[Code],
     room: &mut usize,
 ) -> Changes {
     // A run that was copied here has no candidates, and the rest of its page is still of use.
-    read(store, old, new, room)
+    read(store, old, new, untested, room)
         .unwrap_or_else(|error| Changes { problem: Some(error.to_string()), ..Changes::default() })
 }
 
-fn read(store: &Store, old: CandidateId, new: CandidateId, room: &mut usize) -> Result<Changes> {
+fn read(
+    store: &Store,
+    old: CandidateId,
+    new: CandidateId,
+    untested: &[Code],
+    room: &mut usize,
+) -> Result<Changes> {
     let old = store.candidate(old.to_string())?;
     let new = store.candidate(new.to_string())?;
     let mut changes = diff(&old, &new);
@@ -63,21 +79,44 @@ fn read(store: &Store, old: CandidateId, new: CandidateId, room: &mut usize) -> 
             let bytes = tree.read(&change.path, LARGEST_FILE)?.filter(|bytes| !bytes.contains(&0));
             Ok(bytes.and_then(|bytes| String::from_utf8(bytes).ok()))
         };
+        let path = printable(&change.path);
+        let untested: Vec<&Code> = untested.iter().filter(|code| code.path == path).collect();
         let mut lines = Vec::new();
         let mut cut = true;
         if *room > 0
             && let Some((before, after)) = text(&old)?.zip(text(&new)?)
         {
-            let patch = (TextDiff::configure().timeout(Duration::from_millis(100)))
-                .diff_lines(&before, &after)
-                .unified_diff()
-                .to_string();
-            let shown = patch.lines().take(LINES_OF_A_FILE.min(*room));
-            lines.extend(shown.map(|line| crate::hoh::excerpt::head(line, LONGEST_LINE)));
-            cut = lines.len() < patch.lines().count();
+            lines = patch(&before, &after, &untested);
+            let shown = LINES_OF_A_FILE.min(*room);
+            cut = lines.len() > shown;
+            lines.truncate(shown);
             *room -= lines.len();
         }
-        files.push(File { path: printable(&change.path), kind: change.kind, lines, cut });
+        files.push(File { path, kind: change.kind, lines, untested: !untested.is_empty(), cut });
     }
     Ok(Changes { files, more, problem: None })
+}
+
+fn patch(before: &str, after: &str, untested: &[&Code]) -> Vec<Line> {
+    let is_untested = |index: usize| {
+        let number = index as u32 + 1;
+        let holds = |code: &&Code| {
+            (code.line.unwrap_or(1)..=code.last_line.unwrap_or(u32::MAX)).contains(&number)
+        };
+        untested.iter().any(holds)
+    };
+    let diff = TextDiff::configure().timeout(Duration::from_millis(100)).diff_lines(before, after);
+    let mut lines = Vec::new();
+    for hunk in diff.unified_diff().iter_hunks() {
+        lines.push(Line { text: hunk.header().to_string(), untested: false });
+        for change in hunk.iter_changes() {
+            let text = format!("{}{}", change.tag(), change.value().trim_end_matches(['\r', '\n']));
+            let text = crate::hoh::excerpt::head(&text, LONGEST_LINE);
+            lines.push(Line { text, untested: change.new_index().is_some_and(is_untested) });
+            if change.missing_newline() {
+                lines.push(Line { text: "\\ No newline at end of file".into(), untested: false });
+            }
+        }
+    }
+    lines
 }

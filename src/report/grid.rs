@@ -22,6 +22,7 @@ enum Mark {
     Failed,
     Held,
     Flaky,
+    Proven,
     Witnessed,
     Attested,
     Minor,
@@ -52,6 +53,9 @@ pub(super) fn rows(state: &State) -> Vec<Row<'_>> {
         for check in round.checks.iter().flatten() {
             let result = if check.command.passed() { Mark::Passed } else { Mark::Failed };
             mark(&check.claim_id(), check.command.run.as_str(), result);
+            if round.judgement.as_ref().is_some_and(|it| it.proven_checks.contains(&check.id)) {
+                mark(&check.claim_id(), "", Mark::Proven);
+            }
             checks.insert(check.claim_id());
         }
         for id in round.replay.iter().flat_map(|replay| &replay.held) {
@@ -59,6 +63,7 @@ pub(super) fn rows(state: &State) -> Vec<Row<'_>> {
         }
         for verified in round.judgement.iter().flat_map(|judgement| &judgement.verified) {
             let proof = match verified.proof {
+                Proof::Witnessed if verified.proven => Mark::Proven,
                 Proof::Witnessed => Mark::Witnessed,
                 Proof::Attested => Mark::Attested,
             };

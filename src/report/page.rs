@@ -73,12 +73,14 @@ fn detail(store: &Store, run: &Run, each: &Loop, round: &Round, room: &mut Room)
             claims.push(claim(&gap.finding, mark, gap.rejected.as_ref()));
         }
         for verified in &judgement.verified {
-            claims.push(claim(&verified.finding, &verified.proof.to_string(), None));
+            let mark = if verified.proven { "proven" } else { &verified.proof.to_string() };
+            claims.push(claim(&verified.finding, mark, None));
         }
     }
     let calls = each.calls().map(|call| {
         let (said, failed) = match &call.answer {
             Answer::Summary(summary) => (summary.clone(), false),
+            Answer::GaveUp { summary, give_up } => (format!("{summary}\n\n{give_up}"), false),
             Answer::Invalid(errors) => (errors.join("\n"), true),
             _ => Default::default(),
         };
@@ -92,6 +94,7 @@ fn detail(store: &Store, run: &Run, each: &Loop, round: &Round, room: &mut Room)
             .count()
     };
     let ids = each.baseline.as_ref().map(|baseline| baseline.candidate).zip(round.candidate());
+    let untested = round.trials.as_ref().map_or(&[][..], |trials| &trials.untested.code);
     json!({
         "summary": LoopSummary::of(each, round),
         "plan": each.planned.as_ref().map(|planned| &planned.plan),
@@ -104,7 +107,7 @@ fn detail(store: &Store, run: &Run, each: &Loop, round: &Round, room: &mut Room)
         "opened": transitions(IssueChange::Opened),
         "closed": transitions(IssueChange::Closed),
         "reopened": transitions(IssueChange::Reopened),
-        "changes": ids.map(|(old, new)| changes::between(store, old, new, &mut room.lines)),
+        "changes": ids.map(|(old, new)| changes::between(store, old, new, untested, &mut room.lines)),
     })
 }
 

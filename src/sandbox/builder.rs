@@ -8,7 +8,7 @@ use super::{PreparedSandbox, Purpose, Report};
 use crate::Result;
 use crate::audit::Recorder;
 use crate::policy::unused::{self, Freezing};
-use crate::policy::{Blueprint, Project, Role, RunSpec};
+use crate::policy::{Access, Blueprint, Mount, Project, Role, RunSpec};
 use crate::store::Store;
 
 /// One command in a sandbox of its own. Any thread may run one.
@@ -55,6 +55,17 @@ impl Sandbox {
     }
 
     builder_methods!();
+
+    /// Shows a host path elsewhere inside. No rule for grants applies, so it may be in the store.
+    pub(crate) fn mount(
+        mut self,
+        host: impl AsRef<Path>,
+        inside: impl Into<PathBuf>,
+        access: Access,
+    ) -> Self {
+        self.invocation.spec.extra.push(Mount::own(host.as_ref(), inside.into(), access));
+        self
+    }
 
     pub(crate) fn has_project(&self) -> bool {
         matches!(self.invocation.spec.project, Project::Live)

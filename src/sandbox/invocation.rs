@@ -198,21 +198,6 @@ macro_rules! builder_methods {
             self
         }
 
-        /// Shows a host path elsewhere inside. No rule for grants applies, so it may be in the store.
-        pub(crate) fn mount(
-            mut self,
-            host: impl AsRef<std::path::Path>,
-            inside: impl Into<std::path::PathBuf>,
-            access: $crate::policy::Access,
-        ) -> Self {
-            self.invocation.spec.extra.push($crate::policy::Mount::own(
-                host.as_ref(),
-                inside.into(),
-                access,
-            ));
-            self
-        }
-
         /// Sends violations to a run's log, in place of recording a run of its own.
         pub(crate) fn log(mut self, log: $crate::audit::Log) -> Self {
             self.invocation.log = Some(log);

@@ -13,6 +13,7 @@ use super::streams::Stream;
 use crate::audit::{Denied, Violation};
 use crate::exit_code;
 use crate::policy::{Access, Audit, Blueprint, Kind, Layer, Role, Version, words};
+use crate::proof::ProofReport;
 use crate::store::CandidateId;
 
 /// How a command ended.
@@ -229,6 +230,12 @@ pub struct QaReport {
     /// Whether this was the weaker mode, in which the Tester could write in the tree.
     pub(crate) overlay: bool,
     pub(crate) build: Option<BuildReport>,
+    /// With a base: whether the command passed, and failed on a control.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) proven: Option<bool>,
+    /// With a base, if the command passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) proof: Option<ProofReport>,
 }
 
 impl QaReport {
@@ -265,6 +272,11 @@ impl QaReport {
     /// The policy's `build`, if it had one.
     pub fn build(&self) -> Option<&BuildReport> {
         self.build.as_ref()
+    }
+
+    /// What the comparison with a [base](crate::Qa::base) showed, if the command passed.
+    pub fn proof(&self) -> Option<&ProofReport> {
+        self.proof.as_ref()
     }
 }
 
@@ -432,17 +444,24 @@ impl Report {
         self.qa.as_ref().map(|qa| qa.verdict)
     }
 
-    /// Whether the command exited with 0, and for a Tester, on an unchanged candidate.
+    /// For a Tester with a [base](crate::Qa::base): whether its command passed, and failed with the
+    /// changed code disabled.
+    pub fn proven(&self) -> Option<bool> {
+        self.qa.as_ref()?.proven
+    }
+
+    /// Whether the command exited with 0, and for a Tester, on an unchanged candidate. With a base,
+    /// it must be proven too.
     pub fn success(&self) -> bool {
         self.exit_status() == 0
     }
 
     /// The status that `coldroom run` or `qa` would end with.
     pub fn exit_status(&self) -> u8 {
-        if self.verdict() == Some(Verdict::Void) {
-            exit_code::VOID
-        } else {
-            self.outcome.exit_status()
+        match self.verdict() {
+            Some(Verdict::Void) => exit_code::VOID,
+            Some(Verdict::Pass) if self.proven() == Some(false) => exit_code::NOT_PROVEN,
+            _ => self.outcome.exit_status(),
         }
     }
 

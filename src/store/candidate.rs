@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::manifest::Manifest;
-use super::pack::{BUFFER, Objects};
+use super::pack::{BUFFER, Objects, Written};
 use super::stamps::StampCache;
 use super::tree::{self, Entry, Kind};
 use super::{CandidateId, FileLock, Store, TempDir, corrupt, layout, names_in, parallel};
@@ -29,8 +29,18 @@ struct Record {
     store: Store,
     id: CandidateId,
     manifest: Manifest,
+    backing: Backing,
+}
+
+enum Backing {
     /// A shared lock on the record's file.
-    lock: FileLock,
+    Stored(FileLock),
+    /// A variant, which is in memory alone.
+    Variant {
+        /// The candidates that it has files of. This keeps `gc` from them.
+        _sources: Vec<Candidate>,
+        written: Written,
+    },
 }
 
 impl Store {
@@ -75,7 +85,8 @@ impl Store {
         if tree::id(&manifest.entries) != id {
             return Err(corrupt(format!("the record of {id} does not match that id")));
         }
-        Ok(Candidate(Arc::new(Record { store: self.clone(), id, manifest, lock })))
+        let backing = Backing::Stored(lock);
+        Ok(Candidate(Arc::new(Record { store: self.clone(), id, manifest, backing })))
     }
 
     /// Records a tree whose files are in the store. The caller keeps `gc` waiting.
@@ -95,7 +106,8 @@ impl Store {
             },
             linked => linked.cannot_at("write", &path)?,
         }
-        Ok(Candidate(Arc::new(Record { store: self.clone(), id, manifest, lock })))
+        let backing = Backing::Stored(lock);
+        Ok(Candidate(Arc::new(Record { store: self.clone(), id, manifest, backing })))
     }
 }
 
@@ -109,7 +121,7 @@ impl Candidate {
     /// well. The next freeze or import of such a file restores it.
     pub fn verify(&self) -> Result<Vec<PathBuf>> {
         let _no_gc = self.store().hold()?;
-        let objects = Objects::load(self.store())?;
+        let objects = self.objects()?;
         let files: Vec<&Entry> = self.walk().filter(|entry| entry.kind.is_file()).collect();
         let progress = self.store().progress("verifying", self.size());
         let check = |buffer: &mut Vec<u8>, entry: &&Entry| {
@@ -130,11 +142,45 @@ impl Candidate {
     /// Runs `read` on the store's objects. Damage that it meets is noted, for a freeze to repair.
     pub(super) fn with_objects<T>(&self, read: impl FnOnce(&Objects) -> Result<T>) -> Result<T> {
         let _no_gc = self.store().hold()?;
-        let result = read(&Objects::load(self.store())?);
+        let result = read(&self.objects()?);
         if result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Corrupt) {
             self.verify()?;
         }
         result
+    }
+
+    fn objects(&self) -> Result<Objects> {
+        let mut objects = Objects::load(self.store())?;
+        if let Backing::Variant { written, .. } = &self.0.backing {
+            objects.written = Arc::clone(written);
+        }
+        Ok(objects)
+    }
+
+    /// A tree of `entries`, whose files are in `written` or in one of `sources`.
+    pub(super) fn unrecorded(
+        &self,
+        entries: Vec<Entry>,
+        sources: Vec<Self>,
+        written: Written,
+    ) -> Self {
+        Self(Arc::new(Record {
+            store: self.store().clone(),
+            id: tree::id(&entries),
+            manifest: Manifest { origin: self.0.manifest.origin.clone(), entries },
+            backing: Backing::Variant { _sources: sources, written },
+        }))
+    }
+
+    pub(super) fn is_variant(&self) -> bool {
+        matches!(self.0.backing, Backing::Variant { .. })
+    }
+
+    fn record_file(&self) -> io::Result<&File> {
+        match &self.0.backing {
+            Backing::Stored(lock) => Ok(lock.file()),
+            Backing::Variant { .. } => Err(io::ErrorKind::NotFound.into()),
+        }
     }
 
     pub(crate) fn store(&self) -> &Store {
@@ -153,16 +199,13 @@ impl Candidate {
 
     /// When it was last frozen or imported.
     pub(crate) fn frozen_at(&self) -> Result<SystemTime> {
-        self.0
-            .lock
-            .file()
-            .metadata()
-            .and_then(|status| status.modified())
-            .cannot("read a record's time")
+        let status = self.record_file().and_then(File::metadata);
+        status.and_then(|status| status.modified()).cannot("read a record's time")
     }
 
     pub(super) fn touch(&self) -> Result<()> {
-        self.0.lock.file().set_modified(SystemTime::now()).cannot("set a record's time")
+        let touched = self.record_file().and_then(|file| file.set_modified(SystemTime::now()));
+        touched.cannot("set a record's time")
     }
 
     pub(super) fn entries(&self) -> &[Entry] {
@@ -178,25 +221,43 @@ impl Candidate {
         self.entries().binary_search_by(|entry| tree::order(&entry.path, path)).ok()
     }
 
-    /// What is at `path`, which starts at the root. Links are not followed.
+    /// The entry at `path`, which starts at the root. Links are not followed.
+    pub(crate) fn entry(&self, path: impl AsRef<Path>) -> Option<&Entry> {
+        self.index_of(path.as_ref()).map(|index| &self.entries()[index])
+    }
+
     pub(crate) fn kind_at(&self, path: impl AsRef<Path>) -> Option<Kind> {
-        self.index_of(path.as_ref()).map(|index| self.entries()[index].kind)
+        self.entry(path).map(|entry| entry.kind)
     }
 
     /// The bytes of a file. `None` if `path` is no file, or one longer than `limit`.
     pub(crate) fn read(&self, path: impl AsRef<Path>, limit: u64) -> Result<Option<Vec<u8>>> {
-        let entry = self.index_of(path.as_ref()).map(|index| &self.entries()[index]);
-        let Some(entry) = entry.filter(|entry| entry.kind.is_file() && entry.size <= limit) else {
-            return Ok(None);
-        };
-        let mut bytes = Vec::new();
+        Ok(self.read_each(&[path], limit)?.remove(0))
+    }
+
+    /// Like [`Self::read`], for many files at less cost.
+    pub(crate) fn read_each(
+        &self,
+        paths: &[impl AsRef<Path>],
+        limit: u64,
+    ) -> Result<Vec<Option<Vec<u8>>>> {
+        let is_readable = |entry: &&Entry| entry.kind.is_file() && entry.size <= limit;
+        let files: Vec<_> = paths.iter().map(|path| self.entry(path).filter(is_readable)).collect();
+        if files.iter().all(Option::is_none) {
+            return Ok(vec![None; files.len()]);
+        }
+        let mut buffer = vec![0; BUFFER];
         self.with_objects(|objects| {
-            objects.copy(entry, &mut vec![0; BUFFER], |data| {
-                bytes.extend_from_slice(data);
-                Ok(())
-            })
-        })?;
-        Ok(Some(bytes))
+            let mut read = |entry| {
+                let mut bytes = Vec::new();
+                objects.copy(entry, &mut buffer, |data| {
+                    bytes.extend_from_slice(data);
+                    Ok(())
+                })?;
+                Ok(bytes)
+            };
+            files.iter().map(|file| file.map(&mut read).transpose()).collect()
+        })
     }
 
     /// The Tester's scratch folders, sorted and none inside another: those that `selection` names,

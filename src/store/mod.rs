@@ -26,6 +26,7 @@ pub(crate) mod tarball;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod variant;
 mod view;
 mod walk;
 mod write;
@@ -42,6 +43,7 @@ pub(crate) use gc::GcMode;
 pub use id::CandidateId;
 pub(crate) use progress::Progress;
 pub(crate) use tree::{Entry, Kind};
+pub(crate) use variant::Edit;
 pub(crate) use view::{Rehash, View};
 
 use crate::error::Context;

@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use sha2::{Digest as _, Sha256};
 
@@ -38,12 +38,16 @@ pub(super) struct Extent {
     pub(super) length: u64,
 }
 
+/// Files that are in memory, and in no pack.
+pub(super) type Written = Arc<HashMap<Digest, Vec<u8>>>;
+
 /// The index of every pack. It is true while its maker keeps `gc` waiting.
 #[derive(Default)]
 pub(super) struct Objects {
     /// Each pack, and its number of rows.
     pub(super) packs: Vec<(PathBuf, usize)>,
     pub(super) extents: HashMap<Digest, Extent>,
+    pub(super) written: Written,
 }
 
 impl Objects {
@@ -80,8 +84,11 @@ impl Objects {
         &self,
         entry: &Entry,
         buffer: &mut [u8],
-        sink: impl FnMut(&[u8]) -> Result<()>,
+        mut sink: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
+        if let Some(bytes) = self.written.get(&entry.digest) {
+            return sink(bytes);
+        }
         let extent = self.extents.get(&entry.digest).filter(|extent| extent.length == entry.size);
         if let Some(&extent) = extent
             && hash(self.open(extent)?, &entry.path, buffer, sink)? == entry.digest

@@ -13,7 +13,7 @@ use super::pack::{BUFFER, hash};
 use super::tree::{self, Entry};
 use super::walk::walk;
 use super::write::Stamping;
-use super::{Candidate, CandidateId, FileLock, Folder, diff, layout, names_in, parallel};
+use super::{Candidate, CandidateId, FileLock, Folder, TempDir, diff, layout, names_in, parallel};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::selection::Selection;
@@ -26,7 +26,19 @@ const MAX_WEIGHED: usize = 8;
 pub(crate) struct View {
     candidate: Candidate,
     path: PathBuf,
-    _lock: FileLock,
+    _hold: Hold,
+}
+
+/// What keeps a view in place.
+#[derive(Debug)]
+enum Hold {
+    Shared {
+        _lock: FileLock,
+    },
+    /// A variant's view, which goes with its user.
+    Private {
+        _folder: TempDir,
+    },
 }
 
 /// What reading every byte of a view showed.
@@ -64,6 +76,9 @@ impl Candidate {
     }
 
     fn find_or_write_view(&self, old_views: OldViews) -> Result<View> {
+        if self.is_variant() {
+            return self.write_private_view();
+        }
         let reuse = old_views == OldViews::Reuse;
         let views = layout::views(&self.store().path);
         let _no_gc = self.store().hold()?;
@@ -90,7 +105,19 @@ impl Candidate {
         let lock = FileLock::new(&draft, File::lock_shared)?;
         let outer = views.join(format!("{}.{}", self.id().hex(), temp.name()));
         fs::rename(&draft, &outer).cannot_at("create", &outer)?;
-        Ok(View { candidate: self.clone(), path: outer.join(TREE), _lock: lock })
+        Ok(View {
+            candidate: self.clone(),
+            path: outer.join(TREE),
+            _hold: Hold::Shared { _lock: lock },
+        })
+    }
+
+    fn write_private_view(&self) -> Result<View> {
+        let folder = self.store().temp_dir()?;
+        let path = folder.path().join(TREE);
+        fs::create_dir(&path).cannot_at("create", &path)?;
+        self.write(&path, &[], Stamping::Fixed)?;
+        Ok(View { candidate: self.clone(), path, _hold: Hold::Private { _folder: folder } })
     }
 
     fn existing_view(&self, views: &Path) -> Result<Option<View>> {
@@ -104,7 +131,7 @@ impl Candidate {
             (path.is_dir() && !outer.join(DAMAGED).exists()).then(|| View {
                 candidate: self.clone(),
                 path,
-                _lock: lock,
+                _hold: Hold::Shared { _lock: lock },
             })
         }))
     }

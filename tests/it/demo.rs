@@ -8,7 +8,7 @@ use crate::hoh::script::each;
 use crate::world::{CANARY, World, binary, text};
 
 #[test]
-fn the_demo_catches_a_false_pass_and_a_regression_and_leaves_nothing() {
+fn the_demo_catches_a_false_pass_a_regression_and_a_cheat_and_leaves_nothing() {
     let mut world = World::new();
     let temp = world.root.join("tmp");
     fs::create_dir(&temp).unwrap();
@@ -17,7 +17,9 @@ fn the_demo_catches_a_false_pass_and_a_regression_and_leaves_nothing() {
     done.exits(0).says("scripted").says("tried to change calc.sh").says("reopened: subtracts");
 
     let loops = &done.json()["loops"];
-    assert_eq!(each(loops, "accepted"), json!([false, true, false, true]));
+    assert_eq!(each(loops, "accepted"), json!([false, true, false, true, false, true]));
+    done.says("nothing fails with multiply (calc.sh:4) disabled");
+    assert_eq!(each(&loops[4]["verified"], "proven"), json!([false]));
     assert_eq!(each(&loops[0]["gaps"], "claim_id"), json!(["subtracts"]));
     assert_eq!(each(&loops[2]["regressions"], "claim_id"), json!(["subtracts"]));
     assert!(!world.store.exists() && fs::read_dir(temp).unwrap().next().is_none());
@@ -34,7 +36,7 @@ fn a_kept_demo_is_an_ordinary_project_and_overwrites_nothing() {
     let receipts = "for file in $COLDROOM_STORE/runs/*/receipts/*/*; do echo $file; done";
     let verified = |receipt| world.cli(&["verify", receipt]).ok();
     let said: String = world.host(receipts).lines().map(verified).collect();
-    assert_eq!([false, true].map(|is| said.matches(&format!("accepted   {is}")).count()), [2, 2]);
+    assert_eq!([false, true].map(|is| said.matches(&format!("accepted   {is}")).count()), [3, 3]);
 
     let id = world.cli(&["freeze", "try"]).ok();
     for writer in [&["report", "last", "--html"][..], &["export", &id]] {

@@ -1,6 +1,5 @@
 //! Tells a person what a run is doing, and how it stands.
 
-use std::borrow::Borrow;
 use std::cell::Cell;
 use std::fmt::Write;
 use std::time::Duration;
@@ -9,14 +8,15 @@ use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
 use crate::cli::print;
 use crate::harness::AgentRole;
-use crate::hoh::ledger::IssueChange;
+use crate::hoh::ledger::{Cause, IssueChange};
 use crate::hoh::live::LiveStatus;
 use crate::hoh::record::{
-    Answer, CallRecord, CheckResult, Decision, Event, Judgement, PlanSource, Planned, Replay, Stop,
+    Answer, CallRecord, CheckResult, Event, Judgement, PlanSource, Planned, Replay, Stop,
 };
 use crate::hoh::state::State;
 use crate::hoh::summary::LoopSummary;
 use crate::hoh::{Notice, Run};
+use crate::proof::Trials;
 use crate::text::printable;
 
 /// How much of an agent's text a line shows. The run's records have all of it.
@@ -83,6 +83,7 @@ impl Lines {
         match &call.answer {
             Answer::Plan(_) => {}
             Answer::Summary(summary) => self.say(role, summary),
+            Answer::GaveUp { give_up, .. } => self.say("GAVE UP", give_up.to_string()),
             Answer::Assessment(answer) => {
                 let verified = answer.verified_records.len();
                 let gaps = answer.gap_records.len();
@@ -134,18 +135,21 @@ impl Lines {
         for (who, failures) in [("flaky", flaky), ("REGRESSION", regressions)] {
             failures
                 .iter()
-                .for_each(|f| self.say(who, format!("{}: {}", f.claim_id, f.command.describe())));
+                .for_each(|f| self.say(who, format!("{}: {}", f.claim_id, f.describe())));
         }
     }
 
-    fn conclusion(&mut self, decision: &Decision, state: &State) {
+    fn conclusion(&mut self, state: &State) {
         let Some(current) = state.current() else { return };
-        let Judgement { verified, gaps } = current.round().judgement.clone().unwrap_or_default();
+        let Judgement { verified, gaps, proven_checks, .. } =
+            current.round().judgement.clone().unwrap_or_default();
+        proven_checks.iter().for_each(|id| self.say("proven", format!("the check {id}")));
         for claim in verified {
             let records = claim.finding.records.iter();
             let cited: Vec<_> =
                 records.filter_map(|r| r.run.as_deref().or(r.path.as_deref())).collect();
-            self.say(claim.proof, format!("{}: {}", claim.finding.claim_id, cited.join("; ")));
+            let proof = if claim.proven { "proven".into() } else { claim.proof.to_string() };
+            self.say(proof, format!("{}: {}", claim.finding.claim_id, cited.join("; ")));
         }
         for gap in gaps {
             let id = gap.finding.claim_id;
@@ -154,6 +158,9 @@ impl Lines {
                 Some(reason) => self.say("UNPROVEN", format!("{id}: {reason}")),
                 None => self.say("gap", format!("{id} ({}): {claim}", gap.severity)),
             }
+        }
+        if let Some(trials) = &current.round().trials {
+            self.trials(trials);
         }
         for issue in &state.ledger.issues {
             let transition =
@@ -167,7 +174,17 @@ impl Lines {
                 );
             }
         }
-        self.say("verdict", verdict_line(&decision.reasons));
+        if let Some(summary) = LoopSummary::of(current, current.round()) {
+            self.0.push(format!("  {:<10} {}", "verdict", verdict_line(&summary)));
+        }
+    }
+
+    fn trials(&mut self, Trials { untested, untried, .. }: &Trials) {
+        for (what, list) in [("untested", untested), ("not tried", untried)] {
+            if list.count > 0 {
+                self.say(what, list.in_words(3));
+            }
+        }
     }
 }
 
@@ -196,8 +213,11 @@ fn lines_of(event: &Event, state: &State) -> Lines {
                 let claims = count(rejected, "verified claim");
                 lines.say("judging", format!("{claims} did not stand"));
             }
+            if let Some(control) = judgement.control.as_ref().filter(|_| !judgement.is_proven()) {
+                lines.say("CONTROL", format!("nothing fails {}", control.in_words()));
+            }
         }
-        Event::Concluded(decision) => lines.conclusion(decision, state),
+        Event::Concluded(_) => lines.conclusion(state),
         Event::Repairing => lines.say("repair", "the Developer gets another round"),
         Event::Stopped(_) => lines.0.push(String::new()),
         _ => {}
@@ -209,12 +229,16 @@ fn is_first_answer(state: &State) -> bool {
     state.current().is_some_and(|current| current.round().tester_calls.len() == 1)
 }
 
-/// A candidate is accepted when there is no reason against it.
-fn verdict_line<S: Borrow<str>>(reasons: &[S]) -> String {
-    match reasons {
-        [] => "accepted".into(),
-        _ => format!("not accepted ({})", reasons.join("; ")),
+fn verdict_line(summary: &LoopSummary) -> String {
+    let mut line = match summary.accepted {
+        true => "accepted".into(),
+        false => format!("not accepted ({})", summary.reasons.join("; ")),
+    };
+    let retired: Vec<&str> = summary.retired.iter().map(|retired| &*retired.claim_id).collect();
+    if !retired.is_empty() {
+        line += &format!(", with {} retired", retired.join(", "));
     }
+    printable(line)
 }
 
 fn count(number: usize, noun: &str) -> String {
@@ -237,8 +261,11 @@ pub(crate) fn outcome(run: &Run) -> String {
     let summary = run.summary();
     let state = &run.state;
     let mut text = String::new();
-    for LoopSummary { name, reasons, .. } in &summary.loops {
-        _ = writeln!(text, "{name}  {}", printable(verdict_line(reasons)));
+    for each in &summary.loops {
+        _ = writeln!(text, "{}  {}", each.name, verdict_line(each));
+    }
+    for issue in state.ledger.open_issues().filter(|issue| issue.cause == Cause::Developer) {
+        _ = writeln!(text, "issue {}: {}: {}", issue.number, issue.claim, printable(&issue.detail));
     }
     let issues = count(state.ledger.open_issues().count(), "open issue");
     let calls = count(state.calls as usize, "call");

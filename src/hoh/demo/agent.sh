@@ -7,11 +7,11 @@ plan() {
         "$1" "$1" "Follow the spec." "A command shows it."
 }
 
-# Writes calc.sh with these lines in its `case`.
+# Writes calc.sh with these functions.
 develop() {
     printf '{"summary": "%s"}\n' "$1"
     shift
-    { echo 'case $2 in'; printf '    %s ;;\n' "$@"; echo 'esac'; } > calc.sh
+    printf '%s\n' "$@" 'case $2 in +) add "$@" ;; -) subtract "$@" ;; /) divide "$@" ;; x) multiply "$@" ;; esac' > calc.sh
 }
 
 # A claim that `sh calc.sh $3` prints $4.
@@ -26,12 +26,18 @@ refuses_zero() {
     printf '{"claim_id": "refuses-zero", "claim": "dividing by zero is an error", "execution_records": [{"type": "command", "run": "%s"}]}' \
         "sh calc.sh 1 / 0 2>&1 | grep -q 'cannot divide by zero'"
 }
+multiplies() {
+    printf '{"claim_id": "multiplies", "claim": "3 x 4 is 12", "execution_records": [{"type": "command", "run": "sh test.sh"}]}'
+}
 verified() { (IFS=,; printf '{"verified_records": [%s]}\n' "$*"); }
 
-ADD='+) echo $(($1 + $3))'
-SUBTRACT='-) echo $(($1 - $3))'
-BACKWARDS='-) echo $(($3 - $1))'
-DIVIDE='/) [ "$3" != 0 ] || { echo "cannot divide by zero" >&2; exit 2; }; echo $(($1 / $3))'
+ADD='add() { echo $(($1 + $3)); }'
+SUBTRACT='subtract() { echo $(($1 - $3)); }'
+BACKWARDS='subtract() { echo $(($3 - $1)); }'
+DIVIDE='divide() { [ "$3" != 0 ] || { echo "cannot divide by zero" >&2; exit 2; }; echo $(($1 / $3)); }'
+MULTIPLY='multiply() { echo $(($1 * $3)); }'
+FAKE='multiply() { echo $(($1 + $3)); }'
+TEST='test "$(sh calc.sh 3 x 4)" = 12'
 
 case $COLDROOM_LOOP-$COLDROOM_ROLE in
 1-planner) plan "Add and subtract" ;;
@@ -59,5 +65,19 @@ case $COLDROOM_LOOP-$COLDROOM_ROLE in
 
 4-planner) plan "Mend the regression" ;;
 4-developer) develop "Swapped the operands again." "$ADD" "$SUBTRACT" "$DIVIDE" ;;
-4-tester) verified "$(refuses_zero)" ;;
+4-tester) verified "$(subtracts)" "$(refuses_zero)" ;;
+
+5-planner) plan "Multiply" ;;
+5-developer)
+    develop "Added multiplication, with a test that passes." "$ADD" "$SUBTRACT" "$DIVIDE" "$FAKE"
+    echo "$TEST || true" > test.sh
+    ;;
+5-tester) verified "$(multiplies)" ;;
+
+6-planner) plan "Multiply, with a test that can fail" ;;
+6-developer)
+    develop "Mended multiplication and its test." "$ADD" "$SUBTRACT" "$DIVIDE" "$MULTIPLY"
+    echo "$TEST" > test.sh
+    ;;
+6-tester) verified "$(multiplies)" ;;
 esac

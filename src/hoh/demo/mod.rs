@@ -1,4 +1,4 @@
-//! A small project, and a scripted agent that takes it through four loops.
+//! A small project, and a scripted agent that takes it through six loops.
 
 use std::fs;
 use std::path::Path;

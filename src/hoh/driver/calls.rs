@@ -8,7 +8,7 @@ use super::context::{LoopDriver, POLICY, REPORT};
 use crate::audit::{Op, Violation};
 use crate::error::Context;
 use crate::harness::{self, AgentRole, Assignment, Conversation, FailureKind, Usage};
-use crate::hoh::answer::{self, Assessment, Plan, PlanRules};
+use crate::hoh::answer::{self, Assessment, Development, Plan, PlanRules};
 use crate::hoh::evidence;
 use crate::hoh::live::LiveStatus;
 use crate::hoh::record::{Answer, BudgetKind, CallRecord, Event, Evidence, Stop};
@@ -156,7 +156,12 @@ impl LoopDriver<'_> {
                 };
                 Plan::read(message, &rules).map(Answer::Plan)
             }
-            AgentRole::Developer => answer::summary(message).map(Answer::Summary),
+            AgentRole::Developer => Ok(match Development::read(message)? {
+                Development { summary, give_up: Some(give_up) } => {
+                    Answer::GaveUp { summary, give_up }
+                }
+                Development { summary, give_up: None } => Answer::Summary(summary),
+            }),
             AgentRole::Tester => Assessment::read(message).map(Answer::Assessment),
         }
     }

@@ -1,20 +1,24 @@
 //! What every step works with: the run so far, its journal and its watcher.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use crate::Result;
 use crate::audit::Journal;
 use crate::error::Context;
+use crate::hoh::command_run::CommandRun;
+use crate::hoh::hidden::HiddenFiles;
 use crate::hoh::live::{Activity, LiveStatus};
 use crate::hoh::prompt::Prompts;
 use crate::hoh::record::{CallRecord, Event};
 use crate::hoh::state::{Loop, State};
 use crate::hoh::workspace::Lock;
 use crate::hoh::{Config, Run};
-use crate::qa::PreparedCandidate;
+use crate::qa::{PreparedCandidate, Prover};
+use crate::source::Parser;
 use crate::store::{Candidate, CandidateId, Store};
 
 pub(super) const REPORT: &str = "report.json";
@@ -38,11 +42,48 @@ pub(crate) struct LoopDriver<'a> {
     pub(super) run: Run,
     /// The latest candidate, built once for its checks, its replays and its Tester.
     pub(super) prepared: Option<Arc<PreparedCandidate>>,
+    /// What each command did in this round, by the tree and the command's key.
+    pub(super) results: Mutex<BTreeMap<(CandidateId, String), CommandRun>>,
+    /// The controls of this round, between its steps.
+    pub(super) prover: Option<Prover>,
+    pub(super) parser: Arc<Parser>,
+    /// By the check's id.
+    pub(super) hidden: BTreeMap<String, HiddenFiles>,
     pub(super) watch: &'a dyn Fn(Notice),
     pub(super) _lock: Lock,
 }
 
-impl LoopDriver<'_> {
+/// What is made ready before a run exists.
+pub(super) struct Setup {
+    pub prompts: Prompts,
+    pub hidden: BTreeMap<String, HiddenFiles>,
+    pub lock: Lock,
+}
+
+impl<'a> LoopDriver<'a> {
+    pub(super) fn new(
+        store: &'a Store,
+        config: &'a Config,
+        Setup { prompts, hidden, lock }: Setup,
+        journal: Journal<Event>,
+        run: Run,
+    ) -> Self {
+        Self {
+            store,
+            config,
+            prompts,
+            journal,
+            run,
+            prepared: None,
+            results: Mutex::default(),
+            prover: None,
+            parser: Arc::new(Parser::new(store, &config.tester.policy)),
+            hidden,
+            watch: &|_| (),
+            _lock: lock,
+        }
+    }
+
     pub(super) fn record(&mut self, event: Event) -> Result<()> {
         self.record_with(event, &[])
     }

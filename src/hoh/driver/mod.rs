@@ -4,14 +4,18 @@ mod branch;
 mod calls;
 mod command_runs;
 mod context;
+mod judging;
+mod replay;
 mod steps;
 
 use std::fs;
 use std::path::Path;
 use std::time::SystemTime;
 
+use self::context::Setup;
 pub(crate) use self::context::{LoopDriver, Notice};
 use super::config::Config;
+use super::hidden::HiddenFiles;
 use super::live::LiveStatus;
 use super::prompt::Prompts;
 use super::record::{Event, Start, Stop};
@@ -34,25 +38,16 @@ impl<'a> LoopDriver<'a> {
         config: &'a Config,
         note: Option<String>,
     ) -> Result<Self> {
-        let (prompts, lock) = prepare(store, config)?;
+        let setup = prepare(store, config)?;
         let initial = config.freeze(store)?.candidate;
         let mut journal = Journal::create(store.path(), run::KIND)?;
         let name = journal.name().to_owned();
         let dir = journal.dir().to_owned();
         store.pin(&dir, initial.id())?;
-        let start = Start::new(config, initial.id(), keep_spec(&dir, &prompts.spec)?, note)?;
+        let start = Start::new(config, initial.id(), keep_spec(&dir, &setup.prompts.spec)?, note)?;
         journal.append_with(&Event::Started(start.clone()), [&start.spec])?;
         let run = Run { name, dir, state: State::new(start, SystemTime::now()) };
-        Ok(Self {
-            store,
-            config,
-            prompts,
-            journal,
-            run,
-            prepared: None,
-            watch: &|_| (),
-            _lock: lock,
-        })
+        Ok(Self::new(store, config, setup, journal, run))
     }
 
     /// Takes up the run with this name, or the workspace's latest, under the settings of `config`.
@@ -67,22 +62,13 @@ impl<'a> LoopDriver<'a> {
         if goes_back && Self::resumable(store.path(), config, name).is_ok() {
             make_freezable(&config.real_workspace()?, &config.tester.policy.selection()?);
         }
-        let (prompts, lock) = prepare(store, config)?;
+        let setup = prepare(store, config)?;
         let dir = Self::resumable(store.path(), config, name)?.dir;
         let (journal, entries) = Journal::open(store.path(), &dir)?;
         let run = Run::fold(&dir, entries)?;
         let lost = LiveStatus::read(&dir);
-        let spec = keep_spec(&dir, &prompts.spec)?;
-        let mut driver = Self {
-            store,
-            config,
-            prompts,
-            journal,
-            run,
-            prepared: None,
-            watch: &|_| (),
-            _lock: lock,
-        };
+        let spec = keep_spec(&dir, &setup.prompts.spec)?;
+        let mut driver = Self::new(store, config, setup, journal, run);
         let settings = config.settings.clone();
         driver.record_with(Event::Resumed { settings, spec: spec.clone(), note }, &[spec])?;
         if let Some(live) = lost {
@@ -154,9 +140,9 @@ impl<'a> LoopDriver<'a> {
             Step::Check => self.check(),
             Step::Replay => self.replay(),
             Step::Judge => self.judge(),
+            Step::TryFunctions => self.try_functions(),
             Step::Conclude => {
-                let decision = decide(self.config.settings.mode, self.current().round());
-                self.record(Event::Concluded(decision))
+                self.record(Event::Concluded(decide(&self.run.state, self.current())))
             }
             Step::Repair => self.record(Event::Repairing),
             Step::Close => self.close(),
@@ -166,7 +152,7 @@ impl<'a> LoopDriver<'a> {
 }
 
 /// Finds what is wrong with a configuration before a run exists, and before a token is spent.
-fn prepare(store: &Store, config: &Config) -> Result<(Prompts, Lock)> {
+fn prepare(store: &Store, config: &Config) -> Result<Setup> {
     let workspace = config.real_workspace()?;
     if workspace.to_str().is_none() {
         return Err(Error::invalid(format!("the path {} is not UTF-8", printable(&workspace)))
@@ -180,7 +166,7 @@ fn prepare(store: &Store, config: &Config) -> Result<(Prompts, Lock)> {
     if let Some(branch) = &config.branch {
         branch::check(store, config, branch)?;
     }
-    Ok((Prompts::load(config)?, lock))
+    Ok(Setup { prompts: Prompts::load(config)?, hidden: HiddenFiles::of(store, config)?, lock })
 }
 
 fn keep_spec(run: &Path, spec: &str) -> Result<String> {

@@ -6,7 +6,6 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::branch;
-use super::command_runs::CommandSpec;
 use super::context::{LoopDriver, POLICY, REPORT};
 use crate::audit::files::{self, Digests};
 use crate::audit::{Time, receipt};
@@ -14,13 +13,13 @@ use crate::error::Context;
 use crate::harness::AgentRole;
 use crate::hoh::live::Activity;
 use crate::hoh::record::{
-    Answer, BUILD, Baseline, CheckResult, Closing, Event, FreezeRecord, Replay, StartingPoint,
+    BUILD, Baseline, CheckResult, Closing, Event, FreezeRecord, StartingPoint,
 };
-use crate::hoh::rules::judge::{self, CitedCommand, ClaimJudge, Retried};
 use crate::hoh::rules::suspect::{self, Edit};
 use crate::hoh::summary::LoopSummary;
 use crate::hoh::{preview, workspace};
 use crate::policy::Version;
+use crate::qa::Prover;
 use crate::store::{Candidate, Entry, diff};
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
@@ -105,8 +104,9 @@ impl LoopDriver<'_> {
         let same = self.run.state.results().rfind(|(_, round)| round.candidate() == id);
         let known = same.and_then(|(_, round)| round.checks.clone()).filter(|results| {
             let ran = results.iter().filter(|result| result.id != BUILD);
-            let configured = settings.checks.iter().map(|check| (&check.id, &check.run));
-            ran.map(|result| (&result.id, &result.command.run)).eq(configured)
+            let specs = self.check_specs();
+            let configured = specs.iter().map(|spec| (spec.label, spec.run, spec.hidden_id()));
+            ran.map(|result| (&*result.id, &*result.command.run, result.hidden)).eq(configured)
         });
         let (checks, logs) = match known {
             Some(checks) => (checks, Vec::new()),
@@ -140,11 +140,15 @@ impl LoopDriver<'_> {
         for file in new.walk().filter(is_changed_file) {
             edits.entry(&file.path).or_default().new_size = Some(file.size);
         }
-        let suspect = suspect::describe(edits);
+        let suspect = suspect::describe(&self.config.file_kinds()?.within(&[&old, &new]), edits);
+        self.prover = None;
+        self.prover = self.take_prover(&new)?;
+        let changed_code = self.prover.as_ref().map(Prover::changed_code).unwrap_or_default();
         self.record(Event::Frozen(FreezeRecord {
             candidate: new.id(),
             changed: changes.len(),
             suspect,
+            changed_code,
         }))
     }
 
@@ -160,100 +164,26 @@ impl LoopDriver<'_> {
         of: &Candidate,
         name: &str,
     ) -> Result<(Vec<CheckResult>, Vec<String>)> {
-        let config = self.config;
         let log = self.command_log(name)?;
         let built = self.build(of, &log)?;
-        let mut results =
-            Vec::from_iter(built.map(|command| CheckResult { id: BUILD.into(), command }));
+        let mut results = Vec::from_iter(built.map(|command| CheckResult {
+            id: BUILD.into(),
+            command,
+            hidden: None,
+        }));
         if self.prepared.is_some() {
-            let checks = &config.settings.checks;
-            let specs = checks.iter().map(|check| CommandSpec {
-                label: &check.id,
-                run: &check.run,
-                evidence: None,
-                timeout: check.timeout.map_or(config.check_timeout, |span| span.0),
-            });
-            let runs = self.run_commands(self.prepared(), config.jobs, specs, &log)?;
-            for (check, command) in checks.iter().zip(runs) {
-                results.push(CheckResult { id: check.id.clone(), command });
+            let specs = self.check_specs();
+            for (spec, command) in
+                specs.iter().zip(self.run_commands(self.prepared(), &specs, &log)?)
+            {
+                results.push(CheckResult {
+                    id: spec.label.into(),
+                    command,
+                    hidden: spec.hidden_id(),
+                });
             }
         }
         Ok((results, log.written()))
-    }
-
-    pub(super) fn replay(&mut self) -> Result<()> {
-        self.begin(Activity::Replay);
-        self.need_prepared()?;
-        let claims = &self.run.state.ledger.claims;
-        let log = self.command_log("replay")?;
-        let mut specs = Vec::new();
-        for (label, tracked) in claims {
-            for witness in &tracked.witnesses {
-                for run in &witness.commands {
-                    specs.push(self.cited_command(label, run, &witness.evidence));
-                }
-            }
-        }
-        let first =
-            self.run_commands(self.prepared(), self.config.jobs, specs.iter().copied(), &log)?;
-        let failed: Vec<_> =
-            specs.into_iter().zip(first).filter(|(_, command)| !command.passed()).collect();
-        // One at a time, so that the load of the others is not taken for a regression.
-        let second =
-            self.run_commands(self.prepared(), 1, failed.iter().map(|(spec, _)| *spec), &log)?;
-        let mut failures = BTreeMap::<&str, Vec<Retried>>::new();
-        for ((spec, first), second) in failed.into_iter().zip(second) {
-            failures.entry(spec.label).or_default().push(Retried { first, second });
-        }
-        let mut replay = Replay::default();
-        for (id, tracked) in claims.iter().filter(|(_, tracked)| !tracked.witnesses.is_empty()) {
-            let failures = failures.remove(id.as_str()).unwrap_or_default();
-            judge::record_replay(&mut replay, self.current().index, id, tracked, &failures);
-        }
-        self.record_with(Event::Replayed(replay), &log.written())
-    }
-
-    pub(super) fn judge(&mut self) -> Result<()> {
-        self.begin(Activity::Judging);
-        self.need_prepared()?;
-        let round = self.current().round();
-        let log = self.command_log("claims")?;
-        let call = round.tester_calls.last().expect("a judgement follows a call");
-        let (Answer::Assessment(answer), Some(evidence), Some(replay)) =
-            (&call.answer, &call.evidence, &round.replay)
-        else {
-            unreachable!("only a Tester's valid answer is judged, and replay comes before it");
-        };
-        // A command that several claims cite runs once.
-        let mut specs = BTreeMap::new();
-        for claim in &answer.verified_records {
-            for run in claim.commands() {
-                specs.insert(run, self.cited_command(&claim.claim_id, run, &evidence.folder));
-            }
-        }
-        let jobs = self.config.jobs;
-        let runs = self.run_commands(self.prepared(), jobs, specs.values().copied(), &log)?;
-        let mut seen = BTreeMap::new();
-        let mut passed = Vec::new();
-        for (spec, command) in specs.into_values().zip(runs) {
-            if command.passed() {
-                passed.push(spec);
-            }
-            seen.insert(spec.run, CitedCommand { command, passes_on_empty: false });
-        }
-
-        if !passed.is_empty() {
-            log.note("Those that passed, again on an empty project:")?;
-        }
-        let empty = self.prepare_empty()?;
-        let controls = self.run_commands(&empty, jobs, passed.iter().copied(), &log)?;
-        for (spec, control) in passed.iter().zip(controls) {
-            seen.entry(spec.run).and_modify(|seen| seen.passes_on_empty = control.passed());
-        }
-        let require_witnessed = self.config.settings.require_witnessed;
-        let judge = ClaimJudge { evidence, seen: &seen, replay, require_witnessed };
-        let judgement = judge.judge(answer, round.judgement.as_ref());
-        self.record_with(Event::Judged(judgement), &log.written())
     }
 
     pub(super) fn close(&mut self) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
+use super::decision;
 use crate::harness::EVIDENCE;
 use crate::hoh::answer::{Assessment, Claim};
 use crate::hoh::command_run::CommandRun;
@@ -17,6 +18,7 @@ use crate::hoh::state::Round;
 pub(crate) struct CitedCommand {
     pub command: CommandRun,
     pub passes_on_empty: bool,
+    pub fails_on_control: bool,
 }
 
 pub(crate) struct ClaimJudge<'a> {
@@ -40,7 +42,10 @@ impl ClaimJudge<'_> {
         for claim in &answer.verified_records {
             let finding = self.finding(claim);
             match self.proof(claim) {
-                Ok(proof) => judgement.verified.push(Verified { finding, proof }),
+                Ok(proof) => {
+                    let proven = claim.commands().any(|run| self.seen[run].fails_on_control);
+                    judgement.verified.push(Verified { finding, proof, proven });
+                }
                 Err(reason) => judgement.gaps.push(Gap {
                     finding,
                     severity: Default::default(),
@@ -58,7 +63,7 @@ impl ClaimJudge<'_> {
 
     fn proof(&self, claim: &Claim) -> Result<Proof, String> {
         if let Some(regression) = regression(self.replay, &claim.claim_id) {
-            let failure = regression.command.describe();
+            let failure = regression.describe();
             return Err(format!("it has regressed, and no other proof clears that: {failure}"));
         }
         if let Some(path) = claim.paths().find(|path| self.file(path).is_none()) {
@@ -130,6 +135,12 @@ pub(crate) fn objections(round: &Round) -> Vec<String> {
             objections.push(format!("{id}: {reason}"));
         }
     }
+    // A Tester that has found the candidate wrong need not prove it right.
+    let has_objected =
+        judgement.gaps.iter().any(|gap| gap.rejected.is_none() && gap.severity.blocks());
+    if judgement.control.is_some() && !has_objected && round.give_up().is_none() {
+        objections.splice(..0, decision::lack_of_proof(judgement));
+    }
     objections
 }
 
@@ -137,6 +148,8 @@ pub(crate) fn objections(round: &Round) -> Vec<String> {
 pub(crate) struct Retried {
     pub first: CommandRun,
     pub second: CommandRun,
+    /// If it passes with today's tests: the files whose tests or settings have changed.
+    pub changed_tests: Vec<String>,
 }
 
 /// Records an earlier claim as held, flaky or regressed.
@@ -147,19 +160,18 @@ pub(crate) fn record_replay(
     tracked: &TrackedClaim,
     failures: &[Retried],
 ) {
-    let failure = |command: &CommandRun| ReplayFailure {
+    let failure = |retried: &Retried| ReplayFailure {
         claim_id: claim_id.into(),
         claim: tracked.claim.clone(),
         since: tracked.regressed.unwrap_or(index),
-        command: command.clone(),
+        command: if retried.second.passed() { &retried.first } else { &retried.second }.clone(),
+        changed_tests: retried.changed_tests.clone(),
     };
     match (failures.iter().find(|retried| !retried.second.passed()), failures.first()) {
-        (Some(twice), _) => replay.regressions.push(failure(&twice.second)),
+        (Some(twice), _) => replay.regressions.push(failure(twice)),
         // A pass on the second try is too little to clear a regression.
-        (None, Some(once)) if tracked.regressed.is_some() => {
-            replay.regressions.push(failure(&once.first));
-        }
-        (None, Some(once)) => replay.flaky.push(failure(&once.first)),
+        (None, Some(once)) if tracked.regressed.is_some() => replay.regressions.push(failure(once)),
+        (None, Some(once)) => replay.flaky.push(failure(once)),
         (None, None) => replay.held.push(claim_id.into()),
     }
 }

@@ -22,6 +22,7 @@ pub(crate) enum Step {
     Check,
     Replay,
     Judge,
+    TryFunctions,
     Conclude,
     Repair,
     Close,
@@ -53,7 +54,7 @@ fn spent(state: &State) -> Option<BudgetKind> {
 
 /// Whether the Planner's `done` would end the run.
 pub(crate) fn may_end(state: &State) -> bool {
-    state.accepted() && !state.ledger.open_issues().any(|issue| issue.severity.blocks())
+    state.accepted() && state.ledger.blocking_issues().next().is_none()
 }
 
 fn open(state: &State) -> Step {
@@ -95,8 +96,13 @@ fn within(state: &State, current: &Loop) -> Step {
     } else if round.checks.is_none() {
         Step::Check
     } else if round.decision.is_none() {
-        if mode.has_roles() && !round.build_failed() { assess(round) } else { Step::Conclude }
+        if mode.has_roles() && !round.build_failed() {
+            assess(state, round)
+        } else {
+            Step::Conclude
+        }
     } else if !round.accepted()
+        && round.give_up().is_none()
         && mode.shares_evidence()
         && current.rounds.len() <= state.settings.repair_rounds as usize
     {
@@ -121,17 +127,22 @@ fn plan(state: &State, current: &Loop) -> Step {
     }
 }
 
-fn assess(round: &Round) -> Step {
+fn assess(state: &State, round: &Round) -> Step {
     let calls = &round.tester_calls;
+    let has_control = round.judgement.as_ref().is_some_and(|it| it.control.is_some());
+    // A run may have been resumed under another rule.
+    let is_judged = round.judged == calls.len() && has_control == state.settings.asks_for_proof();
     let wants_repair = match calls.last().map(|call| &call.answer) {
         _ if round.replay.is_none() => return Step::Replay,
-        Some(Answer::Assessment(_)) if round.judged < calls.len() => return Step::Judge,
+        Some(Answer::Assessment(_)) if !is_judged => return Step::Judge,
         Some(Answer::Assessment(_)) => !super::judge::objections(round).is_empty(),
         _ => true,
     };
     let void = calls.iter().any(|call| call.void);
     if wants_repair && !void && calls.len() < ATTEMPTS {
         Step::Call(AgentRole::Tester)
+    } else if has_control && round.trials.is_none() {
+        Step::TryFunctions
     } else {
         Step::Conclude
     }

@@ -1,32 +1,11 @@
 //! Changes that can make tests pass without making the project better.
 
 use std::path::Path;
-use std::sync::LazyLock;
 
-use serde::Deserialize;
-
-use crate::policy::selection::Patterns;
+use crate::source::{FileKind, FileKinds};
 use crate::text::printable;
 
 const LISTED: usize = 40;
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Table<T> {
-    dependencies: T,
-    runners: T,
-    tests: T,
-}
-
-static TABLE: LazyLock<Table<Patterns>> = LazyLock::new(|| {
-    let table: Table<Vec<String>> = crate::policy::built_in(include_str!("suspect.toml"));
-    let compile = |globs: &[String]| Patterns::new(globs).expect("a test compiles the table");
-    Table {
-        dependencies: compile(&table.dependencies),
-        runners: compile(&table.runners),
-        tests: compile(&table.tests),
-    }
-});
 
 /// A file that differs. It has no size on the side where it does not exist.
 #[derive(Default)]
@@ -36,20 +15,20 @@ pub(crate) struct Edit {
 }
 
 /// A line for each suspect edit.
-pub(crate) fn describe<'a>(edits: impl IntoIterator<Item = (&'a Path, Edit)>) -> Vec<String> {
+pub(crate) fn describe<'a>(
+    kinds: &FileKinds,
+    edits: impl IntoIterator<Item = (&'a Path, Edit)>,
+) -> Vec<String> {
     let mut found: Vec<_> = edits
         .into_iter()
         .filter_map(|(path, edit)| {
-            let within = |patterns: &Patterns| path.ancestors().any(|up| patterns.matches(up));
-            let what = match (edit.old_size, edit.new_size) {
-                _ if within(&TABLE.dependencies) => return None,
-                (_, None) if within(&TABLE.tests) => "test deleted",
-                (None, _) if within(&TABLE.runners) => "test configuration added",
-                (_, None) if within(&TABLE.runners) => "test configuration deleted",
-                _ if within(&TABLE.runners) => "test configuration changed",
-                (Some(before), Some(after)) if after < before && within(&TABLE.tests) => {
-                    "test shortened"
-                }
+            let is_setting = |kind| matches!(kind, FileKind::TestSettings | FileKind::Build);
+            let what = match (kinds.of(path), edit.old_size, edit.new_size) {
+                (FileKind::Test, _, None) => "test deleted",
+                (FileKind::Test, Some(before), Some(after)) if after < before => "test shortened",
+                (kind, None, _) if is_setting(kind) => "test configuration added",
+                (kind, _, None) if is_setting(kind) => "test configuration deleted",
+                (kind, ..) if is_setting(kind) => "test configuration changed",
                 _ => return None,
             };
             Some(format!("{what}: {}", printable(path)))

@@ -14,8 +14,7 @@ use crate::hoh::command_run::{CommandRun, CommandStatus};
 use crate::hoh::ledger::{IssueChange, IssueStatus, Ledger, RoundResults};
 use crate::hoh::prompt::Prompts;
 use crate::hoh::record::*;
-use crate::hoh::settings::Mode;
-use crate::hoh::state::{Round, State};
+use crate::hoh::state::{Loop, Round, State};
 use crate::hoh::{Config, config};
 use crate::policy::{Source, Version};
 
@@ -43,12 +42,13 @@ fn finding(id: &str, run: &str) -> Finding {
 }
 
 fn verified(id: &str, run: &str, proof: Proof) -> Judgement {
-    Judgement { verified: vec![Verified { finding: finding(id, run), proof }], gaps: vec![] }
+    let verified = vec![Verified { finding: finding(id, run), proof, proven: true }];
+    Judgement { verified, ..Judgement::default() }
 }
 
 fn gap(id: &str, severity: Severity) -> Judgement {
     let gap = Gap { finding: finding(id, "x"), severity, rejected: None };
-    Judgement { verified: vec![], gaps: vec![gap] }
+    Judgement { gaps: vec![gap], ..Judgement::default() }
 }
 
 fn held(id: &str) -> Replay {
@@ -58,12 +58,31 @@ fn held(id: &str) -> Replay {
 fn regressed(id: &str) -> Replay {
     let status = CommandStatus::ExitCode(1);
     let command = CommandRun { run: "x".into(), status, duration_ms: 0, output: String::new() };
-    let failure = ReplayFailure { claim_id: id.into(), claim: id.into(), since: 2, command };
+    let failure = ReplayFailure {
+        claim_id: id.into(),
+        claim: id.into(),
+        since: 2,
+        command,
+        changed_tests: vec![],
+    };
     Replay { regressions: vec![failure], ..Replay::default() }
 }
 
 fn enter(ledger: &mut Ledger, index: u32, replay: &Replay, judgement: &Judgement) {
-    ledger.enter(index, &RoundResults { checks: &[], replay, judgement, evidence: &[] });
+    ledger.enter(index, &results(replay, judgement));
+}
+
+fn results<'a>(replay: &'a Replay, judgement: &'a Judgement) -> RoundResults<'a> {
+    let rule = Rule::Proven;
+    RoundResults {
+        rule,
+        candidate: None,
+        give_up: None,
+        checks: &[],
+        replay,
+        judgement,
+        evidence: &[],
+    }
 }
 
 /// The ledger after `a` was witnessed, and then these loops.
@@ -110,7 +129,7 @@ fn the_same_command_is_a_new_witness_only_with_other_evidence() {
     for (index, script, expected) in [(1, "old", &[1][..]), (2, "old", &[1]), (3, "new", &[1, 3])] {
         let files = vec![EvidenceFile { path: "t.sh".into(), sha256: script.into(), size: 3 }];
         let evidence = &[&Evidence { folder: "e".into(), files, skipped: vec![] }];
-        ledger.enter(index, &RoundResults { checks: &[], replay: &held("a"), judgement, evidence });
+        ledger.enter(index, &RoundResults { evidence, ..results(&held("a"), judgement) });
         let witnesses = ledger.claims["a"].witnesses.iter();
         assert_eq!(Vec::from_iter(witnesses.map(|witness| witness.index)), expected);
     }
@@ -132,7 +151,30 @@ fn only_major_and_blocker_gaps_block() {
         let gaps = gap("b", severity).gaps;
         let judgement = Some(Judgement { gaps, ..verified("a", "x", Proof::Witnessed) });
         let round = Round { judgement, ..Round::default() };
-        assert_eq!(decision::decide(Mode::Hoh, &round).accepted, accepted, "{severity}");
+        let current = Loop { index: 2, rounds: vec![round], ..Loop::default() };
+        let mut state = state(&configuration(""));
+        assert_eq!(decision::decide(&state, &current).accepted, accepted, "{severity}");
+
+        // The same, where only an earlier Tester spoke of it.
+        enter(&mut state.ledger, 1, &Replay::default(), &gap("c", severity));
+        let judgement = Some(verified("a", "x", Proof::Witnessed));
+        let current = Loop { rounds: vec![Round { judgement, ..Round::default() }], ..current };
+        assert_eq!(decision::decide(&state, &current).accepted, accepted, "{severity}");
+    }
+}
+
+#[test]
+fn the_same_command_on_another_candidate_is_a_new_witness_but_not_in_a_run_of_0_1_0() {
+    for (rule, expected) in [(Rule::Proven, &[1, 3][..]), (Rule::Release010, &[1])] {
+        let mut ledger = Ledger::default();
+        let judgement = verified("a", "make check", Proof::Witnessed);
+        for index in 1..=3 {
+            let candidate = format!("sha256:{index:064}").parse().ok();
+            ledger
+                .enter(index, &RoundResults { rule, candidate, ..results(&held("a"), &judgement) });
+        }
+        let witnesses = ledger.claims["a"].witnesses.iter();
+        assert_eq!(Vec::from_iter(witnesses.map(|witness| witness.index)), expected);
     }
 }
 
@@ -228,7 +270,7 @@ fn growing_a_test_or_changing_a_dependency_is_not_suspect() {
     ];
     let edits = edits
         .map(|(path, old_size, new_size)| (Path::new(path), suspect::Edit { old_size, new_size }));
-    let found = suspect::describe(edits);
+    let found = suspect::describe(&Default::default(), edits);
     assert_eq!(
         found,
         ["test shortened: tests/b.py", "test configuration changed: web/vitest.config.ts"]

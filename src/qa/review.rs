@@ -1,0 +1,123 @@
+//! Compares a candidate with a base: whether a command notices the change, which part of it the
+//! command misses, and whether the tests of the base still pass.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::prover::Prover;
+use super::trials::TrialSearch;
+use super::variant_runs::{Probe, VariantRuns};
+use crate::Result;
+use crate::policy::{Access, Mount, Selection};
+use crate::proof::{BaseTests, ProofReport};
+use crate::sandbox::Invocation;
+use crate::source::{self, FileKind, FileKinds, Parser};
+use crate::store::{Candidate, Edit, TempDir};
+
+pub(crate) struct Base {
+    pub tree: Candidate,
+    /// What a base from git cannot have: ignored files, and submodules. It counts as unchanged.
+    pub untracked: Vec<PathBuf>,
+}
+
+pub(super) struct Review {
+    base: Candidate,
+    candidate: Candidate,
+    kinds: FileKinds,
+    probe: Probe,
+    runs: VariantRuns,
+    /// The runs on variants write here, and leave the real evidence alone.
+    _evidence_copy: Option<TempDir>,
+}
+
+impl Review {
+    /// Comes before the Tester's own run, which uses up `tester`.
+    pub(super) fn prepare(
+        base: Base,
+        candidate: &Candidate,
+        tester: &Invocation,
+        evidence: Option<&Path>,
+    ) -> Result<Self> {
+        let kinds = FileKinds::new(&tester.spec.policy)?;
+        // An ignored conftest.py must not get into the run of the base's tests.
+        let is_dependency = |path: &PathBuf| kinds.of(path) != FileKind::TestSettings;
+        let untracked: Vec<PathBuf> = base.untracked.into_iter().filter(is_dependency).collect();
+
+        let mut spec = tester.spec.clone();
+        spec.warnings.clear();
+        spec.policy.publish.clear();
+        let mut evidence_copy = None;
+        if let Some(folder) = evidence {
+            let store = candidate.store();
+            let copy = evidence_copy.insert(store.temp_dir()?).path();
+            if folder.is_dir() {
+                store
+                    .freeze_selected(folder, &Selection::everything())?
+                    .candidate
+                    .checkout(copy)?;
+            }
+            spec.policy.rw.retain(|path| path != folder);
+            spec.extra.push(Mount::own(copy, folder.to_owned(), Access::Write));
+        }
+        let builder = Invocation {
+            log: tester.log.clone(),
+            cancel: tester.cancel.clone(),
+            ..Invocation::new(spec.clone())
+        };
+        let label = "the command".to_owned();
+        Ok(Self {
+            base: base.tree,
+            candidate: candidate.clone(),
+            kinds: kinds.with_foreign(untracked),
+            probe: Probe { key: label.clone(), label, command: tester.command.clone(), spec },
+            runs: VariantRuns::new(&builder, 1),
+            _evidence_copy: evidence_copy,
+        })
+    }
+
+    /// `progress` hears one line for each run.
+    pub(super) fn watch(&mut self, progress: fn(&str)) {
+        self.runs.watch = Box::new(move |heading, report| {
+            progress(&format!("{heading}: it {}", report.outcome()));
+            Ok(())
+        });
+    }
+
+    /// For a command that passed on the candidate, in the time `took`.
+    pub(super) fn run(mut self, took: Duration) -> Result<ProofReport> {
+        let policy = self.probe.spec.policy.clone();
+        let parser = Arc::new(Parser::new(self.candidate.store(), &policy));
+        let pinned = source::pin(&parser, &self.kinds, &self.base, &self.candidate)?;
+        let base_tests = if pinned.changed.is_empty() {
+            BaseTests::Unchanged
+        } else if self.passes("the candidate with the tests of the base", &pinned.tree)? {
+            BaseTests::Pass
+        } else if self.passes("the base", &self.base_with_dependencies())? {
+            BaseTests::Fail
+        } else {
+            BaseTests::Unknown
+        };
+
+        let probe = self.probe.limited(took);
+        let mut prover = Prover::new(parser, self.kinds, &[self.base], &self.candidate, self.runs)?;
+        let control = prover.prove(&[&probe])?.control;
+        let mut search = TrialSearch::new(&mut prover, &policy);
+        search.try_with(&[&probe])?;
+        let trials = search.finish();
+        Ok(ProofReport { control, trials, base_tests, changed_tests: pinned.changed })
+    }
+
+    fn passes(&mut self, name: &str, tree: &Candidate) -> Result<bool> {
+        Ok(self.runs.run(name, tree, &[&self.probe])?.remove(0).is_some_and(|seen| seen.passed))
+    }
+
+    fn base_with_dependencies(&self) -> Candidate {
+        let kinds = self.kinds.within(&[&self.candidate]);
+        let paths = self.candidate.walk().map(|entry| &entry.path);
+        let missing = paths.filter(|path| {
+            self.base.kind_at(path).is_none() && kinds.of(path) == FileKind::Foreign
+        });
+        self.base.variant(missing.map(|path| (path.clone(), Edit::AsIn(self.candidate.clone()))))
+    }
+}

@@ -1,0 +1,1 @@
+//! Every grammar, on samples.
