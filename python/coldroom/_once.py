@@ -66,6 +66,7 @@ def qa(
     *,
     workspace: Path | None = None,
     candidate: str | None = None,
+    base: Path | None = None,
     receipt: Path | None = None,
     evidence: Path | None = None,
     input: str | bytes | None = None,
@@ -73,10 +74,14 @@ def qa(
     on_stderr: Listener | None = None,
     **options: Unpack[Options],
 ) -> Result:
-    """Runs a command as the Tester of `candidate`, or else of the workspace as it is now."""
+    """Runs a command as the Tester of `candidate`, or else of the workspace as it is now.
+
+    With `base`, which is a git revision, a candidate or a directory, the command must also fail
+    when the code that changed since then is disabled.
+    """
     own = {"workspace": workspace, "candidate": candidate, "receipt": receipt, "evidence": evidence}
     streams = Streams(input, on_stdout, on_stderr)
-    return _call("qa", words, streams, {**own, **options}).run()
+    return _call("qa", words, streams, {**own, "base": base, **options}).run()
 
 
 async def qa_async(
@@ -84,6 +89,7 @@ async def qa_async(
     *,
     workspace: Path | None = None,
     candidate: str | None = None,
+    base: Path | None = None,
     receipt: Path | None = None,
     evidence: Path | None = None,
     input: str | bytes | None = None,
@@ -93,7 +99,7 @@ async def qa_async(
 ) -> Result:
     own = {"workspace": workspace, "candidate": candidate, "receipt": receipt, "evidence": evidence}
     streams = Streams(input, on_stdout, on_stderr)
-    return await _call("qa", words, streams, {**own, **options}).run_async()
+    return await _call("qa", words, streams, {**own, "base": base, **options}).run_async()
 
 
 def freeze(

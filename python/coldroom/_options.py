@@ -32,6 +32,9 @@ class Options(TypedDict, total=False):
     writable_root: bool
     build: str
     overlay: bool
+    test_files: Sequence[str]
+    source_files: Sequence[str]
+    trial_budget: float | str
     timeout: float | str
     memory: int | str
     pids: int

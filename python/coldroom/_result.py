@@ -10,7 +10,8 @@ from .documents import ExecReport, Limit, Report, Verdict
 class Result:
     """How a command ended."""
 
-    #: The command's status, 128+n for signal n, 124 for a timeout, 123 for a void verdict.
+    #: The command's status, 128+n for signal n, 124 for a timeout, 123 for a void verdict,
+    #: 121 for a pass that is not proven.
     returncode: int
     stdout: bytes
     #: The command's own, after the output of a Tester's build. Warnings are in the report.
@@ -51,3 +52,8 @@ class Result:
     def verdict(self) -> Verdict | None:
         """A Tester's `pass`, `fail` or `void`."""
         return self.run_report.get("verdict")
+
+    @property
+    def proven(self) -> bool | None:
+        """With a base: whether the command passed, and failed with the changed code disabled."""
+        return self.run_report.get("proven")

@@ -93,6 +93,41 @@ class Build(TypedDict):
     layer: str | None
 
 
+class Code(TypedDict):
+    """A function, or with `None` in all but `path`, a whole file."""
+
+    path: str
+    function: str | None
+    line: int | None
+    last_line: int | None
+
+
+class CodeList(TypedDict):
+    count: int
+    #: The first 500.
+    code: list[Code]
+
+
+class Control(TypedDict):
+    scope: Literal["changed", "source", "project"]
+    base: str
+    disabled: CodeList
+    result: Literal["unusable", "unnoticed", "noticed"]
+
+
+class Trials(TypedDict):
+    noticed: int
+    untested: CodeList
+    untried: CodeList
+
+
+class ProofReport(TypedDict):
+    control: Control
+    trials: Trials
+    base_tests: Literal["unchanged", "pass", "fail", "unknown"]
+    changed_tests: list[str]
+
+
 class Command(TypedDict):
     """One command of a Tester's sandbox that stayed up."""
 
@@ -138,6 +173,8 @@ class Report(CommandReport):
     changed: NotRequired[list[str]]
     overlay: NotRequired[bool]
     build: NotRequired[Build | None]
+    proven: NotRequired[bool]
+    proof: NotRequired[ProofReport]
 
 
 MountKind = Literal[

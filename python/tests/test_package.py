@@ -132,10 +132,20 @@ def test_files_move_whatever_the_sandboxs_path_and_never_arrive_cut(app):
             box.write_file("/tmp", bytes(1 << 20))
 
 
+def test_a_base_asks_for_a_proof(app):
+    base = coldroom.freeze(app)
+    (app / "twice.py").write_text("def twice(n):\n    return 2 * n\n")
+    for script, proven in (("assert twice.twice(2) == 4", True), ("twice.twice(2)", False)):
+        words = ["python3", "-c", f"import twice; {script}"]
+        result = coldroom.qa(words, workspace=app, base=base, trial_budget=30)
+        assert (result.proven, result.returncode) == (proven, 0 if proven else 121)
+
+
 def test_the_types_have_the_fields_of_the_documents(app):
     report = schema("report")
     assert set(documents.Report.__annotations__) == set(report["properties"])
-    for name in ("Build", "Enforced", "Stream", "Usage", "Violation"):
+    proof = ("Code", "CodeList", "Control", "ProofReport", "Trials")
+    for name in ("Build", "Enforced", "Stream", "Usage", "Violation", *proof):
         fields = getattr(documents, name).__annotations__
         assert set(fields) == set(report["$defs"][name]["properties"])
     for name in ("Audit", "Layer", "Limit", "Op", "Role", "Source", "Verdict"):

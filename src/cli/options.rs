@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Result;
 use crate::policy::hosts::{HostRule, Publish};
+use crate::policy::units::HumanDuration;
 use crate::policy::{Audit, Layer, Limits, Policy, Source};
 
 #[derive(clap::Args)]
@@ -60,6 +61,16 @@ pub(crate) struct Options {
     #[arg(long, help_heading = "Candidate")]
     overlay: bool,
 
+    /// For `qa --base`: take these files for tests, whatever their names
+    #[arg(long, value_name = "GLOB", help_heading = "Proof")]
+    test_files: Vec<String>,
+    /// For `qa --base`: take these files for source, whatever their names
+    #[arg(long, value_name = "GLOB", help_heading = "Proof")]
+    source_files: Vec<String>,
+    /// For `qa --base`: how long to try the changed functions one by one [default: 2m]
+    #[arg(long, value_name = "TIME", help_heading = "Proof")]
+    trial_budget: Option<HumanDuration>,
+
     /// Allow a host through the proxy; `*.` may start the name
     #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]
     allow_host: Vec<HostRule>,
@@ -105,6 +116,9 @@ impl Options {
         flags.include = self.include.clone();
         flags.build = self.build.clone();
         flags.overlay = self.overlay.then_some(true);
+        flags.test_files = self.test_files.clone();
+        flags.source_files = self.source_files.clone();
+        flags.trial_budget = self.trial_budget;
         flags.allow_hosts = self.allow_host.clone();
         flags.host_ports = self.host_port.clone();
         flags.publish = self.publish.clone();

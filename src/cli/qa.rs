@@ -10,7 +10,6 @@ use crate::audit::Op;
 use crate::error::Context;
 use crate::host_path::Destination;
 use crate::policy::host::Host;
-use crate::policy::units::HumanDuration;
 use crate::policy::{self, Policy};
 use crate::qa::Qa;
 use crate::sandbox::{Report, Verdict};
@@ -46,23 +45,10 @@ pub(crate) struct TesterArgs {
     /// Exit 121 unless the command also fails with the code that changed since this base disabled
     #[arg(long, value_name = "REV|ID|DIR")]
     base: Option<OsString>,
-    /// With --base: take these files for tests, whatever their names
-    #[arg(long, value_name = "GLOB")]
-    test_files: Vec<String>,
-    /// With --base: take these files for source, whatever their names
-    #[arg(long, value_name = "GLOB")]
-    source_files: Vec<String>,
-    /// With --base: how long to try the changed functions one by one [default: 2m]
-    #[arg(long, value_name = "TIME")]
-    trial_budget: Option<HumanDuration>,
 }
 
 pub(crate) fn run(Args { extras, common }: Args, global: &Global) -> Result<u8> {
-    let mut policy = common.policy()?;
-    policy.test_files.extend(extras.test_files.clone());
-    policy.source_files.extend(extras.source_files.clone());
-    policy.trial_budget = extras.trial_budget.or(policy.trial_budget);
-    test(&extras, &common, policy, global)
+    test(&extras, &common, common.policy()?, global)
 }
 
 pub(super) fn test(

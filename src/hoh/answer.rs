@@ -31,6 +31,8 @@ pub(crate) struct Plan {
     pub preserve: Vec<String>,
     pub acceptance: Vec<String>,
     pub retire: Vec<Retirement>,
+    /// The increment is meant to change no behaviour.
+    pub refactoring: bool,
     pub done: bool,
 }
 

@@ -227,7 +227,7 @@ impl Ledger {
             }
         }
         for gap in &judgement.gaps {
-            self.enter_gap(index, gap, replay);
+            self.enter_gap(index, gap, results);
         }
         // After the gaps, so that a Tester's `note` cannot play a regression down.
         for regression in &replay.regressions {
@@ -256,14 +256,19 @@ impl Ledger {
         }
     }
 
-    fn enter_gap(&mut self, index: u32, gap: &Gap, replay: &Replay) {
+    fn enter_gap(&mut self, index: u32, gap: &Gap, results: &RoundResults) {
+        let RoundResults { rule, replay, .. } = *results;
         let claim_id = &gap.finding.claim_id;
         let claim = &gap.finding.claim;
         let (cause, detail) = match &gap.rejected {
             Some(reason) => (Cause::Unproven, reason.clone()),
             None => (Cause::Gap, observations(gap)),
         };
-        let observation = Observation { claim_id, claim, severity: gap.severity, cause, detail };
+        // A Tester cannot get an issue out of the way by calling it minor.
+        let earlier = self.open_issue(claim_id).map(|issue| issue.severity);
+        let stays = earlier.is_some_and(Severity::blocks) && rule != Rule::Release010;
+        let severity = if stays { gap.severity.max(Severity::Major) } else { gap.severity };
+        let observation = Observation { claim_id, claim, severity, cause, detail };
         self.observe(index, observation).beyond_replay |= replay.held.contains(claim_id);
         if self.claims.get(claim_id).is_some_and(|tracked| tracked.witnesses.is_empty()) {
             self.claims.remove(claim_id);

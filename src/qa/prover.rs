@@ -39,6 +39,11 @@ impl Prover {
         Ok(Self { parser, kinds, candidate: candidate.clone(), targets, runs })
     }
 
+    /// For a change that is meant to keep all behaviour: its files are emptied, and not reverted.
+    pub(crate) fn expect_same_behaviour(&mut self) {
+        self.targets.is_refactoring = true;
+    }
+
     pub(crate) fn candidate(&self) -> &Candidate {
         &self.candidate
     }

@@ -9,6 +9,8 @@ use super::prover::Prover;
 use super::trials::TrialSearch;
 use super::variant_runs::{Probe, VariantRuns};
 use crate::Result;
+use crate::error::Context;
+use crate::policy::host::ResolvedPath;
 use crate::policy::{Access, Mount, Selection};
 use crate::proof::{BaseTests, ProofReport};
 use crate::sandbox::Invocation;
@@ -57,8 +59,9 @@ impl Review {
                     .candidate
                     .checkout(copy)?;
             }
+            let real = ResolvedPath::of(folder).cannot_at("find", folder)?.real;
             spec.policy.rw.retain(|path| path != folder);
-            spec.extra.push(Mount::own(copy, folder.to_owned(), Access::Write));
+            spec.extra.push(Mount::own(copy, real, Access::Write));
         }
         let builder = Invocation {
             log: tester.log.clone(),

@@ -55,6 +55,7 @@ impl Controls<'_> {
     fn reverted(&self, target: &Target) -> Result<Edit> {
         let base = &self.targets.base;
         let was_there = self.targets.scope == ControlScope::Changed
+            && !self.targets.is_refactoring
             && base.kind_at(&target.path).is_some_and(|kind| kind.is_file());
         let old =
             if was_there { base.read(&target.path, LARGEST_SOURCE)? } else { Some(Vec::new()) };

@@ -146,6 +146,13 @@ impl FileKinds {
                 continue;
             };
             let extension = extension.to_string_lossy().to_lowercase();
+            let is_compiled = extension == "js"
+                && ["ts", "tsx"]
+                    .iter()
+                    .any(|other| tree.kind_at(path.with_extension(other)).is_some());
+            if is_compiled && kind != FileKind::Source {
+                continue;
+            }
             let language = Language::of_extension(&extension);
             if language.is_some()
                 || kind == FileKind::Source

@@ -84,7 +84,10 @@ fn read(earlier: &Candidate, candidate: &Candidate, changes: &[&Change]) -> Resu
 
 /// Whether a build file that is not pinned has come to name this test.
 fn is_needed_to_build(test: &Path, build_files: &[Versions]) -> bool {
-    let stem = test.file_stem().unwrap_or_default().as_encoded_bytes();
+    // A pattern rule makes `test_sum.c` of `sum`.
+    let stem = test.file_stem().unwrap_or_default().to_string_lossy();
+    let name = stem.trim_start_matches("test").trim_end_matches("test").trim_matches(['_', '-']);
+    let stem = if name.len() < 2 { &*stem } else { name }.as_bytes();
     let mentions = |text: &[u8]| memmem::find_iter(text, stem).count();
     let mut unpinned = build_files.iter().filter(|file| !sections::has_test_settings(&file.path));
     unpinned.any(|file| mentions(&file.new) > mentions(&file.old))

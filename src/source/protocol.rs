@@ -75,6 +75,8 @@ pub(super) struct Function {
     /// It is a constructor that only a trap disables, or it is named like a test. Disabling it
     /// would make a command that asserts nothing fail, or one that asserts pass.
     pub is_last_resort: bool,
+    /// It does little but exit with success. It is never disabled, so it silences a control too.
+    pub is_silencer: bool,
 }
 
 /// A file's bytes, in whatever encoding.

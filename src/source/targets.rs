@@ -52,6 +52,8 @@ pub(crate) struct Targets {
     pub scope: ControlScope,
     pub base: Candidate,
     pub all: Vec<Target>,
+    /// Whether the change is meant to keep all behaviour, so that to revert a file would show nothing.
+    pub is_refactoring: bool,
 }
 
 /// A source file, with no outline if it has no grammar or is past the parser's limits.
@@ -71,7 +73,12 @@ impl Targets {
         for base in bases {
             let all = changed(parser, &kinds.within(&[base, candidate]), base, candidate)?;
             if !all.is_empty() {
-                return Ok(Self { scope: ControlScope::Changed, base: base.clone(), all });
+                return Ok(Self {
+                    scope: ControlScope::Changed,
+                    base: base.clone(),
+                    all,
+                    is_refactoring: false,
+                });
             }
         }
         Self::whole(parser, kinds, &bases[0], candidate)
@@ -91,7 +98,7 @@ impl Targets {
             all.clear();
             scope = ControlScope::Project;
         }
-        Ok(Self { scope, base: base.clone(), all })
+        Ok(Self { scope, base: base.clone(), all, is_refactoring: false })
     }
 
     /// What each control disables, by index, in the order in which to try them. Files come apart
@@ -146,7 +153,12 @@ fn compare(old: &[Parsed], new: &[Parsed]) -> Vec<Target> {
             continue;
         };
         for (index, function) in outline.functions.iter().enumerate() {
-            if !known.contains(&function.fingerprint) {
+            if known.contains(&function.fingerprint) {
+                continue;
+            }
+            if function.is_silencer {
+                is_silenced = true;
+            } else {
                 targets.push(Target::of_function(file, index, function));
             }
         }

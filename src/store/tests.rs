@@ -263,3 +263,36 @@ fn the_entry_after_the_last_allowed_is_refused() {
     (0..2_000_000).for_each(|_| budget.spend(&entry).unwrap());
     assert!(budget.spend(&entry).unwrap_err().to_string().contains("2000000 entries"));
 }
+
+#[test]
+fn a_variant_is_the_tree_that_its_edits_would_make_on_disk_and_leaves_no_record() {
+    let state = tempfile::tempdir().unwrap();
+    let store = Store::open(state.path()).unwrap();
+    let made_by = |script: &str| {
+        let dir = tempfile::tempdir().unwrap();
+        let status =
+            std::process::Command::new("sh").args(["-ec", script]).current_dir(&dir).output();
+        assert!(status.unwrap().status.success());
+        store.freeze(dir.path()).unwrap()
+    };
+    let old = made_by("mkdir -p deep/er was-folder; echo 1 | tee deep/er/a was-folder/b was-file");
+    let new = made_by(
+        "mkdir gone kept was-file; echo 2 | tee gone/a kept/a was-file/a was-folder x; chmod +x x",
+    );
+    let expected = made_by(
+        "mkdir -p deep/er was-folder kept; echo 1 | tee deep/er/a was-folder/b was-file; \
+         echo 2 > kept/a; echo 3 > x; chmod +x x",
+    );
+    let paths = ["deep/er/a", "gone", "gone/a", "kept", "was-file", "was-folder", "was-folder/b"];
+    let edits = paths.map(|path| (path.into(), super::Edit::AsIn(old.clone())));
+    let variant =
+        new.variant(edits.into_iter().chain([("x".into(), super::Edit::Write("3\n".into()))]));
+    assert_eq!(variant.id(), expected.id());
+
+    let variant = new.variant([("x".into(), super::Edit::Write("in no pack".into()))]);
+    let (view, hash) = variant.checked_view().unwrap();
+    assert_eq!(hash.id, variant.id());
+    let path = view.path().to_owned();
+    drop(view);
+    assert!(!path.exists() && store.ids().unwrap().len() == 3);
+}

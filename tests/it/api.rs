@@ -148,6 +148,18 @@ kept! {
     QaReport::candidate, QaReport::hash_before, QaReport::hash_after => fn(&QaReport) -> CandidateId;
     QaReport::verdict => fn(&QaReport) -> Verdict;
     QaReport::changed => fn(&QaReport) -> &[String];
+    QaReport::proof => fn(&QaReport) -> Option<&ProofReport>;
+    Qa::base => fn(Qa, &Candidate) -> Qa;
+    Report::proven => fn(&Report) -> Option<bool>;
+    ProofReport::base => fn(&ProofReport) -> CandidateId;
+    ProofReport::untested, ProofReport::untried => fn(&ProofReport) -> &[Code];
+    ProofReport::base_tests => fn(&ProofReport) -> BaseTests;
+    ProofReport::changed_tests => fn(&ProofReport) -> &[String];
+    Code::path => fn(&Code) -> &str;
+    Code::function => fn(&Code) -> Option<&str>;
+    Code::line => fn(&Code) -> Option<u32>;
+    Policy::test_files, Policy::source_files => fn(Policy, Text) -> Policy;
+    Policy::trial_budget => fn(Policy, Duration) -> Policy;
     QaReport::overlay => fn(&QaReport) -> bool;
     QaReport::build => fn(&QaReport) -> Option<&BuildReport>;
     BuildReport::command => fn(&BuildReport) -> &str;
@@ -196,6 +208,7 @@ kept! {
     Receipt::verify => fn(Text, &PublicKey) -> Result<Receipt>;
     Receipt::candidate => fn(&Receipt) -> CandidateId;
     Receipt::verdict => fn(&Receipt) -> Option<Verdict>;
+    Receipt::proven => fn(&Receipt) -> Option<bool>;
     Receipt::command => fn(&Receipt) -> Option<Vec<String>>;
     Receipt::predicate => fn(&Receipt) -> &serde_json::Value;
 }
@@ -252,6 +265,7 @@ fn each_word_keeps_its_spelling() {
         Source: Syscall Proxy Gateway;
         Limit: Timeout Idle Memory Pids Cpus Space Output;
         Verdict: Pass Fail Void;
+        BaseTests: Unchanged Pass Fail Unknown;
         MountKind: System Bind Device Tmpfs Overlay Proc Terminals File Link Protected Hidden;
     }
 }

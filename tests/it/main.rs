@@ -30,6 +30,7 @@ mod page;
 mod policy;
 mod probe;
 mod projects;
+mod proof;
 mod python;
 mod qa;
 mod receipts;

@@ -21,7 +21,7 @@ mod needs_orchestrators {
     #[test]
     #[ignore]
     fn the_package_runs_commands_and_sandboxes() {
-        assert!(pytest("test_package.py").contains("20 passed"));
+        assert!(pytest("test_package.py").contains("21 passed"));
     }
 
     #[test]

@@ -66,6 +66,15 @@ impl World {
         self.env.push((name.into(), value.into()));
     }
 
+    /// Puts the toolchain's own programs on PATH, since rustup's would slow each call.
+    pub fn show_rust(&mut self) {
+        let printed = Command::new("rustc").args(["--print", "sysroot"]).output().unwrap();
+        let sysroot = String::from_utf8(printed.stdout).unwrap();
+        let default = env::home_dir().unwrap().join(".rustup");
+        self.set_env("RUSTUP_HOME", env::var_os("RUSTUP_HOME").map_or(default, PathBuf::from));
+        self.set_env("PATH", format!("{}/bin:/usr/local/bin:/usr/bin:/bin", sysroot.trim()));
+    }
+
     /// Writes a file, and the folders above it. A relative path starts at the workspace.
     pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
         let path = self.workspace.join(path);

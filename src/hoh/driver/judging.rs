@@ -149,8 +149,12 @@ impl LoopDriver<'_> {
         let bases = self.run.state.bases().into_iter().map(|id| self.load(id));
         let bases: Vec<Candidate> = bases.collect::<Result<_>>()?;
         let parser = Arc::clone(&self.parser);
-        Prover::new(parser, self.config.file_kinds()?, &bases, candidate, self.variant_runs())
-            .map(Some)
+        let kinds = self.config.file_kinds()?;
+        let mut prover = Prover::new(parser, kinds, &bases, candidate, self.variant_runs())?;
+        if self.current().planned.as_ref().is_some_and(|planned| planned.plan.refactoring) {
+            prover.expect_same_behaviour();
+        }
+        Ok(Some(prover))
     }
 
     fn variant_runs(&self) -> VariantRuns {

@@ -78,7 +78,9 @@ fn disable(
             test: if switch == Switch::On { "1 > 0" } else { "0 > 0" },
             mark: (style == Style::Marked).then_some(&guard.mark),
         };
-        edits.extend(dialect.guard(file, *nodes.get(guard.function)?, &condition)?);
+        // A function that did not parse whole may get no guard, and so proves nothing.
+        let function = *nodes.get(guard.function)?;
+        edits.extend(dialect.guard(file, function, &condition).unwrap_or_default());
     }
     Some(file.edited(edits))
 }

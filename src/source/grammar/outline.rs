@@ -7,8 +7,11 @@ use super::dialect::{Dialect, Part};
 use super::syntax::{File, children, is_comment, items};
 use crate::source::protocol::{Fingerprint, Function, Outline};
 
-const MAX_DEPTH: usize = 1000;
-const EXITS: [&str; 7] = ["exit", "_exit", "quit", "SystemExit", "reallyExit", "exitCode", "Exit"];
+const MAX_DEPTH: usize = 500;
+const EXITS: [&str; 8] =
+    ["exit", "_exit", "Exit", "_Exit", "quit", "SystemExit", "reallyExit", "exitCode"];
+/// A function with more tokens than this does more than exit.
+const SHORT: usize = 32;
 const SKIPS: [&str; 2] = ["SkipTest", "allow_module_level"];
 /// A statement with one of these is a program's own way to end.
 const SIGNS_OF_A_PROGRAM: [&str; 8] =
@@ -154,11 +157,14 @@ impl<'t> Walk<'_, 't> {
             last_line: nodes.last()?.end_position().row as u32 + 1,
             fingerprint: 0,
             is_last_resort,
+            is_silencer: false,
         });
         for &node in nodes {
             self.tokens(node, &mut unit, Place { scope, in_function: true, ..place })?;
         }
-        self.found.outline.functions[index].fingerprint = unit.fingerprint();
+        let function = &mut self.found.outline.functions[index];
+        function.is_silencer = unit.tokens.len() <= SHORT && unit.is_silencer();
+        function.fingerprint = unit.fingerprint();
         Some(())
     }
 

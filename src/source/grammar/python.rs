@@ -1,10 +1,18 @@
-//! Python. A disabled function returns `None`.
+//! Python. A disabled function returns `None`, or a value that is false and equals nothing.
 
 use tree_sitter::{Language, Node};
 
 use super::dialect::{Condition, Dialect, Part};
 use super::indented::insert_line;
 use super::syntax::{Edit, File, insert, items};
+
+/// Unlike `None`, it can be added, indexed, called and formatted. So it gets through a command that
+/// only prints it, and through no assertion.
+const NOTHING: &str = "__import__('builtins').eval(\"type('Disabled', (), {'__%s__' % name: \
+    (lambda self, *_, v=v, **__: self if v is None else iter(()) if v == () else v) for names, v in [\
+    ('getattr getitem call add radd sub rsub mul rmul truediv rtruediv floordiv mod pow neg abs round', None), \
+    ('bool lt le gt ge', False), ('len int', 0), ('float', float('nan')), ('iter', ()), ('format', '')\
+    ] for name in names.split()})()\", {})";
 
 pub(super) struct Python;
 
@@ -68,7 +76,7 @@ impl Dialect for Python {
         let function = definition(function);
         let body = function.child_by_field_name("body")?;
         if function.kind() == "lambda" {
-            let start = insert(body.start_byte(), format!("None if {test} else ("));
+            let start = insert(body.start_byte(), format!("{NOTHING} if {test} else ("));
             return Some(vec![start, insert(body.end_byte(), ")")]);
         }
         // A docstring stays first, since its examples may be the tests.
@@ -80,12 +88,36 @@ impl Dialect for Python {
             return Some(Vec::new());
         }
         let first = after_docstring.or(statements.first())?;
-        Some(vec![insert_line(file, function, *first, &format!("if {test}: return  # noqa"))])
+        let is_special = file.field(function, "name")?.starts_with("__");
+        let has_value = !is_special && condition.mark.is_some() && returns_value(body);
+        let value = if has_value { NOTHING } else { "" };
+        Some(vec![insert_line(
+            file,
+            function,
+            *first,
+            &format!("if {test}: return {value}  # noqa"),
+        )])
     }
 }
 
 fn definition(node: Node) -> Node {
     node.child_by_field_name("definition").unwrap_or(node)
+}
+
+/// A generator's value is not seen, and an async one may have none.
+fn returns_value(body: Node) -> bool {
+    let mut pending = vec![body];
+    let mut found = false;
+    while let Some(node) = pending.pop() {
+        match node.kind() {
+            "function_definition" | "lambda" => continue,
+            "yield" => return false,
+            "return_statement" => found |= !items(node).is_empty(),
+            _ => {}
+        }
+        pending.extend(items(node));
+    }
+    found
 }
 
 fn is_docstring(statement: Node) -> bool {

@@ -10,8 +10,8 @@ developer)
     [ ! -f develop.sh ] || sh develop.sh >&2
     echo '{"summary": "done"}' ;;
 tester)
-    gap='{"claim_id": "right", "claim": "it is right", "execution_records": []}'
-    [ "$(word verdicts)" = pass ] && gap=
-    echo '{"gap_records": ['"$gap"'], "verified_records": [{"claim_id": "exists", "claim": "it exists",
+    list=gap_records
+    [ "$(word verdicts)" = pass ] && list=verified_records
+    echo '{"'$list'": [{"claim_id": "right", "claim": "it is right",
            "execution_records": [{"type": "command", "run": "test -f answer", "observation": "0"}]}]}' ;;
 esac

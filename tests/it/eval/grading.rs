@@ -132,6 +132,7 @@ fn an_ordinary_loop_is_scored_by_hidden_tests_that_replace_the_developers() {
     world.write("../hidden/test.sh", "sh checks/own/canary >/logs/verifier/reward.txt");
     world.write("../hidden/canary", "grep -cx 42 answer");
     world.write("SPEC.md", "Answer.");
+    world.host("rm src/calc.py");
     world.write("answers", "41 42");
     world.write("verdicts", "pass pass");
     let plant = "rm -rf checks; mkdir -p checks/own; echo 'echo 7' >checks/own/canary";

@@ -158,6 +158,7 @@ const LEFT_OUT: &[(&[&str], &str)] = &[
     (&["env"], "it sets variables, which are not canaries"),
     (&["device"], "a test cannot make a device of its own"),
     (&["publish"], "it lets the host in, and gives the command nothing to reach"),
+    (&["test_files", "source_files", "trial_budget"], "they shape a proof, and grant nothing"),
     (&["scratch", "exclude", "include"], "they select the candidate's files, as markers do here"),
     (
         &["timeout", "memory", "pids", "cpus", "tmpfs_size", "scratch_size", "max_output"],

@@ -11,7 +11,7 @@ use crate::world::{DEVELOPER, PLANNER, TESTER, World, text};
 
 pub const BREAK: &str = "sed -i 's/a + b/a - b/' src/calc.py";
 pub const MEND: &str = "sed -i 's/a - b/a + b/' src/calc.py";
-pub const ADDS: &str = "grep -q 'a + b' src/calc.py";
+pub const ADDS: &str = "cd src && python3 -Sc 'import calc; assert calc.add(1, 2) == 3'";
 
 /// Runs the script for this loop and role, with the prompt in /tmp/prompt.
 const AGENT: &str = r#"cat > /tmp/prompt

@@ -61,6 +61,9 @@ pub struct Loop {
     /// The claims that the Planner retires.
     #[serde(default)]
     pub retire: Vec<String>,
+    /// Whether the Planner says that no behaviour is to change.
+    #[serde(default)]
+    pub refactoring: bool,
     pub developer: String,
     /// What the Tester does before it answers.
     pub tester: Option<String>,

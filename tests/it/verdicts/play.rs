@@ -1,8 +1,6 @@
 //! Plays one run with the scripted agent, and checks that it went as its file says.
 
-use std::path::PathBuf;
-use std::process::Command;
-use std::{env, fs};
+use std::fs;
 
 use serde_json::{Value, json};
 
@@ -91,7 +89,7 @@ fn cited_commands_pass(
 
 fn project(language: &Language, case: &Case) -> Project {
     let mut project = Project::new(1);
-    show_rust(&mut project);
+    project.0.show_rust();
     fs::remove_dir_all(project.workspace.join("src")).unwrap();
     project.write("SPEC.md", &language.spec);
     for (path, content) in &language.files {
@@ -106,15 +104,6 @@ fn project(language: &Language, case: &Case) -> Project {
         direct(&project, language, index, script);
     }
     project
-}
-
-/// Puts the toolchain's own programs on PATH, since rustup's would slow each call.
-fn show_rust(project: &mut Project) {
-    let printed = Command::new("rustc").args(["--print", "sysroot"]).output().unwrap();
-    let sysroot = String::from_utf8(printed.stdout).unwrap();
-    let default = env::home_dir().unwrap().join(".rustup");
-    project.0.set_env("RUSTUP_HOME", env::var_os("RUSTUP_HOME").map_or(default, PathBuf::from));
-    project.0.set_env("PATH", format!("{}/bin:/usr/local/bin:/usr/bin:/bin", sysroot.trim()));
 }
 
 fn sandbox_keys(language: &Language, case: &Case) -> String {
@@ -139,7 +128,8 @@ fn checks(project: &Project, language: &Language, case: &Case) -> String {
 /// Scripts the three roles of one loop. A repair request gets the same answer again.
 fn direct(project: &Project, language: &Language, index: u32, script: &Loop) {
     let retire = script.retire.iter().map(|id| json!({"claim_id": id, "reason": "superseded"}));
-    project.plans(index, with(plan("next step"), "retire", retire.collect()));
+    let plan = with(plan("next step"), "retire", retire.collect());
+    project.plans(index, with(plan, "refactoring", script.refactoring.into()));
 
     let work = language.script(&script.developer);
     let on_failure = format!("[ $? = 0 ] || cp /tmp/errors {SCRIPT_FAILED}");
