@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::{Global, print};
 use crate::hoh::init::{Written, init};
+use crate::text::printable;
 use crate::{Result, exit_code};
 
 /// Write a commented coldroom.toml, and an outline of SPEC.md, for a project
@@ -16,11 +17,12 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, _: &Global) -> Result<u8> {
-    let Written { harness, is_installed, checks, spec } = init(&args.dir)?;
+    let Written { harness, is_installed, checks, spec, warnings } = init(&args.dir)?;
     print::line(if spec { "wrote coldroom.toml and SPEC.md" } else { "wrote coldroom.toml" })?;
     if !is_installed {
         print::warning(format!("no agent CLI is on PATH: install {harness}, or change `harness`"));
     }
+    warnings.iter().for_each(|warning| print::warning(printable(warning)));
     if checks == 0 {
         print::warning("no test command was recognised: add one under [[checks]]");
     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use super::drivers::{Driver, Launch, Setup, in_home};
 use super::install::Install;
 use super::provider::Endpoint;
+use super::startup::Startup;
 use super::{Agent, login, steering};
 use crate::audit::Log;
 use crate::egress::gateway::Gateway;
@@ -117,7 +118,7 @@ pub(crate) struct AgentSandbox<'a> {
     assignment: Assignment<'a>,
     workspace: PathBuf,
     endpoint: Option<Endpoint>,
-    argv: Vec<OsString>,
+    pub(super) argv: Vec<OsString>,
 }
 
 impl<'a> AgentSandbox<'a> {
@@ -206,6 +207,13 @@ impl<'a> AgentSandbox<'a> {
             Assignment::Tester { prepared, .. } => prepared.blueprint(&invocation.spec),
             _ => Sandbox { invocation }.blueprint(),
         }
+    }
+
+    /// Why the agent could not start in `blueprint`, as far as that shows without running it.
+    pub(crate) fn obstacle(&self, blueprint: &Blueprint) -> Option<String> {
+        let obstacle = Startup::trace(blueprint, &self.argv).obstacle?;
+        let may_be_built = self.policy.build.is_some() && obstacle.is_in_project(blueprint);
+        (!may_be_built).then(|| obstacle.explain(blueprint))
     }
 
     /// The role's sandbox, with what one command adds to it.

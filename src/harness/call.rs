@@ -10,7 +10,7 @@ use super::probe::{self, Probe};
 use super::retry::{Retries, RetryAction};
 use super::stream::Stream;
 use super::transcript::{Shared, Tail, Transcript, output_to};
-use super::{Agent, Failure, FailureKind, Harness, Usage, final_message};
+use super::{Agent, Failure, FailureKind, Harness, Usage, final_message, startup};
 use crate::Result;
 use crate::audit::Log;
 use crate::egress::gateway::Gateway;
@@ -200,7 +200,14 @@ impl Caller<'_> {
         let report = report.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         let output = stream.lock().finish();
         self.own_count += output.usage;
-        let message = final_message::of(sandbox, &report, &output, &tail.lock());
+        let mut message = final_message::of(sandbox, &report, &output, &tail.lock());
+        if let Err(failure) = &mut message
+            && output.message.is_empty()
+            && output.end.as_ref().is_none_or(Result::is_ok)
+            && let Some(cause) = startup::diagnose(sandbox, &report, &tail.lock().text())?
+        {
+            *failure = FailureKind::Setup.because(format_args!("{cause} ({})", failure.cause));
+        }
         Ok((self.retries.lock().overrule(message), report))
     }
 

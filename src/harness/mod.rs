@@ -19,6 +19,7 @@ mod retry;
 mod role;
 mod single;
 mod skills;
+mod startup;
 mod steering;
 mod stream;
 mod transcript;

@@ -75,16 +75,22 @@ impl Transcript {
 pub(super) struct Tail(Vec<u8>);
 
 impl Tail {
-    const LENGTH: usize = 600;
+    /// Room for a stack trace after the cause.
+    const LENGTH: usize = 8 << 10;
+    const QUOTED: usize = 600;
 
     pub(super) fn keep(&mut self, bytes: &[u8]) {
         self.0.extend(bytes);
         self.0.drain(..self.0.len().saturating_sub(Self::LENGTH));
     }
 
-    /// `cause`, and then the words that were kept.
+    pub(super) fn text(&self) -> String {
+        String::from_utf8_lossy(&self.0).into_owned()
+    }
+
+    /// `cause`, and then the last words.
     pub(super) fn after(&self, cause: impl std::fmt::Display) -> String {
-        let text = String::from_utf8_lossy(&self.0);
+        let text = String::from_utf8_lossy(&self.0[self.0.len().saturating_sub(Self::QUOTED)..]);
         match Vec::from_iter(text.split_whitespace()).join(" ") {
             words if words.is_empty() => cause.to_string(),
             words => format!("{cause}: {words}"),

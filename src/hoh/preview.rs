@@ -76,7 +76,12 @@ pub(crate) fn dry_run(
             }
         };
         let (policy, problem) = match AgentSandbox::new(agent, store, assignment, policy) {
-            Ok(sandbox) => (sandbox.for_loop(current.index, &prompt.files).blueprint()?, None),
+            Ok(sandbox) => {
+                let sandbox = sandbox.for_loop(current.index, &prompt.files);
+                let blueprint = sandbox.blueprint()?;
+                let problem = sandbox.obstacle(&blueprint);
+                (blueprint, problem)
+            }
             Err(error) => (blueprint(store, config, role, &candidate)?, Some(error.to_string())),
         };
         Ok(RolePreview {

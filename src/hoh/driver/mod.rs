@@ -176,7 +176,10 @@ fn prepare(store: &Store, config: &Config) -> Result<(Prompts, Lock)> {
         config.role(*role).agent.check(&workspace, &config.policy(*role))?;
     }
     let lock = Lock::take(&workspace)?;
-    super::preview::dry_run(store, config, None, None)?;
+    let preview = super::preview::dry_run(store, config, None, None)?;
+    if let Some(problem) = preview.roles.into_iter().find_map(|role| role.problem) {
+        return Err(Error::failed(problem));
+    }
     if let Some(branch) = &config.branch {
         branch::check(store, config, branch)?;
     }

@@ -1,19 +1,27 @@
 //! A first configuration and spec for the project at hand.
 
-use std::collections::BTreeSet;
-use std::io::{self, Read, Write};
+mod make;
+mod node;
+mod proposal;
+mod python;
+mod tools;
+mod tree;
+
+use std::io::{self, Write};
 use std::path::Path;
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, Value};
-use serde::Deserialize;
 use serde_json::json;
 
+use self::proposal::Proposal;
+use self::tree::Tree;
 use crate::error::Context;
 use crate::harness::Harness;
 use crate::host_path::{DraftFile, Folder, Writable};
-use crate::policy::built_in;
+use crate::policy::{Blueprint, Policy, Role};
+use crate::sandbox::Sandbox;
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -35,24 +43,6 @@ const AGENTS: [AgentDefaults; 5] = [
     AgentDefaults { harness: Harness::Pi, key_env: "OPENAI_API_KEY", model: Some("gpt-5.5") },
 ];
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Table {
-    proposals: Vec<Proposal>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Proposal {
-    id: String,
-    markers: Vec<String>,
-    holding: Option<String>,
-    run: String,
-    build: Option<String>,
-    #[serde(default)]
-    exclude: Vec<String>,
-}
-
 /// What was written, and what is left for the user.
 pub(crate) struct Written {
     pub harness: Harness,
@@ -60,28 +50,34 @@ pub(crate) struct Written {
     pub checks: usize,
     /// False if the project had a spec already.
     pub spec: bool,
+    /// They may quote the project.
+    pub warnings: Vec<String>,
 }
 
 /// Writes `coldroom.toml` in `dir`, and `SPEC.md` unless there is one. Overwrites nothing.
 pub(crate) fn init(dir: &Path) -> Result<Written> {
     let workspace = Writable::here().open_folder(dir)?;
-    let mut proposals = built_in::<Table>(include_str!("proposals.toml")).proposals;
-    let mut ids = BTreeSet::new();
-    proposals.retain(|proposal| proposal.fits(&workspace) && ids.insert(proposal.id.clone()));
+    // Only the loop should object to HOME as a workspace.
+    let policy = Policy { force: true, ..Policy::new() };
+    let view = Sandbox::new(Role::Planner, dir).policy(policy).blueprint()?;
+    let proposal = propose(&workspace, &view);
 
     let has_key = |key| std::env::var_os(key).is_some_and(|value| !value.is_empty());
     let AgentDefaults { harness, key_env, model } = AGENTS
         .into_iter()
         .min_by_key(|agent| (!is_on_path(agent.harness), !has_key(agent.key_env)))
         .expect("the list is not empty");
+    let checks = proposal.checks.iter().map(|it| json!({"id": it.id, "run": string(&it.run)}));
     let values = json!({
         "harness": harness,
         "key": key_env,
         "model": model,
-        "exclude": proposals.iter().flat_map(|it| &it.exclude).collect::<BTreeSet<_>>(),
-        "build": proposals.iter().find_map(|it| it.build.as_ref()),
+        "ro": list(proposal.ro.iter().filter_map(|path| path.to_str())),
+        "exclude": list(&proposal.exclude),
+        "include": list(&proposal.include),
+        "build": (!proposal.build.is_empty()).then(|| string(proposal.build.join(" && "))),
         "has_acceptance": dir.join("tests/acceptance").is_dir(),
-        "checks": Vec::from_iter(proposals.iter().map(|it| json!({"id": it.id, "run": it.run}))),
+        "checks": Vec::from_iter(checks),
     });
     let config = dir.join("coldroom.toml");
     if !create(&workspace, &config, &render(&values).cannot("fill in the configuration")?)? {
@@ -89,18 +85,41 @@ pub(crate) fn init(dir: &Path) -> Result<Written> {
             .with_help("edit it, or move it away to start afresh"));
     }
     let spec = create(&workspace, &dir.join("SPEC.md"), SPEC)?;
-    Ok(Written { harness, is_installed: is_on_path(harness), checks: proposals.len(), spec })
+    Ok(Written {
+        harness,
+        is_installed: is_on_path(harness),
+        checks: proposal.checks.len(),
+        spec,
+        warnings: proposal.warnings,
+    })
 }
 
-impl Proposal {
-    fn fits(&self, workspace: &Folder) -> bool {
-        let mut files = self.markers.iter().flat_map(|marker| workspace.read(marker.as_ref()));
-        files.any(|file| {
-            let mut bytes = Vec::new();
-            let is_read = file.take(1 << 20).read_to_end(&mut bytes).is_ok();
-            let text = String::from_utf8_lossy(&bytes);
-            is_read && self.holding.as_ref().is_none_or(|wanted| text.contains(wanted))
-        })
+fn propose(workspace: &Folder, view: &Blueprint) -> Proposal {
+    let tree = Tree::survey(workspace);
+    let mut proposal = Proposal::default();
+    tools::propose(&tree, python::has_extension(&tree), &mut proposal);
+    python::propose(&tree, view, &mut proposal);
+    node::propose(&tree, &mut proposal);
+    make::propose(&tree, &mut proposal);
+    if !tree.is_complete {
+        proposal.warnings.push("the project is too large to read whole: check `exclude`".into());
+    }
+    proposal
+}
+
+/// A TOML string.
+fn string(text: impl AsRef<str>) -> String {
+    json!(text.as_ref()).to_string().replace('\u{7f}', r"\u007f")
+}
+
+/// A TOML list, with a line for each entry if it is long.
+fn list(entries: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let entries = Vec::from_iter(entries.into_iter().map(string));
+    let line = entries.join(", ");
+    if line.len() <= 88 {
+        format!("[{line}]")
+    } else {
+        format!("[\n  {},\n]", entries.join(",\n  "))
     }
 }
 

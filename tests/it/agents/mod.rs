@@ -20,6 +20,7 @@ mod loops;
 mod model;
 mod protocols;
 mod single;
+mod startup;
 mod steering;
 mod tools;
 mod trust;

@@ -1,5 +1,7 @@
 //! `coldroom init`, and the projects in examples/.
 
+mod stale;
+
 use crate::world::{TESTER, World, checkout, fixtures, text};
 
 fn config(world: &World) -> toml::Table {
@@ -20,22 +22,46 @@ fn dry_run(world: &World) {
 
 #[test]
 fn the_proposals_follow_the_project_and_the_loop_accepts_them() {
-    for (files, expected, excluded) in [
-        ("true", &[][..], 0),
+    let django = "echo \"os.environ.setdefault('DJANGO_SETTINGS_MODULE', 'site.dev')\" >";
+    let venv = "python3 -m venv --without-pip";
+    let install = "cd */lib/*/site-packages; mkdir";
+    for (files, expected) in [
+        ("true", &[][..]),
         (
-            "touch Cargo.toml setup.py package.json",
+            "touch Cargo.toml setup.py; echo {} > package.json",
             &["cargo test --offline", "python3 -m unittest"],
-            2,
         ),
-        ("echo pytest > pyproject.toml; mkdir -p tests/acceptance", &["python3 -m pytest"], 2),
-        (r#"echo '"test"' > package.json; echo '$(CC)' > Makefile"#, &["npm test", "make test"], 5),
+        ("echo pytest > requirements.txt; mkdir -p tests/acceptance", &["python3 -m pytest"]),
+        (&format!("echo pytest > setup.py; {venv} 'my env'"), &["'my env/bin/python' -m unittest"]),
+        (&format!("touch setup.py; {venv} py; {install} pytest"), &["py/bin/python -m pytest"]),
+        ("touch setup.py; echo 'def test_a(): pass' > test_a.py", &["python3 -m pytest"]),
+        (
+            &format!("{django} manage.py; {venv} .venv"),
+            &[".venv/bin/python manage.py test --noinput"],
+        ),
+        (
+            &format!("mkdir web; {django} web/manage.py; {venv} env; {install} pytest"),
+            &["cd ./web && ../env/bin/python manage.py test --noinput"],
+        ),
+        (
+            &format!("{django} manage.py; {venv} env; {install} pytest pytest_django"),
+            &["DJANGO_SETTINGS_MODULE=site.dev env/bin/python -m pytest"],
+        ),
+        (r#"printf '\357\273\277{"scripts": {"test": "jest"}}' > package.json"#, &["npm test"]),
+        (
+            r#"echo '{"scripts": {"pretest": "npm run lint", "lint": "x", "test": "xo && ava"}}' > package.json"#,
+            &["npm exec --offline -c ava"],
+        ),
+        (r#"echo '{"scripts": {"test": "eslint ."}}' > package.json"#, &[]),
+        (r"printf 'test: lint\r\n\t./run\r\nlint:\r\n' > Makefile", &["make test -o lint"]),
+        (r"printf 'A = $(A) $(A) $(shell touch ran)\ntest: $(A)\n' > Makefile", &["make test"]),
     ] {
         let world = World::new();
-        world.host(files);
+        world.host(&format!("rm -r src; {files}"));
         let done = world.cli(&["init"]);
         assert_eq!(done.exits(0).stderr.contains("no test command"), expected.is_empty());
         assert_eq!(checks(&world), expected);
-        assert_eq!(config(&world)["sandbox"]["exclude"].as_array().unwrap().len(), excluded);
+        world.host("test ! -e ran");
         dry_run(&world);
     }
 }
