@@ -12,6 +12,9 @@ pub(super) const COMPILED: [&str; 19] = [
     "go", "java", "kt",
 ];
 
+/// Starts a command that writes beside the source, or changes it.
+pub(super) const IN_A_COPY: &str = "cp -a . ~/tree && cd ~/tree &&";
+
 #[derive(Default)]
 pub(super) struct Proposal {
     pub(super) checks: Vec<Check>,
@@ -19,6 +22,7 @@ pub(super) struct Proposal {
     pub(super) build: Vec<String>,
     pub(super) exclude: BTreeSet<String>,
     pub(super) include: BTreeSet<String>,
+    pub(super) scratch: BTreeSet<String>,
     pub(super) ro: BTreeSet<PathBuf>,
     pub(super) warnings: Vec<String>,
 }

@@ -133,7 +133,7 @@ impl<'a> Tree<'a> {
         for directory in &self.directories {
             if mixed.contains(directory.as_str()) {
                 globs.push(format!("{}/{name}", literal(directory)));
-            } else if mixed.contains(parent(directory)) && !file_name(directory).starts_with('.') {
+            } else if mixed.contains(parent(directory)) && !file_name(directory).contains('.') {
                 globs.push(format!("{}/**/{name}", literal(directory)));
             }
         }

@@ -105,3 +105,15 @@ fn an_agent_that_starts_and_fails_is_a_result() {
         world.cli(&["loop"]).exits(1);
     }
 }
+
+#[test]
+fn a_cli_whose_wrapper_needs_more_names_the_grant() {
+    for wrapper in ["wrapper", "interpreted"] {
+        let mut world = world();
+        world.host(&format!("mkdir ~/bin; cp {wrapper} ~/bin/codex"));
+        world.set_env("PATH", format!("{}/bin:/usr/bin:/bin", text(&world.home)));
+        let agent = "harness = 'codex'\nbase_url = 'http://127.0.0.1:1/v1'";
+        world.write("coldroom.toml", format!("[agent]\n{agent}\n"));
+        world.cli(&["loop"]).exits(125).says(&grant(&world));
+    }
+}

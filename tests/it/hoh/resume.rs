@@ -64,7 +64,8 @@ fn a_resume_refuses_what_it_cannot_go_on_with() {
 #[test]
 fn an_agent_that_cannot_start_stops_the_run_and_is_no_verdict() {
     let project = Project::new(1);
-    project.configure("loops = 1", "[roles.tester]\ncommand = ['./missing']");
+    // Only the call shows that a module is missing.
+    project.configure("loops = 1", "[roles.tester]\ncommand = ['python3', '-m', 'missing']");
     project.cli(&["loop"]).exits(125).says("missing");
     assert_eq!(project.cli(&["status", "--json"]).json()["calls"], 2);
     project.configure("loops = 1", "").cli(&["loop"]).exits(0).says("this is a new run");

@@ -49,7 +49,7 @@ fn the_proposals_follow_the_project_and_the_loop_accepts_them() {
         ),
         (r#"printf '\357\273\277{"scripts": {"test": "jest"}}' > package.json"#, &["npm test"]),
         (
-            r#"echo '{"scripts": {"pretest": "npm run lint", "lint": "x", "test": "xo && ava"}}' > package.json"#,
+            r#"echo '{"scripts": {"pretest": "npm run lint", "lint": "x", "test": "xo && c8 ava"}}' > package.json"#,
             &["npm exec --offline -c ava"],
         ),
         (r#"echo '{"scripts": {"test": "eslint ."}}' > package.json"#, &[]),

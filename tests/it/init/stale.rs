@@ -82,7 +82,8 @@ fn a_make_project_is_built_anew_and_keeps_what_it_cannot_build() {
          $(NAME): obj/main.o obj/add.o\n\t$(CC) -o $@ $^ blob.o\n\
          obj/%.o: %.c config.h | obj\n\t$(CC) -MMD -c -o $@ $<\nobj:\n\tmkdir obj\n\
          config.h: config.def.h\n\tcp $< $@\n\
-         test: $(NAME) $(TESTS)\n\t./calc && t/unit > log\n.PHONY: test\n",
+         other: t/unit.c\n\t$(CC) $< -o t/$@\n\
+         test: $(NAME) $(TESTS) other\n\t./calc && t/unit > log\n.PHONY: test\n",
     );
     world.write("main.c", "int add(void), blob(void); int main(void) { return add() + blob(); }");
     world.write("add.c", "#include \"config.h\"\nint add(void) { return ZERO; }");
@@ -95,6 +96,7 @@ fn a_make_project_is_built_anew_and_keeps_what_it_cannot_build() {
     assert_eq!(config(&world)["sandbox"]["include"], vec!["blob.o", "conf.d"].into());
     // The Developer builds only now.
     world.host("make test");
+    assert!(world.read("coldroom.toml").contains("/t/other"));
     notices(&world, "sed -i 's/ZERO/1/' add.c");
     world.host("sed -i 's/1/ZERO/' add.c");
     notices(&world, "sed -i 's/0/1/' t/unit.c");
@@ -112,7 +114,7 @@ fn typescript_output_is_left_out_and_handwritten_code_is_not() {
         world.write("package.json", r#"{"scripts": {"build": "tsc", "test": "node --test"}}"#);
         world.write("tsconfig.json", r#"{"extends": "./base"}"#);
         world.write("base.json", format!("{{\"compilerOptions\": {{{options}}}}}"));
-        let files = ["src/a.ts", "src/a.js", "src/own.js", "lib/a.js", "lib/own.js"];
+        let files = ["src/a.ts", "src/a.js", "src/own.js", "lib/a.js", "lib/by/hand/a.js"];
         files.iter().for_each(|file| _ = world.write(file, ""));
         world.cli(&["init"]).ok();
         let mut sandbox = config(&world)["sandbox"].as_table().unwrap().clone();

@@ -12,7 +12,8 @@ pub(super) const UNKNOWN: char = '\0';
 const DEEPEST: usize = 12;
 const MOST_STEPS: usize = 200_000;
 const LONGEST_VALUE: usize = 1 << 16;
-const BUILT_IN: [(&str, &str); 9] = [
+const BUILT_IN: [(&str, &str); 10] = [
+    ("MAKE", "make"),
     ("CC", "cc"),
     ("CXX", "c++"),
     ("AR", "ar"),

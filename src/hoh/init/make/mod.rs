@@ -5,7 +5,7 @@ mod makefile;
 use std::collections::BTreeSet;
 
 use self::makefile::{Rule, UNKNOWN};
-use super::proposal::{COMPILED, Proposal, is_data};
+use super::proposal::{COMPILED, IN_A_COPY, Proposal, is_data};
 use super::tree::{Tree, extension, file_name, inside, parent, quoted, stem};
 
 const NAMES: [&str; 3] = ["GNUmakefile", "makefile", "Makefile"];
@@ -13,8 +13,6 @@ const COMPILERS: [&str; 11] =
     ["cc", "gcc", "c++", "g++", "clang", "clang++", "ar", "ld", "gfortran", "javac", "rustc"];
 const LINT_TARGETS: [&str; 6] = ["lint", "format", "fmt", "style", "tidy", "check-format"];
 const MOST_MAKEFILES: usize = 200;
-/// Tests may build and write beside their source, so they get a copy.
-const IN_A_COPY: &str = "cp -a . ~/tree && cd ~/tree &&";
 
 pub(super) fn propose(tree: &Tree, proposal: &mut Proposal) {
     // CMake's makefiles are its own affair.
@@ -41,6 +39,10 @@ pub(super) fn propose(tree: &Tree, proposal: &mut Proposal) {
         return;
     }
     outputs.exclude(tree, proposal);
+    if proposal.checks.iter().any(|check| matches!(check.id.as_str(), "go" | "cargo")) {
+        // These build what they test.
+        return;
+    }
     for file in &outputs.kept {
         options += &format!(" -o {}", quoted(file));
         proposal.warnings.push(format!(
@@ -64,7 +66,9 @@ pub(super) fn propose(tree: &Tree, proposal: &mut Proposal) {
         proposal.build.push(format!("make -B{options} -- {}", goals.join(" ")));
     }
     if let Some(test) = test {
-        proposal.check("make", format!("{IN_A_COPY} make {test} -B{options}"));
+        let removals = outputs.made_once.iter().map(|it| format!(" rm -rf -- {} &&", quoted(it)));
+        let removals: String = removals.collect();
+        proposal.check("make", format!("{IN_A_COPY}{removals} make {test} -B{options}"));
     }
 }
 
@@ -100,6 +104,8 @@ struct Outputs {
     compiles_java: bool,
     writes_dependencies: bool,
     files: BTreeSet<String>,
+    /// Directories whose rule fails if they are there.
+    made_once: BTreeSet<String>,
     /// Text files that a rule of the top makefile writes, and that someone may have edited since.
     kept: BTreeSet<String>,
 }
@@ -108,8 +114,15 @@ impl Outputs {
     fn of(tree: &Tree) -> Self {
         let mut outputs = Self::default();
         let makefiles = tree.files.iter().filter(|file| NAMES.contains(&file_name(file)));
+        let mut recurses = false;
         for file in makefiles.filter(|file| !is_data(file)).take(MOST_MAKEFILES) {
-            outputs.add(tree, parent(file), &makefile::rules(tree, parent(file), file_name(file)));
+            let directory = parent(file);
+            if directory.is_empty() || recurses {
+                let rules = makefile::rules(tree, directory, file_name(file));
+                let mut words = rules.iter().flat_map(|rule| &rule.recipe);
+                recurses |= words.any(|word| word.trim_start_matches(['@', '+', '-']) == "make");
+                outputs.add(tree, directory, &rules);
+            }
         }
         outputs
     }
@@ -133,16 +146,18 @@ impl Outputs {
                 rule.prerequisites.iter().any(|input| kinds.contains(&extension(input)))
             };
             let is_linked = has_input(&["o"]) && rule.recipe.is_empty() && rule.targets != ["all"];
-            self.compiles |= is_compiler || is_linked;
+            self.compiles |= is_compiler || has_input(&["o"]);
             self.compiles_java |= runs(&["javac"]);
             self.writes_dependencies |=
                 rule.recipe.iter().any(|word| matches!(word.as_str(), "-MD" | "-MMD" | "-MM"));
 
             let mut written = Vec::new();
-            let named = rule.recipe.windows(2).filter(|pair| is_compiler && pair[0] == "-o");
-            written.extend(named.filter_map(|pair| path(&pair[1])));
+            for pair in rule.recipe.windows(2).filter(|pair| is_compiler && pair[0] == "-o") {
+                let named = rule.targets.iter().map(|target| pair[1].replace("$@", target));
+                written.extend(named.filter_map(|file| path(&file)));
+            }
             let targets = Vec::from_iter(rule.targets.iter().filter_map(path));
-            let writes_target = rule.recipe.iter().any(|word| word.contains("$@"));
+            let writes_target = rule.recipe.iter().any(|word| word == "$@" || word == "-o$@");
             if is_linked || is_compiler && writes_target {
                 written.extend(targets.iter().cloned());
             }
@@ -165,6 +180,9 @@ impl Outputs {
                 let is_generated = has_input(&["y", "l"]) && !is_compiler;
                 let is_new_code =
                     !tree.has(&target) && matches!(extension(&target), "c" | "h" | "cpp");
+                if is_for_output && !rule.recipe.iter().any(|word| word == "-p") {
+                    self.made_once.insert(target.clone());
+                }
                 if is_for_output
                     || is_generated
                     || is_new_code

@@ -28,12 +28,22 @@ pub(super) fn propose(tree: &Tree, proposal: &mut Proposal) {
     let test = scripts::steps(scripts, "test");
     propose_build(tree, &package, &test, proposal);
 
-    let tests = Vec::from_iter(test.iter().filter(|step| step.job == Job::Other));
+    let tests = Vec::from_iter(
+        test.iter().filter(|step| step.job == Job::Other).map(Step::without_coverage),
+    );
     if tests.is_empty() || scripts["test"] == PLACEHOLDER {
         return;
     }
-    let is_tests_alone = tests.len() == test.len();
-    proposal.check("npm", if is_tests_alone { "npm test".into() } else { scripts::command(tests) });
+    let is_coverage = |word: &str| matches!(word, "c8" | "nyc" | "--coverage");
+    let reports = tests.iter().any(|command| command.split_whitespace().any(is_coverage));
+    if reports && (!tree.has_directory("coverage") || tree.is_ignored("coverage")) {
+        proposal.scratch.insert("coverage".into());
+    }
+    let is_tests_alone = tests.iter().eq(test.iter().map(|step| &step.command));
+    proposal.check(
+        "npm",
+        if is_tests_alone { "npm test".into() } else { scripts::exec(&tests.join(" && ")) },
+    );
 }
 
 fn propose_build(tree: &Tree, package: &Value, test: &[Step], proposal: &mut Proposal) {

@@ -17,7 +17,8 @@ pub(super) fn exclude(tree: &Tree, runs_tsc: bool, has_build: bool, to: &mut Pro
     for file in tree.files.iter().filter(|file| !is_data(file)) {
         let name = file_name(file);
         if name.starts_with("tsconfig") && name.ends_with(".json") {
-            if option(tree, file, "noEmit").is_some_and(|(value, _)| value == true) {
+            let is_set = |key| option(tree, file, key).is_some_and(|(value, _)| value == true);
+            if is_set("noEmit") {
                 continue;
             }
             let directory = |key| {
@@ -27,6 +28,9 @@ pub(super) fn exclude(tree: &Tree, runs_tsc: bool, has_build: bool, to: &mut Pro
             directories.extend(directory("declarationDir"));
             match directory("outDir").filter(|path| path != parent(file)) {
                 Some(path) => _ = directories.insert(path),
+                None if is_set("emitDeclarationOnly") => {
+                    exclude_declarations(tree, parent(file), to)
+                }
                 None if name == "tsconfig.json" => {
                     found |= exclude_beside_source(tree, parent(file), runs_tsc, to);
                 }
@@ -54,15 +58,27 @@ fn exclude_directory(tree: &Tree, directory: &str, proposal: &mut Proposal) -> b
             let is_script = is_typescript(file) || matches!(extension(file), "js" | "jsx" | "json");
             is_script && !file.starts_with(&join(directory, ""))
         });
-        let stems: BTreeSet<&str> = sources.map(|file| stem(file)).collect();
+        let names: BTreeSet<&str> =
+            sources.flat_map(|file| endings(without_extensions(file))).collect();
         let is_made = |file: &&String| {
-            stems.contains(stem(file))
+            let name = without_extensions(&file[directory.len() + 1..]);
+            let in_format = ["cjs/", "esm/", "es/", "types/"].map(|it| name.strip_prefix(it));
+            in_format.into_iter().flatten().chain([name]).any(|name| names.contains(name))
                 || matches!(extension(file), "map" | "tsbuildinfo")
                 || tree.has(&format!("{file}.map"))
         };
         proposal.include.extend(tree.beneath(directory).filter(|file| !is_made(file)).cloned());
     }
     true
+}
+
+fn without_extensions(file: &str) -> &str {
+    &file[..file.len() - file_name(file).len() + stem(file).len()]
+}
+
+/// `a/b/c`, `b/c` and `c`.
+fn endings(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |path| Some(path.split_once('/')?.1))
 }
 
 /// Without an `outDir`, `a.ts` gives `a.js`.
@@ -86,6 +102,14 @@ fn exclude_beside_source(tree: &Tree, directory: &str, runs_tsc: bool, to: &mut 
         }
     }
     emits && !outputs.is_empty()
+}
+
+fn exclude_declarations(tree: &Tree, directory: &str, proposal: &mut Proposal) {
+    for source in tree.beneath(directory).filter(|file| is_typescript(file) && !is_data(file)) {
+        if let Some(base) = source.strip_suffix(".ts").or(source.strip_suffix(".tsx")) {
+            proposal.exclude_path(&format!("{base}.d.ts"));
+        }
+    }
 }
 
 fn is_typescript(file: &str) -> bool {

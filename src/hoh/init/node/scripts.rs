@@ -23,6 +23,7 @@ const BUILDERS: [&str; 14] = [
     "tsc", "babel", "swc", "esbuild", "rollup", "webpack", "tsup", "tsdown", "tshy", "unbuild",
     "napi", "node-gyp", "rimraf", "del-cli",
 ];
+const RUNNERS: [&str; 7] = ["mocha", "ava", "tape", "tap", "jasmine", "uvu", "node"];
 /// How many scripts one script may lead to. They can call each other.
 const MOST_CALLS: usize = 50;
 
@@ -36,6 +37,16 @@ pub(super) enum Job {
 pub(super) struct Step {
     pub(super) command: String,
     pub(super) job: Job,
+}
+
+impl Step {
+    /// Without `c8` or `nyc`, which write reports and can fail tests that pass.
+    pub(super) fn without_coverage(&self) -> &str {
+        let mut wrapped =
+            ["c8 ", "nyc "].into_iter().filter_map(|it| self.command.strip_prefix(it));
+        let is_runner = |rest: &&str| RUNNERS.iter().any(|it| rest.split(' ').next() == Some(it));
+        wrapped.find(is_runner).unwrap_or(&self.command)
+    }
 }
 
 /// What `npm run NAME` runs, with its hooks and the scripts that it calls.

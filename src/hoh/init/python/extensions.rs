@@ -2,34 +2,43 @@
 
 use super::environment::Environment;
 use super::package::Package;
-use crate::hoh::init::proposal::Proposal;
-use crate::hoh::init::tree::{Tree, extension, file_name, quoted, stem};
+use crate::hoh::init::proposal::{IN_A_COPY, Proposal, is_data};
+use crate::hoh::init::tree::{Tree, extension, file_name, join, parent, quoted, stem};
+use crate::policy::HOME;
 
-#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Builder {
     Setuptools,
     /// A backend, by its module, that can make only a whole wheel.
-    Wheel(&'static str),
+    Wheel(String),
 }
 
 const WHEEL_BACKENDS: [&str; 3] = ["maturin", "scikit_build_core.build", "mesonpy"];
 
 impl Builder {
     /// `None` if the package compiles nothing.
-    pub(super) fn of(package: &Package) -> Option<Self> {
-        let backend = package.text("build-system.build-backend");
-        if let Some(known) = WHEEL_BACKENDS.into_iter().find(|known| Some(*known) == backend) {
-            return Some(Self::Wheel(known));
-        }
+    pub(super) fn of(tree: &Tree, package: &Package) -> Option<Self> {
+        let is_module = |name: &&str| name.chars().all(|c| c.is_alphanumeric() || "._".contains(c));
+        let backend = package.text("build-system.build-backend").filter(is_module);
         let words = ["ext_modules", "rust_extensions", "cffi_modules"];
         let tables = ["tool.setuptools.ext-modules", "tool.setuptools-rust.ext-modules"];
-        let compiles = words.iter().any(|word| package.setup.contains(word))
+        let is_declared = words.iter().any(|word| package.setup.contains(word))
             || tables.iter().any(|key| package.get(key).is_some());
-        compiles.then_some(Self::Setuptools)
+        let mut files = tree.files.iter().filter(|file| !is_data(file));
+        let shows_in_files = files.any(|file| {
+            let has_source =
+                |kind: &&str| tree.has(&join(parent(file), &format!("{}.{kind}", stem(file))));
+            extension(file) == "pyx" || is_tagged(file) && ["c", "cpp", "py"].iter().any(has_source)
+        });
+        match backend.filter(|backend| !backend.starts_with("setuptools.")) {
+            Some(backend) if WHEEL_BACKENDS.contains(&backend) || shows_in_files => {
+                Some(Self::Wheel(backend.into()))
+            }
+            _ => (is_declared || shows_in_files).then_some(Self::Setuptools),
+        }
     }
 
     pub(super) fn propose(
-        self,
+        &self,
         tree: &Tree,
         package: &Package,
         environment: Option<&Environment>,
@@ -44,6 +53,7 @@ impl Builder {
             is_tagged(file) || is_named(file)
         });
         exclude_cython_output(tree, proposal);
+        proposal.exclude.extend(["/build/lib.*", "/build/temp.*"].map(String::from));
 
         let mut command = String::new();
         if tree.files.iter().any(|file| file_name(file) == "Cargo.toml") {
@@ -51,7 +61,6 @@ impl Builder {
         }
         let module = match self {
             Self::Setuptools => {
-                proposal.exclude.extend(["/build/lib.*", "/build/temp.*"].map(String::from));
                 // Whoever built a module under its plain name may load it by that name.
                 let mut modules = tree.files.iter().filter(|file| extension(file) == "so");
                 if modules.any(|file| !is_tagged(file) && is_named(file)) {
@@ -64,25 +73,32 @@ impl Builder {
                 };
                 command +=
                     &format!("{python} {setup} build_ext --inplace --force -b ~/lib -t ~/temp");
-                "setuptools"
+                Some("setuptools")
             }
             Self::Wheel(backend) => {
                 if let Some(environment) = environment {
                     let from = if environment.path.starts_with('/') { "" } else { "\"$PWD\"/" };
                     command += &format!("PATH={from}{}/bin:$PATH ", quoted(&environment.path));
                 }
+                let own_backend =
+                    package.get("build-system.backend-path").and_then(|it| it.get(0)?.as_str());
+                if let Some(directory) = own_backend {
+                    command += &format!("PYTHONPATH={} ", quoted(directory));
+                }
                 let root = quoted(&format!("./{}", package.import_root(tree)));
                 // What the wheel has and the tree lacks is what was compiled or generated.
-                command += &format!(
-                    "{python} -c 'import os, {backend} as b; b.build_wheel(os.environ[\"HOME\"])' \
+                command = format!(
+                    "({IN_A_COPY} {command}{python} -c 'import {backend} as b; b.build_wheel(\"{HOME}\")') \
                      && {python} -m zipfile -e ~/*.whl ~/wheel \
                      && tar -cC ~/wheel . | tar -xC {root} --skip-old-files"
                 );
-                stem(backend)
+                own_backend.is_none().then(|| stem(backend))
             }
         };
         proposal.build.push(command);
-        if let Some(environment) = environment.filter(|it| it.lacks(module)) {
+        if let Some((environment, module)) = environment.zip(module)
+            && environment.lacks(module)
+        {
             let path = &environment.path;
             proposal.warnings.push(format!("`build` needs {module}: install it in {path}"));
         }

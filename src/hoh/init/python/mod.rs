@@ -25,7 +25,7 @@ const MARKERS: [&str; 8] = [
 ];
 
 pub(super) fn has_extension(tree: &Tree) -> bool {
-    Builder::of(&Package::read(tree)).is_some()
+    Builder::of(tree, &Package::read(tree)).is_some()
 }
 
 /// `view` is a sandbox with no grants.
@@ -37,13 +37,19 @@ pub(super) fn propose(tree: &Tree, view: &Blueprint, proposal: &mut Proposal) {
         return;
     }
     let package = Package::read(tree);
-    let builder = Builder::of(&package);
+    let builder = Builder::of(tree, &package);
     let environment = Environment::find(tree, &view.workspace, proposal);
     proposal.exclude.extend(["*.pyc", ".coverage"].map(String::from));
     if let Some(environment) = &environment {
         environment.grant(view, proposal);
         let name = package.name().or(environment.installed_from(&view.workspace));
-        exclude_installed_copy(tree, environment, name.unwrap_or_default(), builder, proposal);
+        exclude_installed_copy(
+            tree,
+            environment,
+            name.unwrap_or_default(),
+            builder.as_ref(),
+            proposal,
+        );
     }
     if let Some(builder) = builder {
         builder.propose(tree, &package, environment.as_ref(), proposal);
@@ -51,6 +57,9 @@ pub(super) fn propose(tree: &Tree, view: &Blueprint, proposal: &mut Proposal) {
 
     let Runner { directory, variables, arguments } =
         Runner::of(tree, environment.as_ref(), proposal);
+    if runner::test_files(tree).next().is_none() {
+        proposal.warnings.push("no Python test was found, so its check shows nothing yet".into());
+    }
     let root = package.import_root(tree);
     let mut words = Vec::new();
     if !directory.is_empty() {
@@ -70,7 +79,7 @@ fn exclude_installed_copy(
     tree: &Tree,
     environment: &Environment,
     name: &str,
-    builder: Option<Builder>,
+    builder: Option<&Builder>,
     proposal: &mut Proposal,
 ) {
     if !tree.environments.contains(&environment.path) {

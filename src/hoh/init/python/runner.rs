@@ -31,7 +31,8 @@ pub(super) struct Runner {
 pub(super) fn django_script<'a>(tree: &'a Tree) -> Option<&'a String> {
     let mut scripts = tree.files.iter().filter(|file| file_name(file) == "manage.py");
     scripts.find(|file| {
-        let is_sample = ["example", "demo", "test"].iter().any(|name| file.starts_with(name));
+        let is_sample =
+            ["example", "sample", "demo", "test"].iter().any(|name| file.starts_with(name));
         let is_near = parent(parent(file)).is_empty();
         is_near && !is_sample && tree.text(file).to_lowercase().contains("django")
     })
