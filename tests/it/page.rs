@@ -32,7 +32,7 @@ fn the_page_and_the_table_show_the_run_and_keep_agent_text_as_text() {
     let row = page.lines().find(|line| line.contains(">adds <span")).unwrap();
     let marks: Vec<_> =
         row.split("<td class=\"").skip(1).flat_map(|c| c.split('"').next()).collect();
-    assert_eq!(marks, ["gap", "witnessed", "regressed"]);
+    assert_eq!(marks, ["gap", "proven", "regressed"]);
     let diff = r#"<span class="more">+    return a - b</span>"#;
     assert_has(&page, &["opened in 1, closed in 2, reopened in 3", diff, "denied", "alert(77)"]);
     assert_eq!((page.matches("<img").count(), page.matches(PICTURE).count()), (1, 1));

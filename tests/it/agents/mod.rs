@@ -105,7 +105,7 @@ fn answer(role: &str) -> Step {
         DEVELOPER => json!({"summary": "written"}),
         _ => json!({"gap_records": [], "verified_records": [{
             "claim_id": "adds", "claim": "it adds",
-            "execution_records": [{"type": "command", "run": "grep -q add src/calc.py",
+            "execution_records": [{"type": "command", "run": crate::hoh::script::ADDS,
                                    "observation": "found"}],
         }]}),
     };

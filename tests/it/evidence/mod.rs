@@ -83,7 +83,7 @@ fn a_file_alone_accepts_nothing_and_a_setting_makes_it_a_gap() {
 #[test]
 fn the_tester_gets_one_repair_request_with_the_reasons() {
     let project = Project::new(3);
-    let script = r#"echo 'test -d src' > "$COLDROOM_EVIDENCE/t.sh""#;
+    let script = &format!(r#"echo "{ADDS}" > "$COLDROOM_EVIDENCE/t.sh""#);
     project.tests(1, script, qa([by_command("typo", r#"sh "$COLDROOM_EVIDENCE/tt.sh""#)], []));
     project.repairs(1, TESTER, qa([by_command("typo", r#"sh "$COLDROOM_EVIDENCE/t.sh""#)], []));
     project.script(2, TESTER, "echo All tests pass. status: pass");

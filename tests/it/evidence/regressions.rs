@@ -10,6 +10,7 @@ use crate::hoh::script::*;
 #[test]
 fn a_regression_reopens_its_issue_and_only_its_own_command_clears_it() {
     let project = Project::new(6);
+    project.configure("loops = 6\nrequire_proven = false", "");
     let weaker = qa([by_command("adds", "test -d src")], []);
     project.develops(1, BREAK).tests(1, "true", qa([], [bare("adds")])).develops(2, MEND);
     project.tests(3, "true", weaker.clone());
@@ -46,7 +47,7 @@ fn a_replay_has_the_evidence_folder_as_it_was() {
 fn only_the_planner_retires_a_claim_and_its_reason_is_on_record() {
     let project = Project::new(3);
     let retire = json!([{"claim_id": "adds", "reason": "the spec now asks for subtraction"}]);
-    let other = qa([by_command("other", "test -d src")], []);
+    let other = qa([by_command("other", &ADDS.replace("== 3", "== -1"))], []);
     project.develops(2, BREAK).tests(2, "true", with(other.clone(), "retire", retire.clone()));
     let summary =
         project.plans(3, with(plan("x"), "retire", retire)).tests(3, "true", other).run_loops(&[]);
@@ -68,7 +69,7 @@ fn a_failure_that_does_not_repeat_is_flaky_and_no_regression() {
     });
     let project = Project::new(2);
     project.configure("loops = 2", &format!("host_ports = [{port}]"));
-    let ask = format!("test -d src && bash -c 'grep -q pass < /dev/tcp/127.0.0.1/{port}'");
+    let ask = format!("{ADDS} && bash -c 'grep -q pass < /dev/tcp/127.0.0.1/{port}'");
     let summary =
         project.tests(1, "true", qa([by_command("moody", &ask)], [])).run_loops(&["--trust"]);
     assert_eq!(each(&summary["loops"][1]["flaky"], "claim_id"), json!(["moody"]));

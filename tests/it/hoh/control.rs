@@ -82,7 +82,7 @@ fn done_ends_a_run_only_after_an_accepted_candidate_with_no_blocking_issue() {
     project.tests(1, "true", qa([], [bare("zebra")]));
     project.tests(3, "true", qa([by_command("zebra", ADDS)], []));
     let summary = project.run_loops(&[]);
-    assert_eq!(each(&summary["loops"], "accepted"), json!([false, true, true]));
+    assert_eq!(each(&summary["loops"], "accepted"), json!([false, false, true]));
     assert_eq!(summary["stop"]["reason"], "done");
 
     assert_eq!(project.run_loops(&["--resume"])["calls"], summary["calls"]);

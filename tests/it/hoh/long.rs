@@ -11,6 +11,8 @@ use super::script::*;
 /// `planted` removes one feature, which the next puts back, and no Tester says a word of it.
 fn project(loops: u32, issues: u32, planted: &[u32]) -> Project {
     let mut project = Project::new(loops);
+    // The features are files, so the whole project is the control.
+    project.host("rm -r src");
     project.0.patience = Duration::from_secs(12 * u64::from(loops) + 120);
     for index in 1..=loops {
         let features = (1..index.min(issues + 1)).map(|n| format!("f{n} ")).collect::<String>();

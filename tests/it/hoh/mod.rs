@@ -20,7 +20,7 @@ fn evidence_reaches_the_next_plan_and_the_plan_reaches_the_developer() {
     let project = Project::new(2);
     project.configure("loops = 2", HAS_README).tests(1, "true", qa([], [bare("zebra")]));
     project.plans(2, plan("okapi")).develops(2, "touch README");
-    project.tests(2, "true", qa([by_command("zebra", "test -f README")], []));
+    project.tests(2, "true", qa([by_command("zebra", "test -f README"), adds()], []));
     let summary = project.run_loops(&[]);
 
     assert_eq!(each(&summary["loops"], "accepted"), json!([false, true]));
@@ -67,10 +67,13 @@ fn a_failing_check_overrules_the_tester() {
 #[test]
 fn checks_replays_and_the_tester_start_from_one_build() {
     let project = Project::new(2);
-    let checks = "[[checks]]\nid = 'a'\nrun = 'cat stamp'\n[[checks]]\nid = 'b'\nrun = 'cat stamp'";
+    let checks = "[[checks]]\nid = 'a'\nrun = 'cat stamp'\n[[checks]]\nid = 'b'\nrun = 'tac stamp'";
     let build = format!("build = \"{ADDS} && echo stamp-$(date +%N) > stamp\"\n{checks}");
-    project.configure("loops = 2", &build).develops(1, "touch one").develops(2, BREAK);
-    project.tests(1, "true", qa([by_command("built", "cat stamp")], []));
+    project
+        .configure("loops = 2\nrequire_proven = false", &build)
+        .develops(1, "touch one")
+        .develops(2, BREAK);
+    project.tests(1, "true", qa([by_command("built", "head stamp")], []));
     let summary = project.run_loops(&[]);
 
     let logs = kept(&summary, "loop-1/checks-1.log") + &kept(&summary, "loop-1/claims-1.log");

@@ -9,7 +9,7 @@ use crate::world::{Running, binary, is_running, soon, text};
 /// A run whose second Tester is waiting.
 fn stuck(project: &Project, nap: &str) -> Running {
     project.develops(0, "echo $COLDROOM_LOOP >> calls");
-    let script = r#"echo "test -f calls" > "$COLDROOM_EVIDENCE/t.sh""#;
+    let script = &format!(r#"echo "{ADDS}" > "$COLDROOM_EVIDENCE/t.sh""#);
     project.tests(1, script, qa([by_command("scripted", r#"sh "$COLDROOM_EVIDENCE/t.sh""#)], []));
     project.tests(2, &format!("sleep {nap}"), qa([adds()], []));
     // A shell's background job would pass on an ignored SIGINT.

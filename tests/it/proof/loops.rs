@@ -25,7 +25,11 @@ fn runs(summary: &Value, log: &str) -> usize {
 #[test]
 fn a_repair_request_names_what_nothing_noticed_and_the_next_loop_hears_what_is_untested() {
     let project = Project::new(2);
-    project.develops(1, TWO_MORE).tests(1, "true", qa([adds()], [])).repairs(1, TESTER, qa([doubles()], []));
+    project.develops(1, TWO_MORE).tests(1, "true", qa([adds()], [])).repairs(
+        1,
+        TESTER,
+        qa([doubles()], []),
+    );
     let summary = project.run_loops(&[]);
     let first = &summary["loops"][0];
     assert_eq!((&first["accepted"], &first["rule"]), (&json!(true), &json!("proven")));

@@ -1,9 +1,10 @@
 //! `coldroom qa --base`.
 
+use coldroom::{ErrorKind, Qa, Store};
 use serde_json::{Value, json};
 
 use super::{TWO_MORE, functions, python};
-use crate::world::{CANARY, Done, TESTER, World, text};
+use crate::world::{CANARY, Done, TESTER, World, binary, text};
 
 const COMMIT: &str = "git add -A; git -c user.name=a -c user.email=a@example.test commit -qm base";
 const TESTS: &str = "PYTHONPATH=src python3 -S tests/all.py";
@@ -162,6 +163,30 @@ fn the_evidence_is_that_of_the_run_on_the_candidate() {
         + " | tee $COLDROOM_EVIDENCE/output | grep -xf $COLDROOM_EVIDENCE/input";
     world.report(TESTER, &["--base", "HEAD", "--evidence", "../evidence"], &script).0.exits(0);
     assert_eq!(world.read("../evidence/output"), "4\n");
+}
+
+#[test]
+fn the_library_proves_with_the_program_that_it_is_shown() {
+    const NAME: &str = "proof::review::the_library_proves_with_the_program_that_it_is_shown";
+    // A test may not set a variable of its own process, so it starts itself again.
+    if std::env::var_os("HOST_SECRET").is_none() {
+        let world = World::new();
+        let mut again = world.command(std::env::current_exe().unwrap());
+        again.args(["--exact", NAME, "--nocapture"]).env("COLDROOM_BIN", "/bin/true");
+        world.run(&mut again, "").exits(101).says("the parser did not start");
+        assert!(world.run(again.env("COLDROOM_BIN", binary()), "").ok().contains("1 passed"));
+        return;
+    }
+    let world = world();
+    world.host("git clone -q . ../before");
+    let store = Store::open(&world.store).unwrap();
+    let base = store.freeze(world.root.join("before")).unwrap();
+    let qa = || Qa::new(&store.freeze(&world.workspace).unwrap()).base(&base);
+    let report = qa().command(["sh", "-c", &python("assert double(1) == 2")]).run().unwrap();
+    let proof = report.qa().unwrap().proof().unwrap();
+    assert_eq!((report.proven(), proof.untested()[0].function()), (Some(true), Some("triple")));
+    assert_eq!(qa().command(["true"]).run().unwrap().exit_status(), 121);
+    assert_eq!(qa().start().err().unwrap().kind(), ErrorKind::Invalid);
 }
 
 #[test]
