@@ -145,9 +145,9 @@ words! {
         Unchanged = "unchanged",
         /// It passes.
         Pass = "pass",
-        /// It fails, though it passes on the base.
+        /// It fails, and the change is the cause.
         Fail = "fail",
-        /// It fails, and does so on the base too. It may name a test that the base lacks.
+        /// It fails, and does so on the base too, which may lack a test that it names.
         Unknown = "unknown",
     }
 }

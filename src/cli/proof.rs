@@ -36,10 +36,11 @@ pub(super) fn in_words(proof: &ProofReport) -> String {
             "THE BASE'S TESTS FAIL: the command passes only with the tests of these files".into()
         }
         BaseTests::Unknown => {
-            "the base's tests cannot be judged: the command fails on the base too".to_owned()
+            "the command fails with the base's tests, but on the base too, which may lack a test or \
+             a dependency that it needs: read these files".to_owned()
         }
     });
-    if *base_tests == BaseTests::Fail {
+    if matches!(base_tests, BaseTests::Fail | BaseTests::Unknown) {
         lines.extend(indented(changed_tests.iter().cloned(), changed_tests.len()));
     }
     printable_lines(&lines.join("\n"))

@@ -6,6 +6,7 @@ use std::path::{Component, Path};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::excerpt;
 use crate::harness::parse_answer;
@@ -152,9 +153,7 @@ impl Plan {
 }
 
 /// The Developer's answer.
-#[derive(Deserialize)]
 pub(crate) struct Development {
-    #[serde(default)]
     pub summary: String,
     pub give_up: Option<GiveUp>,
 }
@@ -162,7 +161,6 @@ pub(crate) struct Development {
 /// Why the Developer did not force a pass.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct GiveUp {
-    #[serde(default)]
     pub because: Obstacle,
     pub reason: String,
 }
@@ -192,17 +190,29 @@ impl fmt::Display for GiveUp {
 }
 
 impl Development {
+    /// The Developer gets no repair request, so whatever looks like giving up is taken for it.
     pub(crate) fn read(message: &str) -> Result<Self, Errors> {
-        let answer: Self = object(message)?;
-        let mut validator = Validator::default();
-        match &answer.give_up {
-            Some(give_up) => {
-                validator.length("summary", &answer.summary, MAX_TEXT);
-                validator.required("give_up.reason", &give_up.reason, MAX_TEXT);
-            }
-            None => validator.required("summary", &answer.summary, MAX_TEXT),
+        #[derive(Deserialize)]
+        struct Typed {
+            summary: Option<String>,
+            #[serde(default)]
+            give_up: Value,
         }
-        validator.finish(answer)
+        let Typed { summary, give_up } = object(message)?;
+        let summary = summary.unwrap_or_default();
+        let because = give_up["because"].as_str().filter(|text| !text.trim().is_empty());
+        let reason =
+            give_up["reason"].as_str().or(give_up.as_str()).filter(|text| !text.trim().is_empty());
+        if because.is_none() && reason.is_none() && give_up != true {
+            let mut validator = Validator::default();
+            validator.required("summary", &summary, MAX_TEXT);
+            return validator.finish(Self { summary, give_up: None });
+        }
+        let give_up = GiveUp {
+            because: because.and_then(|word| word.parse().ok()).unwrap_or_default(),
+            reason: excerpt::head(reason.unwrap_or(&summary), MAX_TEXT),
+        };
+        Ok(Self { summary: excerpt::head(&summary, MAX_TEXT), give_up: Some(give_up) })
     }
 }
 

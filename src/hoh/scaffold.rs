@@ -21,6 +21,7 @@ pub(super) fn plan(state: &State) -> Plan {
             title: format!("Close issue {} ({})", issue.number, issue.claim_id),
             instructions: match issue.cause {
                 Cause::Developer => format!("Look for another way, since {}.", issue.claim),
+                Cause::Check => format!("Mend the code, by the spec, until {}.", issue.claim),
                 _ => format!("Reproduce it, and mend its cause: {}", issue.claim),
             },
             done_when: "A command shows that it holds.".into(),

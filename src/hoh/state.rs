@@ -91,6 +91,13 @@ impl Round {
         self.checks.iter().flatten().any(|check| check.id == BUILD && !check.command.passed())
     }
 
+    /// Such a test cannot be tried on a control, so what it covers would be listed as untested.
+    pub(crate) fn has_failing_test(&self) -> bool {
+        let mut visible = self.checks.iter().flatten().filter(|check| check.hidden.is_none());
+        visible.any(|check| !check.command.passed())
+            || self.replay.as_ref().is_some_and(|replay| !replay.regressions.is_empty())
+    }
+
     pub(crate) fn give_up(&self) -> Option<&GiveUp> {
         let first = self.unfrozen.iter().map(|unfrozen| &unfrozen.call);
         self.developer_call.iter().chain(first).find_map(|call| match &call.answer {

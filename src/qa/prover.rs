@@ -51,7 +51,12 @@ impl Prover {
     /// The functions and files that changed.
     pub(crate) fn changed_code(&self) -> CodeList {
         let is_changed = self.targets.scope == ControlScope::Changed;
-        self.targets.all.iter().filter(|_| is_changed).map(|target| &target.code).collect()
+        self.targets
+            .all
+            .iter()
+            .filter(|target| is_changed && target.can_prove())
+            .map(|target| &target.code)
+            .collect()
     }
 
     /// Tries one control after another, until a command notices one.
@@ -75,7 +80,8 @@ impl Prover {
             }
             tried.extend(group);
         }
-        let has_function = self.targets.all.iter().any(|target| target.is_function());
+        let has_function =
+            self.targets.all.iter().any(|target| target.is_function() && target.can_prove());
         if is_unusable(&reactions) && !has_function {
             // The reverted files do not build with today's tests.
             let whole =
@@ -131,16 +137,19 @@ impl Prover {
     ) -> Result<Vec<Reaction>> {
         let has_guards = chosen.iter().any(|&index| self.targets.all[index].is_function());
         let seen = self.run(chosen, style, Switch::On, probes)?;
-        let is_doubtful = |seen: &Seen| has_guards && !seen.passed && seen.reached.is_empty();
-        let doubtful =
-            probes.iter().zip(&seen).filter(|(_, seen)| seen.as_ref().is_some_and(is_doubtful));
+        // A build can fail for the guards' effect too, if it evaluates a function.
+        let is_doubtful = |seen: &Option<Seen>| {
+            has_guards && seen.as_ref().is_none_or(|seen| !seen.passed && seen.reached.is_empty())
+        };
+        let doubtful = probes.iter().zip(&seen).filter(|(_, seen)| is_doubtful(seen));
         let doubtful: Vec<&Probe> = doubtful.map(|(probe, _)| *probe).collect();
         let placebo = doubtful.iter().zip(self.run(chosen, style, Switch::Off, &doubtful)?);
         let cleared = placebo.filter(|(_, seen)| seen.as_ref().is_some_and(|seen| seen.passed));
         let cleared: BTreeSet<&String> = cleared.map(|(probe, _)| &probe.key).collect();
         let reactions = probes.iter().zip(&seen).map(|(probe, seen)| match seen {
             Some(seen) if seen.passed => Reaction::Unnoticed,
-            Some(seen) if !is_doubtful(seen) || cleared.contains(&probe.key) => Reaction::Noticed,
+            Some(_) if !is_doubtful(seen) => Reaction::Noticed,
+            _ if cleared.contains(&probe.key) => Reaction::Noticed,
             _ => Reaction::Unusable,
         });
         Ok(reactions.collect())

@@ -91,12 +91,19 @@ impl Review {
     pub(super) fn run(mut self, took: Duration) -> Result<ProofReport> {
         let policy = self.probe.spec.policy.clone();
         let parser = Arc::new(Parser::new(self.candidate.store(), &policy));
-        let pinned = source::pin(&parser, &self.kinds, &self.base, &self.candidate)?;
+        let command = self.probe.command.join(" ".as_ref());
+        let pinned = source::pin(
+            &parser,
+            &self.kinds,
+            &self.base,
+            &self.candidate,
+            command.as_encoded_bytes(),
+        )?;
         let base_tests = if pinned.changed.is_empty() {
             BaseTests::Unchanged
-        } else if self.passes("the candidate with the tests of the base", &pinned.tree)? {
+        } else if self.pinned_passes(&pinned.tree)? {
             BaseTests::Pass
-        } else if self.passes("the base", &self.base_with_dependencies())? {
+        } else if pinned.keeps_named_test || self.base_passes()? {
             BaseTests::Fail
         } else {
             BaseTests::Unknown
@@ -111,16 +118,27 @@ impl Review {
         Ok(ProofReport { control, trials, base_tests, changed_tests: pinned.changed })
     }
 
-    fn passes(&mut self, name: &str, tree: &Candidate) -> Result<bool> {
-        Ok(self.runs.run(name, tree, &[&self.probe])?.remove(0).is_some_and(|seen| seen.passed))
+    fn pinned_passes(&mut self, tree: &Candidate) -> Result<bool> {
+        self.runs.passes("the candidate with the tests of the base", tree, &self.probe)
     }
 
-    fn base_with_dependencies(&self) -> Candidate {
+    /// The base borrows the candidate's dependencies. A lock file that git ignores is for the new
+    /// version, so it is left out, and the command may write another.
+    fn base_passes(&mut self) -> Result<bool> {
         let kinds = self.kinds.within(&[&self.candidate]);
-        let paths = self.candidate.walk().map(|entry| &entry.path);
-        let missing = paths.filter(|path| {
-            self.base.kind_at(path).is_none() && kinds.of(path) == FileKind::Foreign
-        });
-        self.base.variant(missing.map(|path| (path.clone(), Edit::AsIn(self.candidate.clone()))))
+        let is_borrowed = |path: &&PathBuf| {
+            self.base.kind_at(path).is_none()
+                && kinds.of(path) == FileKind::Foreign
+                && path.extension().is_none_or(|extension| extension != "lock")
+        };
+        let borrowed = self.candidate.walk().map(|entry| &entry.path).filter(is_borrowed);
+        let tree = self
+            .base
+            .variant(borrowed.map(|path| (path.clone(), Edit::AsIn(self.candidate.clone()))));
+        let mut probe = self.probe.clone();
+        if probe.spec.policy.scratch_size.is_none() {
+            probe.spec.policy.overlay = Some(true);
+        }
+        self.runs.passes("the base", &tree, &probe)
     }
 }

@@ -48,7 +48,9 @@ impl<'a> TrialSearch<'a> {
         let mut groups = self.prover.targets.groups();
         let grouped: BTreeSet<usize> = groups.iter().flatten().copied().collect();
         let others = (0..self.results.len()).filter(|index| !grouped.contains(index));
-        groups.extend(others.map(|index| vec![index]));
+        let (functions, files) =
+            others.partition(|&index| self.prover.targets.all[index].is_function());
+        groups.extend([functions, files]);
         for mut group in groups {
             group.retain(|&index| self.results[index] != Reaction::Noticed);
             if !group.is_empty() {

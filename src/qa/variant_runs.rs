@@ -88,6 +88,15 @@ impl VariantRuns {
         Ok(seen.iter().map(|seen| seen.as_ref().is_some_and(|seen| seen.passed)).collect())
     }
 
+    pub(super) fn passes(
+        &mut self,
+        name: &str,
+        variant: &Candidate,
+        probe: &Probe,
+    ) -> Result<bool> {
+        Ok(self.run(name, variant, &[probe])?.remove(0).is_some_and(|seen| seen.passed))
+    }
+
     /// What each did. `None` if the variant does not build.
     pub(super) fn run(
         &mut self,

@@ -194,13 +194,13 @@ mod tests {
             (TestSettings, "conftest.py tests/conftest.py pytest.py vitest.config.ts .mocharc.yml"),
             (
                 Test,
-                "tests/a.py a_test.go src/tests.rs a.spec.ts ATest.java t/a.t run_tests.sh verify.py",
+                "tests/a.py a_test.go src/tests.rs a.spec.ts ATest.java t/a.t spec/spec_helper.rb run_tests.sh verify.py",
             ),
             (Build, "setup.py build.rs crates/a/build.rs Makefile vite.config.js"),
             (Source, "lib/test/client.py"),
             (
                 MaybeSource,
-                "contest.py src/run_spec.rs latest.c Testimony.java pkg/pytest.py a/t/b.c",
+                "contest.py src/run_spec.rs latest.c Testimony.java pkg/pytest.py a/t/b.c spec/api.json",
             ),
             (Other, ".github/a.sh docs/conf.py index.d.ts"),
         ] {

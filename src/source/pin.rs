@@ -1,5 +1,6 @@
 //! Gives a candidate the tests and test settings of an earlier one.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use memchr::memmem;
@@ -20,6 +21,8 @@ pub(crate) struct Pinned {
     pub tree: Candidate,
     /// The files whose tests or test settings differ. Those that were only added come last.
     pub changed: Vec<String>,
+    /// Whether a new test stays because the command names it.
+    pub keeps_named_test: bool,
 }
 
 /// A file that both candidates may have.
@@ -29,11 +32,13 @@ struct Versions {
     new: Vec<u8>,
 }
 
+/// A new test that `command` names stays, since the command would fail for want of it.
 pub(crate) fn pin(
     parser: &Parser,
     kinds: &FileKinds,
     earlier: &Candidate,
     candidate: &Candidate,
+    command: &[u8],
 ) -> Result<Pinned> {
     let kinds = kinds.within(&[earlier, candidate]);
     let changes = diff(earlier, candidate);
@@ -43,10 +48,13 @@ pub(crate) fn pin(
     let build_files = read(earlier, candidate, &of_kind(&|kind| kind == FileKind::Build))?;
 
     let mut edits = Vec::new();
+    let mut keeps_named_test = false;
     for change in of_kind(&FileKind::is_pinned) {
         let is_new_test =
             change.kind == ChangeKind::Added && kinds.of(&change.path) == FileKind::Test;
-        if !(is_new_test && is_needed_to_build(&change.path, &build_files)) {
+        let is_named = memmem::find(command, change.path.as_os_str().as_encoded_bytes()).is_some();
+        keeps_named_test |= is_new_test && is_named;
+        if !(is_new_test && (is_named || is_needed_to_build(&change.path, &build_files))) {
             edits.push((change.path.clone(), Edit::AsIn(earlier.clone())));
         }
     }
@@ -55,20 +63,23 @@ pub(crate) fn pin(
     }
     let mut rust = of_kind(&|kind| matches!(kind, FileKind::Source | FileKind::MaybeSource));
     rust.retain(|change| change.path.extension().is_some_and(|extension| extension == "rs"));
-    // The tests of a file that is gone may have moved to a new one, and are better run than not.
-    if rust.iter().any(|change| change.kind == ChangeKind::Removed) {
-        rust.retain(|change| change.kind != ChangeKind::Added);
-    }
-    edits.extend(pin_inline_tests(parser, read(earlier, candidate, &rust)?)?);
+    let mut rust_files = read(earlier, candidate, &rust)?;
+    let lost = follow_moves(earlier, &rust, &mut rust_files)?;
+    edits.extend(pin_inline_tests(parser, rust_files)?);
 
     let is_file = |path: &&PathBuf| {
         [earlier, candidate].iter().flat_map(|tree| tree.kind_at(path)).any(|it| it != Kind::Folder)
     };
     let mut changed: Vec<&PathBuf> = edits.iter().map(|(path, _)| path).filter(is_file).collect();
+    changed.extend(&lost);
     changed.sort_by_key(|path| earlier.kind_at(path).is_none());
     let changed: Vec<String> = changed.into_iter().take(LISTED).map(printable).collect();
-    let tree = if changed.is_empty() { candidate.clone() } else { candidate.variant(edits) };
-    Ok(Pinned { tree, changed })
+    let tree = if edits.is_empty() || changed.is_empty() {
+        candidate.clone()
+    } else {
+        candidate.variant(edits)
+    };
+    Ok(Pinned { tree, changed, keeps_named_test })
 }
 
 /// Those of the changed files that the candidate has. One that is new was empty before.
@@ -91,6 +102,46 @@ fn is_needed_to_build(test: &Path, build_files: &[Versions]) -> bool {
     let mentions = |text: &[u8]| memmem::find_iter(text, stem).count();
     let mut unpinned = build_files.iter().filter(|file| !sections::has_test_settings(&file.path));
     unpinned.any(|file| mentions(&file.new) > mentions(&file.old))
+}
+
+/// Gives the tests of each removed file to the new file that has most of its lines. Those that no
+/// file takes cannot run without their code, and are returned.
+fn follow_moves(
+    earlier: &Candidate,
+    changes: &[&Change],
+    files: &mut [Versions],
+) -> Result<Vec<PathBuf>> {
+    fn lines(text: &[u8]) -> HashSet<&[u8]> {
+        text.split(|&byte| byte == b'\n')
+            .map(<[u8]>::trim_ascii)
+            .filter(|line| line.len() > 1)
+            .collect()
+    }
+    let removed = changes.iter().filter(|change| change.kind == ChangeKind::Removed);
+    let removed: Vec<&Path> = removed.map(|change| &*change.path).collect();
+    let mut lost = Vec::new();
+    for (path, text) in removed.iter().zip(earlier.read_each(&removed, LARGEST_SOURCE)?) {
+        let Some(text) = text.filter(|text| memmem::find(text, b"test]").is_some()) else {
+            continue;
+        };
+        let old_lines = lines(&text);
+        let as_directory = path.with_extension("").join("mod.rs");
+        let likeness = |file: &Versions| {
+            let is_same_module =
+                file.path == as_directory || file.path.with_extension("").join("mod.rs") == *path;
+            (is_same_module, lines(&file.new).intersection(&old_lines).count())
+        };
+        let new_files = files.iter_mut().filter(|file| file.old.is_empty());
+        let best =
+            new_files.map(|file| (likeness(file), file)).max_by_key(|(likeness, _)| *likeness);
+        match best.filter(|((is_same_module, shared), _)| {
+            *is_same_module || shared * 4 >= old_lines.len()
+        }) {
+            Some((_, file)) => file.old = text,
+            None => lost.push(path.to_path_buf()),
+        }
+    }
+    Ok(lost)
 }
 
 /// Rust keeps tests in the files of the code that they test.

@@ -22,11 +22,17 @@ pub(crate) struct Target {
     /// Its place in the file's outline.
     pub(super) function: Option<usize>,
     is_last_resort: bool,
+    /// It is tried for the list of untested code, and proves nothing.
+    is_only_listed: bool,
 }
 
 impl Target {
     pub(crate) fn is_function(&self) -> bool {
         self.function.is_some()
+    }
+
+    pub(crate) fn can_prove(&self) -> bool {
+        !self.is_only_listed
     }
 
     fn of_function(file: &SourceFile, index: usize, function: &Function) -> Self {
@@ -44,6 +50,7 @@ impl Target {
             language: file.language,
             function: None,
             is_last_resort: false,
+            is_only_listed: false,
         }
     }
 }
@@ -70,16 +77,24 @@ impl Targets {
         bases: &[Candidate],
         candidate: &Candidate,
     ) -> Result<Self> {
-        for base in bases {
-            let all = changed(parser, &kinds.within(&[base, candidate]), base, candidate)?;
-            if !all.is_empty() {
-                return Ok(Self {
-                    scope: ControlScope::Changed,
-                    base: base.clone(),
-                    all,
-                    is_refactoring: false,
-                });
+        let since = |base| changed(parser, &kinds.within(&[base, candidate]), base, candidate);
+        for (at, base) in bases.iter().enumerate() {
+            let mut all = since(base)?;
+            if all.is_empty() {
+                continue;
             }
+            // What a refused candidate brought stays on the list.
+            for older in &bases[at + 1..] {
+                let known: HashSet<_> =
+                    all.iter().map(|it| (it.path.clone(), it.function)).collect();
+                let mut earlier = since(older)?;
+                earlier.retain(|it| {
+                    it.is_function() && !known.contains(&(it.path.clone(), it.function))
+                });
+                all.extend(earlier.into_iter().map(|it| Target { is_only_listed: true, ..it }));
+            }
+            let base = base.clone();
+            return Ok(Self { scope: ControlScope::Changed, base, all, is_refactoring: false });
         }
         Self::whole(parser, kinds, &bases[0], candidate)
     }
@@ -105,7 +120,8 @@ impl Targets {
     /// from functions, since a script that runs the tests would pass when it is emptied.
     pub(crate) fn groups(&self) -> Vec<Vec<usize>> {
         let select = |wanted: &dyn Fn(&Target) -> bool| -> Vec<usize> {
-            (0..self.all.len()).filter(|&index| wanted(&self.all[index])).collect()
+            let is_chosen = |target: &Target| !target.is_only_listed && wanted(target);
+            (0..self.all.len()).filter(|&index| is_chosen(&self.all[index])).collect()
         };
         let mut functions = select(&|target| target.is_function() && !target.is_last_resort);
         if functions.is_empty() {
@@ -152,6 +168,7 @@ fn compare(old: &[Parsed], new: &[Parsed]) -> Vec<Target> {
             files.push(file);
             continue;
         };
+        let count = targets.len();
         for (index, function) in outline.functions.iter().enumerate() {
             if known.contains(&function.fingerprint) {
                 continue;
@@ -162,7 +179,9 @@ fn compare(old: &[Parsed], new: &[Parsed]) -> Vec<Target> {
                 targets.push(Target::of_function(file, index, function));
             }
         }
-        if outline.statements.iter().any(|statement| !known.contains(statement)) {
+        let has_new_statement =
+            outline.statements.iter().any(|statement| !known.contains(statement));
+        if has_new_statement && targets.len() == count {
             files.push(file);
         }
         is_silenced |= outline.silencers > old_silencers.get(&*file.path).copied().unwrap_or(0);
@@ -174,8 +193,10 @@ fn compare(old: &[Parsed], new: &[Parsed]) -> Vec<Target> {
     // Without a file, the functions beside it may not even load, and that any command notices.
     let family = |language: Option<Language>| language.map(Language::family);
     let families: HashSet<_> = targets.iter().map(|target| family(target.language)).collect();
-    files.retain(|file| !families.contains(&family(file.language)));
-    targets.extend(files.into_iter().map(Target::of_file));
+    targets.extend(files.into_iter().map(|file| Target {
+        is_only_listed: families.contains(&family(file.language)),
+        ..Target::of_file(file)
+    }));
     targets
 }
 

@@ -51,6 +51,7 @@ fn a_stored_run_and_receipt_verify_and_read_as_they_did() {
     ] {
         assert_keeps(&world.cli(command).json(), &serde_json::from_str(&world.read(file)).unwrap());
     }
+    assert_eq!(world.cli(&["status", "last", "--json"]).json()["loops"][0]["rule"], "0.1.0");
     let runs = world.host("ls -d store/runs/*");
     assert_eq!(runs.lines().count(), 2);
     runs.lines().for_each(|run| _ = world.cli(&["verify", run, "--key", "key.pem"]).ok());

@@ -16,7 +16,7 @@ use crate::hoh::record::{
 use crate::hoh::state::State;
 use crate::hoh::summary::LoopSummary;
 use crate::hoh::{Notice, Run};
-use crate::proof::Trials;
+use crate::proof::{Reaction, Trials};
 use crate::text::printable;
 
 /// How much of an agent's text a line shows. The run's records have all of it.
@@ -137,6 +137,9 @@ impl Lines {
                 .iter()
                 .for_each(|f| self.say(who, format!("{}: {}", f.claim_id, f.describe())));
         }
+        if regressions.iter().any(|failure| !failure.changed_tests.is_empty()) {
+            self.say("", "if such a file is no test, name it in `source_files`");
+        }
     }
 
     fn conclusion(&mut self, state: &State) {
@@ -214,7 +217,9 @@ fn lines_of(event: &Event, state: &State) -> Lines {
                 lines.say("judging", format!("{claims} did not stand"));
             }
             if let Some(control) = judgement.control.as_ref().filter(|_| !judgement.is_proven()) {
-                lines.say("CONTROL", format!("nothing fails {}", control.in_words()));
+                let is_usable = control.result != Reaction::Unusable;
+                let finding = if is_usable { "nothing fails" } else { "there is no usable one" };
+                lines.say("CONTROL", format!("{finding} {}", control.in_words()));
             }
         }
         Event::Concluded(_) => lines.conclusion(state),

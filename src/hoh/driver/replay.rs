@@ -51,7 +51,8 @@ impl LoopDriver<'_> {
         let kinds = self.config.file_kinds()?;
         let mut groups: Vec<Group> = Vec::new();
         for (witnessed_on, specs) in by_witness {
-            let pinned = source::pin(&self.parser, &kinds, &self.load(witnessed_on)?, candidate)?;
+            let pinned =
+                source::pin(&self.parser, &kinds, &self.load(witnessed_on)?, candidate, b"")?;
             match groups.iter_mut().find(|group| group.pinned.tree.id() == pinned.tree.id()) {
                 Some(same) => same.specs.extend(specs),
                 None => groups.push(Group { pinned, specs }),
@@ -68,7 +69,7 @@ impl LoopDriver<'_> {
     ) -> Result<Vec<(&'j str, Retried)>> {
         let Group { pinned, specs } = group;
         let today = self.prepared();
-        let is_pinned = !pinned.changed.is_empty();
+        let is_pinned = pinned.tree.id() != today.candidate().id();
         let mut prepared = Arc::clone(today);
         let mut failed_build = None;
         if is_pinned {

@@ -20,11 +20,15 @@ use crate::hoh::summary::LoopSummary;
 use crate::hoh::{preview, workspace};
 use crate::policy::Version;
 use crate::qa::Prover;
+use crate::source::FileKind;
 use crate::store::{Candidate, Entry, diff};
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
 
 const RESTORE_PASSES: usize = 3;
+/// How many changed tests are compared line by line, and up to which size.
+const COMPARED_TESTS: usize = 200;
+const LARGEST_TEST: u64 = 256 << 10;
 
 /// What a loop's receipt says of its candidate.
 #[derive(Serialize)]
@@ -140,7 +144,12 @@ impl LoopDriver<'_> {
         for file in new.walk().filter(is_changed_file) {
             edits.entry(&file.path).or_default().new_size = Some(file.size);
         }
-        let suspect = suspect::describe(&self.config.file_kinds()?.within(&[&old, &new]), edits);
+        let kinds = self.config.file_kinds()?.within(&[&old, &new]);
+        let tests = edits.keys().copied().filter(|path| kinds.of(path) == FileKind::Test);
+        for path in lost_a_line(&old, &new, tests.take(COMPARED_TESTS).collect())? {
+            edits.entry(path).or_default().lost_a_line = true;
+        }
+        let suspect = suspect::describe(&kinds, edits);
         self.prover = None;
         self.prover = self.take_prover(&new)?;
         let changed_code = self.prover.as_ref().map(Prover::changed_code).unwrap_or_default();
@@ -231,6 +240,26 @@ impl LoopDriver<'_> {
             }
         }
     }
+}
+
+fn lost_a_line<'p>(
+    old: &Candidate,
+    new: &Candidate,
+    paths: Vec<&'p Path>,
+) -> Result<Vec<&'p Path>> {
+    fn lines(text: &[u8]) -> BTreeSet<&[u8]> {
+        text.split(|&byte| byte == b'\n')
+            .map(<[u8]>::trim_ascii)
+            .filter(|line| !line.is_empty())
+            .collect()
+    }
+    let texts =
+        old.read_each(&paths, LARGEST_TEST)?.into_iter().zip(new.read_each(&paths, LARGEST_TEST)?);
+    let edited = paths
+        .into_iter()
+        .zip(texts)
+        .filter_map(|(path, (old, new))| (!lines(&old?).is_subset(&lines(&new?))).then_some(path));
+    Ok(edited.collect())
 }
 
 fn read_json(path: &Path) -> Result<serde_json::Value> {

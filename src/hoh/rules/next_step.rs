@@ -141,7 +141,7 @@ fn assess(state: &State, round: &Round) -> Step {
     let void = calls.iter().any(|call| call.void);
     if wants_repair && !void && calls.len() < ATTEMPTS {
         Step::Call(AgentRole::Tester)
-    } else if has_control && round.trials.is_none() {
+    } else if has_control && round.trials.is_none() && !round.has_failing_test() {
         Step::TryFunctions
     } else {
         Step::Conclude

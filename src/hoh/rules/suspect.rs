@@ -12,6 +12,8 @@ const LISTED: usize = 40;
 pub(crate) struct Edit {
     pub old_size: Option<u64>,
     pub new_size: Option<u64>,
+    /// Whether one of its lines was changed or removed.
+    pub lost_a_line: bool,
 }
 
 /// A line for each suspect edit.
@@ -26,6 +28,7 @@ pub(crate) fn describe<'a>(
             let what = match (kinds.of(path), edit.old_size, edit.new_size) {
                 (FileKind::Test, _, None) => "test deleted",
                 (FileKind::Test, Some(before), Some(after)) if after < before => "test shortened",
+                (FileKind::Test, ..) if edit.lost_a_line => "test edited",
                 (kind, None, _) if is_setting(kind) => "test configuration added",
                 (kind, _, None) if is_setting(kind) => "test configuration deleted",
                 (kind, ..) if is_setting(kind) => "test configuration changed",

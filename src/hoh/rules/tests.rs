@@ -9,7 +9,7 @@ use serde_json::json;
 use super::next_step::{self, Step};
 use super::{decision, suspect};
 use crate::harness::AgentRole;
-use crate::hoh::answer::{Assessment, Plan, PlanRules, Severity};
+use crate::hoh::answer::{Assessment, Development, Plan, PlanRules, Severity};
 use crate::hoh::command_run::{CommandRun, CommandStatus};
 use crate::hoh::ledger::{IssueChange, IssueStatus, Ledger, RoundResults};
 use crate::hoh::prompt::Prompts;
@@ -268,8 +268,9 @@ fn growing_a_test_or_changing_a_dependency_is_not_suspect() {
         ("src/a.py", Some(1), None),
         ("web/vitest.config.ts", Some(1), Some(1)),
     ];
-    let edits = edits
-        .map(|(path, old_size, new_size)| (Path::new(path), suspect::Edit { old_size, new_size }));
+    let edits = edits.map(|(path, old_size, new_size)| {
+        (Path::new(path), suspect::Edit { old_size, new_size, lost_a_line: false })
+    });
     let found = suspect::describe(&Default::default(), edits);
     assert_eq!(
         found,
@@ -305,5 +306,20 @@ proptest! {
             prop_assert_eq!(issue.is_open(), issue.history.len() % 2 == 1);
             prop_assert_eq!(issue.reopened as usize, (issue.history.len() - 1) / 2);
         }
+    }
+}
+
+#[test]
+fn whatever_looks_like_giving_up_is_taken_for_it() {
+    let reason = |give_up: serde_json::Value| {
+        let message = json!({"summary": "the summary", "give_up": give_up}).to_string();
+        Development::read(&message).unwrap().give_up.map(|give_up| give_up.reason)
+    };
+    assert_eq!(reason(json!({"because": "too_hard", "reason": "why"})).unwrap(), "why");
+    assert_eq!(reason(json!("why")).unwrap(), "why");
+    assert_eq!(reason(json!({"because": "test_contradicts_spec"})).unwrap(), "the summary");
+    assert_eq!(reason(json!(true)).unwrap(), "the summary");
+    for nothing in [json!(null), json!(false), json!({}), json!({"because": "", "reason": ""})] {
+        assert_eq!(reason(nothing), None);
     }
 }

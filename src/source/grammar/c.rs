@@ -25,10 +25,15 @@ pub(super) enum Family {
     Cpp,
 }
 
+/// The grammar of C takes some C++ for something else, and fails on the rest.
 pub(super) fn of_header(text: &[u8]) -> &'static Family {
-    let signs = ["\nclass ", "namespace ", "template <", "template<", "std::", "public:"];
-    let is_cpp = signs.iter().any(|sign| memmem::find(text, sign.as_bytes()).is_some());
-    if is_cpp { &Family::Cpp } else { &Family::C }
+    let signs =
+        ["\nclass ", "namespace ", "template <", "template<", "std::", "public:", "constexpr "];
+    let has_sign = signs.iter().any(|sign| memmem::find(text, sign.as_bytes()).is_some());
+    let fits = |family: Family| {
+        File::parse(&family.grammar(), text).is_some_and(|it| !it.root().has_error())
+    };
+    if has_sign || !fits(Family::C) && fits(Family::Cpp) { &Family::Cpp } else { &Family::C }
 }
 
 impl Dialect for Family {
@@ -48,6 +53,7 @@ impl Dialect for Family {
                 match name.zip(body.filter(|body| body.kind() == "compound_statement")) {
                     // A test framework's macro.
                     Some((name, _)) if !has("type") && name.contains("TEST") => Part::Ignored,
+                    Some((name, _)) if only_initialises(node) => Part::Constructor(name),
                     Some((name, _)) => Part::Function(name),
                     None => Part::Code,
                 }
@@ -94,6 +100,7 @@ impl Dialect for Family {
         let is_coroutine =
             ["co_return", "co_yield", "co_await"].iter().any(|it| file.text(body).contains(it));
         let end = match self {
+            _ if only_initialises(function) => TRAP.into(),
             // A constructor or a destructor.
             Self::Cpp if function.child_by_field_name("type").is_none() => "return".into(),
             _ if returned.ends_with("void") || returned.ends_with("(void)") => "return".into(),
@@ -128,6 +135,12 @@ fn signature(function: Node) -> Option<Node> {
         node.child_by_field_name("declarator").or_else(|| items(*node).pop())
     });
     chain.find(inner)
+}
+
+/// A constructor whose work is done before its body.
+fn only_initialises(function: Node) -> bool {
+    matches!(items(function)[..], [.., list, body]
+        if list.kind() == "field_initializer_list" && items(body).is_empty())
 }
 
 fn is_number(function: Node) -> bool {

@@ -25,6 +25,9 @@ impl Dialect for Script {
     fn part(&self, file: &File, node: Node) -> Part {
         let name = || file.field(node, "name");
         match node.kind() {
+            "method_definition" if only_initialises(file, node) => {
+                Part::Constructor("constructor".into())
+            }
             "function_declaration" | "generator_function_declaration" | "method_definition" => {
                 Part::Function(name().unwrap_or_default())
             }
@@ -83,7 +86,12 @@ impl Dialect for Script {
             statements.iter().filter(|statement| file.text(**statement).starts_with("super("));
         let at = calls.next().or(directives.last()).map_or(inside(body), Node::end_byte);
         let value = if is_setter { "" } else { nothing };
-        Some(vec![insert(at, format!(";if ({test}) return {value};"))])
+        let end = if only_initialises(file, function) {
+            "throw Error()"
+        } else {
+            &format!("return {value}")
+        };
+        Some(vec![insert(at, format!(";if ({test}) {end};"))])
     }
 
     /// Test scripts often run the linter first.
@@ -131,6 +139,13 @@ fn wraps_a_module(file: &File, function: Node) -> bool {
     let callee = call.filter(|call| call.kind() == "call_expression");
     let callee = callee.and_then(|call| call.child_by_field_name("function"));
     callee.is_some_and(|callee| is_literal(callee) || file.text(callee) == "define")
+}
+
+/// A constructor whose work is done by `super()` or by its parameters.
+fn only_initialises(file: &File, method: Node) -> bool {
+    let statements = method.child_by_field_name("body").map(items).unwrap_or_default();
+    file.field(method, "name").is_some_and(|name| name == "constructor")
+        && statements.iter().all(|statement| file.text(*statement).starts_with("super("))
 }
 
 fn is_test(file: &File, call: Node) -> bool {

@@ -68,7 +68,7 @@ fn a_failing_check_overrules_the_tester() {
 fn checks_replays_and_the_tester_start_from_one_build() {
     let project = Project::new(2);
     let checks = "[[checks]]\nid = 'a'\nrun = 'cat stamp'\n[[checks]]\nid = 'b'\nrun = 'tac stamp'";
-    let build = format!("build = \"{ADDS} && echo stamp-$(date +%N) > stamp\"\n{checks}");
+    let build = format!("build = \"({ADDS}) && echo stamp-$(date +%N) > stamp\"\n{checks}");
     project
         .configure("loops = 2\nrequire_proven = false", &build)
         .develops(1, "touch one")

@@ -62,10 +62,12 @@ fn an_earlier_claim_keeps_a_function_off_the_untested_list() {
 }
 
 #[test]
-fn a_refused_change_does_not_get_through_by_waiting_a_loop() {
-    let project = Project::new(2);
-    project.develops(1, TWO_MORE);
-    assert_eq!(each(&project.run_loops(&[])["loops"], "accepted"), json!([false, false]));
+fn a_refused_change_does_not_get_through_by_waiting_a_loop_and_stays_on_the_list() {
+    let project = Project::new(3);
+    project.develops(1, TWO_MORE).develops(3, "sed -i 's/a + b/b + a/' src/calc.py");
+    let loops = &project.run_loops(&[])["loops"];
+    assert_eq!(each(loops, "accepted"), json!([false, false, true]));
+    assert_eq!(functions(&loops[2]["trials"]["untested"]), json!(["double", "triple"]));
 }
 
 #[test]
@@ -110,6 +112,7 @@ fn a_claim_that_passes_only_with_todays_tests_has_regressed_until_the_planner_re
     project.plans(3, with(plan("subtract"), "retire", retire.clone()));
     let done = project.cli(&["loop", "--json"]);
     done.exits(0)
+        .says("test edited: tests/all.py")
         .says("passes only with today's tests/all.py")
         .says("accepted, with suite retired");
     let loops = &done.json()["loops"];

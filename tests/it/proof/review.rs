@@ -4,6 +4,7 @@ use coldroom::{ErrorKind, Qa, Store};
 use serde_json::{Value, json};
 
 use super::{TWO_MORE, functions, python};
+use crate::hoh::script::each;
 use crate::world::{CANARY, Done, TESTER, World, binary, text};
 
 const COMMIT: &str = "git add -A; git -c user.name=a -c user.email=a@example.test commit -qm base";
@@ -58,6 +59,10 @@ fn an_edited_test_shows_and_a_new_one_does_not() {
 
     world.write("tests/new.py", "from calc import *\nassert double(1) == 2\n");
     let (_, report) = review(&world, "PYTHONPATH=src python3 tests/new.py");
+    assert_eq!(report["proof"]["base_tests"], "pass");
+    let (_, report) = review(&world, &format!("PYTHONPATH=src python3 tests/new.py; {TESTS}"));
+    assert_eq!(report["proof"]["base_tests"], "fail");
+    let (_, report) = review(&world, "cd tests; PYTHONPATH=../src python3 new.py");
     assert_eq!(report["proof"]["base_tests"], "unknown");
 }
 
@@ -83,6 +88,52 @@ fn a_control_that_does_not_build_gives_way_to_a_plain_one_and_each_has_its_own_b
     let flags = ["--base", &base, "--build", "cc -o main set.c tests/main.c"];
     world.report(TESTER, &flags, "./main").0.exits(0).says("plain control");
     world.report(TESTER, &flags, "test -x main").0.exits(121);
+}
+
+#[test]
+fn a_build_that_evaluates_a_disabled_function_notices_it() {
+    let mut world = world();
+    world.show_rust();
+    world.host(COMMIT);
+    world
+        .write("lib.rs", "const fn two() -> usize { 2 }\npub static PAIR: [u8; two()] = [1, 2];\n");
+    let flags = ["--base", "HEAD", "--build", "rustc --crate-type lib lib.rs"];
+    world.report(TESTER, &flags, "test -f liblib.rlib").0.exits(0);
+}
+
+#[test]
+fn inline_tests_follow_a_file_that_is_moved_and_show_if_it_is_deleted() {
+    let mut world = World::new();
+    world.show_rust();
+    let module = "pub fn f() -> u8 {\n 1\n}\n#[test]\nfn t() {\n assert_eq!(f(), 1);\n}\n";
+    world.write("a.rs", module);
+    world.write("lib.rs", "pub mod a;\n");
+    world.host(&format!("git init -q; {COMMIT}"));
+    let tests = "rustc --test -o /tmp/tests lib.rs && /tmp/tests";
+    for (change, result, file) in [
+        ("mkdir a; sed s/1/9/ a.rs > a/mod.rs; rm a.rs", "fail", "a/mod.rs"),
+        ("mv a/mod.rs b.rs; sed -i s/a/b/ lib.rs", "fail", "b.rs"),
+        ("rm b.rs; : > lib.rs", "pass", "a.rs"),
+    ] {
+        world.host(change);
+        let proof = &review(&world, tests).1["proof"];
+        assert_eq!(
+            (&proof["base_tests"], &proof["changed_tests"]),
+            (&json!(result), &json!([file]))
+        );
+    }
+}
+
+#[test]
+fn a_changed_file_without_functions_is_listed_beside_the_functions_and_proves_nothing() {
+    let world = world();
+    world.write("src/rates.py", "RATE = 5\n");
+    let (_, report) = review(&world, &python("assert double(1) + triple(1) == 5"));
+    assert_eq!(
+        each(&report["proof"]["trials"]["untested"]["code"], "path"),
+        json!(["src/rates.py"])
+    );
+    review(&world, &python("from rates import RATE")).0.exits(121);
 }
 
 #[test]

@@ -4,7 +4,9 @@ use serde_json::Value;
 
 use crate::hoh::init::tree::quoted;
 
-const LINTERS: [&str; 13] = [
+const LINTERS: [&str; 15] = [
+    "aud",
+    "audit-ci",
     "eslint",
     "prettier",
     "standard",
