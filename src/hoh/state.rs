@@ -91,7 +91,7 @@ impl Round {
         self.checks.iter().flatten().any(|check| check.id == BUILD && !check.command.passed())
     }
 
-    /// Such a test cannot be tried on a control, so what it covers would be listed as untested.
+    /// Whether a visible check fails, or a claim has regressed.
     pub(crate) fn has_failing_test(&self) -> bool {
         let mut visible = self.checks.iter().flatten().filter(|check| check.hidden.is_none());
         visible.any(|check| !check.command.passed())

@@ -135,10 +135,11 @@ pub(crate) fn objections(round: &Round) -> Vec<String> {
             objections.push(format!("{id}: {reason}"));
         }
     }
-    // A Tester that has found the candidate wrong need not prove it right.
+    // No proof would save a candidate that is known to be wrong.
     let has_objected =
         judgement.gaps.iter().any(|gap| gap.rejected.is_none() && gap.severity.blocks());
-    if judgement.control.is_some() && !has_objected && round.give_up().is_none() {
+    let is_wrong = has_objected || round.has_failing_test() || round.give_up().is_some();
+    if judgement.control.is_some() && !is_wrong {
         objections.splice(..0, decision::lack_of_proof(judgement));
     }
     objections

@@ -142,6 +142,7 @@ fn assess(state: &State, round: &Round) -> Step {
     if wants_repair && !void && calls.len() < ATTEMPTS {
         Step::Call(AgentRole::Tester)
     } else if has_control && round.trials.is_none() && !round.has_failing_test() {
+        // A test that fails cannot be tried on a control, and what it covers would seem untested.
         Step::TryFunctions
     } else {
         Step::Conclude
