@@ -98,7 +98,7 @@ fn is_needed_to_build(test: &Path, build_files: &[Versions]) -> bool {
     // A pattern rule makes `test_sum.c` of `sum`.
     let stem = test.file_stem().unwrap_or_default().to_string_lossy();
     let name = stem.trim_start_matches("test").trim_end_matches("test").trim_matches(['_', '-']);
-    let stem = if name.len() < 2 { &*stem } else { name }.as_bytes();
+    let stem = if name.len() < 2 { &stem[..] } else { name }.as_bytes();
     let mentions = |text: &[u8]| memmem::find_iter(text, stem).count();
     let mut unpinned = build_files.iter().filter(|file| !sections::has_test_settings(&file.path));
     unpinned.any(|file| mentions(&file.new) > mentions(&file.old))

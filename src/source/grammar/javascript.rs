@@ -7,13 +7,13 @@ use super::syntax::{Edit, File, children, insert, inside, items};
 use crate::source::protocol::Style;
 
 #[derive(PartialEq)]
-pub(super) enum Script {
+pub(super) enum Variety {
     JavaScript,
     TypeScript,
     Tsx,
 }
 
-impl Dialect for Script {
+impl Dialect for Variety {
     fn grammar(&self) -> Language {
         match self {
             Self::JavaScript => tree_sitter_javascript::LANGUAGE.into(),

@@ -88,9 +88,9 @@ fn disable(
 fn dialect_of(language: Language, text: &[u8]) -> &'static dyn Dialect {
     match language {
         Language::Python => &python::Python,
-        Language::JavaScript => &javascript::Script::JavaScript,
-        Language::TypeScript => &javascript::Script::TypeScript,
-        Language::Tsx => &javascript::Script::Tsx,
+        Language::JavaScript => &javascript::Variety::JavaScript,
+        Language::TypeScript => &javascript::Variety::TypeScript,
+        Language::Tsx => &javascript::Variety::Tsx,
         Language::Rust => &rust::Rust,
         Language::Go => &go::Go,
         Language::C => &c::Family::C,
