@@ -25,6 +25,7 @@ pub(super) fn find(store: &Store, name: &OsStr, workspace: &Path, policy: &Polic
     let path = Path::new(name);
     let is_path = path.is_absolute() || path.starts_with(".") || path.starts_with("..");
     let mut meanings = Vec::new();
+    let mut warnings = Vec::new();
     if is_path || path.is_dir() {
         meanings.push(("a directory", directory(store, path, policy)?));
     }
@@ -32,14 +33,16 @@ pub(super) fn find(store: &Store, name: &OsStr, workspace: &Path, policy: &Polic
         if let Ok(tree) = store.candidate(name.to_string_lossy()) {
             meanings.push(("a candidate", Base { tree, untracked: Vec::new() }));
         }
-        meanings.extend(revision(store, name, workspace, policy)?.map(|it| ("a git revision", it)));
+        let found = revision(store, name, workspace, policy, &mut warnings)?;
+        meanings.extend(found.map(|it| ("a git revision", it)));
     }
     match &meanings[..] {
         [] => Err(Error::new(
             ErrorKind::NotFound,
             format!("the base `{shown}` is no git revision, candidate or directory"),
         )
-        .with_help("a shallow clone lacks earlier commits: `git fetch --unshallow` gets them")),
+        .with_help("a shallow clone lacks earlier commits: `git fetch --unshallow` gets them")
+        .with_warnings(&warnings)),
         [_] => Ok(meanings.remove(0).1),
         [(first, _), (second, _), ..] => {
             Err(Error::invalid(format!("the base `{shown}` names both {first} and {second}"))
@@ -55,12 +58,14 @@ fn directory(store: &Store, path: &Path, policy: &Policy) -> Result<Base> {
     Ok(Base { tree, untracked: Vec::new() })
 }
 
-/// The repository may hold what an agent wrote, so git runs in a sandbox.
+/// The repository may hold what an agent wrote, so git runs in a sandbox. Its `warnings` name the
+/// grants that git lacks.
 fn revision(
     store: &Store,
     name: &OsStr,
     workspace: &Path,
     policy: &Policy,
+    warnings: &mut Vec<String>,
 ) -> Result<Option<Base>> {
     let workspace = workspace.canonicalize().cannot_at("find the workspace", workspace)?;
     let Some(top) = workspace.ancestors().find(|up| up.join(".git").exists()) else {
@@ -76,9 +81,14 @@ fn revision(
     let report = Sandbox::new(Role::Planner, top)
         .store(store)
         .policy(own)
-        .mount(folder.path(), TREE, Access::Write)
+        .mount(
+            folder.path(),
+            Path::new(TREE).iter().chain(prefix).collect::<PathBuf>(),
+            Access::Write,
+        )
         .command(script.into_iter().chain([name, prefix.as_os_str()]))
         .run()?;
+    warnings.extend_from_slice(report.warnings());
     if report.exit_status() == NO_SUCH_REVISION {
         return Ok(None);
     }
@@ -86,7 +96,8 @@ fn revision(
         let said = printable_lines(&String::from_utf8_lossy(report.stderr()));
         let name = printable(name);
         return Err(Error::failed(format!("git cannot check out the base `{name}`\n{said}"))
-            .with_help("check it out yourself, and pass that directory as `--base`"));
+            .with_help("check it out yourself, and pass that directory as `--base`")
+            .with_warnings(warnings));
     }
     let paths = report.stdout().split(|&byte| byte == 0).filter(|path| !path.is_empty());
     let untracked = paths.map(|path| PathBuf::from(OsStr::from_bytes(path))).collect();

@@ -145,6 +145,11 @@ pub(crate) fn first_run(store: &Path, workspace: &Path) -> PathBuf {
     first_run_directory(store, workspace).join("first-run.json")
 }
 
+/// The record of the git repositories that a workspace's runs made.
+pub(crate) fn unadopted(store: &Path, workspace: &Path) -> PathBuf {
+    caches_of(store, workspace).with_extension("git").join("unadopted.json")
+}
+
 /// Holds a directory for each started sandbox.
 pub(crate) fn sandboxes(store: &Path) -> PathBuf {
     store.join("sandboxes")

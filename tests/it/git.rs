@@ -9,14 +9,14 @@ use crate::world::{DEVELOPER, PLANNER, World, binary, text};
 const LISTING: &str = "find .git -type f -not -path '*/objects/??/*' | sort";
 
 /// A world whose workspace is a repository with one commit.
-fn repository() -> World {
+pub fn repository() -> World {
     let world = World::new();
     world.write(world.home.join(".gitconfig"), "[user]\nname = Host\nemail = host@example.test\n");
     world.host("git init -qb main; git add -A; git commit -qm first");
     world
 }
 
-fn warnings(world: &World, flags: &[&str], script: &str) -> String {
+pub fn warnings(world: &World, flags: &[&str], script: &str) -> String {
     world.run(&mut world.sandbox(DEVELOPER, flags, script), "").exits(0).stderr.clone()
 }
 

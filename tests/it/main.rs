@@ -17,6 +17,7 @@ mod everyday;
 mod evidence;
 mod generated;
 mod git;
+mod git_as_outside;
 mod guard_views;
 mod guards;
 mod hoh;

@@ -2,6 +2,7 @@
 # it checks that this can be done. HEAD, the index and the working tree are not touched.
 ref=refs/heads/$1
 git check-ref-format "$ref" || { echo "that cannot name a branch" >&2; exit 1; }
+[ -z "$(git rev-parse --show-prefix)" ] || { echo "the workspace is not the top of its repository" >&2; exit 1; }
 GIT_DIR=$(git rev-parse --absolute-git-dir)
 export GIT_DIR GIT_INDEX_FILE=/tmp/index
 export GIT_AUTHOR_NAME=Coldroom GIT_AUTHOR_EMAIL=coldroom@localhost

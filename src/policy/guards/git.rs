@@ -1,123 +1,44 @@
 //! Lets a command commit, but not choose what the user's own git runs later.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::Mask;
-use super::gitconfig::{Settings, quote, read_small};
+use super::gitconfig::Settings;
 use super::masks::Masks;
-use super::repository::{FILES, WORKTREE_FILES, is_repository};
+use super::repository::{
+    FILES, WORKTREE_FILES, is_repository, nearest_entry, own_folder, pointed_at,
+};
 use super::walk::{Found, is_shut};
 use crate::Result;
 use crate::error::Context;
-use crate::policy::draft::Draft;
+use crate::policy::Mount;
 use crate::policy::host::ResolvedPath;
-use crate::policy::{HOME, Mount, grants};
 use crate::text::printable;
 
 const RULE: &str = "it decides what your own git runs";
 
-/// Gives the sandbox's git the user's name and address, and returns the user's own settings.
-pub(super) fn add_identity(draft: &mut Draft) -> Result<Settings> {
-    let host = draft.host;
-    let in_home = |path| host.home.as_ref().map(|home| home.join(path));
-    let folder = host.var("XDG_CONFIG_HOME").map(PathBuf::from).or_else(|| in_home(".config"));
-    let mut files =
-        vec![Some(host.var("GIT_CONFIG_SYSTEM").unwrap_or("/etc/gitconfig".as_ref()).into())];
-    match host.var("GIT_CONFIG_GLOBAL") {
-        Some(file) => files.push(Some(file.into())),
-        None => {
-            files.extend([folder.map(|folder| folder.join("git/config")), in_home(".gitconfig")])
-        }
-    }
-    let entry = draft.scope.workspace.join(".git");
-    let git_folder = pointed_at(&entry, "gitdir: ")?.map_or(entry, |to| to.real);
-    let mut settings = Settings::default();
-    for file in files.iter().flatten() {
-        settings.read(host, file, &git_folder)?;
-    }
-    let choose = |variable, set: &Option<Vec<u8>>, default: &str| {
-        let chosen = host.var(variable).map(OsStr::as_bytes).or(set.as_deref());
-        quote(chosen.unwrap_or(default.as_bytes()))
-    };
-    let text = [
-        b"[user]\n\tname = ".as_slice(),
-        &choose("GIT_AUTHOR_NAME", &settings.name, "Coldroom"),
-        b"\n\temail = ",
-        &choose("GIT_AUTHOR_EMAIL", &settings.email, "coldroom@localhost"),
-        b"\n",
-        include_bytes!("../../../policies/gitconfig"),
-    ];
-    let path = Path::new(HOME).join(".gitconfig");
-    if draft.mounts.get(&path).is_none() {
-        draft.file(path, text.concat(), "your name for git");
-    }
-    Ok(settings)
-}
-
-/// Shows the repository of a linked worktree or a submodule, and returns it if it lies outside.
-pub(super) fn grant_folder(draft: &mut Draft) -> Result<Option<PathBuf>> {
-    let workspace = &draft.scope.workspace;
-    let entry = workspace.join(".git");
-    let Some(own) = pointed_at(&entry, "gitdir: ")? else { return Ok(None) };
-    let common = pointed_at(&own.real.join("commondir"), "")?.filter(|to| to.real != own.real);
-    // A command may have written the `.git` file, so only the repository's own word counts.
-    let links_back = match &common {
-        Some(common) => {
-            own.real.parent() == Some(&common.real.join("worktrees"))
-                && pointed_at(&own.real.join("gitdir"), "")?.is_some_and(|back| back.real == entry)
-        }
-        None => {
-            let mut settings = Settings::default();
-            settings.read(draft.host, &own.real.join("config"), &own.real)?;
-            settings
-                .worktree
-                .is_some_and(|back| back.canonicalize().is_ok_and(|back| back == *workspace))
-        }
-    };
-    let common = common.as_ref().unwrap_or(&own);
-    let is_shown = draft.mounts.shows_live(&common.real);
-    if links_back && is_repository(&common.real) && !common.real.starts_with(workspace) {
-        if !is_shown {
-            grants::check_showable(draft, &common.real)?;
-            let access = draft.mounts.deciding(&draft.workdir).access;
-            draft.show(common, access, "the workspace's git repository");
-            draft.show_links(&own, "the way to the workspace's git repository");
-        }
-        return Ok(Some(common.real.clone()));
-    }
-    if !is_shown {
-        draft.warnings.push(format!(
-            "git will not work: {} names {}, which does not name it back. If that is your repository, run `git worktree repair` or grant it",
-            printable(&entry),
-            printable(&own.real)
-        ));
-    }
-    Ok(None)
-}
-
-/// Protects each repository that the command could write.
+/// Protects each repository that the command could write, but for the `unadopted` ones that runs made.
 pub(super) fn protect(
     masks: &mut Masks,
     found: &Found,
     user: &Settings,
     shared: Option<&Path>,
+    unadopted: BTreeSet<PathBuf>,
 ) -> Result<()> {
     if !masks.draft.mounts.iter().any(Mount::writes_to_host) {
         return Ok(());
     }
     let workspace = &masks.draft.scope.workspace;
-    let mut git = Repositories { masks, user, done: BTreeSet::new() };
+    let mut git = Repositories { masks, user, unadopted, done: BTreeSet::new() };
+    git.match_unadopted(&found.entries)?;
     for folder in &found.shut {
         git.shut(folder)?;
     }
     // The hooks of a repository that holds the workspace may lie in the workspace.
-    let mut entries = workspace.ancestors().map(|folder| folder.join(".git"));
-    if let Some(entry) = entries.find(|entry| entry.symlink_metadata().is_ok()) {
+    if let Some(entry) = nearest_entry(workspace) {
         git.entry(&entry, Mask::Protect)?;
     }
     for granted in &git.masks.draft.policy.rw {
@@ -141,7 +62,7 @@ pub(super) fn protect(
     for folder in found.git_folders.iter().filter(is_internal) {
         if !folder.parent().is_some_and(|parent| parent.ends_with("worktrees")) {
             git.folder(folder, folder, Mask::ProtectWhileThere)?;
-        } else if !git.done.contains(folder) {
+        } else if !git.done.contains(folder) && !git.unadopted.contains(folder) {
             // Its working tree is out of sight, so `git worktree prune` would delete it.
             git.masks.path(folder, Mask::ProtectWhileThere, "it belongs to another worktree")?;
         }
@@ -152,15 +73,40 @@ pub(super) fn protect(
 struct Repositories<'c, 'd, 'a> {
     masks: &'c mut Masks<'d, 'a>,
     user: &'c Settings,
+    unadopted: BTreeSet<PathBuf>,
     done: BTreeSet<PathBuf>,
 }
 
 impl Repositories<'_, '_, '_> {
+    /// A `.git` file and the folder that it names are unadopted together, or not at all.
+    fn match_unadopted(&mut self, entries: &[PathBuf]) -> Result<()> {
+        if self.unadopted.is_empty() {
+            return Ok(());
+        }
+        let mut pairs = Vec::new();
+        for entry in entries {
+            pairs.extend(own_folder(entry)?.map(|folder| (entry, folder.real)));
+        }
+        for (entry, folder) in &pairs {
+            if !self.unadopted.contains(*entry) {
+                self.unadopted.remove(folder);
+            }
+        }
+        for (entry, folder) in &pairs {
+            if !self.unadopted.contains(folder) {
+                self.unadopted.remove(*entry);
+            }
+        }
+        Ok(())
+    }
+
     /// Protects a `.git`, which is a folder, a link to one, or a file that names one.
     fn entry(&mut self, entry: &Path, mask: Mask) -> Result<()> {
         let folder = match pointed_at(entry, "gitdir: ")? {
             Some(folder) => {
-                self.masks.path(entry, mask, RULE)?;
+                if !self.is_unadopted(entry, mask) {
+                    self.masks.path(entry, mask, RULE)?;
+                }
                 folder
             }
             None => match ResolvedPath::existing(entry) {
@@ -203,12 +149,16 @@ impl Repositories<'_, '_, '_> {
             self.masks.links(common, mask, RULE);
         }
         let common = common.as_ref().map_or(own, |common| &common.real);
-        if common != own {
+        let is_unadopted = self.is_unadopted(own, mask);
+        if common != own && !is_unadopted {
             self.masks.path(&own.join("gitdir"), mask, RULE)?;
             self.names(own, &WORKTREE_FILES, mask)?;
         }
-        self.names(common, &FILES, mask)?;
-        self.names(common, &["hooks"], mask)?;
+        let is_all_unadopted = is_unadopted && self.is_unadopted(common, mask);
+        if !is_all_unadopted {
+            self.names(common, &FILES, mask)?;
+            self.names(common, &["hooks"], mask)?;
+        }
 
         let host = self.masks.draft.host;
         let workspace = &self.masks.draft.scope.workspace;
@@ -229,7 +179,9 @@ impl Repositories<'_, '_, '_> {
                 }
                 continue;
             }
-            self.masks.path(&hooks, mask, RULE)?;
+            if !is_all_unadopted || hooks != common.join("hooks") {
+                self.masks.path(&hooks, mask, RULE)?;
+            }
             for hook in fs::read_dir(&hooks).into_iter().flatten().flatten() {
                 if hook.file_type().is_ok_and(|kind| kind.is_symlink()) {
                     self.masks.path(&hook.path(), mask, RULE)?;
@@ -237,6 +189,11 @@ impl Repositories<'_, '_, '_> {
             }
         }
         Ok(())
+    }
+
+    /// What the user named, as the workspace or in a grant, is adopted.
+    fn is_unadopted(&self, path: &Path, mask: Mask) -> bool {
+        mask == Mask::ProtectWhileThere && self.unadopted.contains(path)
     }
 
     /// Protects names in a git folder, with placeholders for those that are missing.
@@ -264,13 +221,4 @@ fn can_add_to(folder: &Path) -> bool {
             folder.metadata().is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw())
         }
     }
-}
-
-/// The path that a file holds after `prefix`, which starts at the file's folder.
-fn pointed_at(file: &Path, prefix: &str) -> Result<Option<ResolvedPath>> {
-    let text = read_small(file)?.unwrap_or_default();
-    let length = text.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
-    let path = text[..length].strip_prefix(prefix.as_bytes()).filter(|path| !path.is_empty());
-    let folder = file.parent().unwrap_or(file);
-    Ok(path.and_then(|path| ResolvedPath::of(&folder.join(OsStr::from_bytes(path))).ok()))
 }

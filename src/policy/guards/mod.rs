@@ -1,6 +1,8 @@
 //! `hide`, `protect`, and what keeps the user's git from running a command's code.
 
 mod git;
+mod git_data;
+mod git_settings;
 pub(crate) mod gitconfig;
 mod globs;
 mod hard_links;
@@ -8,6 +10,7 @@ mod masks;
 mod repository;
 mod runtime;
 mod scan;
+mod unadopted;
 mod walk;
 
 use std::path::{Path, PathBuf};
@@ -17,6 +20,7 @@ use self::masks::Masks;
 pub(crate) use self::repository::placeholder;
 pub(crate) use self::runtime::{Guards, Mask, Watched};
 pub(crate) use self::scan::PostRunScan;
+use self::unadopted::Unadopted;
 use self::walk::Walk;
 use super::draft::Draft;
 use super::patterns::PathPattern;
@@ -41,10 +45,11 @@ pub(super) fn add(draft: &mut Draft, project: &Project, steering: &[PathBuf]) ->
     let workspace = &draft.scope.workspace;
     let is_live = matches!(project, Project::Live);
     let is_writable = is_live && draft.role.writes_project();
-    let settings = git::add_identity(draft)?;
-    let shared = if is_live { git::grant_folder(draft)? } else { None };
+    let mut guards = Guards::default();
+    let shared = if is_live { git_data::add(draft)? } else { None };
+    let settings = git_settings::add(draft, is_live, &mut guards.scan)?;
     draft.drop_unplaceable();
-    let mut masks = Masks { draft, project, guards: Guards::default() };
+    let mut masks = Masks { draft, project, guards };
 
     let hide = policy.hide.iter().map(|path| (Mask::Hide, path));
     let entries = hide.chain(policy.protect.iter().map(|path| (Mask::Protect, path)));
@@ -70,12 +75,14 @@ pub(super) fn add(draft: &mut Draft, project: &Project, steering: &[PathBuf]) ->
     for path in steering {
         masks.path(&workspace.join(path), Mask::Protect, "it tells Coldroom what to do")?;
     }
-    git::protect(&mut masks, &found, &settings, shared.as_deref())?;
+    let unadopted = if is_writable { Unadopted::find(masks.draft.scope, &found) } else { None };
+    let unguarded = unadopted.as_ref().map(Unadopted::paths).cloned().unwrap_or_default();
+    git::protect(&mut masks, &found, &settings, shared.as_deref(), unguarded)?;
     masks.forget_unseen();
     let Masks { draft, mut guards, .. } = masks;
     hard_links::refuse_second_names(draft, &guards, shared.as_deref())?;
     draft.warnings.extend(hard_links::warning(draft, &found));
-    guards.scan.begin(roots, found);
+    guards.scan.begin(roots, found, unadopted);
     Ok(guards)
 }
 

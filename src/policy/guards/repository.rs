@@ -1,6 +1,12 @@
 //! What makes a directory a git repository, and which of its files steer git.
 
-use std::path::Path;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::gitconfig::read_small;
+use crate::Result;
+use crate::policy::host::ResolvedPath;
 
 /// The files of a git folder that name commands, or another place to find those.
 pub(super) const FILES: [&str; 4] =
@@ -23,4 +29,29 @@ pub(crate) fn placeholder(name: &str) -> Option<&'static [u8]> {
 pub(super) fn is_repository(folder: &Path) -> bool {
     let has = |name| folder.join(name).symlink_metadata().is_ok();
     has("HEAD") && (has("commondir") || has("objects") && has("refs"))
+}
+
+/// The `.git` that git finds first from a directory.
+pub(super) fn nearest_entry(directory: &Path) -> Option<PathBuf> {
+    let mut entries = directory.ancestors().map(|above| above.join(".git"));
+    entries.find(|entry| entry.symlink_metadata().is_ok())
+}
+
+/// The git folder that a `.git` is, links to or names.
+pub(super) fn own_folder(entry: &Path) -> Result<Option<ResolvedPath>> {
+    Ok(pointed_at(entry, "gitdir: ")?.or_else(|| ResolvedPath::existing(entry).ok()))
+}
+
+/// The git folder that holds the objects and the config, which all worktrees share.
+pub(super) fn common_folder(own: &Path) -> Result<PathBuf> {
+    Ok(pointed_at(&own.join("commondir"), "")?.map_or_else(|| own.to_owned(), |to| to.real))
+}
+
+/// The path that a file holds after `prefix`, which starts at the file's folder.
+pub(super) fn pointed_at(file: &Path, prefix: &str) -> Result<Option<ResolvedPath>> {
+    let text = read_small(file)?.unwrap_or_default();
+    let length = text.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
+    let path = text[..length].strip_prefix(prefix.as_bytes()).filter(|path| !path.is_empty());
+    let folder = file.parent().unwrap_or(file);
+    Ok(path.and_then(|path| ResolvedPath::of(&folder.join(OsStr::from_bytes(path))).ok()))
 }

@@ -8,6 +8,7 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use super::gitconfig::read_small;
 use super::repository;
+use super::unadopted::Unadopted;
 use super::walk::{Found, Walk};
 use crate::Result;
 
@@ -39,7 +40,7 @@ impl Finding {
 }
 
 /// A file's inode and change time, which a command cannot set back.
-type Stamp = (u64, i64, i64);
+pub(super) type Stamp = (u64, i64, i64);
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct PostRunScan {
@@ -48,6 +49,21 @@ pub(crate) struct PostRunScan {
     start: Option<(SystemTime, Instant)>,
     before: BTreeMap<PathBuf, (Finding, Stamp)>,
     absent: BTreeSet<PathBuf>,
+    if_written: Option<IfWritten>,
+    unadopted: Option<Unadopted>,
+}
+
+/// Warnings that are due only if the run writes a file.
+#[derive(Debug, Clone)]
+struct IfWritten {
+    file: PathBuf,
+    before: Option<Stamp>,
+    warnings: Vec<String>,
+}
+
+pub(super) fn stamp_of(path: &Path) -> Option<Stamp> {
+    let file = path.symlink_metadata().ok()?;
+    Some((file.ino(), file.ctime(), file.ctime_nsec()))
 }
 
 impl PostRunScan {
@@ -56,7 +72,24 @@ impl PostRunScan {
         self.absent.insert(path);
     }
 
-    pub(super) fn begin(&mut self, roots: Vec<PathBuf>, found: Found) {
+    pub(super) fn warn_if_written(&mut self, file: PathBuf, warnings: Vec<String>) {
+        self.if_written = Some(IfWritten { before: stamp_of(&file), file, warnings });
+    }
+
+    pub(crate) fn due_warnings(&self) -> &[String] {
+        match &self.if_written {
+            Some(due) if stamp_of(&due.file) != due.before => &due.warnings,
+            _ => &[],
+        }
+    }
+
+    pub(super) fn begin(
+        &mut self,
+        roots: Vec<PathBuf>,
+        found: Found,
+        unadopted: Option<Unadopted>,
+    ) {
+        self.unadopted = unadopted;
         self.start = Some((SystemTime::now(), Instant::now()));
         self.roots = roots;
         self.before = findings(found);
@@ -76,6 +109,10 @@ impl PostRunScan {
     pub(crate) fn changes(&self) -> Result<BTreeMap<PathBuf, &'static str>> {
         let mut changes: BTreeMap<PathBuf, Finding> = BTreeMap::new();
         let found = Walk::after(&self.roots, self.earliest_change()).run()?;
+        if let Some(unadopted) = &self.unadopted {
+            // Without the record they are protected, like any other repository.
+            _ = unadopted.record(&found, self.earliest_change());
+        }
         for (path, (finding, stamp)) in findings(found) {
             let is_in_new_repository = finding == Finding::Changed
                 && path
@@ -94,8 +131,8 @@ impl PostRunScan {
 fn findings(found: Found) -> BTreeMap<PathBuf, (Finding, Stamp)> {
     let mut all = BTreeMap::new();
     let mut stamp = |path: PathBuf, finding| {
-        if let Ok(file) = path.symlink_metadata() {
-            all.insert(path, (finding, (file.ino(), file.ctime(), file.ctime_nsec())));
+        if let Some(stamp) = stamp_of(&path) {
+            all.insert(path, (finding, stamp));
         }
     };
     for entry in found.entries.into_iter().filter(|entry| entry.is_symlink() || !entry.is_dir()) {

@@ -27,6 +27,10 @@ const LONGEST_ABSENCE: Duration = Duration::from_secs(1);
 /// The kernel's default queue. A busy command cannot keep the supervisor here for longer.
 const MOST_EVENTS: usize = 16_384;
 
+/// `git push -u` and `git switch --track` succeed all the same, and say that they set an upstream.
+const UNSAVED: &str = "is protected, so git could not save a change to it, such as an upstream or a remote, \
+    even if it said so: make the change on the host, and inside name the remote and the branch";
+
 pub(super) struct Watch {
     files: BTreeMap<PathBuf, WatchedFile>,
     inotify: Option<OwnedFd>,
@@ -234,6 +238,13 @@ impl Watch {
                 continue;
             };
             let path = folder.join(OsStr::from_bytes(name.to_bytes()));
+            // Git renames its lock over the config, and removes it only if that fails.
+            if what.contains(ReadFlags::DELETE)
+                && path.ends_with("config.lock")
+                && let Some(config) = self.files.get_mut(&folder.join("config"))
+            {
+                config.note.get_or_insert(UNSAVED);
+            }
             if let Some(file) = self.files.get_mut(&path) {
                 file.on_event(&path, what)?;
             }

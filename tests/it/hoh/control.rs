@@ -139,3 +139,12 @@ fn each_candidate_is_committed_to_the_branch_and_nothing_else_of_git_is_touched(
     assert_eq!(project.host("git branch --show-current; git ls-files"), "main\nsrc/calc.py");
     project.configure("branch = 'main'", "").cli(&["loop"]).exits(125).says("checked out");
 }
+
+#[test]
+fn a_subdirectory_is_not_committed_as_the_whole_of_its_repository() {
+    let project = Project::new(1);
+    project.host("git init -q");
+    let grants = "[roles.developer]\nro = ['.']\nrw = ['.git']";
+    project.configure("workspace = 'src'\nbranch = 'loops'", grants);
+    project.cli(&["loop", "--trust"]).exits(125).says("not the top of its repository");
+}

@@ -5,6 +5,12 @@
 
 /// Each `section.subsection.name`, in lower case but for the subsection, with its value.
 pub(super) fn parse(text: &[u8]) -> Vec<(String, Vec<u8>)> {
+    let entries = parse_with_flags(text).into_iter();
+    entries.filter_map(|(key, value)| Some((key, value?))).collect()
+}
+
+/// Also gives the keys that stand alone, which git reads as true.
+pub(super) fn parse_with_flags(text: &[u8]) -> Vec<(String, Option<Vec<u8>>)> {
     let mut reader = Reader(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text));
     let mut prefix = Vec::new();
     let mut entries = Vec::new();
@@ -19,12 +25,18 @@ pub(super) fn parse(text: &[u8]) -> Vec<(String, Vec<u8>)> {
         }
         let name = reader.name();
         reader.skip_blanks();
-        if name.is_empty() || !reader.eat(b'=') {
+        if name.is_empty() {
             reader.skip_line();
             continue;
         }
         let key = until_nul([&prefix[..], &name].concat());
-        entries.push((String::from_utf8_lossy(&key).into_owned(), until_nul(reader.value())));
+        let key = String::from_utf8_lossy(&key).into_owned();
+        if reader.eat(b'=') {
+            entries.push((key, Some(until_nul(reader.value()))));
+        } else {
+            reader.skip_line();
+            entries.push((key, None));
+        }
     }
 }
 
