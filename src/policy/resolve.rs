@@ -28,6 +28,7 @@ pub(crate) struct Resources<'a> {
     pub(crate) scope: &'a Scope,
     pub(crate) image: Option<&'a ImageRoot>,
     pub(crate) caches: &'a [OpenCache],
+    pub(crate) unadopted: &'a guards::unadopted::UnadoptedRecord,
     /// From opening the caches.
     pub(crate) warnings: &'a [String],
 }
@@ -106,7 +107,7 @@ impl RunSpec {
         let image_source = image.and_then(|image| image.source.clone());
         let steering = policy.protected_files.iter().cloned().chain(rules.protect);
         let steering: Vec<PathBuf> = steering.chain(image_source).collect();
-        let guards = guards::add(&mut draft, &self.project, &steering)?;
+        let guards = guards::add(&mut draft, &self.project, &steering, resources.unadopted)?;
         draft.finish_mounts()?;
 
         Ok(Blueprint {

@@ -50,7 +50,14 @@ impl MadeUp {
         let spec = RunSpec { policy, ..RunSpec::new(role, self.path(workspace)) };
         let scope = &Scope::new(&spec.workspace, &[self.path("store")], &spec.policy)?;
         let image = self.image.as_ref();
-        spec.resolve(&Resources { host: &self.host, scope, image, caches: &[], warnings: &[] })
+        spec.resolve(&Resources {
+            host: &self.host,
+            scope,
+            image,
+            caches: &[],
+            unadopted: &Default::default(),
+            warnings: &[],
+        })
     }
 
     #[track_caller]

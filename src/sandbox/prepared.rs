@@ -51,6 +51,7 @@ impl PreparedSandbox {
             scope,
             image: image.as_ref().map(|image| &image.root),
             caches: &caches.open,
+            unadopted: &super::guard::unadopted::read(scope),
             warnings: &caches.warnings,
         })?);
         Ok(Self { blueprint, caches: Arc::new(caches), _image: image })

@@ -5,6 +5,9 @@
 //!
 //! `formats-2.tar.gz` holds what 0.2.0 added: the order of runs, records with `after_ms`, a loop's
 //! policy files, a `first-run.json` and a `reach.json`.
+//!
+//! `formats-3.tar.gz` holds a run with controls, trials, a pinned regression, a hidden check and a
+//! Developer that gives up, and the receipt of a `qa --base`.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -108,6 +111,18 @@ fn runs_of_the_second_formats_verify_and_keep_their_order() {
     }
     world.write("store/runs/.order-1", format!("\n{second}\n{first}"));
     assert_eq!(listed(), [second, first]);
+}
+
+#[test]
+fn a_stored_run_and_receipt_with_proofs_verify_and_read_as_they_did() {
+    let world = unpacked("formats-3.tar.gz");
+    assert_keeps(&world.cli(&["status", "last", "--json"]).json(), &json_in(&world, "status.json"));
+    for run in world.host("ls -d store/runs/*").lines() {
+        world.cli(&["verify", run, "--key", "key.pem"]).ok();
+    }
+    let said = world.cli(&["verify", "receipt.json", "--key", "key.pem"]).ok();
+    assert!(said.contains("proven     true"));
+    assert!(world.cli(&["report", "last", "--html", "-"]).ok().contains("tag untested"));
 }
 
 #[test]

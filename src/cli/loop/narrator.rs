@@ -216,7 +216,11 @@ fn lines_of(event: &Event, state: &State) -> Lines {
                 let claims = count(rejected, "verified claim");
                 lines.say("judging", format!("{claims} did not stand"));
             }
-            if let Some(control) = judgement.control.as_ref().filter(|_| !judgement.is_proven()) {
+            let is_wrong = state.current().is_some_and(|it| it.round().has_failing_test());
+            if let Some(control) = &judgement.control
+                && !judgement.is_proven()
+                && !is_wrong
+            {
                 let is_usable = control.result != Reaction::Unusable;
                 let finding = if is_usable { "nothing fails" } else { "there is no usable one" };
                 lines.say("CONTROL", format!("{finding} {}", control.in_words()));

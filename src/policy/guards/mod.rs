@@ -10,7 +10,7 @@ mod masks;
 mod repository;
 mod runtime;
 mod scan;
-mod unadopted;
+pub(crate) mod unadopted;
 mod walk;
 
 use std::path::{Path, PathBuf};
@@ -20,7 +20,7 @@ use self::masks::Masks;
 pub(crate) use self::repository::placeholder;
 pub(crate) use self::runtime::{Guards, Mask, Watched};
 pub(crate) use self::scan::PostRunScan;
-use self::unadopted::Unadopted;
+use self::unadopted::{Unadopted, UnadoptedRecord};
 use self::walk::Walk;
 use super::draft::Draft;
 use super::patterns::PathPattern;
@@ -40,7 +40,12 @@ struct GuardRule<'a> {
 }
 
 /// `steering` are the files that tell Coldroom what to do, which are protected wherever they exist.
-pub(super) fn add(draft: &mut Draft, project: &Project, steering: &[PathBuf]) -> Result<Guards> {
+pub(super) fn add(
+    draft: &mut Draft,
+    project: &Project,
+    steering: &[PathBuf],
+    record: &UnadoptedRecord,
+) -> Result<Guards> {
     let policy = draft.policy;
     let workspace = &draft.scope.workspace;
     let is_live = matches!(project, Project::Live);
@@ -75,7 +80,8 @@ pub(super) fn add(draft: &mut Draft, project: &Project, steering: &[PathBuf]) ->
     for path in steering {
         masks.path(&workspace.join(path), Mask::Protect, "it tells Coldroom what to do")?;
     }
-    let unadopted = if is_writable { Unadopted::find(masks.draft.scope, &found) } else { None };
+    let unadopted =
+        if is_writable { Unadopted::find(masks.draft.scope, &found, record) } else { None };
     let unguarded = unadopted.as_ref().map(Unadopted::paths).cloned().unwrap_or_default();
     git::protect(&mut masks, &found, &settings, shared.as_deref(), unguarded)?;
     masks.forget_unseen();

@@ -8,7 +8,7 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use super::gitconfig::read_small;
 use super::repository;
-use super::unadopted::Unadopted;
+use super::unadopted::{NewRecord, Unadopted};
 use super::walk::{Found, Walk};
 use crate::Result;
 
@@ -51,6 +51,12 @@ pub(crate) struct PostRunScan {
     absent: BTreeSet<PathBuf>,
     if_written: Option<IfWritten>,
     unadopted: Option<Unadopted>,
+}
+
+pub(crate) struct Scanned {
+    /// Each path that the user should look at, with the rest of a sentence about it.
+    pub(crate) changes: BTreeMap<PathBuf, &'static str>,
+    pub(crate) unadopted: Option<NewRecord>,
 }
 
 /// Warnings that are due only if the run writes a file.
@@ -105,14 +111,11 @@ impl PostRunScan {
         start.map_or(i64::MIN, |start| start.as_secs().cast_signed() - 2)
     }
 
-    /// Each path that the user should look at, with the rest of a sentence about it.
-    pub(crate) fn changes(&self) -> Result<BTreeMap<PathBuf, &'static str>> {
+    pub(crate) fn finish(&self) -> Result<Scanned> {
         let mut changes: BTreeMap<PathBuf, Finding> = BTreeMap::new();
         let found = Walk::after(&self.roots, self.earliest_change()).run()?;
-        if let Some(unadopted) = &self.unadopted {
-            // Without the record they are protected, like any other repository.
-            _ = unadopted.record(&found, self.earliest_change());
-        }
+        let unadopted =
+            self.unadopted.as_ref().and_then(|it| it.record(&found, self.earliest_change()));
         for (path, (finding, stamp)) in findings(found) {
             let is_in_new_repository = finding == Finding::Changed
                 && path
@@ -124,7 +127,9 @@ impl PostRunScan {
         }
         let appeared = self.absent.iter().filter(|path| path.exists());
         changes.extend(appeared.map(|path| (path.clone(), Finding::Appeared)));
-        Ok(changes.into_iter().map(|(path, finding)| (path, finding.describe())).collect())
+        let changes =
+            changes.into_iter().map(|(path, finding)| (path, finding.describe())).collect();
+        Ok(Scanned { changes, unadopted })
     }
 }
 

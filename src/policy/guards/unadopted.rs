@@ -11,23 +11,26 @@ use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
-use super::gitconfig::read_small;
 use super::repository::{FILES, is_repository, pointed_at};
 use super::scan::{Stamp, stamp_of};
 use super::walk::Found;
-use crate::Result;
-use crate::error::Context;
 use crate::policy::{Scope, Version};
-use crate::store::{Store, layout};
 
 /// The stamps of a `.git` or a git folder, and of what steers git in it.
 type Fingerprint = Vec<Option<Stamp>>;
 
 /// It lies in the store, where no command can add a repository of the user's to it.
-#[derive(Serialize, Deserialize)]
-struct Record {
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct UnadoptedRecord {
     version: Version,
     repositories: BTreeSet<Fingerprint>,
+}
+
+/// A record that differs from the one in `store`.
+pub(crate) struct NewRecord {
+    pub(crate) store: PathBuf,
+    pub(crate) workspace: PathBuf,
+    pub(crate) record: UnadoptedRecord,
 }
 
 #[derive(Debug, Clone)]
@@ -41,13 +44,11 @@ pub(super) struct Unadopted {
 }
 
 impl Unadopted {
-    /// Without a store there are none. Nor are there if the record cannot be read.
-    pub(super) fn find(scope: &Scope, found: &Found) -> Option<Self> {
+    /// Without a store there are none.
+    pub(super) fn find(scope: &Scope, found: &Found, record: &UnadoptedRecord) -> Option<Self> {
         let store = scope.stores.first()?.clone();
         let workspace = scope.workspace.clone();
-        let bytes = read_small(&layout::unadopted(&store, &workspace)).ok().flatten();
-        let record = bytes.and_then(|bytes| serde_json::from_slice::<Record>(&bytes).ok());
-        let recorded = record.map(|record| record.repositories).unwrap_or_default();
+        let recorded = record.repositories.clone();
         let mut unguarded = BTreeSet::new();
         let mut guarded = BTreeSet::new();
         // This order puts a repository before its submodules.
@@ -69,8 +70,8 @@ impl Unadopted {
         &self.unguarded
     }
 
-    /// Records those that are there after a run, which began at the second `start`.
-    pub(super) fn record(&self, found: &Found, start: i64) -> Result<()> {
+    /// Those that are there after a run which began at the second `start`, if they differ.
+    pub(super) fn record(&self, found: &Found, start: i64) -> Option<NewRecord> {
         let is_unadopted = |path: &&PathBuf| {
             let Ok(file) = path.symlink_metadata() else { return false };
             // A repository that the host has moved here is new to the workspace, but older.
@@ -80,16 +81,11 @@ impl Unadopted {
         };
         let unadopted = paths(found).into_iter().filter(is_unadopted);
         let repositories = unadopted.filter_map(|path| fingerprint(path)).collect();
-        if repositories == self.recorded {
-            return Ok(());
-        }
-        let path = layout::unadopted(&self.store, &self.workspace);
-        let folder = path.parent().unwrap_or(&path);
-        Store::open(&self.store)?.create_for_workspace(folder, &self.workspace)?;
-        let draft = tempfile::NamedTempFile::new_in(folder).cannot_at("write", &path)?;
-        let record = Record { version: Version, repositories };
-        serde_json::to_writer(&draft, &record).cannot_at("write", &path)?;
-        draft.persist(&path).map(drop).cannot_at("write", &path)
+        (repositories != self.recorded).then(|| NewRecord {
+            store: self.store.clone(),
+            workspace: self.workspace.clone(),
+            record: UnadoptedRecord { version: Version, repositories },
+        })
     }
 }
 

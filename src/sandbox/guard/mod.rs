@@ -2,6 +2,7 @@
 
 mod locks;
 mod placeholders;
+pub(super) mod unadopted;
 mod watch;
 
 use std::os::fd::BorrowedFd;
@@ -61,7 +62,10 @@ impl Guard {
     /// Runs once nothing is left inside, however the run ended.
     pub(super) fn after(mut self, warnings: &mut Vec<String>) -> Result<()> {
         let held = self.watch.finish();
-        let mut changes = self.scan.changes()?;
+        let scanned = self.scan.finish()?;
+        // Without the record they are protected, like any other repository.
+        _ = scanned.unadopted.as_ref().map(unadopted::write);
+        let mut changes = scanned.changes;
         changes.extend(self.watch.notes());
         let shown = changes.iter().take(MOST_WARNINGS);
         warnings.extend(shown.map(|(path, what)| format!("{} {what}", printable(path))));
