@@ -225,7 +225,7 @@ impl Supervision<'_> {
         while self.step()? {}
         self.ended.duration = self.started.elapsed();
         tracing::debug!(outcome = ?self.ended.outcome, "the command ended");
-        let Self { job, relay, mut ended, killed, .. } = self;
+        let Self { job, channel, relay, mut ended, killed, .. } = self;
         let timed_out = ended.hit.iter().any(|limit| matches!(limit, Limit::Timeout | Limit::Idle));
         if timed_out {
             ended.outcome = Outcome::Timeout;
@@ -243,7 +243,7 @@ impl Supervision<'_> {
                 .or_else(|| job.interruption());
             interruption.is_some()
         };
-        ended.streams = relay.finish(give_up).cannot("pass on the command's output")?;
+        ended.streams = relay.finish(channel, give_up).cannot("pass on the command's output")?;
         if ended.streams.iter().any(|stream| stream.cut) {
             ended.hit.push(Limit::Output);
         }

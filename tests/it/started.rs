@@ -316,3 +316,36 @@ mod needs_cgroup {
         assert_eq!(ending("true"), json!(["exited", []]));
     }
 }
+
+#[test]
+fn a_background_process_that_writes_to_its_output_outlives_its_command() {
+    let world = World::new();
+    let sandbox = Started::new(&world, &["--name", "box"]);
+    // Each stream gets more than a pipe holds, after a silent command and after one that wrote.
+    for first in ["true", "echo out; echo err >&2"] {
+        let script = format!(
+            "{first}
+            (until test -e go; do sleep 0.02; done
+            head -c 1000000 /dev/zero && head -c 1000000 /dev/zero >&2 && touch survived) &
+            echo $PPID > subreaper"
+        );
+        sandbox.exec(&[], &script).ok();
+        world.write("go", "");
+        assert!(soon(|| world.workspace.join("survived").exists()), "{first}");
+        let wait = "while test -e /proc/$(cat subreaper); do sleep 0.02; done; rm go survived";
+        sandbox.exec(&["--timeout", "10s"], wait).ok();
+    }
+}
+
+#[test]
+fn a_sessions_background_process_is_drained_and_its_orphans_are_reaped() {
+    let world = World::new();
+    let store = Store::open(&world.store).unwrap();
+    let session = Sandbox::new(Role::Developer, &world.workspace).store(&store).start().unwrap();
+    let script = "echo first; (until test -e go; do sleep 0.02; done
+        echo later; (true & echo $! > orphan)
+        while test -e /proc/$(cat orphan); do sleep 0.02; done; touch survived) &";
+    assert_eq!(session.exec(Exec::new(["sh", "-c", script])).unwrap().stdout(), b"first\n");
+    world.write("go", "");
+    assert!(soon(|| world.workspace.join("survived").exists()));
+}

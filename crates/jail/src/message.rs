@@ -35,6 +35,8 @@ pub enum Request {
     Subreaper(Channel),
     /// Answer on this channel. See [`Channel::ask`].
     Query(Query, Channel),
+    /// The command has ended. Read and discard what its background processes write to these.
+    Drain([Option<OwnedFd>; 2]),
 }
 
 /// A command to start.
@@ -130,6 +132,7 @@ mod kind {
     pub(super) const EXITED: i64 = 11;
     pub(super) const NOT_EXECUTED: i64 = 12;
     pub(super) const FAILED: i64 = 13;
+    pub(super) const DRAIN: i64 = 14;
 }
 
 const NUMBERS: usize = 5;
@@ -165,6 +168,11 @@ impl Channel {
                 };
                 self.send(&numbers, &[asker.as_fd()])
             }
+            Request::Drain(outputs) => match outputs {
+                [Some(a), Some(b)] => self.send(&[kind::DRAIN], &[a.as_fd(), b.as_fd()]),
+                [Some(one), None] | [None, Some(one)] => self.send(&[kind::DRAIN], &[one.as_fd()]),
+                [None, None] => Ok(()),
+            },
         }
     }
 
@@ -195,6 +203,7 @@ impl Channel {
                 let signal_all = (signal != 0).then_some(signal as i32);
                 Request::Query(Query::Proc { signal_all }, Self(asker))
             }
+            ([kind::DRAIN, ..], [a, b, ..]) => Request::Drain([a, b]),
             _ => return Err(Errno::PROTO),
         };
         Ok(Some(request))

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use coldroom_jail::Channel;
+use coldroom_jail::{Channel, Request};
 use rustix::pipe::PipeFlags;
 
 use self::output::Outlet;
@@ -112,15 +112,24 @@ impl Relay {
         *lock(&self.shared.last_output)
     }
 
-    /// Carries what is left. A reader may take its time, until `give_up` says so.
-    pub(super) fn finish(mut self, mut give_up: impl FnMut() -> bool) -> io::Result<[Stream; 2]> {
+    /// Carries what is left. A reader may take its time, until `give_up` says so. What
+    /// background processes write later is left to the subreaper behind `channel`.
+    pub(super) fn finish(
+        mut self,
+        channel: &Channel,
+        mut give_up: impl FnMut() -> bool,
+    ) -> io::Result<[Stream; 2]> {
         self.shared.stop.cancel();
         self.wake()?;
         let mut finish = |outlet: Option<Outlet>| {
-            outlet.map_or(Ok(Stream::default()), |o| o.finish(&mut give_up))
+            outlet.map_or(Ok((Stream::default(), None)), |o| o.finish(&mut give_up))
         };
         let [stdout, stderr] = std::mem::take(&mut self.outlets).map(&mut finish);
-        Ok([stdout?, stderr?])
+        let (stdout, open_stdout) = stdout?;
+        let (stderr, open_stderr) = stderr?;
+        // This fails if the subreaper has ended, and then it had no process left.
+        _ = channel.request(Request::Drain([open_stdout, open_stderr]));
+        Ok([stdout, stderr])
     }
 }
 

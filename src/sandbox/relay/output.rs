@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -19,7 +19,7 @@ const LAST_BYTES: usize = 2 << 20;
 pub(super) struct Outlet {
     /// Until the command first writes. A thread for a silent stream would only slow the start.
     waiting: Option<Pump>,
-    ended: Option<Receiver<io::Result<()>>>,
+    ended: Option<Receiver<io::Result<Option<File>>>>,
     tally: Arc<Mutex<Tally>>,
 }
 
@@ -75,7 +75,12 @@ impl Outlet {
         Ok(())
     }
 
-    pub(super) fn finish(self, give_up: &mut impl FnMut() -> bool) -> io::Result<Stream> {
+    /// Also returns the stream's source, if a process that the command left may still write to it.
+    pub(super) fn finish(
+        self,
+        give_up: &mut impl FnMut() -> bool,
+    ) -> io::Result<(Stream, Option<OwnedFd>)> {
+        let mut still_open = self.waiting.map(|pump| pump.from);
         while let Some(ended) = &self.ended {
             match ended.recv_timeout(Duration::from_millis(100)) {
                 Ok(Err(error)) if error.kind() != io::ErrorKind::BrokenPipe => return Err(error),
@@ -84,29 +89,31 @@ impl Outlet {
                 Err(RecvTimeoutError::Disconnected) => {
                     return Err(io::Error::other("its writer panicked"));
                 }
-                Ok(_) => {}
+                Ok(source) => still_open = source.unwrap_or(None),
             }
             break;
         }
         let mut tally = lock(&self.tally);
         let digest = tally.hasher.take().map(crate::audit::files::finish);
-        Ok(Stream { digest, ..std::mem::take(&mut tally.stream) })
+        let stream = Stream { digest, ..std::mem::take(&mut tally.stream) };
+        Ok((stream, still_open.map(OwnedFd::from)))
     }
 }
 
 impl Pump {
-    fn run(mut self, shared: &Shared) -> io::Result<()> {
+    /// Gives back the source, unless that has ended.
+    fn run(mut self, shared: &Shared) -> io::Result<Option<File>> {
         let mut chunk = vec![0; 64 << 10];
         let mut allowance = LAST_BYTES;
         loop {
             let is_running = shared.wait(self.from.as_fd(), PollFlags::IN)?;
             if !is_running && (allowance == 0 || state_of(self.from.as_fd())?.is_empty()) {
-                return Ok(());
+                return Ok(Some(self.from));
             }
             let length = match self.from.read(&mut chunk) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
                 // A terminal ends with EIO.
-                Ok(0) | Err(_) => return Ok(()),
+                Ok(0) | Err(_) => return Ok(None),
                 Ok(length) => length,
             };
             if !is_running {

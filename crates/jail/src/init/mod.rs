@@ -4,6 +4,7 @@
 //! frees. Whatever needs memory or a library's logic is done beforehand, in the [`Plan`].
 
 mod confine;
+mod drain;
 mod failure;
 mod reaper;
 mod rootfs;

@@ -20,6 +20,7 @@ use rustix::net::{SocketFlags, SocketType};
 use rustix::process::{Pid, WaitOptions};
 
 use super::confine::become_user;
+use super::drain;
 use super::failure::{During, Outcome};
 use crate::channel::Channel;
 use crate::message::{Event, Exit, Query, Request, Run};
@@ -98,7 +99,11 @@ impl Reaper<'_> {
         } else if next == Next::Kill {
             self.kill_descendants().during(Step::KillCommand)?;
         }
-        self.report_exit().during(Step::Answer)
+        self.report_exit().during(Step::Answer)?;
+        if self.rank == Rank::Subreaper {
+            drain::while_children_write(self.channel, &children).during(Step::WatchCommand)?;
+        }
+        Ok(())
     }
 
     fn obey(&mut self) -> Outcome<'static, Next> {
