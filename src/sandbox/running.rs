@@ -15,7 +15,7 @@ use super::report::Enforced;
 use crate::audit::Violations;
 use crate::error::Context;
 use crate::policy::hosts::Network;
-use crate::policy::{Audit, Blueprint, HOME, Layer};
+use crate::policy::{Blueprint, HOME, Layer};
 use crate::{Error, Result};
 
 /// Dropping it kills everything inside. The fields go in the order of ending.
@@ -36,7 +36,7 @@ impl RunningSandbox {
         tracing::debug!("started init");
 
         let mut observer = None;
-        if blueprint.has(Layer::Seccomp) && blueprint.audit != Audit::Off {
+        if blueprint.has(Layer::Seccomp) {
             observer = Some(Observer::start(blueprint, violations.clone())?);
         }
         let mut jail = starting.wait().map_err(|error| match error {
@@ -101,7 +101,7 @@ impl RunningSandbox {
     pub(super) fn stop(self, warnings: &mut Vec<String>) -> Result<(Usage, Enforced)> {
         let cgroup = self.jail.stop();
         drop(self.services);
-        warnings.extend(self.observer.and_then(|mut observer| observer.stop()));
+        warnings.extend(self.observer.into_iter().flat_map(|mut observer| observer.stop()));
         let earlier = warnings.len();
         self.guard.after(warnings).map_err(|error| error.with_warnings(&warnings[earlier..]))?;
         Ok((cgroup.usage(), self.enforced))

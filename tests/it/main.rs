@@ -12,6 +12,7 @@ mod containment;
 mod demo;
 mod doctor;
 mod embedding;
+mod errands;
 mod eval;
 mod everyday;
 mod evidence;

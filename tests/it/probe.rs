@@ -19,7 +19,8 @@ fn every_seccomp_rule_holds_with_the_observer_and_without() {
     let rules = std::fs::read_to_string(rules).unwrap();
     for word in rules.split(|c: char| !c.is_alphanumeric() && c != '_') {
         let call = word.strip_prefix("SYS_").filter(|call| !call.is_empty());
-        assert!(call.is_none_or(|call| unfiltered.contains_key(call)), "the probe lacks {word}");
+        let is_tried = |call| unfiltered.keys().any(|name| name.trim_start_matches('+') == call);
+        assert!(call.is_none_or(is_tried), "the probe lacks {word}");
     }
     for audit in ["off", "writes", "all"] {
         let filtered = errors(&world, &["--audit", audit]);
@@ -29,7 +30,7 @@ fn every_seccomp_rule_holds_with_the_observer_and_without() {
             let expected = match name.as_str() {
                 _ if name.starts_with('+') => unfiltered[name],
                 _ if name.starts_with("io_uring") => libc::ENOSYS,
-                "clone3" | "openat2" | "unreviewed" | "x32" | "i386" => libc::ENOSYS,
+                "clone3" | "unreviewed" | "x32" | "i386" => libc::ENOSYS,
                 "socket" | "socketpair" => libc::EAFNOSUPPORT,
                 _ => libc::EPERM,
             };

@@ -37,7 +37,8 @@ pub struct Jail {
     pub applied: Applied,
     /// If the blueprint asked for them.
     pub namespaces: Option<Namespaces>,
-    /// If the blueprint watches any call. Such a call waits until it is answered here.
+    /// If there is a filter, and the host allows a listener. A call that the filter notifies waits
+    /// until it is answered here.
     pub listener: Option<Listener>,
 }
 
@@ -102,7 +103,9 @@ impl Starting {
         let Self { mut jail, admitted, rules } = self;
         match jail.channel.next_event(&mut [0; Event::ROOM]).cannot("hear from the sandbox")? {
             Some(Event::Ready(listener)) => {
-                jail.listener = listener.map(|fd| Listener::new(fd, rules));
+                let init = jail.init.0.pid;
+                let channel = Arc::clone(&jail.channel);
+                jail.listener = listener.map(|fd| Listener::new(fd, rules, init, channel));
                 Ok(jail)
             }
             Some(Event::Failed(failure)) => Err(failure.into()),

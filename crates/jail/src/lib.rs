@@ -10,6 +10,7 @@
 mod blueprint;
 pub mod cgroup;
 mod channel;
+mod errand;
 mod error;
 mod ids;
 mod init;
@@ -30,6 +31,6 @@ pub use init::INIT_NAME;
 pub use launch::{Applied, Jail, Starting};
 pub use message::{Event, Exit, Failure, Query, Request, Run};
 pub use remask::{Mask, Namespaces};
-pub use seccomp::{Call, Listener};
+pub use seccomp::{Call, Listener, Ruling};
 pub use step::Step;
 pub use sys::{CommandLine, is_ignored};

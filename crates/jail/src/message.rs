@@ -3,7 +3,7 @@
 //! A packet has five numbers, of which the first is the kind, and then any text. Only this file
 //! knows their order. Init uses it too, so nothing here allocates, but to make an [`Error`].
 
-use std::ffi::OsStr;
+use std::ffi::{CStr, OsStr};
 use std::io::{IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -11,12 +11,14 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 use rustix::net::AddressFamily;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
 use crate::blueprint::User;
 use crate::channel::Channel;
+use crate::errand::{Action, Errand};
 use crate::error::Error;
 use crate::step::Step;
 
@@ -37,6 +39,8 @@ pub enum Request {
     Query(Query, Channel),
     /// The command has ended. Read and discard what its background processes write to these.
     Drain([Option<OwnedFd>; 2]),
+    /// Make the system call that waits in this channel, and answer there.
+    Errand(Channel),
 }
 
 /// A command to start.
@@ -133,6 +137,9 @@ mod kind {
     pub(super) const NOT_EXECUTED: i64 = 12;
     pub(super) const FAILED: i64 = 13;
     pub(super) const DRAIN: i64 = 14;
+    pub(super) const ERRAND: i64 = 15;
+    pub(super) const OPEN: i64 = 16;
+    pub(super) const CHMOD_DIRECTORY: i64 = 17;
 }
 
 const NUMBERS: usize = 5;
@@ -168,6 +175,7 @@ impl Channel {
                 };
                 self.send(&numbers, &[asker.as_fd()])
             }
+            Request::Errand(asker) => self.send(&[kind::ERRAND], &[asker.as_fd()]),
             Request::Drain(outputs) => match outputs {
                 [Some(a), Some(b)] => self.send(&[kind::DRAIN], &[a.as_fd(), b.as_fd()]),
                 [Some(one), None] | [None, Some(one)] => self.send(&[kind::DRAIN], &[one.as_fd()]),
@@ -203,6 +211,7 @@ impl Channel {
                 let signal_all = (signal != 0).then_some(signal as i32);
                 Request::Query(Query::Proc { signal_all }, Self(asker))
             }
+            ([kind::ERRAND, ..], [Some(asker), ..]) => Request::Errand(Self(asker)),
             ([kind::DRAIN, ..], [a, b, ..]) => Request::Drain([a, b]),
             _ => return Err(Errno::PROTO),
         };
@@ -260,7 +269,51 @@ impl Channel {
         let (ours, theirs) = Self::pair()?;
         set_socket_timeout(&ours, Timeout::Recv, patience)?;
         self.request(Request::Query(query, theirs))?;
-        match ours.next_event(&mut [0; Event::ROOM])? {
+        ours.next_answer()
+    }
+
+    /// Has init run an errand. When this returns, init has closed its own copy of the file, which
+    /// could hold a lock or keep the file from being executed.
+    pub(crate) fn ask_errand(&self, errand: &Errand) -> Result<OwnedFd> {
+        let numbers = match errand.action {
+            Action::Open { flags, mode, resolve, umask } => [
+                kind::OPEN,
+                flags.bits().into(),
+                mode.bits().into(),
+                resolve.bits() as i64,
+                umask.bits().into(),
+            ],
+            Action::ChmodDirectory { flags, mode } => {
+                [kind::CHMOD_DIRECTORY, flags.bits().into(), mode.bits().into(), 0, 0]
+            }
+        };
+        let (ours, theirs) = Self::pair()?;
+        ours.send_with_text(&numbers, &[errand.start.as_fd()], errand.path.to_bytes_with_nul())?;
+        self.request(Request::Errand(theirs))?;
+        let file = ours.next_answer()?;
+        ours.receive(&mut [])?;
+        Ok(file)
+    }
+
+    pub(crate) fn next_errand<'a>(&self, room: &'a mut [u8; Event::ROOM]) -> Result<Errand<'a>> {
+        let Some(Received { numbers, fds: [Some(start), ..], text }) = self.receive(room)? else {
+            return Err(Errno::PROTO);
+        };
+        let [sort, flags, mode, resolve, umask] = numbers;
+        let flags = OFlags::from_bits_retain(flags as u32);
+        let mode = Mode::from_bits_retain(mode as u32);
+        let resolve = ResolveFlags::from_bits_retain(resolve as u64);
+        let umask = Mode::from_bits_retain(umask as u32);
+        let action = match sort {
+            kind::OPEN => Action::Open { flags, mode, resolve, umask },
+            kind::CHMOD_DIRECTORY => Action::ChmodDirectory { flags, mode },
+            _ => return Err(Errno::PROTO),
+        };
+        Ok(Errand { start, path: CStr::from_bytes_with_nul(text).or(Err(Errno::PROTO))?, action })
+    }
+
+    fn next_answer(&self) -> Result<OwnedFd> {
+        match self.next_event(&mut [0; Event::ROOM])? {
             Some(Event::Answer(fd)) => Ok(fd),
             Some(Event::Failed(failure)) => Err(failure.errno),
             _ => Err(Errno::PIPE),

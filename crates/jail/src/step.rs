@@ -72,6 +72,7 @@ steps! {
     Receive = "hear from Coldroom",
     Answer = "answer Coldroom",
     StartSubreaper = "start a subreaper",
+    RunErrand = "make a system call for the command",
     TakeTerminal = "take the terminal",
     StartCommand = "start the command in its folder",
     WatchCommand = "watch the command",

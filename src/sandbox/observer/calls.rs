@@ -66,6 +66,8 @@ pub(super) enum Follow {
 pub(super) enum Shape {
     /// With the index of the flags.
     Open(Name, usize),
+    /// Its flags are in memory.
+    OpenHow,
     One(Intent, Name, Follow),
     Rename(Name, Name),
     Connect,
@@ -113,7 +115,7 @@ impl Shape {
                 [attempt(intent, name, follow), None]
             }
             Rename(from, to) => [attempt(Move, from, false), attempt(Replace, to, false)],
-            Connect | Bind => [None, None],
+            OpenHow | Connect | Bind => [None, None],
         }
     }
 }
@@ -121,7 +123,7 @@ impl Shape {
 use Follow::{By, No, Yes};
 use Intent::{Change, Make, Move, Put, Read, Remove, Replace, Write};
 use Name::{At, Descriptor, Path};
-use Shape::{Bind, Connect, One, Open, Rename};
+use Shape::{Bind, Connect, One, Open, OpenHow, Rename};
 
 type Row = (i64, &'static str, Shape);
 
@@ -131,6 +133,7 @@ fn rows() -> impl Iterator<Item = &'static Row> {
 
 const CALLS: &[Row] = &[
     (libc::SYS_openat, "openat", Open(At(0), 2)),
+    (libc::SYS_openat2, "openat2", OpenHow),
     (libc::SYS_mkdirat, "mkdirat", One(Make, At(0), No)),
     (libc::SYS_mknodat, "mknodat", One(Make, At(0), No)),
     (libc::SYS_symlinkat, "symlinkat", One(Make, At(1), No)),

@@ -37,18 +37,21 @@ pub(super) struct Inspector<'a> {
 
 impl Inspector<'_> {
     pub(super) fn attempt(&self, attempt: Attempt) -> Option<Denial> {
-        let Attempt { intent, start, address, follow } = attempt;
+        match attempt.intent {
+            Intent::Read if self.blueprint.audit != Audit::All => None,
+            Intent::Read => self.unseen(Op::Read, self.target(&attempt)?),
+            intent => self.change(intent, self.target(&attempt)?),
+        }
+    }
+
+    pub(super) fn target(&self, attempt: &Attempt) -> Option<Target> {
+        let Attempt { intent, start, address, follow } = *attempt;
         let path = if address == 0 { PathBuf::new() } else { self.task.path(address)? };
         if path.as_os_str().is_empty() && (intent != Intent::Change || start == libc::AT_FDCWD) {
             return None;
         }
         let last = if follow { LastLink::Follow } else { LastLink::Keep };
-        let target = self.view.resolve(self.task, start, &path, last)?;
-        match intent {
-            Intent::Read if self.blueprint.audit == Audit::All => self.unseen(Op::Read, target),
-            Intent::Read => None,
-            _ => self.change(intent, target),
-        }
+        self.view.resolve(self.task, start, &path, last)
     }
 
     /// Denies the use of something that the host has, and that the sandbox does not see.

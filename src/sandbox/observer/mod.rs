@@ -3,38 +3,74 @@
 //! It has no say in any answer. The jail refuses a blocked call by its registers alone. Any other is
 //! handed back to the kernel, which never tells its result, so denial is inferred from the mounts.
 //! If the observer dies its listener closes, and every watched call fails with ENOSYS.
+//!
+//! With auditing off it records nothing, and only keeps the listener going for the jail's errands.
 
 mod calls;
 mod files;
+mod open_how;
 mod probes;
 mod sockets;
 mod task;
 mod view;
 
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use coldroom_jail::{Call, Listener};
+use coldroom_jail::{Call, Listener, Ruling};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 use rustix::io::Errno;
 
 use self::calls::Shape;
 pub(crate) use self::calls::watched;
 use self::files::Denial;
+use self::open_how::OpenHow;
 use self::task::Task;
 use self::view::View;
 use crate::Result;
 use crate::audit::{Op, Source, Violation, Violations};
 use crate::error::Context;
-use crate::policy::Blueprint;
 use crate::policy::explain::advice;
+use crate::policy::{Audit, Blueprint};
+use crate::text::printable;
+
+const BLOCKED: &str = "no role may make this system call";
+const SET_ID: &str = "no role may make a file setuid or setgid";
+const FOREIGN: &str = "32-bit programs cannot run in a sandbox: use a 64-bit build";
 
 /// Serves a filter's listener until it is stopped or dropped.
 pub(crate) struct Observer {
     listener: Option<mpsc::SyncSender<Listener>>,
     stop: Arc<OwnedFd>,
-    thread: Option<JoinHandle<Result<u64, Errno>>>,
+    thread: Option<JoinHandle<Result<Notes, Errno>>>,
+}
+
+/// What the user must hear of, besides violations.
+#[derive(Default)]
+struct Notes {
+    /// How many calls could not be inspected.
+    unseen: u64,
+    /// The first 32-bit program, where no violation names it.
+    foreign: Option<PathBuf>,
+}
+
+impl Notes {
+    fn warnings(self) -> Vec<String> {
+        let Self { unseen, foreign } = self;
+        let mut warnings = Vec::new();
+        if unseen > 0 {
+            let calls = if unseen == 1 { "call" } else { "calls" };
+            warnings.push(format!(
+                "auditing could not inspect {unseen} system {calls}, so violations may be missing"
+            ));
+        }
+        if let Some(program) = foreign {
+            warnings.push(format!("{}: {FOREIGN}", printable(&program)));
+        }
+        warnings
+    }
 }
 
 impl Observer {
@@ -45,9 +81,9 @@ impl Observer {
         let stopped = Arc::clone(&stop);
         let (listener, given) = mpsc::sync_channel(1);
         let thread = thread::Builder::new().name("observer".into()).spawn(move || {
-            let (view, ports) = Default::default();
-            let watch = Inspector { blueprint, violations, view, ports };
-            given.recv().map_or(Ok(0), |listener| watch.serve(&listener, &stopped))
+            let (view, ports, notes) = Default::default();
+            let watch = Inspector { blueprint, violations, view, ports, notes };
+            given.recv().map_or(Ok(Notes::default()), |listener| watch.serve(&listener, &stopped))
         });
         let thread = Some(thread.cannot("start the observer")?);
         Ok(Self { listener: Some(listener), stop, thread })
@@ -58,20 +94,15 @@ impl Observer {
         _ = self.listener.take().map(|thread| thread.send(listener));
     }
 
-    /// Waits until all that was seen is recorded. Gives a warning if auditing fell short.
-    pub(crate) fn stop(&mut self) -> Option<String> {
+    /// Waits until all that was seen is recorded. Gives any warnings.
+    pub(crate) fn stop(&mut self) -> Vec<String> {
         self.listener = None;
         _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
-        match self.thread.take()?.join() {
-            Ok(Ok(0)) => None,
-            Ok(Ok(unseen)) => {
-                let calls = if unseen == 1 { "call" } else { "calls" };
-                Some(format!(
-                    "auditing could not inspect {unseen} system {calls}, so violations may be missing"
-                ))
-            }
-            _ => {
-                Some("the observer failed, and every later call that it watches failed too".into())
+        match self.thread.take().map(JoinHandle::join) {
+            None => Vec::new(),
+            Some(Ok(Ok(notes))) => notes.warnings(),
+            Some(_) => {
+                vec!["the observer failed, and every later call that it watches failed too".into()]
             }
         }
     }
@@ -88,38 +119,54 @@ struct Inspector {
     violations: Violations,
     view: View,
     ports: sockets::Ports,
+    notes: Notes,
 }
 
 impl Inspector {
-    /// Gives the number of calls that it could not inspect.
-    fn serve(mut self, listener: &Listener, stop: &OwnedFd) -> Result<u64, Errno> {
-        let mut unseen = 0;
+    fn serve(mut self, listener: &Listener, stop: &OwnedFd) -> Result<Notes, Errno> {
         loop {
             let mut ready =
                 [PollFd::new(listener, PollFlags::IN), PollFd::new(stop, PollFlags::IN)];
             let polled = poll(&mut ready, None);
             let [calls, stop] = ready.map(|fd| fd.revents());
             if !stop.is_empty() || calls.contains(PollFlags::HUP) {
-                return Ok(unseen);
+                return Ok(self.notes);
             }
             match polled.and_then(|_| listener.receive()) {
-                Ok(call) => unseen += u64::from(!self.handle(listener, &call)),
+                Ok(call) if self.blueprint.audit == Audit::Off => self.pass(listener, &call),
+                Ok(call) => self.notes.unseen += u64::from(!self.handle(listener, &call)),
                 Err(Errno::INTR | Errno::NOENT) => {}
                 Err(errno) => return Err(errno),
             }
         }
     }
 
+    /// Answers a call without auditing it.
+    fn pass(&mut self, listener: &Listener, call: &Call) {
+        if matches!(call.ruling(), Ruling::Foreign) && self.notes.foreign.is_none() {
+            self.notes.foreign = Task::new(call.thread).link("exe");
+        }
+        _ = listener.answer(call);
+    }
+
     /// Answers a call, and records it if it is denied. Gives whether it could be inspected.
     fn handle(&mut self, listener: &Listener, call: &Call) -> bool {
         let task = Task::new(call.thread);
-        let (name, denials) = match (call.refusal(), calls::find(call.number)) {
+        let (name, denials) = match (call.ruling(), calls::find(call.number)) {
+            (Ruling::Foreign, _) => ("32-bit", vec![Denial::new(Op::Syscall, "32-bit", FOREIGN)]),
             // ENOSYS tells a program to use an older call, which is no denial.
-            (Some((_, libc::ENOSYS)), _) | (None, None) => ("", Vec::new()),
-            (Some((name, _)), _) => {
-                (name, vec![Denial::new(Op::Syscall, name, "no role may make this system call")])
+            (Ruling::Refused { name, errno }, _) if errno != libc::ENOSYS => {
+                (name, vec![Denial::new(Op::Syscall, name, BLOCKED)])
             }
-            (None, Some((name, shape))) => (name, self.judge(&task, shape, &call.args)),
+            (Ruling::Errand { .. }, Some((name, shape)))
+                if self.sets_id(&task, shape, &call.args) =>
+            {
+                (name, vec![Denial::new(Op::Syscall, name, SET_ID)])
+            }
+            (Ruling::Errand { .. } | Ruling::Watched, Some((name, shape))) => {
+                (name, self.judge(&task, shape, &call.args))
+            }
+            _ => ("", Vec::new()),
         };
         let program = denials.first().and_then(|_| task.link("exe"));
         // Init's own search for the command is in memory that only root may read.
@@ -143,11 +190,25 @@ impl Inspector {
         !is_missed
     }
 
+    /// Whether an errand would make a file setuid or setgid. The jail decides that for itself.
+    fn sets_id(&self, task: &Task, shape: Shape, args: &[u64; 6]) -> bool {
+        if matches!(shape, Shape::OpenHow) {
+            return OpenHow::read(task, args).is_some_and(|how| how.sets_id());
+        }
+        let files = files::Inspector { blueprint: &self.blueprint, view: &self.view, task };
+        let mut targets = shape.attempts(args).into_iter().flatten().flat_map(|a| files.target(&a));
+        targets.any(|target| target.found.is_some_and(|kind| !kind.is_dir()))
+    }
+
     fn judge(&mut self, task: &Task, shape: Shape, args: &[u64; 6]) -> Vec<Denial> {
         let files = files::Inspector { blueprint: &self.blueprint, view: &self.view, task };
         match shape {
             Shape::Connect => self.ports.connect(&files, args).into_iter().collect(),
             Shape::Bind => sockets::bind(&files, args).into_iter().collect(),
+            Shape::OpenHow => {
+                let attempt = OpenHow::read(task, args).and_then(|how| how.attempt(args));
+                attempt.and_then(|attempt| files.attempt(attempt)).into_iter().collect()
+            }
             _ => {
                 shape.attempts(args).into_iter().flatten().flat_map(|a| files.attempt(a)).collect()
             }

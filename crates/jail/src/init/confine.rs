@@ -77,10 +77,11 @@ pub(super) fn landlock(plan: &Plan) -> Outcome<'_> {
 /// Returns the listener, if the filter notifies one.
 pub(super) fn seccomp(plan: &Plan) -> Outcome<'static, Option<OwnedFd>> {
     let Some(filter) = &plan.filter else { return Ok(None) };
-    let listener = if filter.notifies {
-        sys::install_filter_with_listener(&filter.program).map(Some)
-    } else {
-        sys::install_filter(&filter.program).map(|()| None)
+    let installed = sys::install_filter_with_listener(&filter.program);
+    let listener = match (installed, &filter.without_listener) {
+        // A process can have only one listener above it.
+        (Err(Errno::BUSY), Some(program)) => sys::install_filter(program).map(|()| None),
+        (installed, _) => installed.map(Some),
     };
     listener.during(Step::InstallFilter)
 }

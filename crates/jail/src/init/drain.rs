@@ -29,7 +29,8 @@ pub(super) fn while_children_write(channel: &Channel, children: &SignalFd) -> Re
     while outputs.iter().any(Option::is_some) && reap_and_find_child() {
         // An output that has ended leaves its place to a second look at `children`.
         let [a, b] = outputs.each_ref().map(|fd| fd.as_ref().map_or(children.as_fd(), AsFd::as_fd));
-        let mut fds = [a, b, children.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        let mut fds =
+            [a, b, children.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
         let ready = fds.map(|fd| !fd.revents().is_empty());
         _ = children.read_signal();

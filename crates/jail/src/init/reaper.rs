@@ -114,6 +114,12 @@ impl Reaper<'_> {
                 let answer = answer(query).during(Step::Answer);
                 _ = asker.report(answer.map_or_else(Event::Failed, Event::Answer));
             }
+            Some(Request::Errand(asker)) => {
+                let room = &mut [0; Event::ROOM];
+                let file = asker.next_errand(room).and_then(|errand| errand.run());
+                _ = asker
+                    .report(file.during(Step::RunErrand).map_or_else(Event::Failed, Event::Answer));
+            }
             Some(Request::Subreaper(holder)) if self.rank == Rank::Init => self.fork(&holder),
             _ => return Ok(Next::Kill),
         }

@@ -29,19 +29,38 @@ const ARGUMENTS_AT: u32 = 16;
 const NO_SUCH_CALL: u32 = SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
 
 pub(crate) struct Filter {
+    /// It needs a listener.
     pub(crate) program: BpfProgram,
-    /// Whether it needs a listener.
-    pub(crate) notifies: bool,
+    /// For a host where no listener can be had, if no call is watched. It refuses errands too.
+    pub(crate) without_listener: Option<BpfProgram>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Notify {
+    Nothing,
+    /// Only what needs the listener's help.
+    Errands,
+    /// Those, the refused calls and the watched ones.
+    Everything,
 }
 
 impl Filter {
     pub(crate) fn new(rules: &Rules) -> Result<Self> {
-        let notifies = !rules.watched.is_empty();
+        if rules.watched.is_empty() {
+            let without_listener = Some(Self::compile(rules, Notify::Nothing)?);
+            return Ok(Self { program: Self::compile(rules, Notify::Errands)?, without_listener });
+        }
+        Ok(Self { program: Self::compile(rules, Notify::Everything)?, without_listener: None })
+    }
+
+    fn compile(rules: &Rules, notify: Notify) -> Result<BpfProgram> {
+        let has_listener = notify != Notify::Nothing;
         // Each call's tests return when they hold, and fall through when they do not.
         let mut tests: BTreeMap<u32, BpfProgram> = BTreeMap::new();
         for rule in &rules.refused {
             // ENOSYS tells a program to use an older call, which is not worth hearing of.
-            let action = if notifies && rule.errno != libc::ENOSYS {
+            let is_recorded = notify == Notify::Everything && rule.errno != libc::ENOSYS;
+            let action = if is_recorded || has_listener && rule.has_errands() {
                 SECCOMP_RET_USER_NOTIF
             } else {
                 SECCOMP_RET_ERRNO | rule.errno as u32
@@ -51,6 +70,10 @@ impl Filter {
         for call in &rules.watched {
             let test = bit_tests(call.only_if.as_slice(), SECCOMP_RET_USER_NOTIF);
             tests.entry(call.number as u32).or_default().extend(test);
+        }
+        if has_listener {
+            let always = vec![ret(SECCOMP_RET_USER_NOTIF)];
+            tests.insert(libc::SYS_landlock_restrict_self as u32, always);
         }
 
         let mut ranges = BTreeMap::from([(0, vec![ret(SECCOMP_RET_ALLOW)])]);
@@ -71,11 +94,11 @@ impl Filter {
         let mut program = vec![
             load(ARCHITECTURE_AT),
             jump(BPF_JEQ, ARCHITECTURE, 1, 0),
-            ret(NO_SUCH_CALL),
+            ret(if has_listener { SECCOMP_RET_USER_NOTIF } else { NO_SUCH_CALL }),
             load(NUMBER_AT),
         ];
         program.extend(search(&ranges));
-        Ok(Self { program, notifies })
+        Ok(program)
     }
 }
 

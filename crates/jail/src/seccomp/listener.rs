@@ -1,25 +1,37 @@
 //! Hears the calls that a filter notifies, and answers them.
 //!
 //! The filter notifies refused calls too, so that they can be recorded. Whoever listens has no say
-//! in the answer: it follows from the call's registers, and only a watched call is ever let through.
+//! in the answer: it follows from the call's registers, and no command's call that a rule catches is
+//! ever let through.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 
 use libc::seccomp_notif_resp;
 use rustix::io::Result;
+use rustix::process::Pid;
 
+use super::caller::Caller;
+use super::deputy::Deputy;
+use super::filter::ARCHITECTURE;
 use super::rules::{Rules, Ruling};
+use crate::channel::Channel;
 use crate::sys::notify;
+
+const GO_ON: u32 = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
 
 /// The listener of a jail's filter. Once it is dropped, each call that it would hear gives ENOSYS.
 pub struct Listener {
-    fd: OwnedFd,
+    fd: Arc<OwnedFd>,
     rules: Rules,
+    init: Pid,
+    deputy: Deputy,
 }
 
 /// A system call whose thread waits for an answer.
+#[derive(Clone)]
 pub struct Call {
-    id: u64,
+    pub(super) id: u64,
     ruling: Ruling,
     /// The thread, as this process numbers it.
     pub thread: u32,
@@ -30,21 +42,20 @@ pub struct Call {
 }
 
 impl Call {
-    /// The call's name and errno, if it is refused.
-    pub fn refusal(&self) -> Option<(&'static str, i32)> {
-        match self.ruling {
-            Ruling::Refused { name, errno } => Some((name, errno)),
-            Ruling::Watched => None,
-        }
+    /// What [`Listener::answer`] will do with it.
+    pub fn ruling(&self) -> Ruling {
+        self.ruling
     }
 }
 
 impl Listener {
-    pub(crate) fn new(fd: OwnedFd, rules: Rules) -> Self {
+    pub(crate) fn new(fd: OwnedFd, rules: Rules, init: Pid, channel: Arc<Channel>) -> Self {
         // This makes a call ten times cheaper on an idle machine. Before Linux 6.6 it fails, and
         // calls are only slower.
         _ = notify::wake_synchronously(fd.as_fd());
-        Self { fd, rules }
+        let fd = Arc::new(fd);
+        let deputy = Deputy::new(Arc::downgrade(&fd), init, channel);
+        Self { fd, rules, init, deputy }
     }
 
     /// Takes the next call. ENOENT means that its thread was interrupted or killed meanwhile.
@@ -52,17 +63,35 @@ impl Listener {
         let notice = notify::receive(self.fd.as_fd())?;
         let number = notice.data.nr.into();
         let args = notice.data.args;
-        let ruling = self.rules.on_notified(number, &args);
+        let is_init = notice.pid == self.init.as_raw_pid() as u32;
+        let ruling = match self.rules.on_notified(number, &args) {
+            _ if notice.data.arch != ARCHITECTURE => Ruling::Foreign,
+            // No command can write init's memory, so what init has checked stays as it is.
+            Ruling::Errand { .. } if is_init => Ruling::OfInit,
+            ruling => ruling,
+        };
         Ok(Call { id: notice.id, ruling, thread: notice.pid, number, args })
     }
 
-    /// Fails a refused call, and lets the kernel carry out or deny a watched one as usual.
+    /// Carries out the call's ruling.
     /// Success shows that the thread waited all along, so what was read of it was about this call.
     pub fn answer(&self, call: &Call) -> Result<()> {
         let mut answer = seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: 0 };
         match call.ruling {
             Ruling::Refused { errno, .. } => answer.error = -errno,
-            Ruling::Watched => answer.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+            Ruling::Foreign => answer.error = -libc::ENOSYS,
+            Ruling::Errand { errno } => {
+                notify::confirm_waiting(self.fd.as_fd(), call.id)?;
+                if self.deputy.take(call, errno) {
+                    return Ok(());
+                }
+                answer.error = -errno;
+            }
+            Ruling::RestrictsItself => match Caller::of(call).mark_as_restricted() {
+                Ok(()) => answer.flags = GO_ON,
+                Err(errno) => answer.error = -errno.raw_os_error(),
+            },
+            Ruling::OfInit | Ruling::Watched => answer.flags = GO_ON,
         }
         notify::send(self.fd.as_fd(), answer)
     }

@@ -1,5 +1,7 @@
 //! The system call filter: its rules, their compiler, and the listener that it notifies.
 
+mod caller;
+mod deputy;
 mod filter;
 mod listener;
 mod rules;
@@ -8,4 +10,5 @@ mod tests;
 
 pub(crate) use filter::Filter;
 pub use listener::{Call, Listener};
-pub(crate) use rules::Rules;
+pub use rules::Ruling;
+pub(crate) use rules::{Rules, SET_ID};

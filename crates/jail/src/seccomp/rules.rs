@@ -44,16 +44,16 @@ const NAMESPACES: u32 = (libc::CLONE_NEWUSER
     | libc::CLONE_NEWIPC
     | libc::CLONE_NEWUTS
     | libc::CLONE_NEWCGROUP) as u32;
-const SET_ID: u32 = libc::S_ISUID | libc::S_ISGID;
+pub(crate) const SET_ID: u32 = libc::S_ISUID | libc::S_ISGID;
 const CREATES: u32 = (libc::O_CREAT | libc::O_TMPFILE & !libc::O_DIRECTORY) as u32;
 const FAMILIES: &[u32] =
     &[libc::AF_UNIX as u32, libc::AF_INET as u32, libc::AF_INET6 as u32, libc::AF_NETLINK as u32];
 
 /// libc's numbers, and those that it lacks on some architecture. New calls share their numbers.
 #[allow(non_upper_case_globals)]
-mod number {
-    pub(super) use libc::*;
-    pub(super) const SYS_fchmodat2: c_long = 452;
+pub(super) mod number {
+    pub(crate) use libc::*;
+    pub(crate) const SYS_fchmodat2: c_long = 452;
     pub(super) const SYS_open_tree_attr: c_long = 467;
 }
 
@@ -85,7 +85,7 @@ rules! {
     SYS_init_module | SYS_finit_module | SYS_delete_module | SYS_kexec_load | SYS_kexec_file_load
         => EPERM, When::Always;
     // A filter cannot read their arguments. ENOSYS, not EPERM: callers fall back only on that.
-    SYS_clone3 | SYS_openat2 | SYS_io_uring_setup | SYS_io_uring_enter | SYS_io_uring_register
+    SYS_clone3 | SYS_io_uring_setup | SYS_io_uring_enter | SYS_io_uring_register
         => ENOSYS, When::Always;
     // A listener of the command's own could let through what this filter sends to Coldroom's.
     SYS_seccomp => EPERM, When::Bits(&[(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32)]);
@@ -101,6 +101,36 @@ rules! {
     SYS_chmod | SYS_creat | SYS_mknod => EPERM, When::Bits(&[(1, SET_ID)]);
     #[cfg(target_arch = "x86_64")]
     SYS_open => EPERM, When::Bits(&[(1, CREATES), (2, SET_ID)]);
+    // Its mode is in memory, which a filter cannot read.
+    SYS_openat2 => ENOSYS, When::Always;
+}
+
+impl Rule {
+    /// The argument that holds the mode, if this is a kind of chmod.
+    fn chmod_argument(&self) -> Option<usize> {
+        match self.number {
+            #[cfg(target_arch = "x86_64")]
+            number::SYS_chmod => Some(1),
+            number::SYS_fchmod => Some(1),
+            number::SYS_fchmodat | number::SYS_fchmodat2 => Some(2),
+            _ => None,
+        }
+    }
+
+    /// Whether it also catches harmless calls, which init then makes in the command's place.
+    pub(super) fn has_errands(&self) -> bool {
+        self.number == libc::SYS_openat2 || self.chmod_argument().is_some()
+    }
+
+    /// Setgid is harmless on a directory. Setuid has no use there.
+    fn is_errand(&self, args: &[u64; 6]) -> bool {
+        let is_setuid = |index: usize| args[index] as u32 & libc::S_ISUID != 0;
+        self.has_errands() && !self.chmod_argument().is_some_and(is_setuid)
+    }
+
+    fn is_about_set_id(&self) -> bool {
+        self.number == libc::SYS_openat2 || matches!(self.when, When::Bits([.., (_, SET_ID)]))
+    }
 }
 
 /// What one jail's filter refuses and watches.
@@ -111,8 +141,26 @@ pub(crate) struct Rules {
 
 /// What becomes of a call that the filter has notified.
 #[derive(Clone, Copy)]
-pub(super) enum Ruling {
-    Refused { name: &'static str, errno: i32 },
+pub enum Ruling {
+    /// It fails.
+    Refused {
+        /// The call's name.
+        name: &'static str,
+        /// What it fails with.
+        errno: i32,
+    },
+    /// It is a 32-bit call, and fails with ENOSYS.
+    Foreign,
+    /// The kernel never runs it. Init makes a copy of it if that is harmless.
+    Errand {
+        /// What it fails with otherwise.
+        errno: i32,
+    },
+    /// The kernel runs it. It is init's copy of an errand.
+    OfInit,
+    /// The kernel runs it. It puts the caller under Landlock rules that init does not have.
+    RestrictsItself,
+    /// The kernel runs it. The blueprint asked to hear of it.
     Watched,
 }
 
@@ -122,14 +170,16 @@ impl Rules {
         // Packages hold setuid and setgid files. So a writable root may have them, if nothing that
         // is written can reach the host's disk. No mount honours them.
         if blueprint.user.uid == 0 && !blueprint.mounts.iter().any(writes_to_disk) {
-            refused.retain(|rule| !matches!(rule.when, When::Bits([.., (_, SET_ID)])));
+            refused.retain(|rule| !rule.is_about_set_id());
         }
         Self { refused, watched: blueprint.watched_calls.clone() }
     }
 
     pub(super) fn on_notified(&self, number: i64, args: &[u64; 6]) -> Ruling {
         match self.refused.iter().find(|rule| rule.number == number && rule.when.holds(args)) {
+            Some(rule) if rule.is_errand(args) => Ruling::Errand { errno: rule.errno },
             Some(rule) => Ruling::Refused { name: rule.name, errno: rule.errno },
+            None if number == libc::SYS_landlock_restrict_self => Ruling::RestrictsItself,
             None if self.watched.iter().any(|call| call.number == number) => Ruling::Watched,
             // The compiled filter and the rules disagree, so the safe side is taken.
             None => Ruling::Refused { name: "unknown", errno: EPERM },

@@ -6,6 +6,7 @@ use std::path::Path;
 use fastrand::Rng;
 use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W};
 use libc::{EPERM, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF};
+use seccompiler::BpfProgram;
 
 use super::filter::{ARCHITECTURE, Filter};
 use super::rules::{NEWEST, Rules, Ruling, When};
@@ -36,13 +37,13 @@ fn usual(watched: &[WatchedCall]) -> Rules {
 }
 
 /// Classic BPF on the kernel's `seccomp_data`, as seccomp(2) describes both.
-fn run(filter: &Filter, architecture: u32, number: u32, args: &[u64; 6]) -> u32 {
+fn run(program: &BpfProgram, architecture: u32, number: u32, args: &[u64; 6]) -> u32 {
     let mut words = vec![number, architecture, 0, 0];
     words.extend(args.iter().flat_map(|&arg| [arg as u32, (arg >> 32) as u32]));
     let mut accumulator = 0;
     let mut next = 0;
     loop {
-        let instruction = &filter.program[next];
+        let instruction = &program[next];
         let k = instruction.k;
         let branch = |holds| usize::from(if holds { instruction.jt } else { instruction.jf });
         next += 1;
@@ -58,12 +59,14 @@ fn run(filter: &Filter, architecture: u32, number: u32, args: &[u64; 6]) -> u32 
     }
 }
 
-/// What a caller gets in the end, once the listener has answered.
-fn result(rules: &Rules, filter: &Filter, number: u32, args: &[u64; 6]) -> u32 {
+/// What a caller gets in the end, once the listener has answered, if init declines any errand.
+fn result(rules: &Rules, filter: &BpfProgram, number: u32, args: &[u64; 6]) -> u32 {
     match run(filter, ARCHITECTURE, number, args) {
         SECCOMP_RET_USER_NOTIF => match rules.on_notified(number.into(), args) {
-            Ruling::Refused { errno, .. } => SECCOMP_RET_ERRNO | errno as u32,
-            Ruling::Watched => SECCOMP_RET_ALLOW,
+            Ruling::Refused { errno, .. } | Ruling::Errand { errno } => {
+                SECCOMP_RET_ERRNO | errno as u32
+            }
+            _ => SECCOMP_RET_ALLOW,
         },
         action => action,
     }
@@ -86,8 +89,10 @@ fn arguments(rng: &mut Rng, rules: &Rules) -> impl FnMut() -> [u64; 6] {
 #[test]
 fn the_filter_refuses_what_the_rules_say_with_a_listener_and_without() {
     let mut rng = Rng::with_seed(1);
-    for rules in [usual(&[]), usual(&WATCHED)] {
+    for (rules, has_listener) in [(usual(&[]), false), (usual(&[]), true), (usual(&WATCHED), true)]
+    {
         let filter = Filter::new(&rules).unwrap();
+        let filter = if has_listener { filter.program } else { filter.without_listener.unwrap() };
         let mut arguments = arguments(&mut rng, &rules);
         for number in 0..=NEWEST {
             let rule = rules.refused.iter().find(|rule| rule.number == i64::from(number));
@@ -109,25 +114,28 @@ fn the_filter_refuses_what_the_rules_say_with_a_listener_and_without() {
 
 #[test]
 fn unreviewed_and_foreign_calls_do_not_exist() {
-    let filter = Filter::new(&usual(&WATCHED)).unwrap();
+    let filter = Filter::new(&usual(&WATCHED)).unwrap().program;
     let read = libc::SYS_read as u32;
     assert_eq!(run(&filter, ARCHITECTURE, read, &[0; 6]), SECCOMP_RET_ALLOW);
     for number in [NEWEST + 1, 0x4000_0000 | read, u32::MAX] {
         assert_eq!(run(&filter, ARCHITECTURE, number, &[0; 6]), NO_SUCH_CALL);
     }
     let i386 = 0x4000_0003;
-    assert_eq!(run(&filter, i386, read, &[0; 6]), NO_SUCH_CALL);
+    assert_eq!(run(&filter, i386, read, &[0; 6]), SECCOMP_RET_USER_NOTIF);
+    let alone = Filter::new(&usual(&[])).unwrap().without_listener.unwrap();
+    assert_eq!(run(&alone, i386, read, &[0; 6]), NO_SUCH_CALL);
+    assert!(alone.iter().all(|instruction| instruction.k != SECCOMP_RET_USER_NOTIF));
 }
 
 #[test]
 fn a_watched_call_is_notified_only_with_its_bits() {
     let filter = Filter::new(&usual(&WATCHED)).unwrap();
     let open = |flags: i32| {
-        run(&filter, ARCHITECTURE, libc::SYS_openat as u32, &[0, 0, flags as u64, 0, 0, 0])
+        run(&filter.program, ARCHITECTURE, libc::SYS_openat as u32, &[0, 0, flags as u64, 0, 0, 0])
     };
     assert_eq!(open(libc::O_RDONLY), SECCOMP_RET_ALLOW);
     assert_eq!(open(libc::O_WRONLY), SECCOMP_RET_USER_NOTIF);
-    assert!(filter.notifies && !Filter::new(&usual(&[])).unwrap().notifies);
+    assert!(filter.without_listener.is_none());
 }
 
 #[test]
@@ -142,7 +150,9 @@ fn setuid_files_are_allowed_only_to_uid_0_and_only_where_nothing_reaches_the_dis
     let disk = Kind::Bind { source: "/app".into() };
     for (uid, kind, is_allowed) in [(0, &memory, true), (0, &disk, false), (1000, &memory, false)] {
         let rules = rules(uid, kind, &[]);
-        let filter = Filter::new(&rules).unwrap();
+        let filter = Filter::new(&rules).unwrap().program;
+        let openat2 = result(&rules, &filter, libc::SYS_openat2 as u32, &[0; 6]);
+        assert_eq!(openat2 == SECCOMP_RET_ALLOW, is_allowed, "uid {uid} on {kind:?}");
         let result = result(&rules, &filter, libc::SYS_fchmod as u32, &[3, 0o4755, 0, 0, 0, 0]);
         assert_eq!(result == SECCOMP_RET_ALLOW, is_allowed, "uid {uid} on {kind:?}");
     }

@@ -1,0 +1,169 @@
+//! Copies an errand out of the thread that waits for it.
+
+use std::ffi::{CStr, CString};
+use std::fs::{self, File};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::io::{Errno, Result};
+use rustix::process::{Pid, Resource, Rlimit};
+
+use super::listener::Call;
+use super::rules::number;
+use crate::errand::{Action, DECLINED};
+
+/// The lines of /proc/PID/status that decide what a thread may do to a file.
+const CREDENTIALS: [&str; 4] = ["Uid:", "Gid:", "Groups:", "CapEff:"];
+/// The bytes of `struct open_how` that are known here, and the most that the kernel takes.
+const HOW_SIZE: usize = 24;
+const LARGEST_HOW: usize = 4096;
+
+pub(super) struct Caller<'a>(&'a Call);
+
+/// An errand that owns its path.
+pub(super) struct Copied {
+    pub(super) start: OwnedFd,
+    pub(super) path: CString,
+    pub(super) action: Action,
+}
+
+impl<'a> Caller<'a> {
+    pub(super) fn of(call: &'a Call) -> Self {
+        Self(call)
+    }
+
+    /// Marks a process that takes on Landlock rules of its own, which an errand would get around.
+    /// The mark is a limit that Linux no longer uses: children inherit it, and none can raise it.
+    pub(super) fn mark_as_restricted(&self) -> Result<()> {
+        let thread = Pid::from_raw(self.0.thread as i32).ok_or(Errno::SRCH)?;
+        let none = Rlimit { current: Some(0), maximum: Some(0) };
+        rustix::process::prlimit(Some(thread), Resource::Locks, none).map(drop)
+    }
+
+    fn is_restricted(&self) -> Result<bool> {
+        let limits = read_proc(self.0.thread, "limits")?;
+        Ok(field(&limits, "Max file locks")?.split_whitespace().nth(1) == Some("0"))
+    }
+
+    /// Declines if `init` has other rights than the caller, as it may under a writable root.
+    pub(super) fn copy_errand(&self, init: Pid) -> Result<Copied> {
+        let status = read_proc(self.0.thread, "status")?;
+        let of_init = read_proc(init.as_raw_pid() as u32, "status")?;
+        for name in CREDENTIALS {
+            if field(&status, name)? != field(&of_init, name)? {
+                return Err(DECLINED);
+            }
+        }
+        let [first, second, third, fourth, ..] = self.0.args;
+        match self.0.number {
+            number::SYS_openat2 => {
+                let umask = u32::from_str_radix(field(&status, "Umask:")?, 8).or(Err(DECLINED))?;
+                self.open(Mode::from_bits_retain(umask))
+            }
+            #[cfg(target_arch = "x86_64")]
+            number::SYS_chmod => self.chmod(libc::AT_FDCWD, self.path(first)?, second, 0),
+            number::SYS_fchmod if (first as i32) < 0 => Err(Errno::BADF),
+            number::SYS_fchmod => self.chmod(first as i32, c".".into(), second, 0),
+            number::SYS_fchmodat => self.chmod(first as i32, self.path(second)?, third, 0),
+            number::SYS_fchmodat2 => {
+                self.chmod(first as i32, self.path(second)?, third, fourth as i32)
+            }
+            _ => Err(DECLINED),
+        }
+    }
+
+    fn open(&self, umask: Mode) -> Result<Copied> {
+        if self.is_restricted()? {
+            return Err(DECLINED);
+        }
+        let [start, path, how, size, ..] = self.0.args;
+        let [flags, mode, resolve] = self.how(how, size as usize)?;
+        let flags = OFlags::from_bits_retain(flags.try_into().or(Err(Errno::INVAL))?);
+        let mode = Mode::from_bits_retain(mode.try_into().or(Err(Errno::INVAL))?);
+        let resolve = ResolveFlags::from_bits_retain(resolve);
+        let path = self.path(path)?;
+        let start = self.start(start as i32, &path, resolve)?;
+        Ok(Copied { start, path, action: Action::Open { flags, mode, resolve, umask } })
+    }
+
+    fn chmod(&self, mut start: i32, mut path: CString, mode: u64, at: i32) -> Result<Copied> {
+        if at & !(libc::AT_SYMLINK_NOFOLLOW | libc::AT_EMPTY_PATH) != 0 {
+            return Err(Errno::INVAL);
+        }
+        let mut flags = OFlags::empty();
+        if at & libc::AT_SYMLINK_NOFOLLOW != 0 {
+            flags = OFlags::NOFOLLOW;
+        } else if let Some(fd) = own_descriptor(&path) {
+            start = fd;
+            path = c".".into();
+        }
+        if path.is_empty() && at & libc::AT_EMPTY_PATH != 0 {
+            path = c".".into();
+        }
+        let start = self.start(start, &path, ResolveFlags::empty())?;
+        let mode = Mode::from_bits_truncate(mode as u32);
+        Ok(Copied { start, path, action: Action::ChmodDirectory { flags, mode } })
+    }
+
+    /// A handle to what the caller's descriptor or working directory is, on the jail's own mount.
+    fn start(&self, fd: i32, path: &CStr, resolve: ResolveFlags) -> Result<OwnedFd> {
+        let is_unused =
+            path.to_bytes().starts_with(b"/") && !resolve.contains(ResolveFlags::IN_ROOT);
+        let entry =
+            if is_unused || fd == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{fd}") };
+        let entry = format!("/proc/{}/{entry}", self.0.thread);
+        rustix::fs::open(entry, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+            .map_err(|errno| if errno == Errno::NOENT { Errno::BADF } else { DECLINED })
+    }
+
+    /// The three numbers of a `struct open_how`, with the errors of openat2(2).
+    fn how(&self, address: u64, size: usize) -> Result<[u64; 3]> {
+        if size < HOW_SIZE {
+            return Err(Errno::INVAL);
+        }
+        if size > LARGEST_HOW {
+            return Err(Errno::TOOBIG);
+        }
+        let bytes = self.memory(address, size)?;
+        if bytes.len() < size {
+            return Err(Errno::FAULT);
+        }
+        if bytes[HOW_SIZE..].iter().any(|&byte| byte != 0) {
+            return Err(Errno::TOOBIG);
+        }
+        let (numbers, _) = bytes.as_chunks();
+        Ok([numbers[0], numbers[1], numbers[2]].map(u64::from_ne_bytes))
+    }
+
+    fn path(&self, address: u64) -> Result<CString> {
+        let most = libc::PATH_MAX as usize;
+        let bytes = self.memory(address, most)?;
+        let unended = if bytes.len() == most { Errno::NAMETOOLONG } else { Errno::FAULT };
+        CStr::from_bytes_until_nul(&bytes).map(CString::from).or(Err(unended))
+    }
+
+    /// Up to `length` bytes: fewer where the mapping ends.
+    fn memory(&self, address: u64, length: usize) -> Result<Vec<u8>> {
+        let memory = File::open(format!("/proc/{}/mem", self.0.thread)).or(Err(DECLINED))?;
+        let mut bytes = vec![0; length];
+        let count = memory.read_at(&mut bytes, address).or(Err(Errno::FAULT))?;
+        bytes.truncate(count);
+        Ok(bytes)
+    }
+}
+
+/// The N of `/proc/self/fd/N`, through which libc changes a mode without following a symlink.
+fn own_descriptor(path: &CStr) -> Option<i32> {
+    let number = path.to_str().ok()?.strip_prefix("/proc/self/fd/")?;
+    number.parse().ok().filter(|&fd| fd >= 0)
+}
+
+fn read_proc(thread: u32, name: &str) -> Result<String> {
+    let bytes = fs::read(format!("/proc/{thread}/{name}")).or(Err(DECLINED))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+fn field<'a>(text: &'a str, name: &str) -> Result<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim).ok_or(DECLINED)
+}
