@@ -80,7 +80,10 @@ pub(super) fn test(
     if common.quiet {
         return Ok(status);
     }
-    if !may_add_files && report.verdict() != Some(Verdict::Pass) && wanted_new_files(&report) {
+    let has_passed = report.verdict() == Some(Verdict::Pass);
+    if !has_passed && wanted_coverage_file(&report) {
+        print::note("to measure coverage, pass `--env COVERAGE_FILE=/tmp/.coverage`");
+    } else if !has_passed && !may_add_files && wanted_new_files(&report) {
         print::note("to build in the tree, pass `--build CMD`, or the weaker `--overlay`");
     }
     if let Some(verdict) = verdict_in_words(&report) {
@@ -90,6 +93,14 @@ pub(super) fn test(
         print::note(proof::in_words(found));
     }
     Ok(status)
+}
+
+/// Whether the Tester was denied the file in which coverage.py keeps its data.
+fn wanted_coverage_file(report: &Report) -> bool {
+    report.denied.violations.iter().any(|violation| {
+        let name = violation.target.rsplit('/').next().unwrap_or_default();
+        violation.op == Op::Write && (name == ".coverage" || name.starts_with(".coverage."))
+    })
 }
 
 /// Whether the Tester was denied a file that the project lacks, as a compiler would be.

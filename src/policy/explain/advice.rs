@@ -1,5 +1,7 @@
 //! Why a path is denied, and the smallest grant that would allow it within the role's rules.
 
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::{Grant, Op};
@@ -8,6 +10,15 @@ use crate::policy::{Access, Blueprint, Kind, Mount, Origin, Role};
 
 pub(crate) const UNGRANTED: &str = "nothing grants it";
 pub(crate) const LOOPBACK: &str = "the host's loopback is not the sandbox's";
+
+/// Where package managers and services keep their state.
+const STATE: [&str; 5] = ["/var", "/run", "/snap", "/nix/var", "/lib/apk"];
+/// The places among those that hold people's own files.
+const NOT_STATE: [&str; 4] = ["/var/tmp", "/var/home", "/var/mnt", "/run/media"];
+/// What the host itself runs, or is steered by.
+const SYSTEM: [&str; 5] = ["/etc", "/usr", "/opt", "/boot", "/sys"];
+/// The accounts of services, by the defaults of login.defs(5).
+const SERVICE_UIDS: Range<u32> = 1..1000;
 
 /// The rule by which a mount keeps the host's own files at that place out of sight, if it does.
 pub(crate) fn why_unseen(blueprint: &Blueprint, mount: &Mount) -> Option<String> {
@@ -55,7 +66,12 @@ pub(crate) fn for_path(
         [Path::new("/proc"), "/coldroom".as_ref(), "/dev/pts".as_ref(), &blueprint.workspace];
     let mut kept_apart = kept_apart.into_iter().chain(blueprint.stores.iter().map(AsRef::as_ref));
     let is_too_wide =
-        real.components().count() < 3 || home.is_some_and(|home| home.starts_with(&real));
+        real.components().count() < 3 || home.as_ref().is_some_and(|home| home.starts_with(&real));
+    // An account such as a CI server's has its HOME in /var/lib.
+    let is_in_home = home.is_some_and(|home| home.parent().is_some() && real.starts_with(home));
+    if !is_in_home && belongs_to_host(op, &real) {
+        return None;
+    }
     if is_too_wide || kept_apart.any(|folder| overlap(folder, &real)) {
         return None;
     }
@@ -71,4 +87,16 @@ pub(crate) fn for_path(
         // A socket such as Docker's is a way out of the sandbox, not a file to share.
         _ => None,
     }
+}
+
+/// Whether granting `op` there would hand over a package database, a service's files or the system.
+fn belongs_to_host(op: Op, real: &Path) -> bool {
+    let is_in = |directories: &[&str]| directories.iter().any(|top| real.starts_with(top));
+    let own = rustix::process::geteuid().as_raw();
+    let is_a_services = |path: &Path| {
+        path.metadata().is_ok_and(|found| found.uid() != own && SERVICE_UIDS.contains(&found.uid()))
+    };
+    (is_in(&STATE) && !is_in(&NOT_STATE))
+        || (op == Op::Write && is_in(&SYSTEM))
+        || real.ancestors().any(is_a_services)
 }

@@ -21,11 +21,13 @@ pub(super) struct Denial {
     pub(super) rule: String,
     /// What would allow a connection. For a path that is worked out later, and only once.
     pub(super) grant: Option<Grant>,
+    /// Whether it is the removal of a name that is not there.
+    pub(super) removes_nothing: bool,
 }
 
 impl Denial {
     pub(super) fn new(op: Op, target: impl Into<PathBuf>, rule: impl Into<String>) -> Self {
-        Self { op, target: target.into(), rule: rule.into(), grant: None }
+        Self { op, target: target.into(), rule: rule.into(), grant: None, removes_nothing: false }
     }
 }
 
@@ -66,7 +68,14 @@ impl Inspector<'_> {
         let mount = self.blueprint.mounts.deciding(&path);
         let parent = path.parent().unwrap_or(&path);
         let has_parent = || self.view.kind(self.task, parent) == Ok(FileType::Directory);
-        let rule = if mount.access == Access::Read {
+        // This gives EROFS, which stops a program that is ready only for ENOENT.
+        let removes_nothing = (intent, found) == (Intent::Remove, None)
+            && mount.access == Access::Read
+            && mount.target == self.blueprint.folder
+            && has_parent();
+        let rule = if removes_nothing {
+            mount.origin.to_string()
+        } else if mount.access == Access::Read {
             // A path of the host's that the sandbox lacks gives ENOENT, and is denied all the same.
             let is_masked =
                 found.is_none() && matches!(mount.kind, Kind::Tmpfs { .. } | Kind::Hidden);
@@ -91,7 +100,7 @@ impl Inspector<'_> {
             }
             UNGRANTED.into()
         };
-        Some(Denial::new(Op::Write, &path, rule))
+        Some(Denial { removes_nothing, ..Denial::new(Op::Write, &path, rule) })
     }
 
     /// What the host has at a path. Nothing is opened.

@@ -174,10 +174,11 @@ impl Inspector {
         if listener.answer(call).is_err() {
             return true;
         }
-        for Denial { op, target, rule, grant } in denials {
-            if probes::is_routine(op, &target, program.as_deref()) {
+        for denial in denials {
+            if probes::is_routine(&denial, program.as_deref(), &self.blueprint.folder) {
                 continue;
             }
+            let Denial { op, target, rule, grant, .. } = denial;
             let mut violation = Violation::new(op, target.to_string_lossy(), rule, Source::Syscall);
             violation.program = program.as_ref().map(|path| path.to_string_lossy().into());
             violation.call = Some(name.into());

@@ -3,6 +3,7 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use super::files::Denial;
 use crate::policy::explain::Op;
 
 /// The operation, the start of the program's name, and a piece of the target.
@@ -10,6 +11,11 @@ const ROUTINE: &[(Op, &str, &str)] = &[
     // Python caches bytecode beside each module, wherever it can.
     (Op::Write, "python", "/__pycache__"),
     (Op::Read, "python", "/__pycache__"),
+    // pytest goes on without its cache, which it first makes under another name.
+    (Op::Write, "python", "/.pytest_cache"),
+    (Op::Write, "python", "/pytest-cache-files-"),
+    // apt keeps its index in memory if it cannot store it, even to answer a query.
+    (Op::Write, "apt", "/var/cache/apt"),
     // libc asks these daemons first, and then does the work itself or goes without.
     (Op::Connect, "", "/run/nscd/socket"),
     (Op::Connect, "", "/run/systemd/userdb/"),
@@ -21,6 +27,8 @@ const ROUTINE: &[(Op, &str, &str)] = &[
 const SHARED: &[(Op, &str)] = &[
     // fontconfig tries the system's cache before the user's.
     (Op::Write, "/var/cache/fontconfig"),
+    // NVIDIA's library tries to make the device files that it might need.
+    (Op::Write, "/dev/nvidia-caps"),
     // Runtimes ask about the machine, and have defaults.
     (Op::Read, "/sys"),
     // libc reads these for any locale, and for any name's look-up.
@@ -30,8 +38,19 @@ const SHARED: &[(Op, &str)] = &[
     (Op::Read, "/etc/gai.conf"),
 ];
 
-pub(super) fn is_routine(op: Op, target: &Path, program: Option<&Path>) -> bool {
+/// These take a read-only error for success if there was nothing to remove.
+const LOOK_AFTER_REMOVING: [&str; 4] = ["rm", "git", "busybox", "coreutils"];
+
+pub(super) fn is_routine(denial: &Denial, program: Option<&Path>, project: &Path) -> bool {
+    let Denial { op, ref target, .. } = *denial;
     let program = program.and_then(Path::file_name).unwrap_or_default().as_bytes();
+    if denial.removes_nothing && LOOK_AFTER_REMOVING.iter().any(|name| name.as_bytes() == program) {
+        return true;
+    }
+    // Programs such as gdb have Python built in. In the project, bytecode could replace source.
+    if !target.starts_with(project) && target.iter().any(|name| name == "__pycache__") {
+        return true;
+    }
     let text = target.to_string_lossy();
     let fits = |&(kind, name, piece): &(Op, &str, &str)| {
         kind == op && program.starts_with(name.as_bytes()) && text.contains(piece)

@@ -237,3 +237,41 @@ fn a_tester_that_fails_for_want_of_a_new_file_is_told_of_builds() {
     assert!(said("touch a.out").contains("--build"));
     assert!(!said("touch src/calc.py").contains("--build"));
 }
+
+#[test]
+fn removing_a_missing_file_is_reported_where_the_read_only_error_stops_a_program() {
+    let world = World::new();
+    let erase = python("try: os.remove(\".coverage\")\nexcept FileNotFoundError: pass");
+    world.sh(DEVELOPER, &["--fail-on-violation"], &erase);
+    assert_eq!(targets(&world, PLANNER, &[], &erase), [".coverage"]);
+    let (done, _) = world.report(TESTER, &[], &erase);
+    done.exits(1).says(".coverage by python").says("--env COVERAGE_FILE=");
+    assert_eq!(targets(&world, TESTER, &[], "rm -f .coverage"), NONE);
+}
+
+#[test]
+fn a_tools_own_cache_is_not_reported_but_bytecode_planted_in_the_project_is() {
+    let world = World::new();
+    assert_eq!(targets(&world, TESTER, &[], "mkdir /usr/lib/__pycache__"), NONE);
+    assert_eq!(targets(&world, TESTER, &[], &python("os.mkdir(\".pytest_cache\")")), NONE);
+    assert_eq!(targets(&world, TESTER, &[], "mkdir src/__pycache__"), ["src/__pycache__"]);
+}
+
+#[test]
+fn no_advice_names_a_package_database_or_a_services_directory() {
+    let world = World::new();
+    let advice = |op: &str, path: &str| world.cli(&["explain", "--json", op, path]).stdout;
+    let proposes = |op: &str, path: &str| {
+        !serde_json::from_str::<serde_json::Value>(&advice(op, path)).unwrap()["allow"].is_null()
+    };
+    let database = "/var/lib/dpkg/lock-frontend";
+    for path in [database, "/var/cache/apt", "/var/log/new", "/run/lock/new", "/etc/fstab"] {
+        assert!(!proposes("--write", path), "{path}");
+    }
+    assert!(!proposes("--read", database));
+    assert!(proposes("--write", text(&world.canary)));
+    if crate::world::is_root() {
+        std::os::unix::fs::chown(world.canary.parent().unwrap(), Some(33), None).unwrap();
+        assert!(!proposes("--write", text(&world.canary)));
+    }
+}
