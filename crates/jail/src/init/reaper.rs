@@ -20,6 +20,7 @@ use rustix::net::{SocketFlags, SocketType};
 use rustix::process::{Pid, WaitOptions};
 
 use super::confine::become_user;
+use super::drain;
 use super::failure::{During, Outcome};
 use crate::channel::Channel;
 use crate::message::{Event, Exit, Query, Request, Run};
@@ -98,7 +99,11 @@ impl Reaper<'_> {
         } else if next == Next::Kill {
             self.kill_descendants().during(Step::KillCommand)?;
         }
-        self.report_exit().during(Step::Answer)
+        self.report_exit().during(Step::Answer)?;
+        if self.rank == Rank::Subreaper {
+            drain::while_children_write(self.channel, &children).during(Step::WatchCommand)?;
+        }
+        Ok(())
     }
 
     fn obey(&mut self) -> Outcome<'static, Next> {
@@ -108,6 +113,12 @@ impl Reaper<'_> {
             Some(Request::Query(query, asker)) => {
                 let answer = answer(query).during(Step::Answer);
                 _ = asker.report(answer.map_or_else(Event::Failed, Event::Answer));
+            }
+            Some(Request::Errand(asker)) => {
+                let room = &mut [0; Event::ROOM];
+                let file = asker.next_errand(room).and_then(|errand| errand.run());
+                _ = asker
+                    .report(file.during(Step::RunErrand).map_or_else(Event::Failed, Event::Answer));
             }
             Some(Request::Subreaper(holder)) if self.rank == Rank::Init => self.fork(&holder),
             _ => return Ok(Next::Kill),
