@@ -90,8 +90,10 @@ impl Observer {
     }
 
     pub(crate) fn serve(&mut self, listener: Listener) {
-        // If the thread has died, this closes the listener.
-        _ = self.listener.take().map(|thread| thread.send(listener));
+        if let Some(thread) = self.listener.take() {
+            // If the thread has died, this closes the listener.
+            _ = thread.send(listener);
+        }
     }
 
     /// Waits until all that was seen is recorded. Gives any warnings.
