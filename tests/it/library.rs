@@ -302,7 +302,11 @@ fn every_field_of_a_report_has_a_getter() {
     assert_eq!(typed, json!(report));
     let schema: serde_json::Value =
         serde_json::from_str(include_str!("../../schemas/report.json")).unwrap();
-    assert!(schema["properties"].as_object().unwrap().keys().all(|key| typed.get(key).is_some()));
+    let mut missing = Vec::from_iter(schema["properties"].as_object().unwrap().keys());
+    missing.retain(|key| typed.get(key).is_none());
+    // Only a Tester with a base has these. `proof::review` tests their getters.
+    assert_eq!(missing, ["proof", "proven"]);
+    assert!(report.proven().is_none() && qa.proof().is_none());
 
     let denied = &report.violations()[0];
     let grant = denied.grant().unwrap();
