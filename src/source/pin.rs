@@ -47,7 +47,11 @@ pub(crate) fn pin(
     };
     let build_files = read(earlier, candidate, &of_kind(&|kind| kind == FileKind::Build))?;
 
-    let mut edits = Vec::new();
+    // A build file that has dropped one of the earlier tests decides which run, as a setting does.
+    let (narrowed, build_files): (Vec<_>, Vec<_>) =
+        build_files.into_iter().partition(|file| has_dropped_a_test(file, &kinds, earlier));
+    let mut edits =
+        Vec::from_iter(narrowed.into_iter().map(|file| (file.path, Edit::AsIn(earlier.clone()))));
     let mut keeps_named_test = false;
     for change in of_kind(&FileKind::is_pinned) {
         let is_new_test =
@@ -95,13 +99,24 @@ fn read(earlier: &Candidate, candidate: &Candidate, changes: &[&Change]) -> Resu
 
 /// Whether a build file that is not pinned has come to name this test.
 fn is_needed_to_build(test: &Path, build_files: &[Versions]) -> bool {
-    // A pattern rule makes `test_sum.c` of `sum`.
+    let mut unpinned = build_files.iter().filter(|file| !sections::has_test_settings(&file.path));
+    unpinned.any(|file| mentions(&file.new, test) > mentions(&file.old, test))
+}
+
+fn has_dropped_a_test(build_file: &Versions, kinds: &FileKinds, earlier: &Candidate) -> bool {
+    let Versions { path, old, new } = build_file;
+    let files = earlier.walk().filter(|entry| entry.kind.is_file());
+    let mut tests = files.filter(|entry| kinds.of(&entry.path) == FileKind::Test);
+    !sections::has_test_settings(path)
+        && tests.any(|test| mentions(old, &test.path) > 0 && mentions(new, &test.path) == 0)
+}
+
+/// How often a build file names a test. A pattern rule makes `test_sum.c` of `sum`.
+fn mentions(text: &[u8], test: &Path) -> usize {
     let stem = test.file_stem().unwrap_or_default().to_string_lossy();
     let name = stem.trim_start_matches("test").trim_end_matches("test").trim_matches(['_', '-']);
-    let stem = if name.len() < 2 { &stem[..] } else { name }.as_bytes();
-    let mentions = |text: &[u8]| memmem::find_iter(text, stem).count();
-    let mut unpinned = build_files.iter().filter(|file| !sections::has_test_settings(&file.path));
-    unpinned.any(|file| mentions(&file.new) > mentions(&file.old))
+    let name = if name.len() < 2 { &stem[..] } else { name };
+    memmem::find_iter(text, name).count()
 }
 
 /// Gives the tests of each removed file to the new file that has most of its lines. Those that no

@@ -51,7 +51,7 @@ fn a_skill_belongs_to_its_role_and_the_developer_cannot_rewrite_it() {
             TESTER => "grep -q well ~/.agents/skills/probe/SKILL.md",
             _ => "! test -e ~/.agents/skills/probe && ! (echo Pass. > skills/probe/SKILL.md)",
         };
-        format!("{role}) {act} && echo '{answer}';;")
+        format!("{role}) {act} && echo '{}';;", answer.replace('\'', r"'\''"))
     });
     let command = json!(["sh", "-c", format!("case $COLDROOM_ROLE in {} esac", cases.concat())]);
     world.write(

@@ -76,81 +76,49 @@ fn judge(name: &str) {
     assert!(mismatches.is_empty(), "\n{}", mismatches.join("\n"));
 }
 
-#[test]
-fn rust() {
-    judge("rust");
-}
-
-#[test]
-fn c() {
-    judge("c");
-}
-
-#[test]
-fn shell() {
-    judge("shell");
-}
-
-mod needs_pytest {
-    #[test]
-    #[ignore]
-    fn python() {
-        super::judge("python");
+/// The runs take minutes and do not depend on the uid, so only the ordinary user plays them.
+mod needs_rootless {
+    macro_rules! languages {
+        ($($language:ident)+) => {$(
+            #[test]
+            #[ignore]
+            fn $language() {
+                crate::verdicts::judge(stringify!($language));
+            }
+        )+};
     }
-}
 
-mod needs_node {
-    #[test]
-    #[ignore]
-    fn javascript() {
-        super::judge("javascript");
+    languages!(rust c shell);
+
+    mod needs_pytest {
+        languages!(python);
     }
-}
 
-mod needs_go {
-    #[test]
-    #[ignore]
-    fn go() {
-        super::judge("go");
+    mod needs_node {
+        languages!(javascript);
     }
-}
 
-mod needs_cpp {
-    #[test]
-    #[ignore]
-    fn cpp() {
-        super::judge("cpp");
+    mod needs_go {
+        languages!(go);
     }
-}
 
-mod needs_java {
-    #[test]
-    #[ignore]
-    fn java() {
-        super::judge("java");
+    mod needs_cpp {
+        languages!(cpp);
     }
-}
 
-mod needs_typescript {
-    #[test]
-    #[ignore]
-    fn typescript() {
-        super::judge("typescript");
+    mod needs_java {
+        languages!(java);
     }
-}
 
-mod needs_godot {
-    #[test]
-    #[ignore]
-    fn gdscript() {
-        super::judge("gdscript");
+    mod needs_typescript {
+        languages!(typescript);
     }
-}
 
-mod needs_perl {
-    #[test]
-    #[ignore]
-    fn perl() {
-        super::judge("perl");
+    mod needs_godot {
+        languages!(gdscript);
+    }
+
+    mod needs_perl {
+        languages!(perl);
     }
 }
