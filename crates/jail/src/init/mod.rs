@@ -71,5 +71,6 @@ fn detach(plan: &Plan, kept: &[RawFd], me: &InChild) -> Outcome<'static> {
     rustix::process::setsid().during(Step::LeaveSession)?;
     rustix::system::sethostname(HOSTNAME.as_bytes()).during(Step::SetHostname)?;
     sys::unshare(CloneFlags::CLONE_NEWNET).during(Step::MakeNetworkNamespace)?;
-    sys::raise_loopback().during(Step::RaiseLoopback)
+    sys::raise_loopback().during(Step::RaiseLoopback)?;
+    sys::add_loopback_addresses().during(Step::RaiseLoopback)
 }

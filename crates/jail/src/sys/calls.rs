@@ -1,5 +1,6 @@
 //! Single calls about mounts, filters, descriptors and the network.
 
+use std::net::Ipv6Addr;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::io::{Errno, Result};
@@ -124,6 +125,40 @@ pub(crate) fn raise_loopback() -> Result<()> {
     let request = libc::ifreq { ifr_name, ifr_ifru };
     // SAFETY: the kernel only reads the name and the flags of `request`.
     check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request) }).map(drop)
+}
+
+/// Gives the loopback a second address of each family. With none but 127.0.0.1 and ::1, glibc takes
+/// a family to be unconfigured, and `AI_ADDRCONFIG` then fails even for localhost.
+pub(crate) fn add_loopback_addresses() -> Result<()> {
+    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
+    let mut ifr_name = [0; libc::IFNAMSIZ];
+    ifr_name[..4].copy_from_slice(&[b'l' as _, b'o' as _, b':' as _, b'1' as _]);
+    // A port of two bytes comes before the address.
+    let sa_data = [0, 0, 127, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0];
+    let ifru_addr = libc::sockaddr { sa_family: libc::AF_INET as _, sa_data };
+    let request = libc::ifreq { ifr_name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_addr } };
+    // SAFETY: the kernel only reads the name and the address of `request`.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFADDR as _, &request) })?;
+
+    // A host may have no IPv6, or have it switched off.
+    if let Ok(socket) = rustix::net::socket(AddressFamily::INET6, SocketType::DGRAM, None) {
+        let address = Ipv6Addr::new(0xfd63, 0x6f6c, 0x6472, 0, 0, 0, 0, 1).octets();
+        let request = Ipv6Request { address, prefix_length: 128, interface: LOOPBACK_INDEX };
+        // SAFETY: the kernel only reads `request`, which has the layout that it expects.
+        unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFADDR as _, &request) };
+    }
+    Ok(())
+}
+
+/// The same in every network namespace.
+const LOOPBACK_INDEX: libc::c_int = 1;
+
+/// The kernel's `in6_ifreq`.
+#[repr(C)]
+struct Ipv6Request {
+    address: [u8; 16],
+    prefix_length: u32,
+    interface: libc::c_int,
 }
 
 /// Drops one capability from the bounding set. The `caps` crate allocates to do so, and knows
