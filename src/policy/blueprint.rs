@@ -45,6 +45,9 @@ pub(crate) struct Blueprint {
     pub(crate) stores: Vec<PathBuf>,
     #[serde(skip)]
     pub(crate) guards: super::guards::Guards,
+    /// The directories on the caller's PATH that are not shown.
+    #[serde(skip)]
+    pub(crate) unseen_on_path: Vec<PathBuf>,
 }
 
 impl Blueprint {

@@ -7,20 +7,29 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::draft::{Draft, Scope};
-use super::host::{Host, ResolvedPath, overlap};
-use super::{Access, HOME, Kind, Mount, Origin, Policy};
+use super::host::{Host, ResolvedPath, overlap, rebase};
+use super::{Access, HOME, Kind, Mount, Origin, Policy, Selection, wildcard};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Cache {
     variable: Option<String>,
     default: PathBuf,
+    #[serde(default)]
     part: PathBuf,
     #[serde(default)]
     pub(crate) markers: Vec<PathBuf>,
     /// Whether every sandbox sees the user's, as part of a toolchain.
     #[serde(default)]
     pub(crate) in_toolchain: bool,
+    #[serde(default)]
+    pub(crate) needs_write: bool,
+    #[serde(default)]
+    downloads: Vec<String>,
+    #[serde(default)]
+    builds: Vec<String>,
+    #[serde(default)]
+    pub(crate) is_output: bool,
 }
 
 /// A cache that is ready to be mounted.
@@ -48,6 +57,20 @@ pub(super) fn add(draft: &mut Draft, caches: &[OpenCache]) {
 }
 
 impl Cache {
+    /// The directories of the user's cache that hold builds of local source, relative to it.
+    pub(crate) fn builds_in(&self, seed: &Path) -> Vec<PathBuf> {
+        if self.builds.is_empty() {
+            return Vec::new();
+        }
+        let found = wildcard::paths_in(seed, &self.builds).into_iter().filter(|path| path.exists());
+        found.map(|path| rebase(&path, seed, "".as_ref())).collect()
+    }
+
+    /// What other roles get of the Developer's additions.
+    pub(crate) fn shared(&self) -> Selection {
+        Selection::everything_in(&self.downloads)
+    }
+
     /// Where the tool looks inside, unless the policy has put something else there.
     fn target(&self, draft: &Draft) -> Option<PathBuf> {
         let named = self.variable.as_ref().and_then(|name| draft.env.get(OsStr::new(name)));
@@ -68,7 +91,7 @@ impl Cache {
     /// The user's own cache, if it may be shown. What is hidden inside it is left to the guards.
     pub(crate) fn seed(&self, host: &Host, scope: &Scope, policy: &Policy) -> Option<PathBuf> {
         let named = self.variable.as_ref().and_then(|name| host.var(name)).map(PathBuf::from);
-        let directory = named.or_else(|| Some(host.home.as_ref()?.join(&self.default)))?;
+        let directory = named.or_else(|| host.in_home(&self.default))?;
         let seed = scope.safe_to_show(host, &directory.join(&self.part))?.real;
         if policy.image.is_some() || !seed.is_dir() || overlap(&seed, &scope.workspace) {
             return None;

@@ -67,6 +67,17 @@ impl Draft<'_> {
         self.mounts.insert(Mount::file(at, content, rule));
     }
 
+    /// Makes a directory inside a private one. That takes a file in it, and no mount.
+    pub(super) fn directory(&mut self, at: &Path, rule: &str) {
+        self.file(at.join(".coldroom"), "", rule);
+    }
+
+    /// Whether a path lies in a tmpfs of the sandbox's own, with nothing at it or beneath it.
+    pub(super) fn is_vacant(&self, path: &Path) -> bool {
+        matches!(self.mounts.deciding(path).kind, Kind::Tmpfs { .. })
+            && self.mounts.within(path).next().is_none()
+    }
+
     /// Adds a private, writable directory.
     pub(super) fn temporary(&mut self, at: impl Into<PathBuf>, origin: impl Into<Origin>) {
         self.mount(

@@ -7,6 +7,12 @@ use std::{env, fs, io};
 
 use crate::host_path::symlinks::{self, Resolution, Rest, Step, Tree};
 
+const XDG: [(&str, &str); 3] = [
+    (".local/share", "XDG_DATA_HOME"),
+    (".config", "XDG_CONFIG_HOME"),
+    (".cache", "XDG_CACHE_HOME"),
+];
+
 pub(crate) struct Host {
     pub(crate) env: BTreeMap<OsString, OsString>,
     /// The caller's real HOME, if it has one.
@@ -27,6 +33,18 @@ impl Host {
 
     pub(crate) fn var(&self, name: &str) -> Option<&OsStr> {
         self.env.get(OsStr::new(name)).map(OsString::as_os_str).filter(|value| !value.is_empty())
+    }
+
+    /// A tool's default directory, which starts at HOME unless an XDG variable has moved it.
+    pub(crate) fn in_home(&self, path: &Path) -> Option<PathBuf> {
+        for (usual, variable) in XDG {
+            if let Ok(rest) = path.strip_prefix(usual)
+                && let Some(moved) = self.var(variable)
+            {
+                return Some(Path::new(moved).join(rest));
+            }
+        }
+        Some(self.home.as_ref()?.join(path))
     }
 
     /// Whether `path` is HOME or a folder above it.

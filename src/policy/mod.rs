@@ -14,12 +14,15 @@ mod limits;
 mod mount;
 pub(crate) mod mounts;
 pub(crate) mod patterns;
+mod pnpm;
 mod resolve;
 mod role;
+pub(crate) mod search_path;
 pub(crate) mod selection;
 mod settings;
 mod source;
 mod spec;
+mod stand_ins;
 mod system;
 #[cfg(test)]
 mod tests;
@@ -27,6 +30,7 @@ mod toolchains;
 pub(crate) mod units;
 pub(crate) mod unused;
 mod variables;
+mod wildcard;
 mod words;
 
 pub(crate) use blueprint::{Blueprint, HOME};

@@ -13,7 +13,7 @@ use super::mounts::Mounts;
 use super::role::ProjectAccess;
 use super::{
     Access, Blueprint, Kind, Mount, Policy, Project, Role, RunSpec, Variables, grants, guards,
-    system, toolchains,
+    pnpm, search_path, stand_ins, system, toolchains,
 };
 use crate::error::Context;
 use crate::text::printable;
@@ -101,6 +101,10 @@ impl RunSpec {
         draft.set("PWD", &folder);
         add_variables(&mut draft)?;
         caches::add(&mut draft, resources.caches);
+        if image.is_none() {
+            pnpm::add(&mut draft);
+            stand_ins::add(&mut draft, user);
+        }
 
         // Last, so that they hold over every other mount.
         let image_source = image.and_then(|image| image.source.clone());
@@ -108,6 +112,7 @@ impl RunSpec {
         let steering: Vec<PathBuf> = steering.chain(image_source).collect();
         let guards = guards::add(&mut draft, &self.project, &steering)?;
         draft.finish_mounts()?;
+        let unseen_on_path = search_path::compare(&mut draft);
 
         Ok(Blueprint {
             version: 1,
@@ -125,6 +130,7 @@ impl RunSpec {
             warnings: draft.warnings,
             stores: scope.stores.clone(),
             guards,
+            unseen_on_path,
         })
     }
 

@@ -19,6 +19,8 @@ pub struct Selection {
     include: Vec<PathBuf>,
     scratch: Vec<PathBuf>,
     everything: bool,
+    /// If there are any, only the entries at the top that these name are taken.
+    only: Vec<String>,
     hide: Vec<PathBuf>,
     protect: Vec<PathBuf>,
     workdir: Option<PathBuf>,
@@ -84,6 +86,11 @@ impl Selection {
         Self { everything: true, ..Self::default() }
     }
 
+    /// Leaves nothing out of the entries at the top that `names` match. No names match them all.
+    pub(super) fn everything_in(names: &[String]) -> Self {
+        Self { only: names.to_vec(), ..Self::everything() }
+    }
+
     pub(crate) fn is_everything(&self) -> bool {
         self.everything
     }
@@ -141,7 +148,11 @@ impl Selector<'_> {
     }
 
     fn visit(&self, scope: &Position, path: &Path, is_folder: bool) -> Option<Visit> {
-        let Selection { exclude, include, scratch, everything, .. } = self.selection;
+        let Selection { exclude, include, scratch, everything, only, .. } = self.selection;
+        if !only.is_empty() {
+            let top = path.iter().next()?;
+            only.iter().find(|name| super::wildcard::matches(name, top))?;
+        }
         let is_among = |paths: &[PathBuf]| paths.iter().any(|other| other == path);
         if *everything || is_among(include) {
             return Some(Visit::Taken);

@@ -1,8 +1,5 @@
 //! The part of the view that makes a sandbox a normal Linux: `policies/system.toml`.
 
-use std::ffi::OsStr;
-use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use coldroom_jail::HOSTNAME;
@@ -11,7 +8,7 @@ use serde::Deserialize;
 use super::blueprint::{HOME, User};
 use super::draft::Draft;
 use super::image_root::ImageRoot;
-use super::{Access, Kind, Layer, Origin, Upper};
+use super::{Access, Kind, Layer, Origin, Upper, wildcard};
 
 const RULE: &str = "the system view";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -21,6 +18,7 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 struct System {
     folders: Vec<PathBuf>,
     etc: Vec<String>,
+    var_lib: Vec<String>,
     accounts: Vec<String>,
     devices: Vec<String>,
     temporary: Vec<PathBuf>,
@@ -32,7 +30,7 @@ pub(super) fn add(draft: &mut Draft, user: User, image: Option<&ImageRoot>) {
     draft.set("PATH", DEFAULT_PATH);
     for (name, value) in &draft.host.env {
         let is_foreign = image.is_some() && name == "PATH";
-        if !is_foreign && system.variables.iter().any(|pattern| matches(pattern, name)) {
+        if !is_foreign && system.variables.iter().any(|pattern| wildcard::matches(pattern, name)) {
             draft.set(name, value);
         }
     }
@@ -66,23 +64,10 @@ pub(super) fn add(draft: &mut Draft, user: User, image: Option<&ImageRoot>) {
     add_names(draft, user, image);
 }
 
-/// Whether a name is `pattern`, which may end in `*`.
-fn matches(pattern: &str, name: &OsStr) -> bool {
-    match pattern.strip_suffix('*') {
-        Some(start) => name.as_bytes().starts_with(start.as_bytes()),
-        None => name == pattern,
-    }
-}
-
 fn add_host_folders(draft: &mut Draft, system: &System) {
-    let listed = fs::read_dir("/etc").into_iter().flatten().flatten();
-    let listed: Vec<_> = listed.map(|entry| entry.file_name()).collect();
     let mut paths = system.folders.clone();
-    for entry in &system.etc {
-        let (first, rest) = entry.split_once('/').unwrap_or((entry, ""));
-        let names = listed.iter().filter(|name| matches(first, name));
-        paths.extend(names.map(|name| Path::new("/etc").join(name).join(rest).iter().collect()));
-    }
+    paths.extend(wildcard::paths_in("/etc".as_ref(), &system.etc));
+    paths.extend(wildcard::paths_in("/var/lib".as_ref(), &system.var_lib));
     for path in paths {
         let Ok(found) = path.symlink_metadata() else { continue };
         let kind = match found.is_symlink().then(|| path.canonicalize()) {

@@ -1,23 +1,34 @@
 //! Finds the caller's toolchains by `policies/toolchains.toml`.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use serde::Deserialize;
 
 use super::draft::Draft;
-use super::host::ResolvedPath;
-use super::{Access, Kind, Mount, Origin, Source};
+use super::host::{ResolvedPath, rebase};
+use super::{Access, HOME, Kind, Mount, Origin, Source, wildcard};
+
+const LARGEST_VERSION_FILE: u64 = 64 << 10;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Toolchain {
     variable: Option<String>,
+    named_by: Option<String>,
     default: Option<PathBuf>,
     marker: Option<PathBuf>,
     parts: Vec<PathBuf>,
     private: bool,
     settings: Vec<PathBuf>,
+    keep: Vec<String>,
+    passes: Vec<String>,
+    sets: BTreeMap<String, String>,
+    versions: Vec<PathBuf>,
 }
 
 pub(super) fn add(draft: &mut Draft) {
@@ -32,8 +43,9 @@ pub(super) fn add(draft: &mut Draft) {
         .filter_map(|folder| folder.parent().map(Path::to_owned))
         .collect();
     for (name, toolchain) in &table {
-        let named = toolchain.variable.as_ref().and_then(|variable| host.var(variable));
-        let usual = || Some(host.home.as_ref()?.join(toolchain.default.as_ref()?));
+        let variable = toolchain.variable.as_ref().or(toolchain.named_by.as_ref());
+        let named = variable.and_then(|variable| host.var(variable));
+        let usual = || host.in_home(toolchain.default.as_ref()?);
         let marked = prefixes.iter().filter(|prefix| {
             toolchain.marker.as_ref().is_some_and(|marker| prefix.join(marker).exists())
         });
@@ -43,19 +55,21 @@ pub(super) fn add(draft: &mut Draft) {
             }
         }
     }
+    add_python_user_sites(draft);
 }
 
 impl Toolchain {
     fn add(&self, draft: &mut Draft, folder: &Path, origin: &Origin) {
-        if let Some(variable) = &self.variable {
-            draft.set(variable, folder);
-        }
+        self.add_variables(draft, folder);
         let Some(whole) = draft.scope.safe_to_show(draft.host, folder) else { return };
-        if self.parts.is_empty() {
+        self.add_version_files(draft, origin);
+        if self.parts.is_empty() && self.settings.is_empty() {
             return show(draft, &whole, origin);
         }
         if self.private {
             draft.temporary(&whole.real, origin.clone());
+        }
+        if self.private || !self.settings.is_empty() {
             draft.show_links(&whole, origin.clone());
         }
         for part in &self.parts {
@@ -67,12 +81,96 @@ impl Toolchain {
             let Some(file) = draft.scope.safe_to_show(draft.host, &folder.join(name)) else {
                 continue;
             };
-            if let Ok(mut settings) = Source::read(&file.real).and_then(|source| source.parse()) {
-                remove_secrets(&mut settings);
-                let copy = Mount::file(whole.real.join(name), settings.to_string(), origin.clone());
+            if let Ok(settings) = Source::read(&file.real).and_then(|source| source.parse()) {
+                let copy = Mount::file(whole.real.join(name), self.clean(settings), origin.clone());
                 draft.mounts.insert(copy.showing(file.real));
             }
         }
+    }
+
+    fn add_variables(&self, draft: &mut Draft, folder: &Path) {
+        if let Some(variable) = &self.variable {
+            draft.set(variable, folder);
+        }
+        for (name, value) in &self.sets {
+            draft.set(name, value);
+        }
+        for pattern in &self.passes {
+            for (name, value) in &draft.host.env {
+                if wildcard::matches(pattern, name) {
+                    draft.set(name, value);
+                }
+            }
+        }
+    }
+
+    /// A version manager looks in each directory above the project, and then in HOME.
+    fn add_version_files(&self, draft: &mut Draft, origin: &Origin) {
+        let scope = draft.scope;
+        let home = draft.host.home.as_deref();
+        for name in &self.versions {
+            // Only HOME's may be a symlink: the sandbox of a wider project could plant any other.
+            let above = scope.workspace.ancestors().skip(1).filter(|above| Some(*above) != home);
+            let mut copies: Vec<_> = above.map(|up| (up.join(name), up.join(name))).collect();
+            if let Some(home) = home
+                && let Some(file) = scope.safe_to_show(draft.host, &home.join(name))
+            {
+                copies.push((file.real.clone(), Path::new(HOME).join(name)));
+                if scope.workspace.starts_with(home) {
+                    copies.push((file.real, home.join(name)));
+                }
+            }
+            for (file, target) in copies {
+                if let Some(text) = self.read_version_file(&file, name)
+                    && draft.is_vacant(&target)
+                    && scope.store_at(&file).is_none()
+                {
+                    draft.mounts.insert(Mount::file(target, text, origin.clone()).showing(file));
+                }
+            }
+        }
+    }
+
+    fn read_version_file(&self, path: &Path, name: &Path) -> Option<String> {
+        if !path.symlink_metadata().ok()?.is_file() {
+            return None;
+        }
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let file = rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+        let mut text = String::new();
+        File::from(file.ok()?).take(LARGEST_VERSION_FILE).read_to_string(&mut text).ok()?;
+        if name.extension().is_some_and(|extension| extension == "toml") {
+            return Some(self.clean(Source::new(path, text).ok()?.parse().ok()?));
+        }
+        Some(text)
+    }
+
+    fn clean(&self, mut settings: toml::Table) -> String {
+        if !self.keep.is_empty() {
+            settings.retain(|key, _| self.keep.iter().any(|kept| kept == key));
+        }
+        remove_secrets(&mut settings);
+        settings.to_string()
+    }
+}
+
+/// Shows what `pip install --user` has installed. A `.pth` file in the private HOME leads Python
+/// there, so the same command still works inside.
+fn add_python_user_sites(draft: &mut Draft) {
+    let host = draft.host;
+    let named = host.var("PYTHONUSERBASE").map(PathBuf::from).filter(|base| base.is_absolute());
+    let Some(base) = named.or_else(|| host.in_home(".local".as_ref())) else { return };
+    let origin = Origin::Toolchain("pip --user".into());
+    for site in wildcard::paths_in(&base.join("lib"), &["python3*/site-packages".into()]) {
+        let Some(resolved) = draft.scope.safe_to_show(host, &site) else { continue };
+        show(draft, &resolved, &origin);
+        // Hexadecimal needs no quoting, whatever bytes the path has.
+        let bytes = resolved.real.as_os_str().as_bytes();
+        let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        let line =
+            format!("import os, site; site.addsitedir(os.fsdecode(bytes.fromhex('{hex}')))\n");
+        let private = rebase(&site, &base, &Path::new(HOME).join(".local"));
+        draft.mounts.insert(Mount::file(private.join("coldroom.pth"), line, origin.clone()));
     }
 }
 
@@ -86,8 +184,12 @@ fn show(draft: &mut Draft, resolved: &ResolvedPath, origin: &Origin) {
 fn remove_secrets(table: &mut toml::Table) {
     table.retain(|key, value| {
         let key = key.to_lowercase();
-        if let toml::Value::Table(inner) = value {
-            remove_secrets(inner);
+        match value {
+            toml::Value::Table(inner) => remove_secrets(inner),
+            toml::Value::Array(items) => {
+                items.iter_mut().filter_map(toml::Value::as_table_mut).for_each(remove_secrets);
+            }
+            _ => {}
         }
         let has_login = value.as_str().and_then(|url| url.split('/').nth(2));
         !["token", "secret", "password", "credential", "key"].iter().any(|word| key.contains(word))

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Outcome;
 use super::report::Usage;
 use super::running::RunningSandbox;
 use super::streams::Streams;
@@ -14,6 +15,8 @@ use super::supervise::{Ended, Job};
 use super::{Cancel, ExecContext, PersistentSandbox, PreparedSandbox, Report, Signals};
 use crate::Result;
 use crate::audit::{Log, Recorder, Violations};
+use crate::exit_code;
+use crate::policy::search_path;
 use crate::policy::{Role, RunSpec, Version};
 
 /// Takes a listener on the sandbox's loopback, and returns what keeps it served.
@@ -116,6 +119,9 @@ impl RunningSandbox {
         warnings.extend(ended.warnings());
         if !ended.outcome.success() {
             warnings.extend_from_slice(blueprint.hints());
+        }
+        if ended.outcome == (Outcome::Exited { code: exit_code::NOT_FOUND.into() }) {
+            warnings.extend(search_path::hint(&blueprint.unseen_on_path));
         }
         let (used, enforced) = self.stop(&mut warnings)?;
         ended.add_limits(used.reached);

@@ -136,6 +136,12 @@ pub(crate) fn caches_of(store: &Path, workspace: &Path) -> PathBuf {
     caches(store).join(hash(workspace))
 }
 
+/// The build results that a workspace's Developer keeps from run to run, and the layers that keep
+/// the user's own from other roles.
+pub(crate) fn outputs_of(store: &Path, workspace: &Path) -> PathBuf {
+    caches_of(store, workspace).with_extension("outputs")
+}
+
 pub(crate) fn first_run_directory(store: &Path, workspace: &Path) -> PathBuf {
     caches_of(store, workspace).with_extension("first-run")
 }

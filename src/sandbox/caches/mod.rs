@@ -4,6 +4,7 @@
 //! `<store>/caches/<workspace>/<cache>/changes`, so seeding copies nothing. Other roles get a frozen
 //! copy of the additions, which no running Developer can reach, and only the additions are hashed.
 
+mod cover;
 mod first_run;
 
 use std::collections::BTreeMap;
@@ -54,6 +55,19 @@ impl CacheUser<'_> {
     fn seed(&self, cache: &Cache) -> Option<PathBuf> {
         cache.seed(self.host, self.scope, self.policy)
     }
+
+    /// A cache to which nothing is added for good. The topmost layer comes first.
+    fn for_reading(&self, cache: &Cache, layers: Vec<PathBuf>) -> (Option<Kind>, Access) {
+        match &layers[..] {
+            [] => (None, Access::Read),
+            _ if cache.needs_write => {
+                let upper = Some(Upper::Memory { size: self.policy.tmpfs_size.map(|size| size.0) });
+                (Some(Kind::Overlay { layers, upper }), Access::Write)
+            }
+            [only] => (Some(Kind::Bind { source: only.clone() }), Access::Read),
+            _ => (Some(Kind::Overlay { layers, upper: None }), Access::Read),
+        }
+    }
 }
 
 impl Caches {
@@ -76,25 +90,61 @@ impl Caches {
     }
 
     pub(super) fn of_project(user: &CacheUser, store: &Path) -> Result<Self> {
+        let (outputs, packages) = caches::all().into_iter().partition(|(_, cache)| cache.is_output);
+        let mut opened = Self::of_packages(user, store, packages)?;
+        if user.role.writes_project() && user.policy.image.is_none() {
+            opened.add_outputs(user, store, outputs);
+        }
+        Ok(opened)
+    }
+
+    /// These only save time, so a store that cannot hold them stops nothing.
+    fn add_outputs(&mut self, user: &CacheUser, store: &Path, all: BTreeMap<String, Cache>) {
+        let workspace = &user.scope.workspace;
+        let outputs = layout::outputs_of(store, workspace);
+        for (name, cache) in all {
+            if !cache.markers.iter().any(|file| workspace.join(file).symlink_metadata().is_ok()) {
+                continue;
+            }
+            let source = outputs.join(&name);
+            let create = || {
+                Store::open(store)?.create_for_workspace(&outputs, workspace)?;
+                create_changes(&source)
+            };
+            if user.purpose == Purpose::Run
+                && let Err(error) = create()
+            {
+                self.warnings.push(format!("the {name} cache will not be kept: {error}"));
+                continue;
+            }
+            let kind = Kind::Bind { source };
+            self.open.push(OpenCache { name, cache, seed: None, kind, access: Access::Write });
+        }
+    }
+
+    fn of_packages(user: &CacheUser, store: &Path, all: BTreeMap<String, Cache>) -> Result<Self> {
         let workspace = &user.scope.workspace;
         let own_caches = layout::caches_of(store, workspace);
         if !user.can_download() && !own_caches.is_dir() {
-            return Ok(Self::before_any_download(user, store));
+            return Ok(Self::before_any_download(user, store, all));
         }
         let store = Store::open(store)?;
         if user.purpose == Purpose::Run {
             store.create_for_workspace(&own_caches, workspace)?;
         }
         let mut opened = Self::default();
-        for (name, cache) in caches::all() {
+        for (name, cache) in all {
             let seed = user.seed(&cache);
             let folder = own_caches.join(&name);
             let (kind, access) = if user.role.writes_project() {
-                (Some(opened.writable(user, &store, &folder, seed.clone())?), Access::Write)
+                (Some(opened.writable(user, &store, &folder, &cache)?), Access::Write)
             } else {
-                let added = opened.freeze(&store, &folder);
+                let added = opened.freeze(&store, &folder, &cache.shared());
                 opened.hashes.extend(added.as_ref().map(|(id, _)| (name.clone(), *id)));
-                (read_only(added.map(|(_, view)| view), seed.clone()), Access::Read)
+                let mut layers = cover::layers(user, store.path(), &cache)?;
+                layers.extend(added.map(|(_, view)| view));
+                layers.extend(seed.clone());
+                user.for_reading(&cache, layers)
             };
             opened.open.extend(kind.map(|kind| OpenCache { name, cache, seed, kind, access }));
         }
@@ -102,9 +152,8 @@ impl Caches {
     }
 
     /// The user's own caches, read-only, for the kinds of project that this was at its first run.
-    fn before_any_download(user: &CacheUser, store: &Path) -> Self {
+    fn before_any_download(user: &CacheUser, store: &Path, all: BTreeMap<String, Cache>) -> Self {
         let workspace = &user.scope.workspace;
-        let all = caches::all();
         let first_run = FirstRun::of(store, workspace, &all, user.purpose);
         let mut opened = Self::default();
         for (name, cache) in all {
@@ -113,16 +162,25 @@ impl Caches {
             let Some(seed) = user.seed(&cache) else { continue };
             match &first_run {
                 Ok(first_run) if first_run.has(&name) => {
-                    let kind = Kind::Bind { source: seed.clone() };
+                    let mut layers = match cover::layers(user, store, &cache) {
+                        Ok(layers) => layers,
+                        Err(error) => {
+                            opened.warnings.push(not_shown(&name, &error));
+                            continue;
+                        }
+                    };
+                    layers.push(seed.clone());
+                    let (kind, access) = user.for_reading(&cache, layers);
                     let seed = Some(seed);
-                    opened.open.push(OpenCache { name, cache, seed, kind, access: Access::Read });
+                    let open = kind.map(|kind| OpenCache { name, cache, seed, kind, access });
+                    opened.open.extend(open);
                 }
                 Ok(_) => opened.hints.push(format!(
                     "your {name} cache was not shown, since a sandbox could have made {}: to show it, remove {}",
                     printable(marker),
                     printable(layout::first_run(store, workspace))
                 )),
-                Err(error) => opened.warnings.push(format!("your {name} cache is not shown: {error}")),
+                Err(error) => opened.warnings.push(not_shown(&name, error)),
             }
         }
         opened
@@ -133,16 +191,13 @@ impl Caches {
         user: &CacheUser,
         store: &Store,
         folder: &Path,
-        seed: Option<PathBuf>,
+        cache: &Cache,
     ) -> Result<Kind> {
         let changes = folder.join(Upper::CHANGES);
         if user.purpose == Purpose::Run {
-            fs::create_dir_all(&changes).cannot_at("create", &changes)?;
-            if names_in(&changes).is_err() {
-                make_readable(&changes)?;
-            }
+            create_changes(&changes)?;
         }
-        let Some(seed) = seed else { return Ok(Kind::Bind { source: changes }) };
+        let Some(seed) = user.seed(cache) else { return Ok(Kind::Bind { source: changes }) };
         let disk = rustix::fs::statfs(store.path()).cannot_at("examine", store.path())?;
         let obstacle = if NO_UPPER.contains(&(disk.f_type as u64)) {
             "the store's file system cannot hold an overlay"
@@ -156,7 +211,7 @@ impl Caches {
         if user.can_download() && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
-        let added = self.freeze(store, folder).map(|(_, view)| view);
+        let added = self.freeze(store, folder, &cache.shared()).map(|(_, view)| view);
         let layers = added.into_iter().chain([seed]).collect();
         Ok(Kind::Overlay { layers, upper: Some(Upper::Memory { size: None }) })
     }
@@ -177,13 +232,18 @@ impl Caches {
 
     /// The hash and a copy of what was added, if anything was. Unchanged files are not read again.
     /// The Developer shapes that tree, so no fault in it may stop another role.
-    fn freeze(&mut self, store: &Store, folder: &Path) -> Option<(CandidateId, PathBuf)> {
+    fn freeze(
+        &mut self,
+        store: &Store,
+        folder: &Path,
+        shared: &Selection,
+    ) -> Option<(CandidateId, PathBuf)> {
         let changes = folder.join(Upper::CHANGES);
         if names_in(&changes).is_ok_and(|names| names.is_empty()) {
             return None;
         }
         let freeze = || {
-            let candidate = store.freeze_selected(&changes, &Selection::everything())?.candidate;
+            let candidate = store.freeze_selected(&changes, shared)?.candidate;
             Ok((candidate.id(), candidate.view()?))
         };
         let frozen: Result<_> = freeze();
@@ -212,9 +272,15 @@ impl Drop for Caches {
     }
 }
 
-fn read_only(added: Option<PathBuf>, seed: Option<PathBuf>) -> Option<Kind> {
-    Some(match (added, seed) {
-        (Some(added), Some(seed)) => Kind::Overlay { layers: vec![added, seed], upper: None },
-        (added, seed) => Kind::Bind { source: added.or(seed)? },
-    })
+fn not_shown(cache: &str, error: &crate::Error) -> String {
+    format!("your {cache} cache is not shown: {error}")
+}
+
+/// Makes a directory that the Developer writes, or opens it again if a Developer has shut it.
+fn create_changes(changes: &Path) -> Result<()> {
+    fs::create_dir_all(changes).cannot_at("create", changes)?;
+    if names_in(changes).is_err() {
+        make_readable(changes)?;
+    }
+    Ok(())
 }

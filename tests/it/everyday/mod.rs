@@ -1,9 +1,11 @@
 //! Ordinary tools work inside with no extra flag.
 
+mod machine;
 pub mod odd_host;
 mod paths;
 mod programs;
 mod streams;
+mod tools;
 
 use crate::world::{DEVELOPER, ROLES, World};
 

@@ -4,5 +4,6 @@ mod bridges;
 mod caches;
 mod github;
 mod needs_packages;
+mod needs_stores;
 mod proxy;
 mod server;

@@ -3,7 +3,7 @@
 use std::{env, fs};
 
 use super::server::{REMOTE, Server};
-use crate::world::{DEVELOPER, TESTER, World, text};
+use crate::world::{DEVELOPER, TESTER, World, text, tool};
 
 /// A world, and a registry that offers the package `answer` at `$REGISTRY`.
 struct Market {
@@ -126,6 +126,23 @@ fn pip_installs_through_the_proxy_and_the_tester_imports_it() {
     );
     let check = "PYTHONPATH=vendor python3 -c 'import answer; print(answer.ANSWER)'";
     assert_eq!(market.world.sh(TESTER, &[], check), "42");
+}
+
+mod needs_stores {
+    use super::*;
+
+    #[test]
+    #[ignore]
+    fn a_wheel_that_uv_fetched_for_the_developer_installs_offline() {
+        let mut market = Market::new(None);
+        market.world.set_env("PATH", format!("{}/bin:/usr/bin:/bin", text(&tool("stores"))));
+        let wheel = format!("{}/pip/answer-1.0-py3-none-any.whl", market.url());
+        let add = format!("uv pip install -q --target /tmp/to {wheel}");
+        let check = format!(
+            "{add} --offline; cd /tmp/to; python3 -c 'import answer as a; print(a.ANSWER)'"
+        );
+        assert_eq!(market.check_after(&add, "uv", &check), "42");
+    }
 }
 
 #[test]
