@@ -133,6 +133,19 @@ mod needs_stores {
 
     #[test]
     #[ignore]
+    fn a_package_that_pnpm_fetched_for_the_developer_resolves_and_installs_offline() {
+        let mut market = Market::new(None);
+        let path = format!("{}/bin:/usr/local/bin:/usr/bin:/bin", text(&tool("stores")));
+        market.world.set_env("PATH", path);
+        market.write("package.json", "{}");
+        market.write(".npmrc", "registry=$REGISTRY/npm/\nupdate-notifier=false\n");
+        let check = r#"cp .npmrc /tmp; cd /tmp; echo {} >package.json
+            pnpm add --offline answer >&2; node -p 'require("answer")'"#;
+        assert_eq!(market.check_after("pnpm add answer", "pnpm", check), "42");
+    }
+
+    #[test]
+    #[ignore]
     fn a_wheel_that_uv_fetched_for_the_developer_installs_offline() {
         let mut market = Market::new(None);
         market.world.set_env("PATH", format!("{}/bin:/usr/bin:/bin", text(&tool("stores"))));
