@@ -13,7 +13,8 @@ use super::draft::Draft;
 use super::host::{ResolvedPath, rebase};
 use super::{Access, HOME, Kind, Mount, Origin, Source, wildcard};
 
-const LARGEST_VERSION_FILE: u64 = 64 << 10;
+/// In bytes, of a version file or a clone's settings.
+const MOST_READ: u64 = 64 << 10;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -26,6 +27,7 @@ struct Toolchain {
     private: bool,
     settings: Vec<PathBuf>,
     keep: Vec<String>,
+    clones: Option<PathBuf>,
     passes: Vec<String>,
     sets: BTreeMap<String, String>,
     versions: Vec<PathBuf>,
@@ -64,7 +66,7 @@ impl Toolchain {
         let Some(whole) = draft.scope.safe_to_show(draft.host, folder) else { return };
         self.add_version_files(draft, origin);
         if self.parts.is_empty() && self.settings.is_empty() {
-            return show(draft, &whole, origin);
+            show(draft, &whole, origin);
         }
         if self.private {
             draft.temporary(&whole.real, origin.clone());
@@ -76,6 +78,9 @@ impl Toolchain {
             if let Some(part) = draft.scope.safe_to_show(draft.host, &folder.join(part)) {
                 show(draft, &part, origin);
             }
+        }
+        if let Some(clones) = &self.clones {
+            hide_logins_of_clones(draft, &folder.join(clones));
         }
         for name in &self.settings {
             let Some(file) = draft.scope.safe_to_show(draft.host, &folder.join(name)) else {
@@ -132,13 +137,7 @@ impl Toolchain {
     }
 
     fn read_version_file(&self, path: &Path, name: &Path) -> Option<String> {
-        if !path.symlink_metadata().ok()?.is_file() {
-            return None;
-        }
-        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
-        let mut text = String::new();
-        File::from(file.ok()?).take(LARGEST_VERSION_FILE).read_to_string(&mut text).ok()?;
+        let text = read_plain_file(path)?;
         if name.extension().is_some_and(|extension| extension == "toml") {
             return Some(self.clean(Source::new(path, text).ok()?.parse().ok()?));
         }
@@ -172,6 +171,33 @@ fn add_python_user_sites(draft: &mut Draft) {
         let private = rebase(&site, &base, &Path::new(HOME).join(".local"));
         draft.mounts.insert(Mount::file(private.join("coldroom.pth"), line, origin.clone()));
     }
+}
+
+/// A plugin from a private repository may have a token in its remote's URL.
+fn hide_logins_of_clones(draft: &mut Draft, clones: &Path) {
+    for git in wildcard::paths_in(clones, &["*/.git".into()]) {
+        let Some(git) = draft.scope.safe_to_show(draft.host, &git) else { continue };
+        let Some(settings) = read_plain_file(&git.real.join("config")) else { continue };
+        let has_login = settings.lines().any(|line| {
+            line.contains("://") && line.contains('@')
+                || line.to_lowercase().contains("extraheader")
+        });
+        if has_login && draft.mounts.shows_live(&git.real) {
+            draft.mount(git.real, Kind::Hidden, Access::Read, "its settings hold a login");
+        }
+    }
+}
+
+/// The start of a regular file to which no symlink leads.
+fn read_plain_file(path: &Path) -> Option<String> {
+    if !path.symlink_metadata().ok()?.is_file() {
+        return None;
+    }
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    let mut bytes = Vec::new();
+    File::from(file.ok()?).take(MOST_READ).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 fn show(draft: &mut Draft, resolved: &ResolvedPath, origin: &Origin) {

@@ -1,6 +1,6 @@
 //! What programs assume of a machine: the distribution's data, and private stand-ins for the rest.
 
-use super::odd_host::as_caller;
+use super::odd_host::{as_caller, rootless};
 use super::works;
 use crate::world::{DEVELOPER, ROLES, World};
 
@@ -69,6 +69,15 @@ fn a_project_in_run_keeps_landlocks_protection() {
     world.run(&mut as_caller(&world, setup, &args), "").ok();
     let report: serde_json::Value = serde_json::from_str(&world.read("report.json")).unwrap();
     assert!(!report["enforced"]["mounts_alone"].to_string().contains("/run"), "{report}");
+}
+
+#[test]
+fn limits_are_stated_as_cgroup_v2_does_where_the_host_has_no_v1() {
+    let world = World::new();
+    let read = "cd /sys/fs/cgroup; cat pids.max memory.max; ! touch pids.max";
+    let args = ["run", "--pids", "77", "--", "sh", "-ec", read];
+    let mut command = rootless(&world, "mount -t tmpfs -o ro none /sys/fs/cgroup", &args);
+    assert_eq!(world.run(&mut command, "").ok(), "77\nmax");
 }
 
 mod needs_cgroup {

@@ -70,6 +70,22 @@ fn what_chooses_a_version_is_shown_and_nothing_beside_it() {
 }
 
 #[test]
+fn a_plugin_is_shown_without_a_token_in_its_remote() {
+    let world = World::new();
+    let plugins = world.home.join(".asdf/plugins");
+    for (name, login) in [("private", "made-up@"), ("public", "")] {
+        install(&world, &format!(".asdf/plugins/{name}/run"), "");
+        let settings = format!("[remote \"origin\"]\nurl = https://{login}example.invalid/a\n");
+        world.write(plugins.join(name).join(".git/config"), settings);
+    }
+    let script = "cd $ASDF_DATA_DIR/plugins; private/run; grep -rl example.invalid .";
+    for flags in [&[][..], &["--ro", text(&plugins)]] {
+        assert_eq!(world.sh(DEVELOPER, flags, script), "./public/.git/config");
+    }
+    world.sh(DEVELOPER, &["--hide", text(&plugins)], "true");
+}
+
+#[test]
 fn a_symlink_above_the_project_is_no_version_file() {
     let world = World::new();
     install(&world, ".asdf/shims/a", "");
