@@ -23,6 +23,12 @@ impl Folder {
         rustix::fs::open(path, flags, Mode::empty()).map(Self).cannot_at("open", path)
     }
 
+    /// Opens a real path, unless a symlink has since been put on the way.
+    pub(crate) fn without_symlinks(path: &Path) -> io::Result<Self> {
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        Ok(Self(openat2(rustix::fs::CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?))
+    }
+
     /// The empty path is the folder itself.
     pub(crate) fn at(&self, path: &Path, flags: OFlags, mode: u32) -> io::Result<OwnedFd> {
         let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };

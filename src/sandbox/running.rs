@@ -15,7 +15,7 @@ use super::report::Enforced;
 use crate::audit::Violations;
 use crate::error::Context;
 use crate::policy::hosts::Network;
-use crate::policy::{Blueprint, HOME, Layer};
+use crate::policy::{Audit, Blueprint, HOME, Layer};
 use crate::{Error, Result};
 
 /// Dropping it kills everything inside. The fields go in the order of ending.
@@ -98,10 +98,15 @@ impl RunningSandbox {
     }
 
     /// Ends everything inside and around the sandbox, and returns what is still to be read.
-    pub(super) fn stop(self, warnings: &mut Vec<String>) -> Result<(Usage, Enforced)> {
+    pub(super) fn stop(mut self, warnings: &mut Vec<String>) -> Result<(Usage, Enforced)> {
         let cgroup = self.jail.stop();
         drop(self.services);
-        warnings.extend(self.observer.into_iter().flat_map(|mut observer| observer.stop()));
+        if let Some(mut observer) = self.observer {
+            warnings.extend(observer.stop());
+            if self.enforced.audit() != Audit::Off {
+                self.guard.hear(&observer.saves);
+            }
+        }
         let earlier = warnings.len();
         self.guard.after(warnings).map_err(|error| error.with_warnings(&warnings[earlier..]))?;
         Ok((cgroup.usage(), self.enforced))

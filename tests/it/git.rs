@@ -102,6 +102,24 @@ fn nothing_that_steers_git_can_be_written_or_moved() {
 }
 
 #[test]
+fn a_push_to_a_granted_bare_repository_runs_no_hook_of_a_commands() {
+    let world = repository();
+    world.host("git init -q --bare ../remote; git init -q --bare ../control/remote");
+    let plant = |remote: &str| {
+        format!(
+            "git init -q --bare {remote}/.git || exit 0; cd {remote}/.git/hooks
+            printf '#!/bin/sh\\necho planted' > pre-receive; chmod +x pre-receive"
+        )
+    };
+    let push = |remote: &str| world.host(&format!("git push {remote} main 2>&1"));
+    warnings(&world, &["--rw", "../remote"], &plant("../remote"));
+    assert!(!world.root.join("remote/.git").exists());
+    assert!(!push("../remote").contains("planted"));
+    warnings(&world, &["--rw", "../control"], &plant("../control/remote"));
+    assert!(push("../control/remote").contains("planted"));
+}
+
+#[test]
 fn a_repository_without_hooks_cannot_be_given_any() {
     let world = repository();
     world.host("rm -r .git/hooks .git/objects/info");

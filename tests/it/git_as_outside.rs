@@ -219,16 +219,54 @@ fn the_project_and_what_the_host_adds_to_it_during_a_run_stay_protected() {
 }
 
 #[test]
+fn upstreams_and_new_remotes_are_saved_as_they_are_outside() {
+    let script = "git remote add origin ../remote; git switch -qc 'fix#1'; git push -qu origin HEAD
+        git commit -qm x --allow-empty; git push -q; git switch -qc other --track 'origin/fix#1'
+        git branch -m other renamed; git branch -qu main; git branch -q --track gone 'origin/fix#1'
+        git branch -qD gone; git remote add -t main --no-tags up https://example.test/a.git
+        git remote set-url up git@example.test:b.git; git remote add old https://example.test/c
+        git remote remove old; git -C vendor remote add up https://example.test/d";
+    let configs = |is_inside| {
+        let world = repository();
+        world
+            .host("git init -q --bare ../remote; git init -q vendor; echo '# mine' >> .git/config");
+        if is_inside {
+            let (done, report) = world.report(DEVELOPER, &["--rw", "../remote"], script);
+            done.exits(0).says("added the remote up at git@example.test:b.git");
+            assert!(!done.stderr.contains("could not") && !done.stderr.contains("remote old"));
+            assert_eq!(report["violations"], serde_json::json!([]));
+        } else {
+            world.host(script);
+        }
+        world.host("cat .git/config vendor/.git/config; ls -A .git ../remote")
+    };
+    assert_eq!(configs(true), configs(false));
+}
+
+#[test]
 fn a_setting_that_git_could_not_save_is_reported() {
     let world = repository();
     world.host("git init -q --bare ../remote; git remote add origin ../remote");
     let config = world.read(".git/config");
-    let flags = ["--rw", "../remote"];
-    assert!(!warnings(&world, &flags, "git push -q origin main").contains("could not save"));
-    for script in ["git push -u origin main", "git remote add other ../remote || true"] {
-        let said = warnings(&world, &flags, &format!("sleep 0.3; {script}"));
+    let push = "git push -u origin main";
+    for (flags, script) in [
+        (&["--audit", "off"][..], push),
+        (&["--protect", ".git/config"], push),
+        (&[], "git config core.pager sh"),
+        (&[], "git remote set-url origin https://example.test/a"),
+        (&[], "git remote remove origin"),
+        (&[], "git init -q --bare made; git remote add made ./made"),
+        (&[], "git init -q --bare ../remote/made; git remote add made ../remote/made"),
+        (&[], "ln -s ../remote link; git remote add link ./link"),
+        (&[], "git config branch.main.remote made"),
+    ] {
+        let flags = [flags, &["--rw", "../remote"]].concat();
+        let said = warnings(&world, &flags, &format!("sleep 0.3; {script} || true"));
         assert!(said.contains("config is protected, so git could not save"), "{script}: {said}");
+        assert_eq!(world.read(".git/config"), config, "{script}");
     }
+    let planted = "ln -s ../../outside/canary .git/config.lock; mv -T .git/config.lock .git/config";
+    assert!(!world.can(DEVELOPER, &[], planted));
     assert_eq!(world.read(".git/config"), config);
 }
 

@@ -1,4 +1,4 @@
-//! `--hide`, `--protect` and hard links.
+//! `--hide` and `--protect`.
 
 use std::fs;
 
@@ -170,16 +170,6 @@ fn thousands_of_matches_are_covered_and_too_many_are_refused() {
     run(&world, &["--protect", "*.x"], "true").exits(125).says("more than 20000 matches");
     let writable = "find big -type f -writable | wc -l";
     assert_eq!(world.sh(DEVELOPER, &["--protect", "??.x"], writable), (21 * 910).to_string());
-}
-
-#[test]
-fn only_a_hard_link_to_the_outside_is_warned_of() {
-    let world = World::new();
-    world.host("ln src/calc.py twin");
-    assert_eq!(run(&world, &[], "true").exits(0).stderr, "");
-    world.host("ln ../outside/canary shared");
-    run(&world, &[], "true").exits(0).says("app/shared is hard-linked outside");
-    assert_eq!(run(&world, &["--protect", "shared"], "true").exits(0).stderr, "");
 }
 
 #[test]

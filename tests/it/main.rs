@@ -21,6 +21,7 @@ mod git;
 mod git_as_outside;
 mod guard_views;
 mod guards;
+mod hard_links;
 mod hoh;
 mod host_paths;
 mod images;

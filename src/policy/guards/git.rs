@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::Mask;
 use super::gitconfig::Settings;
@@ -14,8 +14,8 @@ use super::repository::{
 use super::walk::{Found, is_shut};
 use crate::Result;
 use crate::error::Context;
-use crate::policy::Mount;
 use crate::policy::host::ResolvedPath;
+use crate::policy::{Blueprint, Mount};
 use crate::text::printable;
 
 const RULE: &str = "it decides what your own git runs";
@@ -47,8 +47,13 @@ pub(super) fn protect(
             git.shut(&granted)?;
         } else if is_repository(&granted) {
             git.folder(&granted, &granted, Mask::Protect)?;
+            // A push to a path goes to the `.git` in it, if there is one, and runs its hooks.
+            git.names(&granted, &[".git"], Mask::Protect)?;
         } else if granted.join(".git").exists() {
             git.entry(&granted.join(".git"), Mask::Protect)?;
+            if granted.join(".git").is_dir() {
+                git.masks.path(&granted.join(".git/.git"), Mask::Protect, RULE)?;
+            }
         }
     }
     for entry in &found.entries {
@@ -68,6 +73,31 @@ pub(super) fn protect(
         }
     }
     user.files.iter().try_for_each(|file| git.masks.path(file, Mask::Protect, RULE))
+}
+
+/// Whether the path of a remote of the git folder `folder` leads straight to a granted repository.
+pub(crate) fn is_guarded_repository(blueprint: &Blueprint, folder: &Path, url: &Path) -> bool {
+    let tree = match folder.parent() {
+        Some(tree) if folder.ends_with(".git") => tree,
+        _ if url.is_absolute() => folder,
+        _ => return false,
+    };
+    let mut parts = url.components().skip_while(|part| *part == Component::ParentDir);
+    // A command could later turn a directory on the way into a symlink.
+    if parts.any(|part| part == Component::ParentDir) {
+        return false;
+    }
+    let Ok(ResolvedPath { real, links, .. }) = ResolvedPath::existing(&tree.join(url)) else {
+        return false;
+    };
+    let mounts = &blueprint.mounts;
+    let is_granted = mounts.get(&real).is_some_and(Mount::is_live) && !real.starts_with(tree);
+    let is_sound =
+        |folder: &Path| is_repository(folder) && !mounts.can_write(&folder.join("config"));
+    let inner = real.join(".git");
+    links.is_empty()
+        && is_granted
+        && (is_sound(&inner) || is_sound(&real) && !mounts.can_write(&inner))
 }
 
 struct Repositories<'c, 'd, 'a> {
@@ -156,6 +186,10 @@ impl Repositories<'_, '_, '_> {
         }
         let is_all_unadopted = is_unadopted && self.is_unadopted(common, mask);
         if !is_all_unadopted {
+            // Unless the user guards it too.
+            if self.masks.draft.mounts.can_write(&common.join("config")) {
+                self.masks.guards.editable_configs.insert(common.to_owned());
+            }
             self.names(common, &FILES, mask)?;
             self.names(common, &["hooks"], mask)?;
         }

@@ -1,10 +1,13 @@
 //! Hard links. A mount masks one name of a file, and a grant of one name is a grant of them all.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::walk::{Found, Inode, Walk};
-use super::{Guards, Mask};
+use rustix::fs::{Access, access};
+
+use super::walk::{Found, Inode, Linked, Walk};
+use super::{Guards, Mask, SharedFile};
 use crate::policy::draft::Draft;
 use crate::policy::host::ResolvedPath;
 use crate::text::printable;
@@ -64,20 +67,29 @@ fn refusal(mask: Mask, path: &Path, other: &Path) -> Error {
         .with_help(format!("{verb} that name too, or replace it with a copy"))
 }
 
-/// Says which writable files of the workspace have a name outside it.
-pub(super) fn warning(draft: &Draft, found: &Found) -> Option<String> {
-    let mut inside: HashMap<_, u64> = HashMap::new();
-    for file in &found.linked {
-        *inside.entry(file.inode).or_default() += 1;
+/// The files that a command could change, and that have a name outside the workspace.
+pub(super) fn shared_files(draft: &Draft, guards: &Guards, found: &Found) -> Vec<SharedFile> {
+    let mut by_inode: BTreeMap<Inode, BTreeSet<&PathBuf>> = BTreeMap::new();
+    for Linked { path, inode } in &found.linked {
+        by_inode.entry(*inode).or_default().insert(path);
     }
-    let shared = found.linked.iter().filter(|file| inside[&file.inode] < file.names);
-    let shared: Vec<_> = shared.filter(|file| draft.mounts.can_write(&file.path)).collect();
-    let first = printable(shared.iter().map(|file| &file.path).min()?);
-    let which = match shared.len() {
-        1 => format!("{first} is"),
-        count => format!("{count} files, such as {first}, are"),
+    let is_editable_config = |path: &Path| {
+        path.ends_with("config")
+            && path.parent().is_some_and(|folder| guards.editable_configs.contains(folder))
     };
-    Some(format!(
-        "{which} hard-linked outside the workspace: a write here changes the file there too"
-    ))
+    let mut shared = Vec::new();
+    for (inode, inside) in by_inode {
+        let writable =
+            inside.iter().filter(|path| draft.mounts.can_write(path) || is_editable_config(path));
+        let names: Vec<PathBuf> = writable.map(|path| path.to_path_buf()).collect();
+        let Some(Ok(status)) = names.first().map(|name| name.symlink_metadata()) else { continue };
+        let can_change = || {
+            status.uid() == rustix::process::geteuid().as_raw()
+                || access(&names[0], Access::WRITE_OK).is_ok()
+        };
+        if status.is_file() && status.nlink() > inside.len() as u64 && can_change() {
+            shared.push(SharedFile { names, inode, size: status.len() });
+        }
+    }
+    shared
 }

@@ -15,11 +15,12 @@ mod walk;
 
 use std::path::{Path, PathBuf};
 
+pub(crate) use self::git::is_guarded_repository;
 use self::globs::Search;
 use self::masks::Masks;
 pub(crate) use self::repository::placeholder;
-pub(crate) use self::runtime::{Guards, Mask, Watched};
-pub(crate) use self::scan::PostRunScan;
+pub(crate) use self::runtime::{Guards, Mask, SharedFile, Watched};
+pub(crate) use self::scan::{OwnChange, PostRunScan};
 use self::unadopted::{Unadopted, UnadoptedRecord};
 use self::walk::Walk;
 use super::draft::Draft;
@@ -87,7 +88,7 @@ pub(super) fn add(
     masks.forget_unseen();
     let Masks { draft, mut guards, .. } = masks;
     hard_links::refuse_second_names(draft, &guards, shared.as_deref())?;
-    draft.warnings.extend(hard_links::warning(draft, &found));
+    guards.shared_files = hard_links::shared_files(draft, &guards, &found);
     guards.scan.begin(roots, found, unadopted);
     Ok(guards)
 }

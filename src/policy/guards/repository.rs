@@ -19,6 +19,7 @@ pub(super) const WORKTREE_FILES: [&str; 2] = ["commondir", "config.worktree"];
 pub(crate) fn placeholder(name: &str) -> Option<&'static [u8]> {
     match name {
         "hooks" => None,
+        ".git" => Some(b"gitdir: .\n"),
         // libgit2 takes a path as relative only if it starts with `./` or `../`.
         "commondir" => Some(b"./\n"),
         _ => Some(b""),

@@ -14,7 +14,21 @@ pub(crate) struct Guards {
     pub(crate) placeholders: BTreeMap<PathBuf, BTreeSet<&'static str>>,
     /// Protected paths, from the workspace, that a writable candidate lacks and may not gain.
     pub(crate) absent: Vec<PathBuf>,
+    /// The git folders whose config may gain upstreams and remotes.
+    pub(crate) editable_configs: BTreeSet<PathBuf>,
+    /// These are copied before the command starts.
+    pub(crate) shared_files: Vec<SharedFile>,
     pub(crate) scan: PostRunScan,
+}
+
+/// A writable file that has a hard link outside the workspace.
+#[derive(Debug, Clone)]
+pub(crate) struct SharedFile {
+    /// Its paths in the workspace. There is at least one.
+    pub(crate) names: Vec<PathBuf>,
+    /// A device, and an inode number on it.
+    pub(crate) inode: (u64, u64),
+    pub(crate) size: u64,
 }
 
 #[derive(Debug, Clone)]

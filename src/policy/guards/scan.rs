@@ -59,6 +59,31 @@ pub(crate) struct Scanned {
     pub(crate) unadopted: Option<NewRecord>,
 }
 
+/// A change to a file that is Coldroom's doing, and so no finding.
+pub(crate) struct OwnChange {
+    path: PathBuf,
+    from: Option<Stamp>,
+    to: Option<Stamp>,
+}
+
+impl OwnChange {
+    /// Call this before the change, and [`Self::done`] after it.
+    pub(crate) fn begin(path: PathBuf) -> Self {
+        Self { from: stamp_of(&path), to: None, path }
+    }
+
+    pub(crate) fn done(self) -> Self {
+        Self { to: stamp_of(&self.path), ..self }
+    }
+
+    /// Takes in a later change, if nothing else came between the two.
+    pub(crate) fn extend(&mut self, later: &Self) {
+        if self.to == later.from {
+            self.to = later.to;
+        }
+    }
+}
+
 /// Warnings that are due only if the run writes a file.
 #[derive(Debug, Clone)]
 struct IfWritten {
@@ -86,6 +111,15 @@ impl PostRunScan {
         match &self.if_written {
             Some(due) if stamp_of(&due.file) != due.before => &due.warnings,
             _ => &[],
+        }
+    }
+
+    /// Notes a change that Coldroom made itself, unless the file had changed before it.
+    pub(crate) fn excuse(&mut self, change: &OwnChange) {
+        if let Some((_, stamp)) = self.before.get_mut(&change.path)
+            && Some(*stamp) == change.from
+        {
+            *stamp = change.to.unwrap_or(*stamp);
         }
     }
 
@@ -140,7 +174,12 @@ fn findings(found: Found) -> BTreeMap<PathBuf, (Finding, Stamp)> {
             all.insert(path, (finding, stamp));
         }
     };
-    for entry in found.entries.into_iter().filter(|entry| entry.is_symlink() || !entry.is_dir()) {
+    let is_placeholder = |entry: &Path| {
+        let bare = entry.parent().filter(|folder| repository::is_repository(folder));
+        !entry.is_symlink() && bare.is_some_and(|bare| is_as_if_missing(bare, ".git"))
+    };
+    let pointers = found.entries.into_iter().filter(|entry| entry.is_symlink() || !entry.is_dir());
+    for entry in pointers.filter(|entry| !is_placeholder(entry)) {
         stamp(entry, Finding::Redirects);
     }
     for folder in &found.git_folders {

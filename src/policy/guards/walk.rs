@@ -37,7 +37,6 @@ pub(super) type Inode = (u64, u64);
 pub(super) struct Linked {
     pub(super) path: PathBuf,
     pub(super) inode: Inode,
-    pub(super) names: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -194,8 +193,7 @@ impl<'a> Folder<'a> {
             } else if self.is_git_internal && kind.is_symlink() && own_path().is_dir() {
                 found.unknown.push(own_path());
             }
-            let wanted = pass == Pass::Links || pass == Pass::Before && !self.is_git_internal;
-            if wanted && !kind.is_dir() {
+            if matches!(pass, Pass::Before | Pass::Links) && !kind.is_dir() {
                 found.linked.extend(Linked::of(entry.metadata(), own_path));
             }
         }
@@ -209,23 +207,21 @@ impl<'a> Folder<'a> {
         Ok(())
     }
 
-    /// Loose objects can outnumber a project's files. Their folders matter only if they changed.
+    /// Loose objects can outnumber a project's files. After a run, their folders matter only if
+    /// they changed.
     fn skips_objects(&self, entry: &DirEntry, pass: Pass) -> bool {
-        let is_loose = self.is_git_internal && self.path.ends_with("objects");
-        is_loose
+        let Pass::After(start) = pass else { return false };
+        self.is_git_internal
+            && self.path.ends_with("objects")
             && entry.file_name().len() == 2
-            && match pass {
-                Pass::Before => true,
-                Pass::After(start) => entry.metadata().is_ok_and(|found| found.ctime() < start),
-                Pass::Links => false,
-            }
+            && entry.metadata().is_ok_and(|found| found.ctime() < start)
     }
 }
 
 impl Linked {
     fn of(found: io::Result<fs::Metadata>, path: impl FnOnce() -> PathBuf) -> Option<Self> {
         let found = found.ok().filter(|found| found.nlink() > 1)?;
-        Some(Self { path: path(), inode: (found.dev(), found.ino()), names: found.nlink() })
+        Some(Self { path: path(), inode: (found.dev(), found.ino()) })
     }
 }
 

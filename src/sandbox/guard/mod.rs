@@ -1,11 +1,14 @@
 //! Keeps hidden and protected paths so while the command runs, and looks for what it planted.
 
 mod locks;
+mod own_copies;
 mod placeholders;
 pub(super) mod unadopted;
 mod watch;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::BorrowedFd;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use coldroom_jail::Namespaces;
@@ -14,7 +17,7 @@ use self::placeholders::Placeholders;
 use self::watch::Watch;
 use crate::Result;
 use crate::policy::Blueprint;
-use crate::policy::guards::PostRunScan;
+use crate::policy::guards::{OwnChange, PostRunScan};
 use crate::text::printable;
 
 const MOST_WARNINGS: usize = 50;
@@ -23,19 +26,40 @@ pub(crate) struct Guard {
     watch: Watch,
     namespaces: Option<Namespaces>,
     scan: PostRunScan,
+    copied: Option<String>,
     _placeholders: Placeholders,
+}
+
+/// What became of git's attempts to replace a protected config.
+#[derive(Default)]
+pub(super) struct ConfigSaves {
+    /// By git folder.
+    pub(super) done: BTreeMap<PathBuf, OwnChange>,
+    pub(super) refused: BTreeSet<PathBuf>,
 }
 
 impl Guard {
     /// Runs before anything is mounted.
     pub(super) fn before(blueprint: &Blueprint) -> Result<Self> {
         let guards = &blueprint.guards;
+        let names = guards.shared_files.iter().flat_map(|file| file.names.clone());
+        let changes: Vec<OwnChange> = names.map(OwnChange::begin).collect();
+        let copied = own_copies::make(&guards.shared_files)?;
+        let mut scan = guards.scan.clone();
+        changes.into_iter().for_each(|change| scan.excuse(&change.done()));
         Ok(Self {
             _placeholders: Placeholders::make(&guards.placeholders)?,
             watch: Watch::new(&guards.watched),
             namespaces: None,
-            scan: guards.scan.clone(),
+            scan,
+            copied,
         })
+    }
+
+    /// The observer knows what the watch can only guess.
+    pub(super) fn hear(&mut self, saves: &ConfigSaves) {
+        saves.done.values().for_each(|change| self.scan.excuse(change));
+        self.watch.unsaved.clone_from(&saves.refused);
     }
 
     /// The jail keeps its namespaces if any path is watched.
@@ -61,6 +85,7 @@ impl Guard {
 
     /// Runs once nothing is left inside, however the run ended.
     pub(super) fn after(mut self, warnings: &mut Vec<String>) -> Result<()> {
+        warnings.extend(self.copied.take());
         let held = self.watch.finish();
         let scanned = self.scan.finish()?;
         // Without the record they are protected, like any other repository.

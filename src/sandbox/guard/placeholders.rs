@@ -151,7 +151,7 @@ impl GitFolder {
         let (above, name) = name.rsplit_once('/').unwrap_or((".", name));
         let folder = open(&self.folder, above.as_ref(), OFlags::DIRECTORY)?;
         let mut held = Vec::new();
-        open(&folder, name.as_ref(), OFlags::NONBLOCK)?.take(8).read_to_end(&mut held)?;
+        open(&folder, name.as_ref(), OFlags::NONBLOCK)?.take(16).read_to_end(&mut held)?;
         if held == content {
             rustix::fs::unlinkat(&folder, name, AtFlags::empty())?;
         }

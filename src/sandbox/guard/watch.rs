@@ -28,8 +28,8 @@ const LONGEST_ABSENCE: Duration = Duration::from_secs(1);
 const MOST_EVENTS: usize = 16_384;
 
 /// `git push -u` and `git switch --track` succeed all the same, and say that they set an upstream.
-const UNSAVED: &str = "is protected, so git could not save a change to it, such as an upstream or a remote, \
-    even if it said so: make the change on the host, and inside name the remote and the branch";
+const UNSAVED: &str = "is protected, so git could not save a change to it, even if it said so: make the \
+    change on the host. Only upstreams and new remotes are saved, and only while auditing is on";
 
 pub(super) struct Watch {
     files: BTreeMap<PathBuf, WatchedFile>,
@@ -43,6 +43,8 @@ pub(super) struct Watch {
     changed: BTreeSet<PathBuf>,
     /// When each protected path that is now missing went.
     missing: BTreeMap<PathBuf, Instant>,
+    /// The protected configs that git seems to have tried to change.
+    pub(super) unsaved: BTreeSet<PathBuf>,
 }
 
 struct WatchedFile {
@@ -96,6 +98,7 @@ impl Watch {
             look_at: (!watched.is_empty()).then(|| Instant::now() + PAUSE),
             changed: BTreeSet::new(),
             missing: BTreeMap::new(),
+            unsaved: BTreeSet::new(),
         };
         if watch.files.values().any(WatchedFile::is_secret) {
             watch.listen(&watched.keys().cloned().collect());
@@ -161,7 +164,9 @@ impl Watch {
     /// Each path that the user should know of, with the rest of a sentence about it.
     pub(super) fn notes(&self) -> impl Iterator<Item = (PathBuf, &'static str)> {
         let noted = self.files.iter().filter_map(|(path, file)| Some((path.clone(), file.note?)));
-        noted.chain(self.missing.keys().map(|path| (path.clone(), "was removed during the run")))
+        let unsaved = self.unsaved.iter().map(|path| (path.clone(), UNSAVED));
+        let removed = self.missing.keys().map(|path| (path.clone(), "was removed during the run"));
+        unsaved.chain(noted).chain(removed)
     }
 
     pub(super) fn shortfall(&self) -> Option<String> {
@@ -238,12 +243,12 @@ impl Watch {
                 continue;
             };
             let path = folder.join(OsStr::from_bytes(name.to_bytes()));
-            // Git renames its lock over the config, and removes it only if that fails.
+            // Git renames its lock over the config, and removes it if that fails.
             if what.contains(ReadFlags::DELETE)
                 && path.ends_with("config.lock")
-                && let Some(config) = self.files.get_mut(&folder.join("config"))
+                && self.files.contains_key(&folder.join("config"))
             {
-                config.note.get_or_insert(UNSAVED);
+                self.unsaved.insert(folder.join("config"));
             }
             if let Some(file) = self.files.get_mut(&path) {
                 file.on_event(&path, what)?;

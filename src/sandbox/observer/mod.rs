@@ -1,6 +1,6 @@
 //! Sees denied attempts through seccomp notification.
 //!
-//! It has no say in any answer. The jail refuses a blocked call by its registers alone. Any other is
+//! It can let no call through. The jail refuses a blocked call by its registers alone. Any other is
 //! handed back to the kernel, which never tells its result, so denial is inferred from the mounts.
 //! If the observer dies its listener closes, and every watched call fails with ENOSYS.
 //!
@@ -8,6 +8,7 @@
 
 mod calls;
 mod files;
+mod git_config;
 mod open_how;
 mod probes;
 mod sockets;
@@ -26,9 +27,11 @@ use rustix::io::Errno;
 use self::calls::Shape;
 pub(crate) use self::calls::watched;
 use self::files::Denial;
+use self::git_config::GitConfigs;
 use self::open_how::OpenHow;
 use self::task::Task;
 use self::view::View;
+use super::guard::ConfigSaves;
 use crate::Result;
 use crate::audit::{Op, Source, Violation, Violations};
 use crate::error::Context;
@@ -45,6 +48,8 @@ pub(crate) struct Observer {
     listener: Option<mpsc::SyncSender<Listener>>,
     stop: Arc<OwnedFd>,
     thread: Option<JoinHandle<Result<Notes, Errno>>>,
+    /// Known once it has stopped.
+    pub(super) saves: ConfigSaves,
 }
 
 /// What the user must hear of, besides violations.
@@ -54,12 +59,13 @@ struct Notes {
     unseen: u64,
     /// The first 32-bit program, where no violation names it.
     foreign: Option<PathBuf>,
+    git_configs: GitConfigs,
 }
 
 impl Notes {
     fn warnings(self) -> Vec<String> {
-        let Self { unseen, foreign } = self;
-        let mut warnings = Vec::new();
+        let Self { unseen, foreign, git_configs } = self;
+        let mut warnings: Vec<String> = git_configs.warnings().collect();
         if unseen > 0 {
             let calls = if unseen == 1 { "call" } else { "calls" };
             warnings.push(format!(
@@ -86,7 +92,7 @@ impl Observer {
             given.recv().map_or(Ok(Notes::default()), |listener| watch.serve(&listener, &stopped))
         });
         let thread = Some(thread.cannot("start the observer")?);
-        Ok(Self { listener: Some(listener), stop, thread })
+        Ok(Self { listener: Some(listener), stop, thread, saves: ConfigSaves::default() })
     }
 
     pub(crate) fn serve(&mut self, listener: Listener) {
@@ -102,7 +108,10 @@ impl Observer {
         _ = rustix::io::write(&self.stop, &1u64.to_ne_bytes());
         match self.thread.take().map(JoinHandle::join) {
             None => Vec::new(),
-            Some(Ok(Ok(notes))) => notes.warnings(),
+            Some(Ok(Ok(mut notes))) => {
+                self.saves = std::mem::take(&mut notes.git_configs.saves);
+                notes.warnings()
+            }
             Some(_) => {
                 vec!["the observer failed, and every later call that it watches failed too".into()]
             }
@@ -154,7 +163,7 @@ impl Inspector {
     /// Answers a call, and records it if it is denied. Gives whether it could be inspected.
     fn handle(&mut self, listener: &Listener, call: &Call) -> bool {
         let task = Task::new(call.thread);
-        let (name, denials) = match (call.ruling(), calls::find(call.number)) {
+        let (name, mut denials) = match (call.ruling(), calls::find(call.number)) {
             (Ruling::Foreign, _) => ("32-bit", vec![Denial::new(Op::Syscall, "32-bit", FOREIGN)]),
             // ENOSYS tells a program to use an older call, which is no denial.
             (Ruling::Refused { name, errno }, _) if errno != libc::ENOSYS => {
@@ -170,6 +179,16 @@ impl Inspector {
             }
             _ => ("", Vec::new()),
         };
+        if let [denial] = &mut denials[..] {
+            match self.save_git_config(&task, call) {
+                Some(Ok(())) => {
+                    _ = listener.answer_as_done(call);
+                    return true;
+                }
+                Some(Err(rule)) => denial.rule = rule,
+                None => {}
+            }
+        }
         let program = denials.first().and_then(|_| task.link("exe"));
         // Init's own search for the command is in memory that only root may read.
         let is_missed = task.was_missed() && !(call.number == libc::SYS_execve && task.is_init());
@@ -191,6 +210,14 @@ impl Inspector {
             });
         }
         !is_missed
+    }
+
+    /// See [`GitConfigs::save`].
+    fn save_git_config(&mut self, task: &Task, call: &Call) -> Option<Result<(), String>> {
+        let (_, shape @ Shape::Rename(..)) = calls::find(call.number)? else { return None };
+        let files = files::Inspector { blueprint: &self.blueprint, view: &self.view, task };
+        let [from, to] = shape.attempts(&call.args).map(|attempt| files.target(&attempt?));
+        self.notes.git_configs.save(&self.blueprint, &from?.path, &to?.path)
     }
 
     /// Whether an errand would make a file setuid or setgid. The jail decides that for itself.

@@ -95,6 +95,14 @@ impl Listener {
         }
         notify::send(self.fd.as_fd(), answer)
     }
+
+    /// Tells the caller that its call succeeded. The kernel does not run it.
+    pub fn answer_as_done(&self, call: &Call) -> Result<()> {
+        notify::send(
+            self.fd.as_fd(),
+            seccomp_notif_resp { id: call.id, val: 0, error: 0, flags: 0 },
+        )
+    }
 }
 
 impl AsFd for Listener {

@@ -1,6 +1,7 @@
 //! Reads git's configuration without running git, which a repository could make run anything.
 
 mod conditions;
+pub(crate) mod edits;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod syntax;
