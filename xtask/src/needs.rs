@@ -88,6 +88,8 @@ impl Need {
         crate::run(
             Command::new("apt-get")
                 .args(["install", "-qq", "--no-install-recommends"])
+                // A fresh machine may still be installing its updates.
+                .args(["-o", "DPkg::Lock::Timeout=300"])
                 .args(packages)
                 .env("DEBIAN_FRONTEND", "noninteractive")
                 .stdout(Stdio::null()),
