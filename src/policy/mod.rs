@@ -29,7 +29,7 @@ mod tests;
 mod toolchains;
 pub(crate) mod units;
 pub(crate) mod unused;
-mod variables;
+pub(crate) mod variables;
 mod wildcard;
 mod words;
 

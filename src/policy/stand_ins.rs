@@ -20,6 +20,7 @@ const CPU_PERIOD: u64 = 100_000;
 #[serde(deny_unknown_fields)]
 struct StandIns {
     run: Vec<PathBuf>,
+    empty: Vec<PathBuf>,
     files: BTreeMap<PathBuf, String>,
     links: BTreeMap<PathBuf, PathBuf>,
 }
@@ -35,6 +36,11 @@ pub(super) fn add(draft: &mut Draft, user: User) {
     for (path, to) in stand_ins.links {
         if draft.is_vacant(&path) {
             draft.mount(path, Kind::Link { to }, Access::Read, RULE);
+        }
+    }
+    for directory in stand_ins.empty {
+        if directory.is_dir() && draft.is_vacant(&directory) {
+            draft.directory(&directory, RULE);
         }
     }
     add_run(draft, &stand_ins.run, user);

@@ -7,8 +7,52 @@ use std::os::unix::ffi::OsStrExt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::host::Host;
 use crate::text::printable;
 use crate::{Error, Result};
+
+/// These tell a toolchain where libraries are, or how to build.
+const BUILD_VARIABLES: [&str; 22] = [
+    "BUNDLE_GEMFILE",
+    "BUNDLE_PATH",
+    "CFLAGS",
+    "CLASSPATH",
+    "CMAKE_PREFIX_PATH",
+    "CPATH",
+    "CPPFLAGS",
+    "CXXFLAGS",
+    "GEM_HOME",
+    "GEM_PATH",
+    "GOFLAGS",
+    "LDFLAGS",
+    "LD_LIBRARY_PATH",
+    "LIBRARY_PATH",
+    "LUA_PATH",
+    "NODE_PATH",
+    "PERL5LIB",
+    "PKG_CONFIG_PATH",
+    "PYTHONPATH",
+    "RUBYLIB",
+    "RUSTFLAGS",
+    "R_LIBS",
+];
+
+/// What to say when a command fails without such variables that the caller has.
+pub(crate) fn hint(host: &Host, inside: &BTreeMap<OsString, OsString>) -> Option<String> {
+    let is_dropped = |name: &&str| {
+        host.var(name).is_some_and(|value| !value.is_empty())
+            && !inside.contains_key(OsStr::new(name))
+    };
+    let dropped: Vec<&str> = BUILD_VARIABLES.into_iter().filter(is_dropped).collect();
+    let flags: Vec<String> = dropped.iter().map(|name| format!("--env {name}")).collect();
+    (!dropped.is_empty()).then(|| {
+        format!(
+            "the command did not get your {}: if that matters, pass {}",
+            dropped.join(", "),
+            flags.join(" ")
+        )
+    })
+}
 
 /// Each name, with its value or with `None` for the caller's.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

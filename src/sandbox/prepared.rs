@@ -9,13 +9,14 @@ use super::caches::{CacheUser, Caches};
 use super::image::OpenImage;
 use crate::Result;
 use crate::policy::host::Host;
-use crate::policy::{Blueprint, Origin, Project, Resources, RunSpec, Scope};
+use crate::policy::{Blueprint, Origin, Project, Resources, RunSpec, Scope, variables};
 use crate::store::{CandidateId, Store};
 
 #[derive(Clone)]
 pub(crate) struct PreparedSandbox {
     pub(crate) blueprint: Arc<Blueprint>,
     caches: Arc<Caches>,
+    hints: Vec<String>,
     /// This keeps `image rm` away.
     _image: Option<Arc<OpenImage>>,
 }
@@ -54,7 +55,11 @@ impl PreparedSandbox {
             unadopted: &super::guard::unadopted::read(scope),
             warnings: &caches.warnings,
         })?);
-        Ok(Self { blueprint, caches: Arc::new(caches), _image: image })
+        let mut hints = caches.hints.clone();
+        if image.is_none() {
+            hints.extend(variables::hint(host, &blueprint.env));
+        }
+        Ok(Self { blueprint, hints, caches: Arc::new(caches), _image: image })
     }
 
     /// For each read-only cache that is in view, the hash of what the Developer added to it.
@@ -68,7 +73,7 @@ impl PreparedSandbox {
 
     /// What to tell the user if the command fails.
     pub(super) fn hints(&self) -> &[String] {
-        &self.caches.hints
+        &self.hints
     }
 }
 

@@ -116,5 +116,8 @@ fn a_32_bit_program_is_explained() {
     for audit in AUDIT_LEVELS {
         let done = world.cli(&["run", "--audit", audit, "--", "sh", "-c", "./old"]);
         assert_ne!(done.says("32-bit programs cannot run").says("old").code, 0);
+        let as_ldd_does = "cp old /tmp/ld-linux.so.2; said=$(/tmp/ld-linux.so.2 --version) || true";
+        let done = world.cli(&["run", "--audit", audit, "--", "sh", "-c", as_ldd_does]);
+        assert!(!done.exits(0).stderr.contains("32-bit"), "{done:?}");
     }
 }

@@ -13,7 +13,7 @@ use super::view::{Target, View};
 use crate::host_path::LastLink;
 use crate::policy::explain::advice::{self, UNGRANTED};
 use crate::policy::explain::{Grant, Op};
-use crate::policy::{Access, Audit, Blueprint, Kind};
+use crate::policy::{Access, Audit, Blueprint, Kind, Origin};
 
 pub(super) struct Denial {
     pub(super) op: Op,
@@ -86,6 +86,11 @@ impl Inspector<'_> {
                 return None;
             }
             mount.origin.to_string()
+        } else if matches!(intent, Intent::Remove | Intent::Move | Intent::Replace)
+            && mount.origin == Origin::Scratch
+            && mount.target == path
+        {
+            "a scratch folder is a mount point, except with --overlay and no --build".into()
         } else if matches!(intent, Intent::Move | Intent::Replace) && mount.pins.contains(&path) {
             // Such a folder is never empty, so removing it would fail under any policy.
             "it holds a path that the role cannot change".into()

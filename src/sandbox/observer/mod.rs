@@ -155,7 +155,8 @@ impl Inspector {
     /// Answers a call without auditing it.
     fn pass(&mut self, listener: &Listener, call: &Call) {
         if matches!(call.ruling(), Ruling::Foreign) && self.notes.foreign.is_none() {
-            self.notes.foreign = Task::new(call.thread).link("exe");
+            let program = Task::new(call.thread).link("exe");
+            self.notes.foreign = program.filter(|program| !probes::is_32_bit_loader(program));
         }
         _ = listener.answer(call);
     }

@@ -16,6 +16,9 @@ const ROUTINE: &[(Op, &str, &str)] = &[
     (Op::Write, "python", "/pytest-cache-files-"),
     // apt keeps its index in memory if it cannot store it, even to answer a query.
     (Op::Write, "apt", "/var/cache/apt"),
+    // pg_createcluster tries to make the system's directories, wherever the cluster is to be.
+    (Op::Write, "perl", "/etc/postgresql/"),
+    (Op::Write, "perl", "/var/lib/postgresql/"),
     // libc asks these daemons first, and then does the work itself or goes without.
     (Op::Connect, "", "/run/nscd/socket"),
     (Op::Connect, "", "/run/systemd/userdb/"),
@@ -41,8 +44,16 @@ const SHARED: &[(Op, &str)] = &[
 /// These take a read-only error for success if there was nothing to remove.
 const LOOK_AFTER_REMOVING: [&str; 4] = ["rm", "git", "busybox", "coreutils"];
 
+/// `ldd` asks each loader for its version, and goes on to the next if the 32-bit one fails.
+pub(super) fn is_32_bit_loader(program: &Path) -> bool {
+    program.ends_with("ld-linux.so.2") || program.ends_with("ld-linux-armhf.so.3")
+}
+
 pub(super) fn is_routine(denial: &Denial, program: Option<&Path>, project: &Path) -> bool {
     let Denial { op, ref target, .. } = *denial;
+    if op == Op::Syscall && program.is_some_and(is_32_bit_loader) {
+        return true;
+    }
     let program = program.and_then(Path::file_name).unwrap_or_default().as_bytes();
     if denial.removes_nothing && LOOK_AFTER_REMOVING.iter().any(|name| name.as_bytes() == program) {
         return true;

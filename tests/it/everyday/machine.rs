@@ -104,8 +104,18 @@ mod needs_installed {
         works(
             r#"test "$(echo word wrod | aspell -l en list)" = wrod
                xmlcatalog /etc/xml/catalog '-//OASIS//DTD DocBook XML V4.5//EN'
+               look sandbo | grep -x sandbox; units -t '1 USD' cent | grep -x 100
                dpkg-query -S /usr/bin/aspell
                /usr/bin/python3 -c 'import dns.resolver; dns.resolver.Resolver()'"#,
         );
+    }
+
+    #[test]
+    #[ignore]
+    fn debians_tools_make_a_postgresql_cluster_for_a_test() {
+        let (done, report) =
+            World::new().report(DEVELOPER, &[], "pg_virtualenv psql -tc 'select 6*7'");
+        assert!(done.exits(0).stdout.contains("42"));
+        assert_eq!(report["violations"], serde_json::json!([]));
     }
 }

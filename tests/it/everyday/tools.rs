@@ -167,3 +167,13 @@ mod needs_installed {
         assert_eq!(world.sh(DEVELOPER, &flags, &format!("{other}; ~/.local/bin/wav")), "hello");
     }
 }
+
+#[test]
+fn a_command_that_fails_without_a_build_variable_gets_the_flag() {
+    let mut world = World::new();
+    world.set_env("CLASSPATH", "/usr/share/java/a.jar");
+    let run = |flags: &[&str], script| world.run(&mut world.sandbox(DEVELOPER, flags, script), "");
+    run(&[], "printenv CLASSPATH").exits(1).says("pass --env CLASSPATH");
+    assert_eq!(run(&[], "true").stderr, "");
+    assert_eq!(run(&["--env", "CLASSPATH"], "printenv CLASSPATH; false").exits(1).stderr, "");
+}
