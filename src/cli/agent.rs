@@ -9,7 +9,7 @@ use super::common::{ReportOutput, warn};
 use super::options::Options;
 use super::{Global, audit, print};
 use crate::error::Context;
-use crate::harness::{Agent, FailureKind, Harness, Protocol, SingleAgent, Usage};
+use crate::harness::{Agent, Cloud, FailureKind, Harness, Protocol, SingleAgent, Usage};
 use crate::harness::{AgentRole, trust::Consent};
 use crate::hoh::Config;
 use crate::policy::Policy;
@@ -78,6 +78,12 @@ struct Model {
     /// The variable that holds the key [default: the provider's usual one]
     #[arg(long, value_name = "NAME")]
     api_key_env: Option<String>,
+    /// Run this on the host, without a shell, for a token to use in place of a key
+    #[arg(long, value_name = "COMMAND", conflicts_with_all = ["api_key_env", "login"])]
+    token_command: Option<String>,
+    /// The cloud behind --base-url: azure, bedrock or vertex [default: by its host]
+    #[arg(long)]
+    cloud: Option<Cloud>,
     /// The server's protocol: responses, chat, messages or gemini
     #[arg(long)]
     api: Option<Protocol>,
@@ -149,14 +155,16 @@ impl Args {
             reasoning_effort: self.model.reasoning_effort.clone(),
             base_url: self.model.base_url.clone(),
             api_key_env: self.model.api_key_env.clone(),
+            token_command: self.model.token_command.as_deref().map(split).transpose()?,
             api: self.model.api,
+            cloud: self.model.cloud,
             login: self.model.login.then_some(true),
             max_requests: self.model.max_requests,
             ..Agent::default()
         };
         let workspace = self.workspace.clone().unwrap_or(workspace);
         let policy = self.auditing.policy(policy.merge(self.options.policy_in(&workspace)?))?;
-        Ok((agent.merge(flags), policy, workspace))
+        Ok((agent.merge(flags).running_in(store, &workspace, &policy), policy, workspace))
     }
 
     /// `None` when the CLI is to talk to the user itself.
@@ -176,6 +184,11 @@ impl Args {
         }
         Ok(Some(prompt))
     }
+}
+
+fn split(command: &str) -> Result<Vec<String>> {
+    shlex::split(command)
+        .ok_or_else(|| Error::invalid("--token-command has an unclosed quote or a last backslash"))
 }
 
 fn print_usage(Usage { input, cached, output, .. }: Usage, requests: u64) {

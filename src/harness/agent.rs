@@ -11,9 +11,10 @@ use serde::{Deserialize, Serialize};
 use super::mcp::Server;
 use super::skills::{self, Skills};
 use crate::Result;
-use crate::egress::gateway::Protocol;
+use crate::egress::gateway::{Cloud, Protocol};
 use crate::policy::units::HumanDuration;
-use crate::policy::words;
+use crate::policy::{Policy, words};
+use crate::store::Store;
 
 words! {
     /// An agent CLI.
@@ -45,8 +46,12 @@ pub(crate) struct Agent {
     pub(crate) base_url: Option<String>,
     /// The host's variable that holds the key.
     pub(crate) api_key_env: Option<String>,
+    /// A program and its arguments, run on the host, that print a token to use in place of a key.
+    pub(crate) token_command: Option<Vec<String>>,
     /// The protocol of the model server.
     pub(crate) api: Option<Protocol>,
+    /// The cloud behind `base_url`, where its host does not show that.
+    pub(crate) cloud: Option<Cloud>,
     /// The program and arguments of the `command` harness.
     pub(crate) command: Option<Vec<String>>,
     /// How hard the model thinks, in the CLI's own words.
@@ -68,6 +73,9 @@ pub(crate) struct Agent {
     /// What `skills` held when the file was read, which is what the user approves.
     #[serde(skip)]
     pub(crate) pinned_skills: Option<Skills>,
+    /// The host's paths that any role can write, from which `token_command` must take nothing.
+    #[serde(skip)]
+    pub(crate) writable: Vec<PathBuf>,
 }
 
 macro_rules! keys {
@@ -75,7 +83,7 @@ macro_rules! keys {
         pub(crate) const KEYS: &[&str] = &[$(stringify!($value),)+ $(stringify!($list),)+];
 
         fn overlay(mut self, over: Self) -> Self {
-            let Self { $($value,)+ $($list,)+ pinned_skills: _ } = over;
+            let Self { $($value,)+ $($list,)+ pinned_skills: _, writable: _ } = over;
             $(self.$value = $value.or(self.$value);)+
             $(self.$list.extend($list);)+
             self
@@ -85,8 +93,8 @@ macro_rules! keys {
 
 impl Agent {
     keys! {
-        values: harness model base_url api_key_env api command reasoning_effort login retries
-            max_requests stall_timeout idle_timeout;
+        values: harness model base_url api_key_env token_command api cloud command reasoning_effort
+            login retries max_requests stall_timeout idle_timeout;
         lists: mcp skills
     }
 
@@ -103,8 +111,17 @@ impl Agent {
         // One role may log in where the others use a key.
         if over.logs_in() {
             self.base_url = None;
-            self.api_key_env = None;
             self.api = None;
+            self.cloud = None;
+        }
+        // A role's own credential replaces the other kind too.
+        if over.logs_in() || over.api_key_env.is_some() || over.token_command.is_some() {
+            self.api_key_env = None;
+            self.token_command = None;
+        }
+        // A `cloud` describes the `base_url` that it was written with.
+        if over.base_url.is_some() && self.base_url.is_some() {
+            self.cloud = None;
         }
         self.overlay(over)
     }
@@ -117,6 +134,13 @@ impl Agent {
                 _ => dir.join(&*folder),
             };
         }
+        self
+    }
+
+    /// Adds what a sandbox with this workspace and policy can write. The store has its caches.
+    pub(crate) fn running_in(mut self, store: &Store, workspace: &Path, policy: &Policy) -> Self {
+        self.writable.extend([store.path().into(), workspace.into()]);
+        self.writable.extend_from_slice(&policy.rw);
         self
     }
 
@@ -182,5 +206,12 @@ pub(super) mod tests {
         let merged = all.merge(agent("harness = 'Codex'; skills = ['two']"));
         assert_eq!(merged.to_string(), "codex (m)");
         assert_eq!((merged.command, merged.skills.len()), (None, 2));
+    }
+
+    #[test]
+    fn a_role_with_its_own_server_inherits_neither_the_cloud_nor_the_token_command() {
+        let all = agent("base_url = 'https://a.test'; cloud = 'vertex'; token_command = ['a']");
+        let merged = all.merge(agent("base_url = 'https://b.test'; api_key_env = 'KEY'"));
+        assert_eq!((merged.cloud, merged.token_command), (None, None));
     }
 }

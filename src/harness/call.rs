@@ -60,7 +60,14 @@ pub(crate) struct Reply {
 
 /// An error means that Coldroom could not run the agent. What the agent did is in the reply.
 pub(crate) fn call(call: CallRequest) -> Result<Reply> {
-    let sandbox = AgentSandbox::new(call.agent, call.store, call.assignment, call.policy.clone())?
+    let workspace = match call.assignment {
+        Assignment::Planner { workspace }
+        | Assignment::BlindPlanner { workspace }
+        | Assignment::Developer { workspace } => workspace,
+        Assignment::Tester { prepared, .. } => prepared.workspace(),
+    };
+    let agent = call.agent.clone().running_in(call.store, workspace, &call.policy);
+    let sandbox = AgentSandbox::new(&agent, call.store, call.assignment, call.policy.clone())?
         .for_loop(call.loop_index, call.files)
         .with_log(call.log.clone());
     let mut caller = Caller {
@@ -201,6 +208,13 @@ impl Caller<'_> {
         let output = stream.lock().finish();
         self.own_count += output.usage;
         let mut message = final_message::of(sandbox, &report, &output, &tail.lock());
+        if let (Err(failure), Some(Err(_)), Some(kind)) =
+            (&mut message, &output.end, output.server_fault)
+            && call.agent.logs_in()
+            && ![FailureKind::Timeout, FailureKind::Quota].contains(&failure.kind)
+        {
+            failure.kind = kind;
+        }
         if let Err(failure) = &mut message
             && output.message.is_empty()
             && output.end.as_ref().is_none_or(Result::is_ok)

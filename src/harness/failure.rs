@@ -63,9 +63,9 @@ impl From<Failure> for Error {
         let error = Self::failed(failure.to_string());
         match failure.kind {
             FailureKind::Rejected => error.with_help(
-                "check the key and `base_url`; with `login`, run the CLI once on the host to renew it",
+                "check the key or `token_command`, and `base_url`; with `login`, run the CLI once on the host to renew it",
             ),
-            FailureKind::Quota => error.with_help("add credit to the account, or use another key"),
+            FailureKind::Quota => error.with_help("wait until the limit resets, add credit to the account, or use another key"),
             FailureKind::Unavailable => error.with_help("try again later, or raise `retries`"),
             _ => error,
         }

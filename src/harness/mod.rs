@@ -22,6 +22,7 @@ mod skills;
 mod startup;
 mod steering;
 mod stream;
+mod token_command;
 mod transcript;
 pub(crate) mod trust;
 
@@ -33,4 +34,4 @@ pub(crate) use failure::{Failure, FailureKind};
 pub(crate) use role::AgentRole;
 pub(crate) use single::SingleAgent;
 
-pub(crate) use crate::egress::gateway::{Protocol, Usage};
+pub(crate) use crate::egress::gateway::{Cloud, Protocol, Usage};

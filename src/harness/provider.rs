@@ -3,7 +3,8 @@
 use url::Url;
 
 use super::agent::{Agent, Harness};
-use crate::egress::gateway::{Gateway, Protocol};
+use super::token_command::TokenCommand;
+use crate::egress::gateway::{Cloud, Gateway, Protocol};
 use crate::{Error, Result};
 
 /// A model server that issues keys.
@@ -21,7 +22,7 @@ impl Provider {
 }
 
 /// The first entry for a protocol is its default.
-const PROVIDERS: [Provider; 9] = [
+const PROVIDERS: [Provider; 10] = [
     Provider::new("OPENAI_API_KEY", "https://api.openai.com/v1", Protocol::Responses),
     Provider::new("ANTHROPIC_API_KEY", "https://api.anthropic.com", Protocol::Messages),
     Provider::new("CLAUDE_CODE_OAUTH_TOKEN", "https://api.anthropic.com", Protocol::Messages),
@@ -31,14 +32,17 @@ const PROVIDERS: [Provider; 9] = [
     Provider::new("DEEPSEEK_API_KEY", "https://api.deepseek.com", Protocol::Chat),
     Provider::new("MISTRAL_API_KEY", "https://api.mistral.ai/v1", Protocol::Chat),
     Provider::new("GROQ_API_KEY", "https://api.groq.com/openai/v1", Protocol::Chat),
+    Provider::new("XAI_API_KEY", "https://api.x.ai/v1", Protocol::Chat),
 ];
 
 #[derive(Debug)]
 pub(super) struct Endpoint {
     pub(super) api: Protocol,
     pub(super) url: Url,
+    pub(super) cloud: Option<Cloud>,
     /// A local server may need no key.
     pub(super) key_env: Option<String>,
+    pub(super) token_command: Option<TokenCommand>,
 }
 
 impl Endpoint {
@@ -47,6 +51,7 @@ impl Endpoint {
         let driver = agent.driver()?;
         let harness = driver.harness;
         let key_env = agent.api_key_env.as_deref();
+        check_keys(agent)?;
         let names_server = agent.base_url.is_some() || key_env.is_some() || agent.api.is_some();
         if agent.logs_in() || (harness == Harness::Command && !names_server) {
             return Ok(None);
@@ -65,7 +70,18 @@ impl Endpoint {
                 asked.is_none_or(|asked| asked == provider.api || asked == Protocol::Chat)
             }
         });
-        let api = asked.or(provider.map(|provider| provider.api)).unwrap_or(Protocol::Chat);
+        let cloud = agent.cloud.or_else(|| typed.as_ref().and_then(Cloud::at));
+        let model = agent.model.as_deref().unwrap_or_default();
+        let usual = cloud.zip(typed.as_ref()).map(|(cloud, url)| cloud.usual_protocol(url, model));
+        let usual = usual.or(provider.map(|provider| provider.api));
+        let api = asked.or(usual).unwrap_or(Protocol::Chat);
+        if let Some(cloud @ (Cloud::Bedrock | Cloud::Vertex)) = cloud
+            && harness == Harness::Claude
+            && model.is_empty()
+        {
+            return Err(Error::invalid(format!("on {cloud}, claude needs a `model`"))
+                .with_help("name one by the id that the cloud lists for it"));
+        }
         if let Some(only) = driver.only_api.filter(|only| *only != api) {
             return Err(Error::invalid(format!("{harness} speaks only the {only} API, not {api}"))
                 .with_help("opencode and pi speak all four"));
@@ -80,8 +96,10 @@ impl Endpoint {
                     .with_help("name its server with `base_url`"));
             }
         };
-        let key_env = key_env.or(provider.map(|provider| provider.key_env)).map(Into::into);
-        Ok(Some(Self { api, url, key_env }))
+        let token_command = TokenCommand::of(agent);
+        let usual_key = cloud.map(usual_key_env).or(provider.map(|provider| provider.key_env));
+        let key_env = key_env.or(usual_key).filter(|_| token_command.is_none()).map(Into::into);
+        Ok(Some(Self { api, url, cloud, key_env, token_command }))
     }
 
     /// Whether the key goes anywhere but this machine or the provider that issued it.
@@ -93,18 +111,50 @@ impl Endpoint {
         })
     }
 
-    /// Reads the key from the host's environment.
+    /// Reads the key from the host's environment. A token command is checked, and not yet run.
     pub(super) fn gateway(&self) -> Result<Gateway> {
         let read = |name: &String| {
             std::env::var(name).ok().filter(|key| !key.trim().is_empty()).ok_or_else(|| {
                 Error::invalid(format!("{name} is not set")).with_help(
                     "export the API key in it, name another variable with `api_key_env` \
-                     (--api-key-env), or use a subscription with `login` (--login)",
+                     (--api-key-env), set a `token_command` (--token-command), or use a \
+                     subscription with `login` (--login)",
                 )
             })
         };
         let key = self.key_env.as_ref().map(read).transpose()?;
-        Gateway::new(self.api, self.url.as_str(), key.as_deref().map(str::trim))
+        let mut gateway = Gateway::new(self.api, self.url.as_str(), key.as_deref())?;
+        if let Some(cloud) = self.cloud {
+            gateway = gateway.on_cloud(cloud)?;
+        }
+        if let Some(command) = self.token_command.clone() {
+            command.check()?;
+            gateway = gateway.tokens_from(move || command.run());
+        }
+        Ok(gateway)
+    }
+}
+
+fn check_keys(agent: &Agent) -> Result<()> {
+    let has_command = agent.token_command.is_some();
+    let (fault, help) = if has_command && (agent.api_key_env.is_some() || agent.logs_in()) {
+        ("`token_command` cannot be used with `api_key_env` or `login`", "remove one of them")
+    } else if has_command && agent.base_url.is_none() {
+        ("`token_command` needs a `base_url`", "name the server that is to get the token")
+    } else if agent.cloud.is_some() && agent.base_url.is_none() {
+        ("`cloud` needs a `base_url`", "name your resource, region or project there")
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(fault).with_help(help))
+}
+
+/// Anyone can own a resource or a project in a cloud, so none counts as a key's issuer.
+fn usual_key_env(cloud: Cloud) -> &'static str {
+    match cloud {
+        Cloud::Azure => "AZURE_OPENAI_API_KEY",
+        Cloud::Bedrock => "AWS_BEARER_TOKEN_BEDROCK",
+        Cloud::Vertex => "GOOGLE_API_KEY",
     }
 }
 
@@ -149,8 +199,54 @@ mod tests {
             ),
             ("harness = 'codex'; base_url = 'https://a.test/v1'", "responses https://a.test/v1 "),
         ] {
-            let Endpoint { api, url, key_env } = endpoint(text);
+            let Endpoint { api, url, key_env, .. } = endpoint(text);
             assert_eq!(format!("{api} {url} {}", key_env.unwrap_or_default()), expected);
+        }
+    }
+
+    #[test]
+    fn a_cloud_is_known_by_its_url_and_its_key_needs_approval() {
+        let vertex = "us-east5-aiplatform.googleapis.com/v1/projects/p/locations/us-east5";
+        let bedrock = "bedrock-runtime.us-east-1.amazonaws.com";
+        for (url, model, expected) in [
+            ("r.openai.azure.com", "m", "azure chat AZURE_OPENAI_API_KEY"),
+            ("r.services.ai.azure.com/anthropic/", "m", "azure messages AZURE_OPENAI_API_KEY"),
+            (bedrock, "m", "bedrock messages AWS_BEARER_TOKEN_BEDROCK"),
+            (vertex, "claude-m", "vertex messages GOOGLE_API_KEY"),
+            (vertex, "gemini-m", "vertex gemini GOOGLE_API_KEY"),
+            ("aiplatform.googleapis.com", "m", "vertex gemini GOOGLE_API_KEY"),
+            (&format!("{bedrock}/openai/v1"), "m", " chat "),
+            (&format!("{vertex}/endpoints/openapi"), "m", " chat "),
+            ("r.openai.azure.com.a.test", "m", " chat "),
+        ] {
+            let found =
+                endpoint(&format!("harness = 'pi'; model = '{model}'; base_url = 'https://{url}'"));
+            assert_eq!(found.sends_key_to_third_party(), found.cloud.is_some());
+            let cloud = found.cloud.map(|cloud| cloud.to_string()).unwrap_or_default();
+            let key = found.key_env.unwrap_or_default();
+            assert_eq!(format!("{cloud} {} {key}", found.api), expected);
+        }
+    }
+
+    #[test]
+    fn keys_of_a_cloud_that_are_missing_or_clash_are_named() {
+        let on = |cloud: &str, path: &str| {
+            format!("cloud = '{cloud}'; base_url = 'http://[::1]{path}'; token_command = ['true']")
+        };
+        for (harness, keys, words) in [
+            ("pi", "cloud = 'azure'".into(), "`cloud` needs a `base_url`"),
+            ("pi", "token_command = ['true']".into(), "`token_command` needs a `base_url`"),
+            ("pi", on("azure", "") + "; api_key_env = 'KEY'", "cannot be used with"),
+            ("pi", on("azure", "") + "; login = true", "cannot be used with"),
+            ("pi", on("azure", "/openai"), "needs an `api-version`"),
+            ("codex", on("azure", "/openai/deployments/d?api-version=1"), "not under a deployment"),
+            ("codex", on("bedrock", ""), "does not translate the responses API"),
+            ("claude", on("bedrock", ""), "needs a `model`"),
+            ("claude", on("vertex", "/v1") + "; model = 'm'", "a project and a location"),
+        ] {
+            let endpoint = Endpoint::of(&agent(&format!("harness = '{harness}'; {keys}")));
+            let error = endpoint.and_then(|endpoint| endpoint.unwrap().gateway()).unwrap_err();
+            assert!(error.to_string().contains(words), "{keys}: {error}");
         }
     }
 

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Failure, FailureKind};
-use crate::egress::gateway::Fault;
+use crate::egress::gateway::{Fault, Reason};
 
 /// With the waits below, this rides out a minute's outage.
 const DEFAULT_RETRIES: u32 = 6;
@@ -116,27 +116,42 @@ impl Retries {
 
     fn kind_of(&self, fault: &Fault) -> FailureKind {
         match fault {
-            _ if fault.is_spent_quota() => FailureKind::Quota,
-            _ if fault.is_rejected_key() => FailureKind::Rejected,
+            Fault::Status { reason, .. } | Fault::InStream { reason, .. } => match reason {
+                Reason::Key => FailureKind::Rejected,
+                Reason::Quota => FailureKind::Quota,
+                Reason::Passing => FailureKind::Unavailable,
+                // A first request fails by a wrong model or URL; a later one by what the role put in it.
+                Reason::Request if !self.has_answered => FailureKind::Setup,
+                Reason::Request | Reason::Content => FailureKind::Agent,
+            },
+            Fault::NoToken(_) => FailureKind::Rejected,
             Fault::TokenLimit => FailureKind::Budget,
             Fault::RequestLimit => FailureKind::Timeout,
-            Fault::Status { code, .. } if is_passing(*code) => FailureKind::Unavailable,
-            Fault::InStream(error) if is_about_length(error) => FailureKind::Agent,
-            // A first request fails by a wrong model or URL; a later one by what the role put in it.
-            Fault::Status { .. } if self.has_answered => FailureKind::Agent,
-            Fault::Status { .. } => FailureKind::Setup,
-            _ => FailureKind::Unavailable,
+            Fault::Unreachable(_) | Fault::Cut | Fault::EndedEarly | Fault::Stalled => {
+                FailureKind::Unavailable
+            }
         }
     }
 }
 
-fn is_about_length(error: &str) -> bool {
-    ["context_length", "context_size", "context window"].iter().any(|words| error.contains(words))
-}
-
-fn is_passing(status: u16) -> bool {
-    matches!(status, 408 | 409 | 425 | 429 | 500 | 502..)
-}
+/// How the CLIs say that a subscription or an account has nothing left.
+const SPENT: [&str; 14] = [
+    "credit balance",
+    "daily quota",
+    "exceeded your current quota",
+    "exhausted your capacity",
+    "out of credits",
+    "quota exceeded",
+    "session limit",
+    "spend cap",
+    "spend limit",
+    "upgrade to plus",
+    "usage credits",
+    "usage limit",
+    // Claude names the limit after this: "5-hour", "Opus" and more.
+    "ve hit your",
+    "weekly limit",
+];
 
 /// Without the gateway, the CLI's own error message is all there is to go by.
 pub(super) fn kind_in_words(error: &str) -> FailureKind {
@@ -144,12 +159,12 @@ pub(super) fn kind_in_words(error: &str) -> FailureKind {
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| lower.contains(phrase));
     let numbers = lower.split(|c: char| !c.is_alphanumeric()).filter_map(|word| word.parse().ok());
     let statuses: Vec<u16> = numbers.filter(|code| (400..600).contains(code)).collect();
-    if says(&["usage limit", "hit your limit", "daily quota", "credit balance"]) {
+    if says(&SPENT) {
         FailureKind::Quota
     } else if statuses.contains(&401) || says(&["log in", "login", "sign in", "refresh token"]) {
         FailureKind::Rejected
-    } else if statuses.iter().any(|code| is_passing(*code))
-        || says(&["overloaded", "high demand", "connect", "terminated", "fetch failed"])
+    } else if statuses.iter().any(|code| Reason::of_status(*code) == Reason::Passing)
+        || says(&["overloaded", "high demand", "capacity", "connect", "terminated", "fetch failed"])
     {
         FailureKind::Unavailable
     } else {
@@ -163,7 +178,12 @@ mod tests {
 
     fn status(code: u16, retry_after: Option<u64>, message: &str) -> Fault {
         let retry_after = retry_after.map(Duration::from_secs);
-        Fault::Status { code, retry_after, message: message.into() }
+        Fault::Status {
+            code,
+            reason: Reason::of_status(code),
+            retry_after,
+            message: message.into(),
+        }
     }
 
     fn seconds(step: RetryAction) -> Result<u64, FailureKind> {
@@ -191,7 +211,10 @@ mod tests {
             (status(429, Some(30), "slow down"), Ok(30)),
             (status(529, None, "overloaded"), Ok(1)),
             (status(429, Some(86_400), "slow down"), Err(FailureKind::Unavailable)),
-            (status(429, None, "insufficient_quota"), Err(FailureKind::Quota)),
+            (status(402, None, "no credit"), Err(FailureKind::Quota)),
+            (Fault::InStream { reason: Reason::Passing, message: String::new() }, Ok(1)),
+            (Fault::InStream { reason: Reason::Content, message: String::new() }, Ok(0)),
+            (Fault::NoToken(String::new()), Err(FailureKind::Rejected)),
             (status(401, None, ""), Err(FailureKind::Rejected)),
             (status(404, None, "no such model"), Ok(0)),
             (Fault::TokenLimit, Err(FailureKind::Budget)),
@@ -199,6 +222,26 @@ mod tests {
         ] {
             assert_eq!(seconds(Retries::new(None).after_reply(Err(&fault))), expected, "{fault}");
         }
+    }
+
+    #[test]
+    fn each_clis_words_for_a_spent_subscription_are_no_verdict() {
+        for words in [
+            "You've hit your 5-hour limit · resets 6:54am (UTC)",
+            "You've hit your session limit",
+            "You've hit your weekly limit · resets Monday",
+            "Your organization is out of usage credits for Claude Code",
+            "You’ve hit your usage limit. Upgrade to Pro",
+            "Your workspace is out of credits. Add credits to continue.",
+            "You hit your spend cap set in your workspace.",
+            "Quota exceeded. Check your plan and billing details.",
+            "[API Error: You have exhausted your capacity on this model.]",
+            "You have exhausted your daily quota on this model.",
+        ] {
+            assert_eq!(kind_in_words(words), FailureKind::Quota, "{words}");
+        }
+        assert_eq!(kind_in_words("Selected model is at capacity."), FailureKind::Unavailable);
+        assert_eq!(kind_in_words("Context limit reached"), FailureKind::Agent);
     }
 
     #[test]

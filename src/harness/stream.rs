@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Usage;
+use super::{FailureKind, Usage};
 
 /// An event or a message may be this long. A longer event is skipped.
 const LONGEST: usize = 8 << 20;
@@ -13,6 +13,8 @@ pub(super) struct AgentOutput {
     pub(super) message: String,
     /// The CLI's last word on how it went, unless more work has followed.
     pub(super) end: Option<Result<(), String>>,
+    /// What the CLI's events, apart from their wording, say of the model server's last error.
+    pub(super) server_fault: Option<FailureKind>,
     /// The CLI's own count, which matters only where there is no gateway.
     pub(super) usage: Usage,
 }
@@ -102,7 +104,6 @@ pub(super) fn count(value: &Value) -> u64 {
 mod tests {
     use proptest::prelude::*;
 
-    use super::super::FailureKind;
     use super::super::Harness::{self, *};
     use super::super::retry::kind_in_words;
     use super::*;

@@ -96,7 +96,10 @@ fn of_agent(agent: &Agent) -> Result<Vec<Permission>> {
         // `Endpoint` reads these.
         base_url: _,
         api_key_env: _,
+        token_command: _,
+        writable: _,
         api: _,
+        cloud: _,
         login: _,
         // `current_skills` reads these.
         skills: _,
@@ -116,11 +119,15 @@ fn of_agent(agent: &Agent) -> Result<Vec<Permission>> {
         agent.current_skills()?.into_values().map(Permission::Read).collect();
     // A role that is never called need have no agent.
     let endpoint = if harness.is_some() { Endpoint::of(agent)? } else { None };
-    if let Some(endpoint) = endpoint.filter(Endpoint::sends_key_to_third_party) {
-        let origin = endpoint.url.origin().ascii_serialization();
-        let key = endpoint.key_env.unwrap_or_default();
-        let path = endpoint.url.path();
-        requests.push(Permission::Other(format!("send the key in {key} to {origin}{path}")));
+    if let Some(endpoint) = endpoint {
+        let server = endpoint.url.origin().ascii_serialization() + endpoint.url.path();
+        if let Some(command) = &endpoint.token_command {
+            let request = format!("run {command} on the host, and send its output to {server}");
+            requests.push(Permission::Other(request));
+        } else if endpoint.sends_key_to_third_party() {
+            let key = endpoint.key_env.unwrap_or_default();
+            requests.push(Permission::Other(format!("send the key in {key} to {server}")));
+        }
     }
     if agent.logs_in() {
         let harness = agent.driver()?.harness;
@@ -276,6 +283,11 @@ mod tests {
         let third_party = "base_url = 'https://a.test/v1'; api_key_env = 'KEY'";
         for (agent, policy, expected) in [
             (third_party, "", "send the key in KEY to https://a.test/v1"),
+            (
+                "base_url = 'http://localhost'; token_command = ['a b', 'c']",
+                "",
+                r#"run ["a b", "c"] on the host, and send its output to http://localhost/"#,
+            ),
             ("login = true", "", "show the agent your codex login"),
             ("", "ro = ['/users/me/app/../.ssh']", "read /users/me/.ssh"),
             ("", "ro = ['/users']", "read /users"),

@@ -198,11 +198,20 @@ impl Config {
                     prompt: prompt.as_ref().map(|path| dir.join(path)),
                 })
             };
+        let mut roles = [
+            role_config(AgentRole::Planner, 30, &file.prompts.planner)?,
+            role_config(AgentRole::Developer, 240, &file.prompts.developer)?,
+            role_config(AgentRole::Tester, 120, &file.prompts.tester)?,
+        ];
+        let mut writable = vec![dir.join(&file.workspace)];
+        writable.extend(roles.iter().flat_map(|role| role.policy.rw.clone()));
+        roles.iter_mut().for_each(|role| role.agent.writable = writable.clone());
+        let [planner, developer, tester] = roles;
         Ok(Self {
             file: Some(source.path().into()),
-            planner: role_config(AgentRole::Planner, 30, &file.prompts.planner)?,
-            developer: role_config(AgentRole::Developer, 240, &file.prompts.developer)?,
-            tester: role_config(AgentRole::Tester, 120, &file.prompts.tester)?,
+            planner,
+            developer,
+            tester,
             spec: Spec::File(dir.join(file.spec.as_deref().unwrap_or("SPEC.md".as_ref()))),
             workspace: dir.join(file.workspace),
             settings: Settings {

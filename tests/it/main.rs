@@ -33,6 +33,7 @@ mod policy;
 mod probe;
 mod projects;
 mod proof;
+mod providers;
 mod python;
 mod qa;
 mod receipts;

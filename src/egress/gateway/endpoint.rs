@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use url::Url;
 
-use super::{Fault, Meter, Protocol};
+use super::credential::{Credential, Secret};
+use super::{Cloud, Fault, Meter, Protocol};
 use crate::{Error, Result};
 
 type Observer = dyn Fn(Result<(), &Fault>) -> Option<Duration> + Send + Sync;
@@ -16,7 +17,8 @@ type Observer = dyn Fn(Result<(), &Fault>) -> Option<Duration> + Send + Sync;
 pub(crate) struct Gateway {
     pub(super) protocol: Protocol,
     pub(super) base: Url,
-    pub(super) key: Option<String>,
+    pub(super) cloud: Option<Cloud>,
+    pub(super) credential: Credential,
     pub(super) max_requests: u64,
     pub(super) max_tokens: u64,
     pub(super) idle_timeout: Duration,
@@ -40,22 +42,40 @@ impl Gateway {
         }
         let root = protocol.root(base.path()).to_owned();
         base.set_path(&root);
-        let key = key.map(str::trim).filter(|key| !key.is_empty());
-        if key.is_some_and(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
-            return Err(Error::invalid(
-                "the API key holds a space, a line break or non-ASCII text",
-            ));
-        }
+        let credential = match key.map(str::trim).filter(|key| !key.is_empty()) {
+            Some(key) => Credential::Key(Secret::key(key).ok_or_else(|| {
+                Error::invalid("the API key holds a space, a line break or non-ASCII text")
+            })?),
+            None => Credential::None,
+        };
         Ok(Self {
             protocol,
             base,
-            key: key.map(str::to_owned),
+            cloud: None,
+            credential,
             max_requests: u64::MAX,
             max_tokens: u64::MAX,
             idle_timeout: Duration::from_secs(600),
             observer: Arc::new(|_| None),
             meter: Meter::default(),
         })
+    }
+
+    /// Translates each request for a cloud.
+    pub(crate) fn on_cloud(mut self, cloud: Cloud) -> Result<Self> {
+        self.base = cloud.base(self.protocol, self.base)?;
+        self.cloud = Some(cloud);
+        Ok(self)
+    }
+
+    /// Asks `source` for a token in place of a key: at the first request, and again when that
+    /// token is old or rejected. It may block. Its error reaches the agent.
+    pub(crate) fn tokens_from(
+        mut self,
+        source: impl Fn() -> Result<String, String> + Send + Sync + 'static,
+    ) -> Self {
+        self.credential = Credential::tokens(Box::new(source));
+        self
     }
 
     /// Refuses requests after this many, repeated ones included.
@@ -99,15 +119,6 @@ impl Gateway {
 
     pub(super) fn root(&self) -> &str {
         self.base.path().trim_end_matches('/')
-    }
-
-    /// Takes the key out of an error, where some servers quote it.
-    pub(super) fn scrub(&self, bytes: &[u8]) -> String {
-        let text = String::from_utf8_lossy(bytes);
-        // A local server takes any key, and removing one such as "x" would ruin the message.
-        let Some(key) = self.key.as_ref().filter(|key| key.len() > 3) else { return text.into() };
-        let in_json = key.replace('/', "\\/");
-        text.replace(key, "[key]").replace(&in_json, "[key]")
     }
 }
 

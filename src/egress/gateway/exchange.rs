@@ -9,15 +9,18 @@ use http_body_util::channel::{Channel, Sender};
 use http_body_util::{BodyExt, Either, Full, Limited};
 use hyper::body::{Body as _, Incoming};
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
-use hyper::http::request::Parts;
 use hyper::{Request, Response, StatusCode};
 use serde_json::json;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::credential::Secret;
+use super::event_stream::{self, Decoder};
 use super::protocol::{Progress, Route};
 use super::reply::{Framing, Reply};
-use super::{Fault, Gateway, fault};
+use super::request::Outgoing;
+use super::server_error::one_line;
+use super::{Fault, Gateway, Reason};
 use crate::egress::runtime::Slot;
 use crate::error::Context;
 use crate::http;
@@ -42,6 +45,23 @@ type Answer = Response<Either<Full<Bytes>, Channel<Bytes, io::Error>>>;
 
 /// A fault before the reply began, and the answer that tells the agent of it.
 type Failure = (Fault, Answer);
+
+/// The body of a reply, in its protocol's own form.
+struct Source {
+    response: reqwest::Response,
+    decoder: Option<Decoder>,
+}
+
+impl Source {
+    async fn next(&mut self) -> Result<Option<Bytes>, Fault> {
+        match (self.response.chunk().await.map_err(|_| Fault::Cut)?, &mut self.decoder) {
+            (Some(piece), Some(decoder)) => {
+                Ok(Some(decoder.feed(&piece).map_err(|_| Fault::Cut)?.into()))
+            }
+            (piece, _) => Ok(piece),
+        }
+    }
+}
 
 pub(super) struct Upstream {
     gateway: Gateway,
@@ -79,31 +99,31 @@ impl Upstream {
         let body = body.to_bytes();
         // The rest of what was reserved goes back at once.
         let room = room.split(body.len()).inspect(|_| drop(room));
-        if route == Route::Ask {
-            return Ok(self.ask(&head, body).await.unwrap_or_else(|(_, answer)| answer));
-        }
-        let body = match self.gateway.metered(body) {
-            Ok(body) => body,
+        let request = match self.gateway.outgoing(route, &head, body) {
+            Ok(request) => request,
             Err(why) => return Ok(refusal(StatusCode::BAD_REQUEST, &why)),
         };
+        if route == Route::Ask {
+            return Ok(self.ask(&request).await.unwrap_or_else(|(_, answer)| answer));
+        }
         // A task of its own, so that an agent which hangs up is still charged for the reply.
         let (agent, answer) = oneshot::channel();
         tokio::spawn(async move {
-            self.generate(&head, body, agent).await;
+            self.generate(&request, agent).await;
             drop((slot, room));
         });
         answer.await.map_err(io::Error::other)
     }
 
-    async fn ask(&self, head: &Parts, body: Bytes) -> Result<Answer, Failure> {
-        let response = self.send(head, body).await?;
+    async fn ask(&self, request: &Outgoing) -> Result<Answer, Failure> {
+        let response = self.send(request).await?;
         let status = response.status();
         let headers = self.passed(response.headers());
         let body = self.whole(response, LARGEST).await.ok_or_else(|| failure(Fault::Cut))?;
         Ok(answer(status, headers, Either::Left(body.into())))
     }
 
-    async fn generate(&self, head: &Parts, body: Bytes, agent: oneshot::Sender<Answer>) {
+    async fn generate(&self, request: &Outgoing, agent: oneshot::Sender<Answer>) {
         let response = loop {
             while let Some(end) = self.hold() {
                 sleep_until(end).await;
@@ -116,16 +136,23 @@ impl Upstream {
                 // Not 429, which a CLI would retry.
                 return drop(agent.send(refusal(StatusCode::BAD_REQUEST, &limit.to_string())));
             }
-            match self.send(head, body.clone()).await {
+            match self.send(request).await {
                 Ok(response) => break response,
                 Err((fault, _)) if self.report(Err(&fault)) => {}
                 Err((_, answer)) => return drop(agent.send(answer)),
             }
         };
         let (to_agent, body) = Channel::new(4);
-        let headers = self.passed(response.headers());
+        let mut headers = self.passed(response.headers());
+        let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or("");
+        let framing = if kind.contains("json") { Framing::Document } else { Framing::Events };
+        let decoder = kind.starts_with(event_stream::CONTENT_TYPE).then(Decoder::default);
+        if decoder.is_some() {
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
+        }
         _ = agent.send(answer(response.status(), headers, Either::Right(body)));
-        self.relay(response, to_agent).await;
+        let reply = Reply::new(self.gateway.protocol, framing);
+        self.relay(Source { response, decoder }, reply, to_agent).await;
     }
 
     fn admit(&self) -> Result<(), Fault> {
@@ -140,26 +167,46 @@ impl Upstream {
         Ok(())
     }
 
-    /// Gives a response that has a good status.
-    async fn send(&self, head: &Parts, body: Bytes) -> Result<reqwest::Response, Failure> {
+    /// Gives a response that has a good status. A rejected token is replaced once.
+    async fn send(&self, request: &Outgoing) -> Result<reqwest::Response, Failure> {
+        let credential = &self.gateway.credential;
+        let secret = credential.secret(None).await.map_err(failure)?;
+        let sent = self.send_with(request, secret.as_ref()).await;
+        if let Err((Fault::Status { reason: Reason::Key, .. }, _)) = &sent {
+            let renewed = credential.secret(secret.as_ref()).await.map_err(failure)?;
+            if renewed != secret {
+                return self.send_with(request, renewed.as_ref()).await;
+            }
+        }
+        sent
+    }
+
+    async fn send_with(
+        &self,
+        request: &Outgoing,
+        secret: Option<&Secret>,
+    ) -> Result<reqwest::Response, Failure> {
         let gateway = &self.gateway;
-        let request = self.client.request(head.method.clone(), gateway.target(head));
-        let sent = request.headers(gateway.headers(head)).body(body).send();
-        let response = timeout(gateway.idle_timeout, sent).await;
+        let builder = self.client.request(request.method.clone(), request.url.clone());
+        let sent = builder.headers(gateway.authorized(request, secret)).body(request.body.clone());
+        let response = timeout(gateway.idle_timeout, sent.send()).await;
         let response = response.map_err(|_| failure(Fault::Stalled))?.map_err(|error| {
-            let origin = gateway.target(head).origin().ascii_serialization();
+            let origin = request.url.origin().ascii_serialization();
             let cause = format!("{origin}: {}", http::causes(&error.without_url()));
-            let cause = gateway.scrub(cause.as_bytes());
-            failure(Fault::Unreachable(fault::summary(&cause)))
+            failure(Fault::Unreachable(one_line(&self.scrub(cause.as_bytes()))))
         })?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
-        let headers = self.passed(response.headers());
-        let body = gateway.scrub(&self.whole(response, LARGEST_ERROR).await.unwrap_or_default());
+        let headers = response.headers().clone();
+        let body = self.scrub(&self.whole(response, LARGEST_ERROR).await.unwrap_or_default());
         let fault = Fault::status(status.as_u16(), &headers, &body);
-        Err((fault, answer(status, headers, Either::Left(body.into()))))
+        Err((fault, answer(status, self.passed(&headers), Either::Left(body.into()))))
+    }
+
+    fn scrub(&self, bytes: &[u8]) -> String {
+        self.gateway.credential.scrub(bytes)
     }
 
     async fn whole(&self, response: reqwest::Response, largest: usize) -> Option<Bytes> {
@@ -169,13 +216,14 @@ impl Upstream {
 
     /// Passes a reply on event by event. If it breaks, so does the agent's connection: some CLIs
     /// would take half an answer that ends cleanly for a whole one.
-    async fn relay(&self, mut response: reqwest::Response, mut agent: Sender<Bytes, io::Error>) {
-        let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
-        let is_json = kind.is_some_and(|kind| kind.contains("json"));
-        let framing = if is_json { Framing::Document } else { Framing::Events };
-        let mut reply = Reply::new(self.gateway.protocol, framing);
+    async fn relay(
+        &self,
+        mut source: Source,
+        mut reply: Reply,
+        mut agent: Sender<Bytes, io::Error>,
+    ) {
         let (last, outcome) = loop {
-            match self.advance(&mut response, &mut reply).await {
+            match self.advance(&mut source, &mut reply).await {
                 (events, Some(outcome)) => break (events, outcome),
                 (events, None) if events.is_empty() => {}
                 (events, None) => _ = agent.send_data(events).await,
@@ -189,7 +237,7 @@ impl Upstream {
             }
             Ok(()) => _ = agent.send_data(last).await,
             // The CLI may know what to do about it, such as shortening its context.
-            Err(Fault::InStream(_)) => _ = agent.send_data(self.gateway.scrub(&last).into()).await,
+            Err(Fault::InStream { .. }) => _ = agent.send_data(self.scrub(&last).into()).await,
             Err(fault) => agent.abort(io::Error::other(fault.to_string())),
         }
     }
@@ -197,11 +245,11 @@ impl Upstream {
     /// Reads and counts one piece. Gives what may be passed on, and the outcome if it was the last.
     async fn advance(
         &self,
-        response: &mut reqwest::Response,
+        source: &mut Source,
         reply: &mut Reply,
     ) -> (Bytes, Option<Result<(), Fault>>) {
         let before = reply.usage;
-        let (events, is_last) = match timeout(self.gateway.idle_timeout, response.chunk()).await {
+        let (events, is_last) = match timeout(self.gateway.idle_timeout, source.next()).await {
             Ok(Ok(Some(piece))) if reply.held() <= LARGEST => (reply.feed(&piece), false),
             Ok(Ok(None)) => (reply.finish(), true),
             Ok(_) => return (Bytes::new(), Some(Err(Fault::Cut))),
@@ -209,9 +257,7 @@ impl Upstream {
         };
         self.gateway.meter.counts().usage += reply.usage.combine(before, u64::saturating_sub);
         let outcome = match (&reply.error, reply.progress) {
-            (Some(event), _) => {
-                Some(Err(Fault::InStream(fault::summary(&self.gateway.scrub(event.as_bytes())))))
-            }
+            (Some(event), _) => Some(Err(Fault::in_stream(&self.scrub(event.as_bytes())))),
             (None, Progress::Ended) => Some(Ok(())),
             (None, Progress::MayEnd) => is_last.then_some(Ok(())),
             (None, Progress::Partial) => is_last.then_some(Err(Fault::EndedEarly)),

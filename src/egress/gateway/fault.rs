@@ -1,27 +1,30 @@
 //! Why a request to a model gave no whole reply.
 
 use std::fmt;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use hyper::HeaderMap;
-use serde_json::Value;
 
-use crate::text::printable;
-
-const LONGEST_MESSAGE: usize = 400;
+use super::server_error::ServerError;
 
 /// Texts in it are one printable line, and never hold the key.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Fault {
     Status {
         code: u16,
+        reason: Reason,
         retry_after: Option<Duration>,
         message: String,
     },
     /// An error event in a reply that began well.
-    InStream(String),
+    InStream {
+        reason: Reason,
+        message: String,
+    },
     Unreachable(String),
-    /// The connection broke in mid-reply.
+    /// The token command failed.
+    NoToken(String),
+    /// The connection broke in mid-reply, or the reply was damaged.
     Cut,
     /// The reply ended cleanly, but without its protocol's last event.
     EndedEarly,
@@ -30,35 +33,42 @@ pub(crate) enum Fault {
     RequestLimit,
 }
 
+/// What a model server's error is about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reason {
+    Key,
+    /// The account or the subscription has nothing left, and a short wait will not help.
+    Quota,
+    /// What the conversation holds: a filter refused it, or it has grown too long.
+    Content,
+    /// The request, which would be refused again.
+    Request,
+    /// The same request may succeed later.
+    Passing,
+}
+
+impl Reason {
+    /// What a status says by itself.
+    pub(crate) fn of_status(status: u16) -> Self {
+        match status {
+            401 | 403 => Self::Key,
+            402 => Self::Quota,
+            408 | 409 | 425 | 429 | 500 | 502.. => Self::Passing,
+            _ => Self::Request,
+        }
+    }
+}
+
 impl Fault {
     pub(super) fn status(code: u16, headers: &HeaderMap, body: &str) -> Self {
-        Self::Status { code, retry_after: retry_after(headers), message: summary(body) }
+        let error = ServerError::read(headers, body);
+        let reason = error.reason(Some(code));
+        Self::Status { code, reason, retry_after: error.wait, message: error.summary() }
     }
 
-    pub(crate) fn is_rejected_key(&self) -> bool {
-        // Gemini answers a bad key with 400.
-        matches!(self, Self::Status { code: 401 | 403, .. })
-            || self.mentions(&["api_key_invalid", "api key not valid", "api key expired"])
-    }
-
-    /// Whether waiting will not help. The bare word "quota" is also used for limits per minute.
-    pub(crate) fn is_spent_quota(&self) -> bool {
-        matches!(self, Self::Status { code: 402, .. })
-            || self.mentions(&[
-                "insufficient_quota",
-                "billing_hard_limit",
-                "usage_limit_reached",
-                "billing_error",
-                "credit balance",
-                "api usage limits",
-                "perday",
-            ])
-    }
-
-    fn mentions(&self, phrases: &[&str]) -> bool {
-        let (Self::Status { message, .. } | Self::InStream(message)) = self else { return false };
-        let message = message.to_lowercase();
-        phrases.iter().any(|phrase| message.contains(phrase))
+    pub(super) fn in_stream(event: &str) -> Self {
+        let error = ServerError::read(&HeaderMap::new(), event);
+        Self::InStream { reason: error.reason(None), message: error.summary() }
     }
 }
 
@@ -71,8 +81,11 @@ impl fmt::Display for Fault {
             Self::Status { code, message, .. } => {
                 write!(f, "the model server answered {code}: {message}")
             }
-            Self::InStream(message) => write!(f, "the model server failed in mid-reply: {message}"),
+            Self::InStream { message, .. } => {
+                write!(f, "the model server failed in mid-reply: {message}")
+            }
             Self::Unreachable(cause) => write!(f, "the model server cannot be reached: {cause}"),
+            Self::NoToken(cause) => write!(f, "`token_command` gave no token: {cause}"),
             Self::Cut => write!(f, "the model's reply was cut off"),
             Self::EndedEarly => write!(f, "the model's reply ended early"),
             Self::Stalled => write!(f, "the model's reply stalled"),
@@ -80,33 +93,4 @@ impl fmt::Display for Fault {
             Self::RequestLimit => write!(f, "the request limit is reached"),
         }
     }
-}
-
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let value = headers.get("retry-after")?.to_str().ok()?.trim();
-    match value.parse() {
-        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-        Err(_) => {
-            let date = httpdate::parse_http_date(value).ok()?;
-            Some(date.duration_since(SystemTime::now()).unwrap_or_default())
-        }
-    }
-}
-
-/// An error body as one short line, with the codes first so that cutting it loses none.
-pub(super) fn summary(body: &str) -> String {
-    let document: Value = serde_json::from_str(body).unwrap_or_default();
-    let places = ["/error", "/0/error", "/response/error"];
-    let error = places.iter().find_map(|place| document.pointer(place)).unwrap_or(&document);
-    let details = error["details"].as_array().into_iter().flatten();
-    let mut parts: Vec<&str> = [&error["type"], &error["code"], &error["status"]]
-        .into_iter()
-        .chain(details.flat_map(|detail| [&detail["reason"], &detail["violations"][0]["quotaId"]]))
-        .chain([&error["message"], error])
-        .filter_map(Value::as_str)
-        .collect();
-    parts.dedup();
-    let text = if parts.is_empty() { body.to_owned() } else { parts.join(": ") };
-    let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    printable(line.chars().take(LONGEST_MESSAGE).collect::<String>())
 }

@@ -1,13 +1,18 @@
 //! The model gateway: an agent gets a loopback URL and a placeholder, and the key stays outside.
 
+mod cloud;
+mod credential;
 mod endpoint;
+mod event_stream;
 mod exchange;
 mod fault;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod object;
 mod protocol;
 mod reply;
 mod request;
+mod server_error;
 mod usage;
 
 use std::net::TcpListener;
@@ -20,9 +25,10 @@ use hyper_util::rt::TokioIo;
 use super::Service;
 use super::runtime::Servers;
 use crate::Result;
+pub(crate) use cloud::Cloud;
 pub(crate) use endpoint::Gateway;
 use exchange::Upstream;
-pub(crate) use fault::Fault;
+pub(crate) use fault::{Fault, Reason};
 pub(crate) use protocol::Protocol;
 pub(crate) use usage::{Meter, Usage};
 

@@ -1,4 +1,4 @@
-//! What differs between the four model APIs: routes, the key's header, usage and the last event.
+//! What differs between the four model APIs: routes, usage and the last event.
 
 use hyper::Method;
 use serde_json::Value;
@@ -70,15 +70,6 @@ impl Protocol {
         }
     }
 
-    /// The header that carries a key, and its value.
-    pub(super) fn credential(self, key: &str) -> (&'static str, String) {
-        match self {
-            Self::Messages if !key.starts_with("sk-ant-oat") => ("x-api-key", key.to_owned()),
-            Self::Gemini => ("x-goog-api-key", key.to_owned()),
-            _ => ("authorization", format!("Bearer {key}")),
-        }
-    }
-
     /// The running total that an event or a whole reply states. A part that it omits is zero.
     pub(super) fn usage(self, event: &Value) -> Usage {
         let places = ["/usage", "/response/usage", "/message/usage", "/usageMetadata"];
@@ -87,17 +78,22 @@ impl Protocol {
             let found = paths.iter().filter_map(|path| usage?.pointer(path)?.as_u64());
             found.fold(0, u64::saturating_add)
         };
-        match self {
+        // xAI leaves reasoning out of the output, so it shows only in the total.
+        let output = |input: &str, output: &str| match count(&[input]) {
+            0 => count(&[output]),
+            input => count(&[output]).max(count(&["/total_tokens"]).saturating_sub(input)),
+        };
+        let stated = match self {
             Self::Responses => Usage {
                 input: count(&["/input_tokens"]),
                 cached: count(&["/input_tokens_details/cached_tokens"]),
-                output: count(&["/output_tokens"]),
+                output: output("/input_tokens", "/output_tokens"),
                 reasoning: count(&["/output_tokens_details/reasoning_tokens"]),
             },
             Self::Chat => Usage {
                 input: count(&["/prompt_tokens"]),
                 cached: count(&["/prompt_tokens_details/cached_tokens"]),
-                output: count(&["/completion_tokens"]),
+                output: output("/prompt_tokens", "/completion_tokens"),
                 reasoning: count(&["/completion_tokens_details/reasoning_tokens"]),
             },
             Self::Messages => Usage {
@@ -116,7 +112,8 @@ impl Protocol {
                 output: count(&["/candidatesTokenCount", "/thoughtsTokenCount"]),
                 reasoning: count(&["/thoughtsTokenCount"]),
             },
-        }
+        };
+        stated.combine(bedrock_usage(&event["amazon-bedrock-invocationMetrics"]), u64::max)
     }
 
     pub(super) fn progress(self, event: &Value) -> Progress {
@@ -133,6 +130,15 @@ impl Protocol {
             _ => Progress::Partial,
         }
     }
+}
+
+/// What Bedrock bills, which it adds to the last event.
+fn bedrock_usage(metrics: &Value) -> Usage {
+    let count = |name: &str| metrics[name].as_u64().unwrap_or(0);
+    let cached = count("cacheReadInputTokenCount");
+    let uncached = count("inputTokenCount").saturating_add(count("cacheWriteInputTokenCount"));
+    let input = uncached.saturating_add(cached);
+    Usage { input, cached, output: count("outputTokenCount"), reasoning: 0 }
 }
 
 /// Whether an event of any of the protocols reports a failure.

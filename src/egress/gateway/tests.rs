@@ -222,19 +222,6 @@ fn a_redirect_is_not_followed() {
 }
 
 #[test]
-fn a_rejected_key_a_spent_quota_and_a_rate_limit_are_told_apart() {
-    let kind = |code, error: Value| {
-        let fault = Fault::status(code, &Default::default(), &json!({"error": error}).to_string());
-        (fault.is_rejected_key(), fault.is_spent_quota())
-    };
-    assert_eq!(kind(401, json!("no")), (true, false));
-    assert_eq!(kind(400, json!({"details": [{"reason": "API_KEY_INVALID"}]})), (true, false));
-    let long = "x".repeat(999);
-    assert_eq!(kind(429, json!({"message": long, "code": "insufficient_quota"})), (false, true));
-    assert_eq!(kind(429, json!({"message": "Quota exceeded per minute"})), (false, false));
-}
-
-#[test]
 fn a_request_is_sent_again_after_the_wait_that_the_observer_asks_for() {
     let patient = |gateway: Gateway| {
         gateway.on_reply(|outcome| match outcome {

@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 
 use super::interface::{Driver, Launch, Login, Setup, in_home};
-use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Usage};
+use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Reason, Usage};
 use crate::harness::agent::Harness;
-use crate::harness::mcp;
+use crate::harness::provider::Endpoint;
 use crate::harness::stream::{AgentOutput, count, items, text};
+use crate::harness::{FailureKind, mcp};
 
 pub(super) const DRIVER: Driver = Driver {
     harness: Harness::Claude,
@@ -33,6 +34,15 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         // Unlike ANTHROPIC_API_KEY, this one is used without a question at the terminal.
         launch.env("ANTHROPIC_AUTH_TOKEN", PLACEHOLDER_KEY);
     }
+    if matches!(Endpoint::of(agent), Ok(Some(Endpoint { cloud: Some(_), .. }))) {
+        // It takes the gateway for Anthropic, whose newest fields and names a cloud lacks.
+        launch.env("CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS", "1");
+        if let Some(model) = &agent.model {
+            launch.env("ANTHROPIC_DEFAULT_HAIKU_MODEL", model);
+            launch.env("ANTHROPIC_DEFAULT_SONNET_MODEL", model);
+            launch.env("ANTHROPIC_DEFAULT_OPUS_MODEL", model);
+        }
+    }
     launch.env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
     // Otherwise it refuses to skip its permissions as uid 0, which an image may ask for.
     launch.env("IS_SANDBOX", "1");
@@ -52,6 +62,8 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         json!({
             "skipDangerousModePermissionPrompt": true,
             "sandbox": {"enabled": false},
+            // Otherwise WebFetch first asks Anthropic about the host, and fails if it cannot.
+            "skipWebFetchPreflight": true,
         }),
     );
     launch.file(mcp::CONFIG_FILE, mcp::config_file(&agent.mcp));
@@ -73,9 +85,31 @@ fn launch(setup: &Setup, launch: &mut Launch) {
 }
 
 fn read(output: &mut AgentOutput, event: &Value) {
-    if event["type"] != "result" {
-        return;
+    match text(&event["type"]) {
+        "rate_limit_event" => {
+            let limit = &event["rate_limit_info"];
+            let is_spent = limit["status"] == "rejected" && limit["isUsingOverage"] != true;
+            output.server_fault = is_spent.then_some(FailureKind::Quota);
+        }
+        "result" => read_result(output, event),
+        _ => {}
     }
+}
+
+fn server_fault(result: &Value) -> Option<FailureKind> {
+    if result["api_error"] == "usage_limit_reached" {
+        return Some(FailureKind::Quota);
+    }
+    match Reason::of_status(result["api_error_status"].as_u64()?.try_into().ok()?) {
+        Reason::Key => Some(FailureKind::Rejected),
+        Reason::Quota => Some(FailureKind::Quota),
+        Reason::Passing => Some(FailureKind::Unavailable),
+        Reason::Content | Reason::Request => None,
+    }
+}
+
+fn read_result(output: &mut AgentOutput, event: &Value) {
+    output.server_fault = output.server_fault.or(server_fault(event));
     let usage = &event["usage"];
     let cached = count(&usage["cache_read_input_tokens"]);
     output.usage = Usage {
