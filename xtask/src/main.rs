@@ -10,6 +10,7 @@ mod isolate;
 mod lint;
 mod needs;
 mod policies;
+mod servers;
 mod test;
 mod trusted;
 mod vm;
@@ -33,6 +34,8 @@ enum Task {
     Dist,
     /// Install from the git URL, the crates, the wheel and the Debian package, and run each demo
     Installs,
+    /// Compare the gateway's token counts with those of llama.cpp and LiteLLM
+    Servers,
     /// Count the code behind the promises of SECURITY.md
     Trusted,
     Vm(vm::Args),
@@ -51,6 +54,7 @@ fn main() -> Result<()> {
         Task::Bench(args) => bench::run(&args),
         Task::Dist => dist::run(),
         Task::Installs => installs::run(),
+        Task::Servers => servers::run(),
         Task::Trusted => trusted::run(),
         Task::Vm(args) => vm::run(&args),
         Task::Isolate(args) => isolate::run(&args),
