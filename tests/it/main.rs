@@ -34,6 +34,7 @@ mod policy;
 mod probe;
 mod projects;
 mod proof;
+mod providers;
 mod python;
 mod qa;
 mod receipts;
