@@ -51,6 +51,10 @@ pub(crate) struct Agent {
     pub(crate) command: Option<Vec<String>>,
     /// How hard the model thinks, in the CLI's own words.
     pub(crate) reasoning_effort: Option<String>,
+    /// Whether the model takes images, for `opencode` and `pi`.
+    pub(crate) vision: Option<bool>,
+    /// The model's context window, for `opencode` and `pi`.
+    pub(crate) context_tokens: Option<NonZero<u64>>,
     /// Whether to use the CLI's subscription login, which the agent can then read.
     pub(crate) login: Option<bool>,
     /// MCP servers by name, started in the role's sandbox.
@@ -86,7 +90,7 @@ macro_rules! keys {
 impl Agent {
     keys! {
         values: harness model base_url api_key_env api command reasoning_effort login retries
-            max_requests stall_timeout idle_timeout;
+            max_requests stall_timeout idle_timeout vision context_tokens;
         lists: mcp skills
     }
 

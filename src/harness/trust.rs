@@ -107,6 +107,8 @@ fn of_agent(agent: &Agent) -> Result<Vec<Permission>> {
         // These only shape the calls.
         model: _,
         reasoning_effort: _,
+        vision: _,
+        context_tokens: _,
         retries: _,
         max_requests: _,
         stall_timeout: _,
