@@ -66,6 +66,8 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     }
     if setup.guarded {
         launch.args(["--setting-sources=user", "--strict-mcp-config"]);
+        // Otherwise it replaces the shell's grep with one that skips what .gitignore names.
+        launch.args(["--allowed-tools=Grep,Glob"]);
     }
     if setup.resume {
         launch.args(["--continue"]);
