@@ -93,7 +93,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store()?;
     let (agent, policy, workspace) = args.settings(&store)?;
     agent.check(&workspace, &policy)?;
-    if let Some(warning) = agent.warning() {
+    for warning in agent.warnings() {
         print::warning(warning);
     }
     let writable = || policy.writable(&workspace);

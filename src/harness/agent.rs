@@ -145,13 +145,14 @@ impl Agent {
     }
 
     /// What the user should know before a run.
-    pub(crate) fn warning(&self) -> Option<String> {
-        self.logs_in().then(|| {
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> + use<> {
+        let login = self.logs_in().then(|| {
             format!(
                 "with `login`, {self} and all that it runs can read your access token, and the \
                  tokens used are the CLI's own count, which a budget checks only between calls"
             )
-        })
+        });
+        login.into_iter().chain(self.missing_tool())
     }
 
     pub(super) fn logs_in(&self) -> bool {

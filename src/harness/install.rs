@@ -71,6 +71,10 @@ impl Install {
     }
 }
 
+pub(super) fn is_on_path(name: &str) -> bool {
+    Finder { writable: Vec::new() }.find(name).is_some()
+}
+
 /// Searches PATH, but not where a Developer could have put a program for the other roles to run.
 struct Finder {
     writable: Vec<PathBuf>,

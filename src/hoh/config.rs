@@ -376,7 +376,7 @@ impl Config {
     pub(crate) fn warnings(&self) -> BTreeSet<ConfigWarning> {
         let agents = || self.roles().iter().map(|role| &self.role(*role).agent);
         let mut warnings: BTreeSet<_> =
-            agents().filter_map(Agent::warning).map(ConfigWarning::Agent).collect();
+            agents().flat_map(Agent::warnings).map(ConfigWarning::Agent).collect();
         if self.settings.checks.is_empty() && self.settings.mode.has_roles() {
             warnings.insert(ConfigWarning::NoChecks);
         }
