@@ -9,7 +9,7 @@ use super::drivers::{Driver, Launch, Setup, in_home};
 use super::install::Install;
 use super::provider::Endpoint;
 use super::startup::Startup;
-use super::{Agent, login, steering};
+use super::{Agent, Harness, file_tools, login, steering};
 use crate::audit::Log;
 use crate::egress::gateway::Gateway;
 use crate::error::Context;
@@ -66,10 +66,16 @@ impl<'a> Assignment<'a> {
     }
 
     /// The files that must not steer this role's CLI, relative to the workspace.
-    fn steering(self, names: &[&str]) -> Result<Vec<PathBuf>> {
+    fn steering(self, driver: &Driver) -> Result<Vec<PathBuf>> {
+        let mut names = driver.steering.to_vec();
         match self {
-            Self::Planner { workspace } => steering::in_folder(workspace, names),
-            Self::Tester { prepared, .. } => steering::in_candidates(prepared.trees(), names),
+            Self::Planner { workspace } => steering::in_folder(workspace, &names),
+            Self::Tester { prepared, .. } => {
+                if driver.harness != Harness::Command {
+                    names.push(file_tools::SEARCH_RULES_NAME);
+                }
+                steering::in_candidates(prepared.trees(), &names)
+            }
             _ => Ok(Vec::new()),
         }
     }
@@ -118,6 +124,8 @@ pub(crate) struct AgentSandbox<'a> {
     assignment: Assignment<'a>,
     workspace: PathBuf,
     endpoint: Option<Endpoint>,
+    /// What the CLI's file tools should reach beside the workspace.
+    folders: Vec<PathBuf>,
     pub(super) argv: Vec<OsString>,
 }
 
@@ -134,6 +142,8 @@ impl<'a> AgentSandbox<'a> {
         let driver = agent.driver()?;
         let endpoint = Endpoint::of(agent)?;
         let Install { argv, grants } = Install::of(agent, &workspace, &policy)?;
+        let granted = file_tools::Granted::by(&policy, &workspace);
+        let mut folders = granted.folders();
         for grant in grants {
             policy = policy.ro(grant);
         }
@@ -143,6 +153,10 @@ impl<'a> AgentSandbox<'a> {
         if let Assignment::Tester { evidence, .. } = assignment {
             extra.push(Mount::own(evidence, EVIDENCE.into(), Access::Write));
             policy = policy.env("COLDROOM_EVIDENCE", EVIDENCE);
+            folders.push(EVIDENCE.into());
+            if driver.harness != Harness::Command {
+                extra.push(file(file_tools::SEARCH_RULES_PATH, file_tools::SEARCH_RULES));
+            }
         }
         if agent.logs_in() {
             let (login, tokens) = login::read(driver)?;
@@ -160,8 +174,13 @@ impl<'a> AgentSandbox<'a> {
             extra.push(Mount::own(&folder, inside, Access::Read));
         }
         let rule = format!("the project cannot steer the {role}'s CLI");
-        for path in assignment.steering(driver.steering)? {
-            extra.push(Mount::new(workspace.join(path), Kind::Hidden, Access::Read, rule.as_str()));
+        let in_project = assignment.steering(driver)?.into_iter().map(|path| workspace.join(path));
+        let in_grants = match driver.harness {
+            Harness::Gemini if role != Role::Developer => granted.named("GEMINI.md")?,
+            _ => Vec::new(),
+        };
+        for path in in_project.chain(in_grants) {
+            extra.push(Mount::new(path, Kind::Hidden, Access::Read, rule.as_str()));
         }
         let mut gateway = endpoint.as_ref().map(Endpoint::gateway).transpose()?;
         if let Some(limit) = agent.stall_timeout {
@@ -178,6 +197,7 @@ impl<'a> AgentSandbox<'a> {
             assignment,
             workspace,
             endpoint,
+            folders,
             argv,
         })
     }
@@ -186,6 +206,8 @@ impl<'a> AgentSandbox<'a> {
     pub(crate) fn for_loop(mut self, index: u32, files: &[(PathBuf, Vec<u8>)]) -> Self {
         self.policy = self.policy.env("COLDROOM_LOOP", index.to_string());
         self.extra.extend(files.iter().map(|(path, bytes)| file(path, bytes.clone())));
+        self.folders.extend(files.iter().filter_map(|(path, _)| Some(path.parent()?.to_owned())));
+        self.folders.dedup();
         self
     }
 
@@ -248,6 +270,8 @@ impl<'a> AgentSandbox<'a> {
             agent: self.agent,
             workspace: self.policy.workdir.as_ref().unwrap_or(&self.workspace),
             gateway: self.endpoint.as_ref().map(|endpoint| endpoint.api).zip(url),
+            upstream: self.endpoint.as_ref(),
+            folders: &self.folders,
             variables: mode.server_variables,
             headless: mode.interface == Interface::Headless,
             guarded: self.assignment.role() != Role::Developer,

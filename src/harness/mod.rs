@@ -7,6 +7,7 @@ mod call;
 mod check;
 mod drivers;
 mod failure;
+mod file_tools;
 mod final_message;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;

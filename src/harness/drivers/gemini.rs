@@ -38,6 +38,11 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         // The provider would use these two on the model's behalf, past the network policy.
         "tools": {"sandbox": false, "exclude": ["google_web_search", "web_fetch"]},
         "advanced": {"ignoreLocalEnv": setup.guarded},
+        "context": {
+            "includeDirectories": Vec::from_iter(setup.folders.iter().filter_map(|it| it.to_str())),
+            // Its file tools refuse to open an ignored file.
+            "fileFiltering": {"respectGitIgnore": !setup.guarded},
+        },
         "mcpServers": mcp::table(&agent.mcp, mcp::Server::config_entry),
     });
     if let Some(effort) = &agent.reasoning_effort {
@@ -54,6 +59,13 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     if let Some((_, url)) = &setup.gateway {
         launch.env("GOOGLE_GEMINI_BASE_URL", url);
         launch.env("GEMINI_API_KEY", PLACEHOLDER_KEY);
+    } else {
+        // An organisation's login works only with its project.
+        for name in ["GOOGLE_CLOUD_PROJECT", "GOOGLE_CLOUD_PROJECT_ID"] {
+            if let Ok(project) = std::env::var(name) {
+                launch.env(name, project);
+            }
+        }
     }
     // Otherwise it starts a second Node, only to size the heap.
     launch.env("GEMINI_CLI_NO_RELAUNCH", "true");

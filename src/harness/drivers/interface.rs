@@ -4,8 +4,12 @@ use std::path::{Path, PathBuf};
 
 use crate::egress::gateway::Protocol;
 use crate::harness::agent::{Agent, Harness};
+use crate::harness::provider::Endpoint;
 use crate::harness::stream::Reader;
 use crate::policy::HOME;
+
+/// The context window of a model that no catalog describes.
+pub(super) const USUAL_CONTEXT: u64 = 128_000;
 
 /// All that Coldroom knows of one CLI. Paths start at HOME.
 pub(in crate::harness) struct Driver {
@@ -40,6 +44,10 @@ pub(in crate::harness) struct Setup<'a> {
     pub(in crate::harness) workspace: &'a Path,
     /// The gateway's protocol and URL inside the sandbox.
     pub(in crate::harness) gateway: Option<(Protocol, String)>,
+    /// The model server behind the gateway.
+    pub(in crate::harness) upstream: Option<&'a Endpoint>,
+    /// What the role was granted beside the workspace, for a CLI whose file tools keep to a list.
+    pub(in crate::harness) folders: &'a [PathBuf],
     /// The names of the variables that the sandbox sets, for a CLI that would withhold them from
     /// its MCP servers.
     pub(in crate::harness) variables: &'a [String],
@@ -78,6 +86,16 @@ impl Launch {
     pub(super) fn file(&mut self, name: &str, content: impl ToString) {
         self.files.push((in_home(name).into(), content.to_string()));
     }
+}
+
+/// The longest reply to ask for. A CLI keeps this much of the context window free.
+pub(super) fn reply_tokens(context: u64) -> u64 {
+    context.div_ceil(4).min(32_000)
+}
+
+/// What a model takes as input, in the words of both pi and OpenCode.
+pub(super) fn modalities(vision: bool) -> &'static [&'static str] {
+    if vision { &["text", "image"] } else { &["text"] }
 }
 
 pub(in crate::harness) fn in_home(name: &str) -> String {

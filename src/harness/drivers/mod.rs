@@ -7,6 +7,7 @@ mod gemini;
 mod interface;
 mod opencode;
 mod pi;
+mod vendor;
 
 pub(super) use self::interface::{Driver, Launch, Login, Setup, in_home};
 use super::agent::{Agent, Harness};

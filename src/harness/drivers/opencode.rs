@@ -3,6 +3,8 @@
 use serde_json::{Value, json};
 
 use super::interface::{Driver, Launch, Login, Setup, in_home};
+use super::interface::{USUAL_CONTEXT, modalities, reply_tokens};
+use super::vendor::{UNLISTED, Vendor};
 use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Usage};
 use crate::harness::agent::Harness;
 use crate::harness::mcp;
@@ -48,29 +50,10 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         })),
     });
     if let Some((api, url)) = &setup.gateway {
-        let package = match api {
-            Protocol::Responses => "@ai-sdk/openai",
-            Protocol::Chat => "@ai-sdk/openai-compatible",
-            Protocol::Messages => "@ai-sdk/anthropic",
-            Protocol::Gemini => "@ai-sdk/google",
-        };
-        let options = match (&agent.reasoning_effort, api) {
-            (None, _) => json!({}),
-            (Some(effort), Protocol::Responses | Protocol::Chat) => {
-                json!({"reasoningEffort": effort})
-            }
-            (Some(effort), Protocol::Messages) => json!({"effort": effort}),
-            (Some(effort), Protocol::Gemini) => {
-                json!({"thinkingConfig": {"thinkingLevel": effort}})
-            }
-        };
-        config["enabled_providers"] = json!(["coldroom"]);
-        config["provider"]["coldroom"] = json!({
-            "npm": package,
-            "options": {"baseURL": format!("{url}{}", api.version()), "apiKey": PLACEHOLDER_KEY},
-            "models": {&model: {"options": options}},
-        });
-        model.insert_str(0, "coldroom/");
+        let (name, provider) = provider(setup, *api, url);
+        config["enabled_providers"] = json!([name]);
+        config["provider"][name] = provider;
+        model = format!("{name}/{model}");
     } else if let Some(effort) = &agent.reasoning_effort {
         config["agent"]["build"] = json!({"model": model, "variant": effort});
     }
@@ -99,6 +82,58 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     if setup.resume {
         launch.args(["--continue"]);
     }
+}
+
+/// The gateway as a provider. Under a name that its catalog has, it adds what that says of the model.
+fn provider(setup: &Setup, api: Protocol, url: &str) -> (&'static str, Value) {
+    let agent = setup.agent;
+    let model = agent.model.as_deref().unwrap_or_default();
+    let serving = setup.upstream.and_then(Vendor::serving).map(|vendor| vendor.opencode);
+    let name = match serving.or_else(|| Some(Vendor::making(model)?.opencode)) {
+        // Under this name it adds options that only Responses has.
+        Some("openai") if api != Protocol::Responses => UNLISTED,
+        Some(name) => name,
+        None => UNLISTED,
+    };
+    let package = match (api, serving) {
+        (Protocol::Responses, _) => "@ai-sdk/openai",
+        (Protocol::Chat, Some("openrouter")) => "@openrouter/ai-sdk-provider",
+        (Protocol::Chat, Some("mistral")) => "@ai-sdk/mistral",
+        (Protocol::Chat, Some("xai")) => "@ai-sdk/xai",
+        (Protocol::Chat, Some("groq")) => "@ai-sdk/groq",
+        (Protocol::Chat, Some("cerebras")) => "@ai-sdk/cerebras",
+        (Protocol::Chat, _) => "@ai-sdk/openai-compatible",
+        (Protocol::Messages, _) => "@ai-sdk/anthropic",
+        (Protocol::Gemini, _) => "@ai-sdk/google",
+    };
+    let options = match (&agent.reasoning_effort, api) {
+        (None, _) => json!({}),
+        (Some(effort), Protocol::Chat) if name == "openrouter" => {
+            json!({"reasoning": {"effort": effort}})
+        }
+        (Some(effort), Protocol::Responses | Protocol::Chat) => json!({"reasoningEffort": effort}),
+        (Some(effort), Protocol::Messages) => json!({"effort": effort}),
+        (Some(effort), Protocol::Gemini) => json!({"thinkingConfig": {"thinkingLevel": effort}}),
+    };
+    // It would drop a model that its catalog calls deprecated, which the server may still have.
+    let mut entry = json!({"options": options, "status": "active"});
+    let is_unlisted = name == UNLISTED;
+    if let Some(vision) = agent.vision.or(is_unlisted.then_some(true)) {
+        entry["modalities"] = json!({"input": modalities(vision), "output": ["text"]});
+    }
+    // Without a limit it never compacts a conversation.
+    let context = agent.context_tokens.map(u64::from).or(is_unlisted.then_some(USUAL_CONTEXT));
+    if let Some(context) = context {
+        entry["limit"] = json!({"context": context, "output": reply_tokens(context)});
+        // The catalog's limit on input would otherwise stand.
+        entry["limit"]["input"] = context.into();
+    }
+    let provider = json!({
+        "npm": package,
+        "options": {"baseURL": format!("{url}{}", api.version()), "apiKey": PLACEHOLDER_KEY},
+        "models": {model: entry},
+    });
+    (name, provider)
 }
 
 fn read(output: &mut AgentOutput, event: &Value) {
