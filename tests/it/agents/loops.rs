@@ -9,6 +9,10 @@ use crate::world::TESTER;
 for_each_cli!(a_loop_is_accepted_and_the_key_stays_outside: codex claude opencode pi gemini);
 for_each_cli!(a_continuation_remembers_its_conversation: codex claude opencode pi gemini);
 for_each_cli!(a_cli_of_many_providers_speaks_the_other_protocols: opencode pi);
+for_current_pi!(
+    a_continuation_remembers_its_conversation
+    a_cli_of_many_providers_speaks_the_other_protocols
+);
 
 fn a_loop_is_accepted_and_the_key_stays_outside(cli: &str) {
     let model = shell_model(
@@ -52,14 +56,17 @@ fn a_continuation_remembers_its_conversation(cli: &str) {
 }
 
 fn a_cli_of_many_providers_speaks_the_other_protocols(cli: &str) {
-    let model = Model::start(|role| vec![answer(role)]);
-    let world = project(cli, &model, "");
+    let steps = [sight::draw("/tmp/shot.png"), sight::open(cli, "/tmp/shot.png")];
+    let model = Model::start(move |role| [&steps[..], &[answer(role)]].concat());
+    let world = project(cli, &model, "reasoning_effort = 'low'");
     for (role, api) in ROLES.into_iter().zip(["responses", "messages", "gemini"]) {
         add_to_role(&world, role, &format!("api = '{api}'"));
     }
     run_loop(&world).exits(0);
     let requests = model.requests();
-    let routes = requests.iter().map(|request| request.path().rsplit(['/', ':']).next().unwrap());
+    let last_ones = Vec::from_iter(requests.iter().skip(2).step_by(3));
+    assert!(last_ones.iter().all(|request| request.images() == [sight::PNG]));
+    let routes = last_ones.iter().map(|request| request.path().rsplit(['/', ':']).next().unwrap());
     assert_eq!(Vec::from_iter(routes), ["responses", "messages", "streamGenerateContent"]);
 }
 

@@ -15,16 +15,34 @@ macro_rules! for_each_cli {
     };
 }
 
+/// The same tests for pi's current package. `for_each_cli` runs the last release of its old one.
+macro_rules! for_current_pi {
+    ($($test:ident)+) => {
+        mod needs_pi {$(
+            #[test]
+            #[ignore = "needs pi's current package"]
+            fn $test() {
+                crate::agents::USES_CURRENT_PI.set(true);
+                super::$test("pi");
+            }
+        )+}
+    };
+}
+
 mod failures;
 mod loops;
 mod model;
 mod protocols;
+mod services;
+mod sight;
 mod single;
 mod startup;
 mod steering;
 mod tools;
 mod trust;
+mod vendors;
 
+use std::cell::Cell;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -34,6 +52,11 @@ use crate::world::{self, DEVELOPER, Done, PLANNER, ROLES, World};
 use model::{Model, Step};
 
 const KEY: &str = "made-up-model-key";
+
+thread_local! {
+    /// Each test has a thread of its own.
+    static USES_CURRENT_PI: Cell<bool> = const { Cell::new(false) };
+}
 
 /// A `command` agent that makes one request, and prints the text of the reply.
 const SMALL_AGENT: &str = r#"
@@ -50,8 +73,11 @@ fn world_with_clis() -> World {
     let mut world = World::new();
     // Some CLIs take ten seconds of a core to start, three times in a loop.
     world.patience *= 3;
-    let programs = world::tool("agents").join("node_modules/.bin");
-    world.set_env("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", programs.display()));
+    let programs = match USES_CURRENT_PI.get() {
+        true => format!("{0}/node_modules/.bin:{0}/node/bin", world::tool("pi").display()),
+        false => format!("{}/node_modules/.bin", world::tool("agents").display()),
+    };
+    world.set_env("PATH", format!("{programs}:/usr/local/bin:/usr/bin:/bin"));
     world.set_env("MODEL_KEY", KEY);
     world
 }

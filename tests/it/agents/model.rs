@@ -1,4 +1,6 @@
 //! A scripted model server. It proves the plumbing, and says nothing of any model's quality.
+//!
+//! It rejects what `services` says that the real ones do, and a rejection fails the test.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -10,6 +12,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::protocols::{self, Content};
+use super::services::{Rejection, Service};
 
 #[derive(Clone)]
 pub struct Request {
@@ -39,6 +42,7 @@ pub enum Step {
 pub struct Model {
     pub port: u16,
     requests: Arc<Mutex<Vec<Request>>>,
+    rejections: Arc<Mutex<Vec<Rejection>>>,
     stopped: Arc<AtomicBool>,
 }
 
@@ -47,8 +51,14 @@ impl Model {
     pub fn start(script: impl Fn(&str) -> Vec<Step> + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
-        let model = Self { port, requests: Arc::default(), stopped: Arc::default() };
+        let model = Self {
+            port,
+            requests: Arc::default(),
+            rejections: Arc::default(),
+            stopped: Arc::default(),
+        };
         let requests = model.requests.clone();
+        let rejections = model.rejections.clone();
         let stopped = model.stopped.clone();
         let choose = Arc::new(move |request: &Request| {
             let mut requests = requests.lock().unwrap();
@@ -60,12 +70,19 @@ impl Model {
         thread::spawn(move || {
             for client in listener.incoming().take_while(|_| !stopped.load(Ordering::Relaxed)) {
                 let choose = choose.clone();
-                thread::spawn(move || serve(client?, &*choose));
+                let rejections = rejections.clone();
+                thread::spawn(move || serve(client?, &*choose, &rejections));
             }
         });
         model
     }
 
+    /// The rejections since the last call, for a test that expects some.
+    pub fn take_rejections(&self) -> Vec<Rejection> {
+        std::mem::take(&mut self.rejections.lock().unwrap())
+    }
+
+    /// The requests that were not rejected.
     pub fn requests(&self) -> Vec<Request> {
         self.requests.lock().unwrap().clone()
     }
@@ -81,6 +98,9 @@ impl Drop for Model {
     fn drop(&mut self) {
         self.stopped.store(true, Ordering::Relaxed);
         _ = TcpStream::connect(("127.0.0.1", self.port));
+        // A CLI may get past a rejection by asking for less.
+        let rejections = self.take_rejections();
+        assert!(thread::panicking() || rejections.is_empty(), "{rejections:?}");
     }
 }
 
@@ -89,8 +109,23 @@ impl Request {
         self.head.split([' ', '?']).nth(1).unwrap()
     }
 
+    pub fn header(&self, name: &str) -> Option<&str> {
+        let mut headers = self.head.lines().filter_map(|line| line.split_once(':'));
+        Some(headers.find(|(found, _)| found.eq_ignore_ascii_case(name))?.1.trim())
+    }
+
+    /// The model's name, or a path that holds it.
+    pub fn model(&self) -> &str {
+        self.body["model"].as_str().unwrap_or(self.path())
+    }
+
+    /// The base64 data of what the service would take for images.
+    pub fn images(&self) -> Vec<&str> {
+        Service::at(self.path()).unwrap().images(&self.body)
+    }
+
     pub fn role(&self) -> &'static str {
-        let model = self.body["model"].as_str().unwrap_or(self.path());
+        let model = self.model();
         crate::world::ROLES.into_iter().find(|role| model.contains(role)).unwrap_or("none")
     }
 
@@ -126,10 +161,19 @@ fn list_tools(list: &Value, namespace: Option<&str>, tools: &mut Vec<(Option<Str
     }
 }
 
-fn serve(mut client: TcpStream, choose: &dyn Fn(&Request) -> (usize, Step)) -> io::Result<()> {
+fn serve(
+    mut client: TcpStream,
+    choose: &dyn Fn(&Request) -> (usize, Step),
+    rejections: &Mutex<Vec<Rejection>>,
+) -> io::Result<()> {
     let request = Request::read(&mut BufReader::new(&client))?;
-    if request.path().to_lowercase().ends_with("tokens") {
+    let Some(service) = Service::at(request.path()) else {
         return refuse(client, 404, "", "not_found");
+    };
+    if let Err(rejection) = service.check(&request) {
+        eprintln!("{} was rejected: {rejection:?}", request.path());
+        rejections.lock().unwrap().push(rejection.clone());
+        return send_error(client, rejection.status, "", &service.error(&rejection));
     }
     let (turn, step) = choose(&request);
     let content = match &step {
@@ -143,7 +187,7 @@ fn serve(mut client: TcpStream, choose: &dyn Fn(&Request) -> (usize, Step)) -> i
         }
         Step::Cut | Step::EndEarly | Step::Stall => Content::Text(r#"{"summary": "half"}"#.into()),
     };
-    let (begun, ending) = protocols::reply(request.path(), &content);
+    let (begun, ending) = protocols::reply(&request, service, &content);
     let head = "content-type: text/event-stream\r\ntransfer-encoding: chunked\r\nconnection: close";
     write!(client, "HTTP/1.1 200 OK\r\n{head}\r\n\r\n{:x}\r\n{begun}\r\n", begun.len())?;
     match step {
@@ -157,8 +201,13 @@ fn serve(mut client: TcpStream, choose: &dyn Fn(&Request) -> (usize, Step)) -> i
     }
 }
 
-fn refuse(mut client: TcpStream, status: u16, headers: &str, code: &str) -> io::Result<()> {
-    let body = serde_json::json!({"error": {"type": code, "message": "scripted"}}).to_string();
+fn refuse(client: TcpStream, status: u16, headers: &str, code: &str) -> io::Result<()> {
+    let body = serde_json::json!({"error": {"type": code, "message": "scripted"}});
+    send_error(client, status, headers, &body)
+}
+
+fn send_error(mut client: TcpStream, status: u16, headers: &str, body: &Value) -> io::Result<()> {
+    let body = body.to_string();
     let length = body.len();
     let head = format!("{headers}content-type: application/json\r\ncontent-length: {length}");
     write!(client, "HTTP/1.1 {status} No\r\n{head}\r\nconnection: close\r\n\r\n{body}")

@@ -1,6 +1,9 @@
-//! One streamed reply in each of the four protocols.
+//! One streamed reply in each of the four protocols. `services` names the sources of each.
 
 use serde_json::{Value, json};
+
+use super::model::Request;
+use super::services::{Service, thinks_aloud};
 
 /// What every reply is billed. The input includes the cached, and the output the reasoning.
 pub const INPUT: u64 = 700;
@@ -8,18 +11,20 @@ pub const CACHED: u64 = 300;
 pub const OUTPUT: u64 = 40;
 const REASONING: u64 = 15;
 
+pub const THOUGHT: &str = "Let me think.";
+
 pub enum Content {
     Text(String),
     Call { id: String, namespace: Option<String>, name: String, arguments: Value },
 }
 
 /// The events up to the end of the content, and those that close the reply.
-pub fn reply(path: &str, content: &Content) -> (String, String) {
-    let (begun, ending) = match path.rsplit('/').next().unwrap() {
-        "responses" => responses(content),
-        "completions" => chat(content),
-        "messages" => messages(content),
-        _ => gemini(content),
+pub fn reply(request: &Request, service: Service, content: &Content) -> (String, String) {
+    let (begun, ending) = match service {
+        Service::Responses => responses(content),
+        Service::Chat => chat(request, content),
+        Service::Messages => messages(content),
+        Service::Gemini => gemini(content),
     };
     let frame = |event: Value| match (event.as_str(), event["type"].as_str()) {
         (Some(word), _) => format!("data: {word}\n\n"),
@@ -27,6 +32,10 @@ pub fn reply(path: &str, content: &Content) -> (String, String) {
         _ => format!("data: {event}\n\n"),
     };
     (begun.into_iter().map(frame).collect(), ending.into_iter().map(frame).collect())
+}
+
+fn chat_chunk(choices: Value) -> Value {
+    json!({"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": choices})
 }
 
 fn responses(content: &Content) -> (Vec<Value>, Vec<Value>) {
@@ -67,7 +76,7 @@ fn responses(content: &Content) -> (Vec<Value>, Vec<Value>) {
     (begun, ending)
 }
 
-fn chat(content: &Content) -> (Vec<Value>, Vec<Value>) {
+fn chat(request: &Request, content: &Content) -> (Vec<Value>, Vec<Value>) {
     let (delta, reason) = match content {
         Content::Text(text) => (json!({"role": "assistant", "content": text}), "stop"),
         Content::Call { id, name, arguments, .. } => {
@@ -81,12 +90,21 @@ fn chat(content: &Content) -> (Vec<Value>, Vec<Value>) {
         "completion_tokens": OUTPUT, "completion_tokens_details": {"reasoning_tokens": REASONING},
         "total_tokens": INPUT + OUTPUT,
     });
-    let ending = vec![
-        json!({"id": "c", "choices": [{"index": 0, "delta": {}, "finish_reason": reason}]}),
-        json!({"id": "c", "choices": [], "usage": usage}),
-        json!("[DONE]"),
-    ];
-    (vec![json!({"id": "c", "choices": [{"index": 0, "delta": delta}]})], ending)
+    let chunk = |delta: Value, reason: Option<&str>| {
+        chat_chunk(json!([{"index": 0, "delta": delta, "finish_reason": reason}]))
+    };
+    let mut begun = vec![chunk(delta, None)];
+    if thinks_aloud(&request.body) {
+        begun.insert(0, chunk(json!({"role": "assistant", "reasoning_content": THOUGHT}), None));
+    }
+    let mut ending = vec![chunk(json!({}), Some(reason))];
+    // Mistral's clients take the usage from the last choice, and fail on a chunk that has none.
+    if !request.model().starts_with("mistral") {
+        ending.push(chat_chunk(json!([])));
+    }
+    ending.last_mut().unwrap()["usage"] = usage;
+    ending.push(json!("[DONE]"));
+    (begun, ending)
 }
 
 fn messages(content: &Content) -> (Vec<Value>, Vec<Value>) {
@@ -125,7 +143,7 @@ fn gemini(content: &Content) -> (Vec<Value>, Vec<Value>) {
     let part = match content {
         Content::Text(text) => json!({"text": text}),
         Content::Call { name, arguments, .. } => {
-            json!({"functionCall": {"name": name, "args": arguments}})
+            json!({"functionCall": {"name": name, "args": arguments}, "thoughtSignature": "c2lnbmVk"})
         }
     };
     let usage = json!({

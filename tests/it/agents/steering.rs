@@ -6,6 +6,7 @@ use super::*;
 use crate::world::TESTER;
 
 for_each_cli!(planted_files_reach_only_the_developer: codex claude opencode pi gemini);
+for_current_pi!(planted_files_reach_only_the_developer);
 
 /// Code leaves a file, whose name the role's shell shows to the model. Text shows by itself.
 fn plant(world: &World) {
