@@ -99,7 +99,6 @@ fn provider(setup: &Setup, api: Protocol, url: &str) -> (&'static str, Value) {
         (Protocol::Responses, _) => "@ai-sdk/openai",
         (Protocol::Chat, Some("openrouter")) => "@openrouter/ai-sdk-provider",
         (Protocol::Chat, Some("mistral")) => "@ai-sdk/mistral",
-        (Protocol::Chat, Some("xai")) => "@ai-sdk/xai",
         (Protocol::Chat, Some("groq")) => "@ai-sdk/groq",
         (Protocol::Chat, Some("cerebras")) => "@ai-sdk/cerebras",
         (Protocol::Chat, _) => "@ai-sdk/openai-compatible",
