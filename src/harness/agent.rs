@@ -56,6 +56,10 @@ pub(crate) struct Agent {
     pub(crate) command: Option<Vec<String>>,
     /// How hard the model thinks, in the CLI's own words.
     pub(crate) reasoning_effort: Option<String>,
+    /// Whether the model takes images, for `opencode` and `pi`.
+    pub(crate) vision: Option<bool>,
+    /// The model's context window, for `opencode` and `pi`.
+    pub(crate) context_tokens: Option<NonZero<u64>>,
     /// Whether to use the CLI's subscription login, which the agent can then read.
     pub(crate) login: Option<bool>,
     /// MCP servers by name, started in the role's sandbox.
@@ -94,7 +98,7 @@ macro_rules! keys {
 impl Agent {
     keys! {
         values: harness model base_url api_key_env token_command api cloud command reasoning_effort
-            login retries max_requests stall_timeout idle_timeout;
+            login retries max_requests stall_timeout idle_timeout vision context_tokens;
         lists: mcp skills
     }
 
@@ -165,13 +169,14 @@ impl Agent {
     }
 
     /// What the user should know before a run.
-    pub(crate) fn warning(&self) -> Option<String> {
-        self.logs_in().then(|| {
+    pub(crate) fn warnings(&self) -> impl Iterator<Item = String> + use<> {
+        let login = self.logs_in().then(|| {
             format!(
                 "with `login`, {self} and all that it runs can read your access token, and the \
                  tokens used are the CLI's own count, which a budget checks only between calls"
             )
-        })
+        });
+        login.into_iter().chain(self.missing_tool())
     }
 
     pub(super) fn logs_in(&self) -> bool {
