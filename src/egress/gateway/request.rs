@@ -119,7 +119,7 @@ impl Gateway {
     }
 
     /// The body of a request to generate, such that the reply will state its usage.
-    fn metered(&self, body: Bytes) -> Result<Bytes, String> {
+    pub(super) fn metered(&self, body: Bytes) -> Result<Bytes, String> {
         if matches!(self.protocol, Protocol::Messages | Protocol::Gemini) {
             return Ok(body);
         }
@@ -128,7 +128,12 @@ impl Gateway {
             return Err("a background request is refused: its tokens cannot be counted".into());
         }
         if self.protocol == Protocol::Chat && fields.is_on("stream") {
-            fields.set("stream_options", serde_json::json!({"include_usage": true}));
+            // Mistral has refused the field as unknown, and states its usage unasked.
+            if self.base.host_str() == Some("api.mistral.ai") {
+                fields.remove("stream_options");
+            } else {
+                fields.set("stream_options", serde_json::json!({"include_usage": true}));
+            }
         }
         Ok(fields.to_bytes())
     }

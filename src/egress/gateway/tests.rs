@@ -164,6 +164,13 @@ fn an_agent_cannot_ask_for_a_reply_without_usage() {
 }
 
 #[test]
+fn mistral_is_not_asked_for_usage() {
+    let gateway = Gateway::new(Protocol::Chat, "https://api.mistral.ai/v1", None).unwrap();
+    let asked = json!({"stream": true, "stream_options": {"include_usage": true}}).to_string();
+    assert_eq!(gateway.metered(asked.into()).unwrap(), r#"{"stream":true}"#);
+}
+
+#[test]
 fn events_arrive_as_they_are_sent_and_hanging_up_saves_no_tokens() {
     let (go_on, wait) = mpsc::channel();
     let upstream = move |_, mut to: &TcpStream| {

@@ -13,7 +13,7 @@
 //!
 //! Mistral: its errors as quoted in <https://github.com/Gitlawb/openclaude/issues/739>. It has also
 //! been seen to refuse `stream_options` (<https://github.com/openai/openai-agents-python/issues/442>).
-//! That is let through here, since the gateway sends it to every Chat server.
+//! That is let through here, since the gateway knows Mistral by its host, which this mock lacks.
 //!
 //! A name with a slash is a router's, such as OpenRouter's, and meets only the rules common to all.
 
