@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -11,6 +11,7 @@ use serde::{Serialize, Serializer};
 use crate::audit::{Op, Violation};
 use crate::policy::explain::{self, question};
 use crate::policy::{self, Access, Audit, Blueprint, Kind, Layer, Role, with_limits, words};
+pub use crate::sandbox::report::PublishedPort;
 use crate::sandbox::{PreparedSandbox, Purpose};
 use crate::{Qa, Result, Sandbox};
 
@@ -78,7 +79,7 @@ impl Explanation {
         self.0.env.keys().map(AsRef::as_ref).collect()
     }
 
-    /// The rules of the proxy, as a policy has them.
+    /// The allowed hosts, as a policy has them.
     pub fn allow_hosts(&self) -> Vec<String> {
         self.0.network.allow_hosts.iter().map(ToString::to_string).collect()
     }
@@ -90,8 +91,12 @@ impl Explanation {
 
     /// Its ports that are offered on the host's loopback.
     pub fn publish(&self) -> Vec<PublishedPort> {
-        let ports = self.0.network.publish.iter();
-        ports.map(|port| PublishedPort { host: port.host, inside: port.inside }).collect()
+        self.0.network.publish.iter().map(|&port| port.into()).collect()
+    }
+
+    /// The real paths of the host's Unix sockets that it may connect to.
+    pub fn sockets(&self) -> &[PathBuf] {
+        &self.0.network.sockets
     }
 
     with_limits!(limit_getters);
@@ -126,8 +131,8 @@ impl Explanation {
         question::about_path(&self.0, Op::Write, path.as_ref()).map(Decision::new)
     }
 
-    /// Whether a command could reach `HOST[:PORT]`, or a URL's host. The port is 443 unless it is
-    /// named. Nothing is looked up or contacted.
+    /// Whether a command could reach `HOST[:PORT]` or a URL's host, or is granted the Unix socket
+    /// at an absolute path. The port is 443 unless it is named. Nothing is looked up or contacted.
     pub fn can_connect(&self, host: &str) -> Result<Decision> {
         question::about_host(&self.0, host).map(Decision::new)
     }
@@ -146,16 +151,6 @@ impl fmt::Debug for Explanation {
         fields.field("role", &self.role()).field("workspace", &self.workspace());
         fields.finish_non_exhaustive()
     }
-}
-
-/// A port of the sandbox that is offered on the host's loopback.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct PublishedPort {
-    /// The port on the host.
-    pub host: u16,
-    /// The port in the sandbox.
-    pub inside: u16,
 }
 
 /// One mount of a sandbox.

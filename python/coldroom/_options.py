@@ -27,6 +27,7 @@ class Options(TypedDict, total=False):
     allow_hosts: Sequence[str]
     host_ports: Sequence[int]
     publish: Sequence[int | str]
+    sockets: Sequence[Path]
     image: str
     workdir: Path
     writable_root: bool
@@ -47,7 +48,7 @@ class Options(TypedDict, total=False):
     force: bool
 
 
-_SINGULAR = {"allow_hosts": "allow_host", "host_ports": "host_port"}
+_SINGULAR = {"allow_hosts": "allow_host", "host_ports": "host_port", "sockets": "socket"}
 
 
 def flags(options: Mapping[str, object]) -> list[str]:

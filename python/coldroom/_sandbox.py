@@ -14,7 +14,7 @@ from ._errors import ColdroomError
 from ._options import Options, Path, flags
 from ._process import Listener, Streams
 from ._result import Result
-from .documents import Role
+from .documents import PublishedPort, Role
 
 #: The largest file that `read_file` takes, unless it is told otherwise.
 MAX_FILE = 100 << 20
@@ -131,6 +131,18 @@ class _Calls:
         words = [*self._store, *flags(named), "--", source, target]
         return Call("cp", words, lambda reply: reply.stdout, Streams(data))
 
+    def _published(self) -> Call[dict[int, int]]:
+        name = self._running_name()
+
+        def read(reply: Reply) -> dict[int, int]:
+            for sandbox in json.loads(reply.stdout)["sandboxes"]:
+                if sandbox["name"] == name:
+                    ports: list[PublishedPort] = sandbox["published"]
+                    return {port["inside"]: port["host"] for port in ports}
+            raise ColdroomError._from_document("the sandbox has ended", {"kind": "not_found"})
+
+        return Call("ps", [*self._store, "--json"], read)
+
     def _freeze(self) -> Call[str]:
         return Call("freeze", [*self._store, f"--sandbox={self._running_name()}"], line)
 
@@ -185,6 +197,10 @@ class Sandbox(_Calls):
     def copy_out(self, source: Path, target: Path) -> None:
         self._copy(self._inside(source), os.path.abspath(target)).run()
 
+    def published(self) -> dict[int, int]:
+        """For each published port of the sandbox, its port on the host's loopback."""
+        return self._published().run()
+
     def freeze(self) -> str:
         """Freezes the workspace, and gives the candidate's id. All commands wait meanwhile."""
         return self._freeze().run()
@@ -238,6 +254,9 @@ class AsyncSandbox(_Calls):
 
     async def copy_out(self, source: Path, target: Path) -> None:
         await self._copy(self._inside(source), os.path.abspath(target)).run_async()
+
+    async def published(self) -> dict[int, int]:
+        return await self._published().run_async()
 
     async def freeze(self) -> str:
         return await self._freeze().run_async()

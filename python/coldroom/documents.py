@@ -86,6 +86,13 @@ class Violation(TypedDict):
     allow: Grant | None
 
 
+class PublishedPort(TypedDict):
+    """A port of the sandbox that is offered on the host's loopback."""
+
+    host: int
+    inside: int
+
+
 class Build(TypedDict):
     command: str
     outcome: Outcome
@@ -165,6 +172,8 @@ class Report(CommandReport):
     caches: dict[str, str]
     violations: list[Violation]
     violations_dropped: int
+    #: Of any role, if it published a port.
+    published: NotRequired[list[PublishedPort]]
     commands: NotRequired[list[Command]]
     candidate: NotRequired[str]
     hash_before: NotRequired[str]
@@ -215,6 +224,8 @@ class Network(TypedDict):
     host_ports: list[int]
     #: Each is `HOSTPORT:PORT`.
     publish: list[str]
+    #: Real paths on the host.
+    sockets: list[str]
 
 
 class Limits(TypedDict):

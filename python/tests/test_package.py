@@ -5,6 +5,7 @@ import errno
 import json
 import os
 import pickle
+import socket
 import subprocess
 import threading
 import time
@@ -145,7 +146,7 @@ def test_the_types_have_the_fields_of_the_documents(app):
     report = schema("report")
     assert set(documents.Report.__annotations__) == set(report["properties"])
     proof = ("Code", "CodeList", "Control", "ProofReport", "Trials")
-    for name in ("Build", "Enforced", "Stream", "Usage", "Violation", *proof):
+    for name in ("Build", "Enforced", "PublishedPort", "Stream", "Usage", "Violation", *proof):
         fields = getattr(documents, name).__annotations__
         assert set(fields) == set(report["$defs"][name]["properties"])
     for name in ("Audit", "Layer", "Limit", "Op", "Role", "Source", "Verdict"):
@@ -159,8 +160,11 @@ def test_the_types_have_the_fields_of_the_documents(app):
     for mount in explanation["mounts"]:
         assert set(mount) <= set(documents.Mount.__annotations__)
         assert mount["kind"] in typing.get_args(documents.MountKind)
-    with coldroom.Sandbox(app) as box:
+    with coldroom.Sandbox(app, publish=["0:8000"]) as box:
         result = box.exec(["true"])
+        port = box.published()[8000]
+        socket.create_connection(("127.0.0.1", port)).close()
+        assert box.stop()["published"] == [{"host": port, "inside": 8000}]
     assert set(result.report) == set(documents.ExecReport.__annotations__)
     assert isinstance(result, coldroom.Result) and type(result.report) is dict
 

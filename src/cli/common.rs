@@ -8,6 +8,7 @@ use super::{audit, print};
 use crate::Result;
 use crate::host_path::{Destination, Writable};
 use crate::policy::Policy;
+use crate::sandbox::report::PublishedPort;
 use crate::sandbox::{Limit, Report};
 
 // What `run` and `qa` share.
@@ -41,6 +42,10 @@ impl CommandArgs {
         if self.quiet { |_| {} } else { warn }
     }
 
+    pub(super) fn on_publish(&self) -> fn(PublishedPort) {
+        if self.quiet { |_| {} } else { announce }
+    }
+
     pub(super) fn workspace(&self) -> &Path {
         self.workspace.as_deref().unwrap_or(".".as_ref())
     }
@@ -48,6 +53,10 @@ impl CommandArgs {
 
 pub(super) fn warn(warning: &str) {
     print::warning(warning);
+}
+
+pub(super) fn announce(port: PublishedPort) {
+    print::note(format_args!("coldroom: {port}"));
 }
 
 /// What is done with the report.

@@ -28,7 +28,7 @@ pub(crate) struct Args {
     /// Can it read this path?
     #[arg(long, value_name = "PATH", group = "question")]
     read: Option<PathBuf>,
-    /// Can it reach this host? The port is 443 unless it is named
+    /// Can it reach this host, or the socket at this absolute path? The port is 443 unless it is named
     #[arg(long, value_name = "HOST[:PORT]", group = "question")]
     connect: Option<String>,
     /// Print JSON
@@ -91,6 +91,7 @@ pub(super) fn print_blueprint(blueprint: &Blueprint) -> Result<()> {
     let hosts = network.allow_hosts.iter().map(|rule| format!("--allow-host {rule}"));
     let ports = network.host_ports.iter().map(|port| format!("--host-port {port}"));
     let published = network.publish.iter().map(|p| format!("--publish {}:{}", p.host, p.inside));
+    let sockets = network.sockets.iter().map(|path| format!("--socket {}", path.display()));
     let limits = json!(blueprint.limits);
     let limits = limits.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
     for (label, value) in [
@@ -99,7 +100,7 @@ pub(super) fn print_blueprint(blueprint: &Blueprint) -> Result<()> {
         ("starts in", folder.display().to_string()),
         ("user", format!("uid {}, gid {}", user.uid, user.gid)),
         ("image", list(&blueprint.image)),
-        ("network", list(hosts.chain(ports).chain(published))),
+        ("network", list(hosts.chain(ports).chain(published).chain(sockets))),
         ("limits", list(limits.map(|(name, value)| format!("{name} = {value}")))),
         ("audit", audit.to_string()),
         ("without", list(&blueprint.without)),

@@ -71,15 +71,18 @@ pub(crate) struct Options {
     #[arg(long, value_name = "TIME", help_heading = "Proof")]
     trial_budget: Option<HumanDuration>,
 
-    /// Allow a host through the proxy; `*.` may start the name
+    /// Allow a host; `*.` may start the name
     #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]
     allow_host: Vec<HostRule>,
     /// Reach a port of the host's loopback
     #[arg(long, value_name = "PORT", help_heading = "Network")]
     host_port: Vec<u16>,
-    /// Offer a port of the sandbox on the host's loopback
+    /// Offer a port of the sandbox on the host's loopback; a HOSTPORT of 0 picks a free one
     #[arg(long, value_name = "[HOSTPORT:]PORT", help_heading = "Network")]
     publish: Vec<Publish>,
+    /// Connect to one Unix socket of the host
+    #[arg(long, value_name = "PATH", help_heading = "Network")]
+    socket: Vec<PathBuf>,
 
     #[command(flatten)]
     limits: Limits,
@@ -122,6 +125,7 @@ impl Options {
         flags.allow_hosts = self.allow_host.clone();
         flags.host_ports = self.host_port.clone();
         flags.publish = self.publish.clone();
+        flags.sockets = self.socket.clone();
         flags.set_limits(self.limits);
         for entry in &self.env {
             flags.env.add(entry);

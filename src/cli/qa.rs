@@ -74,6 +74,7 @@ pub(super) fn test(
     if let Some(folder) = &extras.evidence {
         qa = qa.evidence(folder);
     }
+    let qa = qa.on_publish(common.on_publish());
     let report = qa.command(&common.command).foreground(common.on_warning()).run()?;
     copy_receipt(&report, receipt)?;
     let status = output.finish(&report)?;

@@ -26,5 +26,6 @@ pub(crate) fn run(Args { role, common }: Args, global: &Global) -> Result<u8> {
     let output = ReportOutput::prepare(&common, &policy)?;
     let sandbox = Sandbox::new(role, common.workspace());
     let sandbox = sandbox.store_dir(&global.store_dir()?).policy(policy).command(&common.command);
-    output.finish(&sandbox.foreground(common.on_warning()).run()?)
+    let sandbox = sandbox.foreground(common.on_warning()).on_publish(common.on_publish());
+    output.finish(&sandbox.run()?)
 }

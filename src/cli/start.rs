@@ -46,6 +46,9 @@ pub(crate) struct Args {
     /// Stop when the process that ran this command ends
     #[arg(long)]
     die_with_caller: bool,
+    /// Print what `ps --json` says of it, in place of its name
+    #[arg(long)]
+    json: bool,
     #[command(flatten)]
     options: Options,
 }
@@ -105,6 +108,7 @@ fn supervise(args: &Args, global: &Global, caller: Option<Pid>) -> Result<()> {
         (Role::Tester, candidate, false) => {
             qa::tester(&store, candidate.as_deref(), args.workspace.as_deref(), policy)?
                 .on_warning(common::warn)
+                .on_publish(common::announce)
                 .start()?
         }
         (Role::Tester, _, true) | (_, Some(_), _) => {
@@ -116,11 +120,16 @@ fn supervise(args: &Args, global: &Global, caller: Option<Pid>) -> Result<()> {
             let usual = if args.no_project { "/workspace" } else { "." };
             let sandbox = Sandbox::new(role, args.workspace.as_deref().unwrap_or(usual.as_ref()));
             let sandbox = if args.no_project { sandbox.without_project() } else { sandbox };
-            sandbox.store(&store).policy(policy).on_warning(common::warn).start()?
+            let sandbox = sandbox.store(&store).policy(policy);
+            sandbox.on_warning(common::warn).on_publish(common::announce).start()?
         }
     };
     let supervisor = Supervisor::new(session, name_lock)?;
-    print::line(&name)?;
+    if args.json {
+        print::json(&supervisor.about)?;
+    } else {
+        print::line(&name)?;
+    }
     // The caller may be waiting for these streams to close.
     let null = File::options().write(true).open("/dev/null").cannot("open /dev/null")?;
     rustix::stdio::dup2_stderr(&null)

@@ -13,7 +13,7 @@ use tokio::net::{TcpSocket, TcpStream};
 
 use super::splice;
 
-pub(super) type SocketMaker = dyn Fn(AddressFamily) -> io::Result<OwnedFd> + Send + Sync;
+pub(crate) type SocketMaker = dyn Fn(AddressFamily) -> io::Result<OwnedFd> + Send + Sync;
 
 /// Where on the host a bridge looks for its server.
 #[derive(Clone, Copy, PartialEq)]

@@ -10,6 +10,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::StandIns;
 use crate::audit::{Source, Violation, Violations};
 use crate::http::CONNECT_TIMEOUT;
 use crate::policy::explain::{Grant, Op};
@@ -21,6 +22,7 @@ const HEAD_START: Duration = Duration::from_millis(250);
 
 pub(super) struct Dialer {
     network: Network,
+    stand_ins: StandIns,
     violations: Violations,
     /// The caller's own proxy settings.
     upstream: Matcher,
@@ -39,7 +41,11 @@ pub(super) enum DialError {
 }
 
 impl Dialer {
-    pub(super) fn new(network: Network, violations: Violations) -> Result<Self> {
+    pub(super) fn new(
+        network: Network,
+        stand_ins: StandIns,
+        violations: Violations,
+    ) -> Result<Self> {
         let upstream = Matcher::from_env();
         for any in ["http://host.invalid", "https://host.invalid"] {
             let proxy = upstream.intercept(&Uri::from_static(any));
@@ -51,7 +57,12 @@ impl Dialer {
                     .with_help("set HTTP_PROXY and HTTPS_PROXY to an http:// proxy"));
             }
         }
-        Ok(Self { network, violations, upstream })
+        Ok(Self { network, stand_ins, violations, upstream })
+    }
+
+    /// The name behind an address that the resolver gave, or else the destination as it is.
+    pub(super) fn meant_by(&self, to: Destination) -> Destination {
+        self.stand_ins.meant_by(to)
     }
 
     /// `scheme` chooses between the caller's `HTTP_PROXY` and `HTTPS_PROXY`.

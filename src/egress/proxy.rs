@@ -1,4 +1,4 @@
-//! The allow-list proxy: plain HTTP requests and CONNECT tunnels. It never looks inside TLS.
+//! The allow-list proxy: plain HTTP, upgrades and CONNECT tunnels. It never looks inside TLS.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http_body_util::{Either, Empty, Full};
 use hyper::body::{Body, Incoming};
-use hyper::header::{CONNECTION, HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION};
+use hyper::header::{CONNECTION, HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION, UPGRADE};
 use hyper::service::service_fn;
 use hyper::upgrade::{self, OnUpgrade};
 use hyper::{Method, Request, Response, StatusCode, Uri, Version, client, server};
@@ -46,9 +46,10 @@ async fn answer(dialer: &Dialer, request: Request<Incoming>, slot: Slot) -> Answ
         let why = "this proxy takes an http:// URL, or CONNECT HOST:PORT for anything else";
         return notice(StatusCode::BAD_REQUEST, why);
     };
+    let to = dialer.meant_by(to);
     let answered = match *request.method() {
         Method::CONNECT => tunnel(dialer, &to, request, slot).await,
-        _ => forward(dialer, &to, request).await,
+        _ => forward(dialer, &to, request, slot).await,
     };
     match answered {
         Ok(answer) => answer,
@@ -61,8 +62,8 @@ fn destination(request: &Request<Incoming>) -> Option<Destination> {
     let uri = request.uri();
     let port = match (request.method(), uri.scheme_str()) {
         (&Method::CONNECT, _) => uri.port_u16()?,
-        (_, Some("http")) if uri.authority()?.as_str().ends_with(uri.host()?) => 80,
-        (_, Some("http")) => uri.port_u16()?,
+        (_, Some("http" | "ws")) if uri.authority()?.as_str().ends_with(uri.host()?) => 80,
+        (_, Some("http" | "ws")) => uri.port_u16()?,
         _ => return None,
     };
     Destination::new(uri.host()?, port)
@@ -72,8 +73,21 @@ async fn forward(
     dialer: &Dialer,
     to: &Destination,
     mut request: Request<Incoming>,
+    slot: Slot,
 ) -> Result<Answer, DialError> {
-    let connection = dialer.dial(to, "http").await?;
+    let mut connection = dialer.dial(to, "http").await?;
+    let mut protocols = wanted_upgrade(&request);
+    if protocols.is_some() && connection.via.is_some() {
+        // In a tunnel, or the sandbox could upgrade the connection to the caller's proxy itself.
+        connection = match tunnel_upstream(connection, to).await {
+            Ok((stream, early)) if early.is_empty() => Connection { stream, via: None },
+            // Many proxies tunnel only to port 443. The request then goes without its upgrade.
+            _ => {
+                protocols = None;
+                dialer.dial(to, "http").await?
+            }
+        };
+    }
     let authority = if to.port == 80 { to.host.to_string() } else { to.to_string() };
     let origin =
         if connection.via.is_some() { format!("http://{authority}") } else { String::new() };
@@ -81,13 +95,31 @@ async fn forward(
     *request.uri_mut() =
         format!("{origin}{}{query}", request.uri().path()).parse().map_err(failed)?;
     *request.version_mut() = Version::HTTP_11;
-    end_hop(request.headers_mut());
+    let client = protocols.is_some().then(|| upgrade::on(&mut request));
+    end_hop(request.headers_mut(), protocols);
     // The client's own Host could choose another site on the same server.
     request.headers_mut().insert(HOST, HeaderValue::try_from(authority).map_err(failed)?);
     let mut response = send(connection, request).await?;
-    end_hop(response.headers_mut());
+    let mut chosen = None;
+    if response.status() == StatusCode::SWITCHING_PROTOCOLS {
+        let client = client.ok_or_else(|| failed("the server switched protocols unasked"))?;
+        let server = upgrade::on(&mut response);
+        chosen = response.headers().get(UPGRADE).cloned();
+        tokio::spawn(async move { carry(client, take_over(server).await?, slot).await });
+    }
+    end_hop(response.headers_mut(), chosen);
     *response.version_mut() = Version::HTTP_11;
     Ok(response.map(Either::Right))
+}
+
+/// The protocols, such as `websocket`, to which the client asks to switch.
+fn wanted_upgrade(request: &Request<Incoming>) -> Option<HeaderValue> {
+    let options = connection_options(request.headers());
+    let is_asked = options.iter().any(|option| option.eq_ignore_ascii_case("upgrade"));
+    let protocols = request.headers().get(UPGRADE)?;
+    // Clients offer h2c on any request, and do as well without. It needs a header that ends here.
+    (is_asked && protocols != "h2c" && request.version() == Version::HTTP_11)
+        .then(|| protocols.clone())
 }
 
 async fn tunnel(
@@ -96,21 +128,33 @@ async fn tunnel(
     request: Request<Incoming>,
     slot: Slot,
 ) -> Result<Answer, DialError> {
-    let connection = dialer.dial(to, if to.port == 80 { "http" } else { "https" }).await?;
-    let (mut server, from_server) = match connection.via {
-        None => (connection.stream, Bytes::new()),
-        Some(_) => tunnel_upstream(connection, to).await?,
-    };
-    tokio::spawn(async move {
-        let (mut client, from_client) = take_over(upgrade::on(request)).await?;
-        server.write_all(&from_client).await.ok()?;
-        client.write_all(&from_server).await.ok()?;
-        // Each is a view of a whole read buffer.
-        drop((from_client, from_server));
-        bridge::join(client, Ok(server)).await;
-        Some(slot)
-    });
+    let server = open_tunnel(dialer, to).await?;
+    tokio::spawn(carry(upgrade::on(request), server, slot));
     Ok(Response::new(Either::Left(Full::default())))
+}
+
+/// A stream to an allowed destination, and what has been read of it already.
+pub(super) async fn open_tunnel(
+    dialer: &Dialer,
+    to: &Destination,
+) -> Result<(TcpStream, Bytes), DialError> {
+    let connection = dialer.dial(to, if to.port == 80 { "http" } else { "https" }).await?;
+    match connection.via {
+        None => Ok((connection.stream, Bytes::new())),
+        Some(_) => tunnel_upstream(connection, to).await,
+    }
+}
+
+/// Joins a client to a server, once the client has had its last answer in HTTP.
+async fn carry(client: OnUpgrade, server: (TcpStream, Bytes), slot: Slot) -> Option<Slot> {
+    let (mut server, from_server) = server;
+    let (mut client, from_client) = take_over(client).await?;
+    server.write_all(&from_client).await.ok()?;
+    client.write_all(&from_server).await.ok()?;
+    // Each is a view of a whole read buffer.
+    drop((from_client, from_server));
+    bridge::join(client, Ok(server)).await;
+    Some(slot)
 }
 
 /// Asks the caller's own proxy for a tunnel.
@@ -156,12 +200,20 @@ where
     sender.send_request(request).await.map_err(failed)
 }
 
-fn end_hop(headers: &mut HeaderMap) {
-    let listed = headers.get_all(CONNECTION).iter().filter_map(|names| names.to_str().ok());
-    let listed = listed.collect::<Vec<_>>().join(",");
-    for name in listed.split(',').map(str::trim).chain(HOP_BY_HOP) {
+/// With `upgrade`, the next hop is asked for that in turn.
+fn end_hop(headers: &mut HeaderMap, upgrade: Option<HeaderValue>) {
+    for name in connection_options(headers).iter().map(String::as_str).chain(HOP_BY_HOP) {
         headers.remove(name);
     }
+    if let Some(protocols) = upgrade {
+        headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+        headers.insert(UPGRADE, protocols);
+    }
+}
+
+fn connection_options(headers: &HeaderMap) -> Vec<String> {
+    let lists = headers.get_all(CONNECTION).iter().filter_map(|list| list.to_str().ok());
+    lists.flat_map(|list| list.split(',')).map(|option| option.trim().to_owned()).collect()
 }
 
 fn failed(cause: impl ToString) -> DialError {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::{Builder, Runtime};
+use tokio::runtime::{Builder, EnterGuard, Runtime};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{sleep, timeout};
 
@@ -21,6 +21,16 @@ const GRACE: Duration = Duration::from_secs(1);
 
 /// One connection's share of [`MOST_CONNECTIONS`], held by every task that works for it.
 pub(super) type Slot = Arc<OwnedSemaphorePermit>;
+
+#[derive(Clone)]
+pub(super) struct Slots(Arc<Semaphore>);
+
+impl Slots {
+    /// Waits until one is free.
+    pub(super) async fn take(&self) -> Option<Slot> {
+        self.0.clone().acquire_owned().await.ok().map(Arc::new)
+    }
+}
 
 /// Listeners that are not served yet.
 pub(super) struct Servers {
@@ -40,19 +50,28 @@ impl Servers {
         self.runtime.as_ref().expect("only `start` and `drop` take the runtime")
     }
 
+    /// While this lives, sockets and tasks join the thread that is to serve them.
+    pub(super) fn enter(&self) -> EnterGuard<'_> {
+        self.runtime().enter()
+    }
+
+    pub(super) fn slots(&self) -> Slots {
+        Slots(self.slots.clone())
+    }
+
     pub(super) fn add<F: Future<Output = ()> + Send + 'static>(
         &self,
         listener: std::net::TcpListener,
         serve: impl Fn(TcpStream, Slot) -> F + Send + 'static,
     ) -> Result<()> {
-        let _entered = self.runtime().enter();
+        let _entered = self.enter();
         // A burst that overflows the queue costs each client a second.
         rustix::net::listen(&listener, 1024).cannot("listen")?;
         // BBR, where that is the default, paces even loopback and so wakes the client for each packet.
         _ = rustix::net::sockopt::set_tcp_congestion(&listener, "reno");
         listener.set_nonblocking(true).cannot("listen")?;
         let listener = TcpListener::from_std(listener).cannot("listen")?;
-        let slots = self.slots.clone();
+        let slots = self.slots();
         tokio::spawn(async move {
             loop {
                 let Ok((client, _)) = listener.accept().await else {
@@ -60,7 +79,7 @@ impl Servers {
                     sleep(Duration::from_millis(50)).await;
                     continue;
                 };
-                let Ok(slot) = slots.clone().acquire_owned().await.map(Arc::new) else { return };
+                let Some(slot) = slots.take().await else { return };
                 _ = client.set_nodelay(true);
                 let served = serve(client, slot.clone());
                 tokio::spawn(async move {

@@ -84,6 +84,7 @@ enum Permission {
     Read(PathBuf),
     Write(PathBuf),
     Device(PathBuf),
+    Socket(PathBuf),
     LocalImage(PathBuf),
     /// One that always needs approval, in words.
     Other(String),
@@ -141,6 +142,7 @@ macro_rules! define_of_policy {
                 allow_hosts,
                 host_ports,
                 publish,
+                sockets,
                 image,
                 // The spec is among these, and it is read into every prompt.
                 protected_files,
@@ -172,6 +174,7 @@ macro_rules! define_of_policy {
             requests.extend(ro.iter().chain(protected_files).cloned().map(Permission::Read));
             requests.extend(rw.iter().cloned().map(Permission::Write));
             requests.extend(device.iter().cloned().map(Permission::Device));
+            requests.extend(sockets.iter().cloned().map(Permission::Socket));
             requests.extend(image.as_deref().map(of_image));
             let passed = env.0.iter().filter(|(_, value)| value.is_none());
             let others = (passed.map(|(name, _)| format!("read the variable {}", name.display())))
@@ -225,6 +228,10 @@ impl ConfigScope {
     fn describe(&self, request: Permission) -> Result<Option<String>> {
         let (verb, path) = match &request {
             Permission::Other(text) => return Ok(Some(text.clone())),
+            // Its server is outside the sandbox, even if the socket is in the project.
+            Permission::Socket(path) => {
+                return Ok(Some(format!("connect to the socket {}", printable(real(path)?))));
+            }
             Permission::Read(path) => ("read", real(path)?),
             Permission::Write(path) => ("write", real(path)?),
             Permission::Device(path) => ("use the device", real(path)?),
@@ -288,6 +295,7 @@ mod tests {
             ("", "env = ['TOKEN']", "read the variable TOKEN"),
             ("", "allow_hosts = ['a.test']", "connect to a.test"),
             ("", "host_ports = [5432]", "connect to local port 5432"),
+            ("", "sockets = ['/users/me/app/s']", "connect to the socket /users/me/app/s"),
         ] {
             assert_eq!(requests(agent, policy, "/users/me/app"), [expected]);
         }

@@ -1,5 +1,6 @@
-//! `ro`, `rw` and `device`, and the rules that no grant may break.
+//! `ro`, `rw`, `device` and `sockets`, and the rules that no grant may break.
 
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use super::draft::Draft;
@@ -46,6 +47,65 @@ pub(super) fn add(draft: &mut Draft, project: ProjectAccess) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Shows each granted socket, and gives their real paths.
+pub(super) fn add_sockets(draft: &mut Draft, project: ProjectAccess) -> Result<Vec<PathBuf>> {
+    let policy = draft.policy;
+    let mut sockets = Vec::new();
+    for path in &policy.sockets {
+        let location = policy.location("sockets", path);
+        let rule = match &location {
+            Some(location) => format!("sockets at {location}"),
+            None => format!("--socket {}", printable(path)),
+        };
+        let resolved = check_socket(draft, project, path).map_err(|error| error.at(location))?;
+        draft.show(&resolved, Access::Read, rule);
+        if !sockets.contains(&resolved.real) {
+            sockets.push(resolved.real);
+        }
+    }
+    // A file needs no approval for some `ro` and `rw`, so these never stand for a socket's grant.
+    for path in policy.ro.iter().chain(&policy.rw).filter(|path| is_socket(path)) {
+        if !path.canonicalize().is_ok_and(|real| sockets.contains(&real)) {
+            let shown = printable(path);
+            draft.warnings.push(format!(
+                "{shown} is a socket, and `ro` or `rw` may not let a command connect to it: \
+                 use `--socket {shown}`"
+            ));
+        }
+    }
+    Ok(sockets)
+}
+
+fn is_socket(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.file_type().is_socket())
+}
+
+fn check_socket(draft: &Draft, project: ProjectAccess, path: &Path) -> Result<ResolvedPath> {
+    let resolved = ResolvedPath::of(path).cannot_at("grant", path)?;
+    let real = &resolved.real;
+    let shown = printable(path);
+    check_links(&resolved, &draft.scope.writable)?;
+    check_showable(draft, real)?;
+    if !resolved.exists {
+        return Err(Error::invalid(format!("cannot grant {shown}: it does not exist"))
+            .with_help("start its server before the sandbox"));
+    }
+    if !is_socket(real) {
+        return Err(Error::invalid(format!("{shown} is not a Unix socket"))
+            .with_help("name the socket itself; grant a file or directory with `--ro` or `--rw`"));
+    }
+    // In any store. Its supervisor also turns away every process of a sandbox.
+    if real.ancestors().nth(2).is_some_and(|up| up.ends_with("sandboxes"))
+        && real.with_file_name("about.json").exists()
+    {
+        let message = format!("no role can be given {shown}: it controls a started sandbox");
+        return Err(Error::refused(message));
+    }
+    check_role(draft, project, real, Access::Read)
+        .map_err(|error| error.with_help("have the server put its socket outside the project"))?;
+    Ok(resolved)
 }
 
 fn check(

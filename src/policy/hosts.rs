@@ -6,14 +6,18 @@ mod destination;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod publish;
+mod routes;
 mod rule;
 
 use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-pub(crate) use destination::Destination;
+use super::{Kind, Mount};
+pub(crate) use destination::{Destination, Host};
 pub(crate) use publish::Publish;
+pub(crate) use routes::STAND_INS;
 pub(crate) use rule::HostRule;
 
 /// Where the proxy listens inside, unless another grant has taken that port.
@@ -25,16 +29,25 @@ pub(crate) struct Network {
     pub(crate) allow_hosts: Vec<HostRule>,
     pub(crate) host_ports: Vec<u16>,
     pub(crate) publish: Vec<Publish>,
+    /// The real paths on the host of the granted Unix sockets.
+    #[serde(serialize_with = "paths")]
+    pub(crate) sockets: Vec<PathBuf>,
+}
+
+/// JSON has no bytes, so a path that is not UTF-8 is written with replacement characters.
+fn paths<S: Serializer>(paths: &[PathBuf], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(paths.iter().map(|path| path.to_string_lossy()))
 }
 
 impl Network {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.allow_hosts.is_empty() && self.host_ports.is_empty() && self.publish.is_empty()
+    /// Whether any grant is for TCP.
+    pub(crate) fn has_tcp(&self) -> bool {
+        !(self.allow_hosts.is_empty() && self.host_ports.is_empty() && self.publish.is_empty())
     }
 
     /// Refuses grants that cannot all hold.
     pub(crate) fn check(&self) -> crate::Result<()> {
-        if !self.is_empty() {
+        if self.has_tcp() || !self.sockets.is_empty() {
             Self::check_feature()?;
         }
         let bridged = self.bridged_ports();
@@ -88,6 +101,16 @@ impl Network {
     /// The first rule that lets the proxy try a destination.
     pub(crate) fn rule_for(&self, destination: &Destination) -> Option<&HostRule> {
         self.allow_hosts.iter().find(|rule| rule.allows(destination))
+    }
+
+    /// Whether a mount shows one of the granted sockets.
+    pub(crate) fn grants_socket(&self, mount: &Mount) -> bool {
+        matches!(&mount.kind, Kind::Bind { source } if self.sockets.contains(source))
+    }
+
+    /// Whether a name is allowed on any port, and so resolves inside.
+    pub(crate) fn allows_name(&self, name: &Host) -> bool {
+        self.allow_hosts.iter().any(|rule| rule.covers(name))
     }
 
     /// Whether an allowed name may lead to `address`. Whoever owns a name chooses what it resolves

@@ -86,8 +86,12 @@ impl RunSpec {
         }
         self.add_project(&mut draft, &workspace, rules.project)?;
         grants::add(&mut draft, rules.project)?;
+        let mut sockets = Vec::new();
+        if !self.is_hidden_check() {
+            sockets = grants::add_sockets(&mut draft, rules.project)?;
+        }
         self.keep_project_in_one_place(&mut draft, rules.project);
-        let network = add_network(&mut draft)?;
+        let network = add_network(&mut draft, sockets)?;
         self.add_extra(&mut draft);
 
         let folder = match (&policy.workdir, &self.project, image) {
@@ -133,6 +137,11 @@ impl RunSpec {
             guards,
             unseen_on_path,
         })
+    }
+
+    /// Such a sandbox gets no way to pass on what it sees.
+    fn is_hidden_check(&self) -> bool {
+        self.extra.iter().any(|mount| mount.target == Path::new("/coldroom/hidden"))
     }
 
     /// Where the workspace is shown.
@@ -283,8 +292,8 @@ fn show_live(draft: &mut Draft, workspace: &ResolvedPath, access: Access, rule: 
     }
 }
 
-fn add_network(draft: &mut Draft) -> Result<Network> {
-    let network = draft.policy.network();
+fn add_network(draft: &mut Draft, sockets: Vec<PathBuf>) -> Result<Network> {
+    let network = Network { sockets, ..draft.policy.network() };
     network.check()?;
     let clients = network.clients(|name| draft.host.var(name));
     for (name, value) in clients.variables {

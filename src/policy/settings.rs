@@ -108,7 +108,7 @@ macro_rules! define_policy {
             pub(crate) include: Vec<PathBuf>,
             /// Variables to set, or to pass on.
             pub(crate) env: Variables,
-            /// Hosts to reach through the proxy.
+            /// Hosts to reach.
             #[schemars(with = "Vec<String>")]
             pub(crate) allow_hosts: Vec<HostRule>,
             /// Ports of the host's loopback to reach directly.
@@ -116,6 +116,9 @@ macro_rules! define_policy {
             /// Ports of the sandbox to offer on the host's loopback.
             #[schemars(with = "Vec<serde_json::Value>")]
             pub(crate) publish: Vec<Publish>,
+            /// Unix sockets of the host to connect to.
+            #[serde(alias = "socket")]
+            pub(crate) sockets: Vec<PathBuf>,
             /// An image to use in place of the host's system folders.
             pub(crate) image: Option<String>,
             /// The path at which the project appears, in place of its host path.
@@ -164,7 +167,7 @@ macro_rules! define_policy {
                 merge! {
                     other into self;
                     lists: ro rw device hide protect scratch exclude include allow_hosts host_ports
-                        publish test_files source_files without protected_files locations;
+                        publish sockets test_files source_files without protected_files locations;
                     values: role image workdir writable_root build overlay trial_budget audit $($limit)+
                 }
                 self
@@ -204,6 +207,7 @@ impl Policy {
             ("ro", &mut self.ro, source.dir()),
             ("rw", &mut self.rw, source.dir()),
             ("device", &mut self.device, source.dir()),
+            ("sockets", &mut self.sockets, source.dir()),
             ("hide", &mut self.hide, Path::new("")),
             ("protect", &mut self.protect, Path::new("")),
         ];
@@ -242,11 +246,13 @@ impl Policy {
         self.locations.get(&(key, path.to_owned())).cloned()
     }
 
+    /// Without the sockets, which are checked as other paths are.
     pub(crate) fn network(&self) -> Network {
         Network {
             allow_hosts: self.allow_hosts.clone(),
             host_ports: self.host_ports.clone(),
             publish: self.publish.clone(),
+            sockets: Vec::new(),
         }
     }
 
@@ -257,7 +263,7 @@ impl Policy {
         Ok(selection.with_guards(&self.hide, &self.protect, self.workdir.as_deref()))
     }
 
-    /// Allows a host through the proxy: `HOST`, `HOST:PORT` or `*.DOMAIN`. That takes the
+    /// Allows a host: `HOST`, `HOST:PORT` or `*.DOMAIN`. That takes the
     /// `network` feature.
     ///
     /// ```
@@ -272,7 +278,8 @@ impl Policy {
         Ok(self)
     }
 
-    /// Offers the sandbox's port `inside` at the port `host` of the host's loopback. Neither is 0.
+    /// Offers the sandbox's port `inside` at the port `host` of the host's loopback. With a
+    /// `host` of 0 a free one is picked: see [`Sandbox::on_publish`](crate::Sandbox::on_publish).
     pub fn publish(mut self, host: u16, inside: u16) -> Result<Self> {
         self.publish.push(format!("{host}:{inside}").parse().map_err(Error::invalid)?);
         Ok(self)
@@ -326,6 +333,8 @@ builders! {
     include(p, path: impl Into<PathBuf>) => p.include.push(path.into());
     /// Lets the sandbox reach a port of the host's loopback.
     host_port(p, port: u16) => p.host_ports.push(port);
+    /// Lets the sandbox connect to one Unix socket of the host. That takes the `network` feature.
+    socket(p, path: impl Into<PathBuf>) => p.sockets.push(path.into());
     /// Uses an image in place of the host's system folders.
     image(p, reference: impl Into<String>) => p.image = Some(reference.into());
     /// Runs a shell command in the candidate's tree before the Tester. It may only add files.

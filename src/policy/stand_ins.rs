@@ -55,7 +55,7 @@ fn add_run(draft: &mut Draft, services: &[PathBuf], user: User) {
         }
         match draft.mounts.deciding(&directory).access {
             Access::Write => draft.directory(&directory, RULE),
-            Access::Read => draft.temporary(directory, RULE),
+            Access::Read | Access::Connect => draft.temporary(directory, RULE),
         }
     }
 }

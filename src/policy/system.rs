@@ -141,5 +141,9 @@ fn add_names(draft: &mut Draft, User { uid, gid }: User, image: Option<&ImageRoo
         draft.file("/etc/apt/apt.conf.d/99coldroom", "APT::Sandbox::User \"root\";\n", RULE);
     }
     draft.file("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n"), RULE);
-    draft.file("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n", RULE);
+    draft.file("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n", RULE);
+    if image.is_some() {
+        // The image's own names a server of the machine that built it.
+        draft.file("/etc/resolv.conf", "nameserver 127.0.0.1\n", RULE);
+    }
 }

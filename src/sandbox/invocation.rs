@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Outcome;
-use super::report::Usage;
+use super::report::{PublishedPort, Usage};
 use super::running::RunningSandbox;
 use super::streams::Streams;
 use super::supervise::{Ended, Job};
@@ -35,6 +35,8 @@ pub(crate) struct Invocation {
     pub(crate) foreground: bool,
     /// Hears each warning at once. The report has them too.
     pub(crate) on_warning: Option<fn(&str)>,
+    /// Hears each port that was picked. Without it, `on_warning` does.
+    pub(crate) on_publish: Option<Box<dyn Fn(PublishedPort) + Send + Sync>>,
 }
 
 impl Invocation {
@@ -50,6 +52,7 @@ impl Invocation {
             log: None,
             foreground: false,
             on_warning: None,
+            on_publish: None,
         }
     }
 
@@ -83,9 +86,14 @@ impl Invocation {
         Some(recorder)
     }
 
-    /// Starts a sandbox with no command.
-    pub(crate) fn start(mut self, blueprint: &PreparedSandbox) -> Result<PersistentSandbox> {
-        PersistentSandbox::new(self.launch(blueprint)?, blueprint)
+    /// Starts a sandbox with no command, and gives its published ports too.
+    pub(crate) fn start(
+        mut self,
+        blueprint: &PreparedSandbox,
+    ) -> Result<(PersistentSandbox, Vec<PublishedPort>)> {
+        let running = self.launch(blueprint)?;
+        let published = running.network.published.clone();
+        Ok((PersistentSandbox::new(running, blueprint)?, published))
     }
 
     fn launch(&mut self, blueprint: &PreparedSandbox) -> Result<RunningSandbox> {
@@ -97,6 +105,13 @@ impl Invocation {
         for (port, server) in std::mem::take(&mut self.servers) {
             let service = server(running.listen(port)?)?;
             running.keep(service);
+        }
+        let ports = blueprint.network.publish.iter().zip(&running.network.published);
+        for (_, &picked) in ports.filter(|(asked, _)| asked.host == 0) {
+            match &self.on_publish {
+                Some(hear) => hear(picked),
+                None => self.warn(&[picked.to_string()]),
+            }
         }
         Ok(running)
     }
@@ -115,6 +130,7 @@ impl RunningSandbox {
         mut ended: Ended,
     ) -> Result<Report> {
         let violations = self.violations.clone();
+        let published = self.network.published.clone();
         let mut warnings = blueprint.warnings.clone();
         warnings.extend(ended.warnings());
         if !ended.outcome.success() {
@@ -142,6 +158,7 @@ impl RunningSandbox {
             limits_hit: ended.hit,
             enforced,
             caches: blueprint.cache_hashes(),
+            published,
             denied: violations.finish(),
             warnings,
             stdout,
@@ -201,6 +218,16 @@ macro_rules! builder_methods {
         /// Ends the command once it has printed nothing for this long.
         pub fn idle_timeout(mut self, time: std::time::Duration) -> Self {
             self.invocation.idle_timeout = Some(time);
+            self
+        }
+
+        /// Hears each free port that is picked for a [`publish`](crate::Policy::publish) on port 0,
+        /// before the command starts.
+        pub fn on_publish(
+            mut self,
+            hear: impl Fn($crate::PublishedPort) + Send + Sync + 'static,
+        ) -> Self {
+            self.invocation.on_publish = Some(Box::new(hear));
             self
         }
 

@@ -11,6 +11,7 @@ mod exec_context;
 mod guard;
 mod image;
 mod invocation;
+mod network;
 mod observer;
 mod pause;
 mod persistent;

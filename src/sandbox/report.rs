@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::streams::Stream;
 use crate::audit::{Denied, Violation};
 use crate::exit_code;
+use crate::policy::hosts::Publish;
 use crate::policy::{Access, Audit, Blueprint, Kind, Layer, Role, Version, words};
 use crate::proof::ProofReport;
 use crate::store::CandidateId;
@@ -355,6 +356,28 @@ impl StreamSize {
     }
 }
 
+/// A port of the sandbox that is offered on the host's loopback.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct PublishedPort {
+    /// The port on the host. It is 0 only before the start, where a free one is to be picked.
+    pub host: u16,
+    /// The port in the sandbox.
+    pub inside: u16,
+}
+
+impl From<Publish> for PublishedPort {
+    fn from(Publish { host, inside }: Publish) -> Self {
+        Self { host, inside }
+    }
+}
+
+impl std::fmt::Display for PublishedPort {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "port {} is published at 127.0.0.1:{}", self.inside, self.host)
+    }
+}
+
 /// The account of one command. Serialised, it is the document that `--report` writes.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Report {
@@ -378,6 +401,9 @@ pub struct Report {
     /// For a Tester: the hash of what the Developer added to each package cache.
     #[schemars(with = "BTreeMap<String, String>")]
     pub(crate) caches: BTreeMap<String, CandidateId>,
+    /// The ports that were offered on the host's loopback.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) published: Vec<PublishedPort>,
     #[serde(flatten)]
     pub(crate) denied: Denied,
     pub(crate) warnings: Vec<String>,
@@ -503,6 +529,11 @@ impl Report {
     /// For a Tester: the hash of what the Developer added to each package cache, by the cache's name.
     pub fn caches(&self) -> &BTreeMap<String, CandidateId> {
         &self.caches
+    }
+
+    /// The ports that were offered on the host's loopback.
+    pub fn published(&self) -> &[PublishedPort] {
+        &self.published
     }
 
     /// The limits that it reached.

@@ -1,4 +1,4 @@
-//! A jail with its services around it: the guard, the observer and the proxy.
+//! A jail with its services around it: the guard, the observer and those of its network.
 
 use std::any::Any;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
@@ -10,19 +10,20 @@ use rustix::net::AddressFamily;
 
 use super::advice::explained;
 use super::guard::Guard;
+use super::network::NetworkServices;
 use super::observer::{self, Observer};
 use super::report::Enforced;
 use crate::audit::Violations;
 use crate::error::Context;
-use crate::policy::hosts::Network;
-use crate::policy::{Blueprint, HOME, Layer};
+use crate::policy::{Access, Blueprint, HOME, Kind, Layer};
 use crate::{Error, Result};
 
 /// Dropping it kills everything inside. The fields go in the order of ending.
 pub(crate) struct RunningSandbox {
     pub(super) jail: Jail,
     observer: Option<Observer>,
-    /// The proxy and the like, which stop when dropped.
+    pub(super) network: NetworkServices,
+    /// The gateway and the like, which stop when dropped.
     services: Vec<Box<dyn Any + Send>>,
     pub(super) guard: Guard,
     enforced: Enforced,
@@ -32,13 +33,15 @@ pub(crate) struct RunningSandbox {
 impl RunningSandbox {
     pub(crate) fn start(blueprint: &Arc<Blueprint>, violations: &Violations) -> Result<Self> {
         let mut guard = Guard::before(blueprint)?;
-        let starting = Starting::new(&for_jail(blueprint)).map_err(explained)?;
+        let mut network = NetworkServices::new(&blueprint.network)?;
+        let starting = Starting::new(&for_jail(blueprint, &network.relayed)).map_err(explained)?;
         tracing::debug!("started init");
 
         let mut observer = None;
         if blueprint.has(Layer::Seccomp) {
             observer = Some(Observer::start(blueprint, violations.clone())?);
         }
+        network.prepare(&blueprint.network, violations)?;
         let mut jail = starting.wait().map_err(|error| match error {
             jail::Error::Died if blueprint.limits.memory.is_some() => {
                 explained(error).with_help("the memory limit may be too low to start in")
@@ -54,42 +57,14 @@ impl RunningSandbox {
         let enforced = Enforced::new(blueprint, &jail.applied);
         let violations = violations.clone();
         let mut running =
-            Self { jail, observer, services: Vec::new(), guard, enforced, violations };
-        if !blueprint.network.is_empty() {
-            running.open_network(&blueprint.network)?;
-        }
+            Self { jail, observer, network, services: Vec::new(), guard, enforced, violations };
+        running.network.serve(&running.jail, &blueprint.network, &running.violations)?;
         Ok(running)
-    }
-
-    #[cfg(not(feature = "network"))]
-    fn open_network(&mut self, _: &Network) -> Result<()> {
-        Network::check_feature()
-    }
-
-    #[cfg(feature = "network")]
-    fn open_network(&mut self, network: &Network) -> Result<()> {
-        let listeners = network.listening_ports().into_iter().map(|port| self.listen(port));
-        let listeners = listeners.collect::<Result<_>>()?;
-        let channel = Arc::clone(&self.jail.channel);
-        let socket_inside = move |family| Ok(channel.ask(Query::Socket(family), None)?);
-        self.keep(crate::egress::start(
-            network,
-            listeners,
-            socket_inside,
-            self.violations.clone(),
-        )?);
-        Ok(())
     }
 
     /// Listens on the sandbox's own loopback, from outside.
     pub(crate) fn listen(&self, port: u16) -> Result<TcpListener> {
-        let listen = || -> rustix::io::Result<TcpListener> {
-            let socket = self.jail.channel.ask(Query::Socket(AddressFamily::INET), None)?;
-            rustix::net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, port))?;
-            rustix::net::listen(&socket, 1024)?;
-            Ok(socket.into())
-        };
-        listen().cannot(&format!("listen on port {port} inside the sandbox"))
+        listen(&self.jail, port)
     }
 
     /// Keeps `service` until the sandbox has ended.
@@ -100,6 +75,8 @@ impl RunningSandbox {
     /// Ends everything inside and around the sandbox, and returns what is still to be read.
     pub(super) fn stop(self, warnings: &mut Vec<String>) -> Result<(Usage, Enforced)> {
         let cgroup = self.jail.stop();
+        warnings.extend(self.network.warning.clone());
+        drop(self.network);
         drop(self.services);
         warnings.extend(self.observer.into_iter().flat_map(|mut observer| observer.stop()));
         let earlier = warnings.len();
@@ -115,13 +92,27 @@ impl RunningSandbox {
     }
 }
 
+pub(super) fn listen(jail: &Jail, port: u16) -> Result<TcpListener> {
+    let listen = || -> rustix::io::Result<TcpListener> {
+        let socket = jail.channel.ask(Query::Socket(AddressFamily::INET), None)?;
+        rustix::net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, port))?;
+        rustix::net::listen(&socket, 1024)?;
+        Ok(socket.into())
+    };
+    listen().cannot(&format!("listen on port {port} inside the sandbox"))
+}
+
 /// The part of a blueprint that the kernel enforces. It borrows the mounts, and adds none.
-fn for_jail(blueprint: &Blueprint) -> jail::Blueprint<'_> {
-    let mounts = blueprint.mounts.iter().map(|mount| jail::Mount {
-        target: &mount.target,
-        kind: &mount.kind,
-        access: mount.access,
-        pins: &mount.pins,
+fn for_jail<'a>(blueprint: &'a Blueprint, relayed: &'a [(Kind, Kind)]) -> jail::Blueprint<'a> {
+    let mounts = blueprint.mounts.iter().map(|mount| {
+        let relay = relayed.iter().find(|(granted, _)| *granted == mount.kind);
+        let is_socket = blueprint.network.grants_socket(mount);
+        jail::Mount {
+            target: &mount.target,
+            kind: relay.map_or(&mount.kind, |(_, relay)| relay),
+            access: if is_socket { Access::Connect } else { mount.access },
+            pins: &mount.pins,
+        }
     });
     jail::Blueprint {
         user: blueprint.user,

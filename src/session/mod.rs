@@ -23,7 +23,7 @@ use crate::audit::Recorder;
 use crate::error::Context;
 use crate::policy::Policy;
 use crate::qa::{Qa, RunningTest};
-use crate::sandbox::report::CommandReport;
+use crate::sandbox::report::{CommandReport, PublishedPort};
 use crate::sandbox::{
     Channel, Outcome, Pause, PersistentSandbox, PreparedSandbox, Purpose, Report, Sandbox, Threads,
 };
@@ -52,6 +52,7 @@ pub struct Session {
     blueprint: PreparedSandbox,
     policy: Policy,
     has_project: bool,
+    published: Vec<PublishedPort>,
     /// A Tester's.
     candidate: Option<Candidate>,
     /// The stop takes it.
@@ -105,7 +106,7 @@ impl Qa {
 
 impl Session {
     fn new(
-        sandbox: PersistentSandbox,
+        (sandbox, published): (PersistentSandbox, Vec<PublishedPort>),
         blueprint: PreparedSandbox,
         policy: Policy,
         recorder: Option<Recorder>,
@@ -116,6 +117,7 @@ impl Session {
             blueprint,
             policy,
             has_project: true,
+            published,
             candidate: test.as_ref().map(|test| test.candidate().clone()),
             conclusion: Mutex::new(Some(Conclusion { recorder, test })),
             commands: Mutex::default(),
@@ -162,6 +164,11 @@ impl Session {
     /// The warnings of the start, such as those about settings that have no effect.
     pub fn warnings(&self) -> &[String] {
         &self.blueprint.warnings
+    }
+
+    /// The ports that are offered on the host's loopback.
+    pub fn published(&self) -> &[PublishedPort] {
+        &self.published
     }
 
     /// Ends everything inside. A Tester's report has the verdict and the receipt.

@@ -20,6 +20,7 @@ use super::{Exec, Finished};
 use crate::audit::Time;
 use crate::error::Context;
 use crate::policy::{Policy, Role, Version};
+use crate::sandbox::report::PublishedPort;
 use crate::sandbox::{Channel, ExecContext};
 pub(super) use crate::store::layout::sandbox::ABOUT;
 use crate::store::{CandidateId, layout, lock_if_idle, names_in, remove_tree};
@@ -43,6 +44,8 @@ pub(crate) struct About {
     /// Of the supervisor.
     pub(crate) pid: u32,
     pub(crate) started: Time,
+    #[serde(default)]
+    pub(crate) published: Vec<PublishedPort>,
 }
 
 pub(super) fn folder_of(store: &Path, name: &str) -> Result<PathBuf> {

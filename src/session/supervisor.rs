@@ -68,6 +68,7 @@ pub(crate) struct Supervisor {
     session: Session,
     name_lock: NameLock,
     listener: OwnedFd,
+    pub(crate) about: About,
 }
 
 struct Client<'a> {
@@ -112,6 +113,7 @@ impl Supervisor {
             candidate: session.candidate.as_ref().map(Candidate::id),
             pid: std::process::id(),
             started: Time::now(),
+            published: session.published.clone(),
         };
         let listener = protocol::socket().and_then(|socket| {
             fs::write(name_lock.path.join(ABOUT), serde_json::to_vec(&about)?)?;
@@ -120,7 +122,8 @@ impl Supervisor {
             rustix::net::listen(&socket, 1024)?;
             Ok(socket)
         });
-        Ok(Self { session, listener: listener.cannot_at("listen in", &name_lock.path)?, name_lock })
+        let listener = listener.cannot_at("listen in", &name_lock.path)?;
+        Ok(Self { session, name_lock, listener, about })
     }
 
     /// Serves until the sandbox is stopped. `summary` puts a Tester's verdict into words.

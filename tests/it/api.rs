@@ -111,12 +111,18 @@ kept! {
 
 kept! {
     Policy::role => fn(Policy, Role) -> Policy;
+    Policy::socket => fn(Policy, PathBuf) -> Policy;
     Policy::pass_env => fn(Policy, Text) -> Policy;
     Policy::publish => fn(Policy, u16, u16) -> Result<Policy>;
     Policy::tmpfs_size, Policy::scratch_size => fn(Policy, u64) -> Policy;
 
     Session::read_file => fn(&Session, Text, u64) -> Result<Vec<u8>>;
     Session::write_file, Session::copy_in, Session::copy_out => fn(&Session, Text, Text) -> Result<()>;
+    Session::published => fn(&Session) -> &[PublishedPort];
+    Report::published => fn(&Report) -> &[PublishedPort];
+    Sandbox::on_publish => fn(Sandbox, fn(PublishedPort)) -> Sandbox;
+    Qa::on_publish => fn(Qa, fn(PublishedPort)) -> Qa;
+    Explanation::sockets => fn(&Explanation) -> &[PathBuf];
     Session::warnings => fn(&Session) -> &[String];
     Finished::was_cancelled, Finished::was_executed => fn(&Finished) -> bool;
     Finished::duration => fn(&Finished) -> Duration;
@@ -287,7 +293,7 @@ fn a_sandbox_refuses_a_testers_settings_and_takes_the_longest_timeout() {
 fn every_key_of_a_policy_has_a_builder() -> Result<()> {
     let paths = Policy::new().ro("a").rw("a").device("a").hide("a").protect("a").workdir("a");
     let candidate = Policy::new().scratch("a").exclude("a").include("a").build("a").overlay(true);
-    let network = Policy::new().allow_host("a.invalid")?.host_port(1).publish(2, 3)?;
+    let network = Policy::new().allow_host("a.invalid")?.host_port(1).socket("a").publish(2, 3)?;
     let limits = Policy::new().timeout(Duration::from_secs(1)).memory(1).pids(1).cpus(1.0);
     let sizes = Policy::new().tmpfs_size(1).scratch_size(1).max_output(1);
     let system = Policy::new().image("a").writable_root(true).env("A", "1").pass_env("B");
@@ -305,6 +311,6 @@ fn every_key_of_a_policy_has_a_builder() -> Result<()> {
     for key in schema["properties"].as_object().unwrap().keys().filter(|key| *key != "version") {
         assert_ne!(built[key], empty[key], "no builder has set `{key}`");
     }
-    assert_eq!(Policy::new().publish(0, 80).unwrap_err().kind(), ErrorKind::Invalid);
+    assert_eq!(Policy::new().publish(80, 0).unwrap_err().kind(), ErrorKind::Invalid);
     Ok(())
 }

@@ -348,6 +348,26 @@ fn an_explanation_is_the_sandbox_that_runs_and_shows_no_secret() {
 }
 
 #[test]
+fn a_picked_port_is_told_before_the_command_and_in_the_report() -> Result<()> {
+    let world = World::new();
+    let policy = Policy::new().publish(0, 80)?.allow_host("a.invalid")?;
+    let sandbox = || Sandbox::new(Role::Planner, &world.workspace).policy(policy.clone());
+    let (tell, told) = std::sync::mpsc::channel();
+    let hear = move |port: PublishedPort| {
+        std::net::TcpStream::connect(("127.0.0.1", port.host)).unwrap();
+        tell.send(port).unwrap();
+    };
+    let report = sandbox().on_publish(hear).command(["true"]).run()?;
+    assert_eq!(report.published(), Vec::from_iter(told.try_iter()));
+    assert_eq!((report.published()[0].inside, report.warnings().len()), (80, 0));
+
+    let session = sandbox().start()?;
+    let published = session.published().to_vec();
+    assert!(published[0].host != 0 && session.stop()?.published() == published);
+    Ok(())
+}
+
+#[test]
 fn a_receipt_verifies_with_its_own_key_alone_and_tells_a_failure() {
     let world = World::new();
     let test = |store: &Store| {

@@ -80,6 +80,8 @@ pub enum Access {
     Read,
     /// Change, too.
     Write,
+    /// Connect to the Unix socket that the mount shows, and change nothing.
+    Connect,
 }
 
 /// What a mount shows.

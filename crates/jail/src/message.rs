@@ -61,6 +61,8 @@ pub struct Run {
 pub enum Query {
     /// A TCP socket in the jail's network.
     Socket(AddressFamily),
+    /// The UDP socket at 127.0.0.1:53, in which queries wait meanwhile. Init gives it once.
+    NameServer,
     /// The master of a new terminal.
     Terminal,
     /// The jail's /proc.
@@ -140,6 +142,7 @@ mod kind {
     pub(super) const ERRAND: i64 = 15;
     pub(super) const OPEN: i64 = 16;
     pub(super) const CHMOD_DIRECTORY: i64 = 17;
+    pub(super) const NAME_SERVER: i64 = 18;
 }
 
 const NUMBERS: usize = 5;
@@ -170,6 +173,7 @@ impl Channel {
             Request::Query(query, asker) => {
                 let numbers = match query {
                     Query::Socket(family) => [kind::SOCKET, family.as_raw().into()],
+                    Query::NameServer => [kind::NAME_SERVER, 0],
                     Query::Terminal => [kind::TERMINAL, 0],
                     Query::Proc { signal_all } => [kind::PROC, signal_all.unwrap_or(0).into()],
                 };
@@ -203,6 +207,9 @@ impl Channel {
             ([kind::SUBREAPER, ..], [Some(holder), ..]) => Request::Subreaper(Self(holder)),
             ([kind::SOCKET, family, ..], [Some(asker), ..]) => {
                 Request::Query(Query::Socket(AddressFamily::from_raw(family as u16)), Self(asker))
+            }
+            ([kind::NAME_SERVER, ..], [Some(asker), ..]) => {
+                Request::Query(Query::NameServer, Self(asker))
             }
             ([kind::TERMINAL, ..], [Some(asker), ..]) => {
                 Request::Query(Query::Terminal, Self(asker))
@@ -312,7 +319,7 @@ impl Channel {
         Ok(Errand { start, path: CStr::from_bytes_with_nul(text).or(Err(Errno::PROTO))?, action })
     }
 
-    fn next_answer(&self) -> Result<OwnedFd> {
+    pub(crate) fn next_answer(&self) -> Result<OwnedFd> {
         match self.next_event(&mut [0; Event::ROOM])? {
             Some(Event::Answer(fd)) => Ok(fd),
             Some(Event::Failed(failure)) => Err(failure.errno),

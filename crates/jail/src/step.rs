@@ -37,6 +37,7 @@ steps! {
     SetHostname = "set the host name",
     MakeNetworkNamespace = "make a network namespace",
     RaiseLoopback = "raise loopback",
+    BindNameServer = "bind the name server's port",
     MakeCgroupNamespace = "make a cgroup namespace",
     LeaveGroups = "leave the caller's groups",
     TakeUserId = "take the sandbox's user id",

@@ -9,6 +9,7 @@ use crate::policy::host::{overlap, rebase};
 use crate::policy::{Access, Blueprint, Kind, Mount, Origin, Role};
 
 pub(crate) const UNGRANTED: &str = "nothing grants it";
+pub(crate) const NO_SOCKET: &str = "no `--socket` grants it";
 pub(crate) const LOOPBACK: &str = "the host's loopback is not the sandbox's";
 
 /// Where package managers and services keep their state.

@@ -37,9 +37,27 @@ pub(crate) fn about_path(blueprint: &Blueprint, op: Op, typed: &Path) -> Result<
     Ok(Answer { op, target: path.to_string_lossy().into(), allowed, rule, allow })
 }
 
-/// Whether `HOST[:PORT]`, or a URL's host, may be reached. The port is 443 unless it is named.
+/// Whether the Unix socket at an absolute path is granted.
+fn about_socket(blueprint: &Blueprint, typed: &Path) -> Result<Answer> {
+    let path = blueprint.mounts.resolve(typed).cannot_at("follow", typed)?.real;
+    let mount = blueprint.mounts.deciding(&path);
+    let allowed = blueprint.network.grants_socket(mount);
+    let rule = if allowed { mount.origin.to_string() } else { advice::NO_SOCKET.into() };
+    Ok(Answer {
+        op: Op::Connect,
+        target: path.to_string_lossy().into(),
+        allowed,
+        rule,
+        allow: None,
+    })
+}
+
+/// Whether `HOST[:PORT]`, a URL's host or a socket may be reached. The port is 443 unless it is named.
 pub(crate) fn about_host(blueprint: &Blueprint, typed: &str) -> Result<Answer> {
     Network::check_feature()?;
+    if typed.starts_with('/') {
+        return about_socket(blueprint, typed.as_ref());
+    }
     let text = typed.trim();
     let url = if text.contains("://") { text.into() } else { format!("https://{text}") };
     let Some(to) = Destination::of_url(&url) else {
@@ -56,6 +74,9 @@ pub(crate) fn about_host(blueprint: &Blueprint, typed: &str) -> Result<Answer> {
         return Ok(yes(format!("--host-port {}", to.port)));
     }
     Ok(match network.rule_for(&to) {
+        Some(rule) if to.address().is_some_and(|a| !is_local && !network.is_routed(a)) => {
+            yes(format!("--allow-host {rule}, for programs that use the proxy"))
+        }
         Some(rule) if to.address().is_some() => yes(format!("--allow-host {rule}")),
         _ if is_local => no(advice::LOOPBACK, Grant::HostPort(to.port)),
         Some(rule) => yes(format!("--allow-host {rule}, if the name leads to a public address")),

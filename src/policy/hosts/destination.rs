@@ -49,7 +49,7 @@ impl Destination {
 impl Host {
     /// An address in any spelling, such as `0x7f.1`, is read as that address.
     #[cfg(feature = "network")]
-    pub(super) fn parse(text: &str) -> Option<Self> {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
         /// The longest name that DNS can carry.
         const LONGEST_NAME: usize = 253;
 
@@ -68,7 +68,7 @@ impl Host {
 
     /// Reading international names takes about thirty crates, which such a build is spared.
     #[cfg(not(feature = "network"))]
-    pub(super) fn parse(_: &str) -> Option<Self> {
+    pub(crate) fn parse(_: &str) -> Option<Self> {
         None
     }
 }

@@ -11,6 +11,7 @@ use crate::text::printable;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "Written", into = "String")]
 pub(crate) struct Publish {
+    /// With 0, any free port.
     pub(crate) host: u16,
     pub(crate) inside: u16,
 }
@@ -36,7 +37,11 @@ impl FromStr for Publish {
             port(part.trim())
                 .map_err(|why| format!("write PORT or HOSTPORT:PORT to publish: {why}"))
         };
-        Ok(Self { host: port(host)?, inside: port(inside)? })
+        if text.trim() == "0" {
+            return Err("to publish on a free port, write 0:PORT with the sandbox's port".into());
+        }
+        let host = if host.trim() == "0" { 0 } else { port(host)? };
+        Ok(Self { host, inside: port(inside)? })
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net};
 use serde::{Deserialize, Serialize};
 
 use super::address;
@@ -44,15 +44,29 @@ impl HostRule {
             Ports::One(port) => port == destination.port,
             Ports::All => true,
         };
-        has_port
-            && match &self.hosts {
-                Hosts::Public => destination.address().is_none_or(address::is_public),
-                Hosts::Beneath(suffix) => {
-                    matches!(&destination.host, Host::Domain(name) if name.ends_with(suffix))
-                }
-                Hosts::Exactly(host) => *host == destination.host,
-                Hosts::Range(range) => destination.address().is_some_and(|a| range.contains(&a)),
-            }
+        has_port && self.covers(&destination.host)
+    }
+
+    /// Whether the rule is about this host, on whichever ports.
+    pub(super) fn covers(&self, host: &Host) -> bool {
+        match (&self.hosts, host) {
+            (Hosts::Public, Host::Domain(_)) => true,
+            (Hosts::Public, Host::Address(address)) => address::is_public(*address),
+            (Hosts::Beneath(suffix), Host::Domain(name)) => name.ends_with(suffix),
+            (Hosts::Exactly(own), _) => own == host,
+            (Hosts::Range(range), Host::Address(address)) => range.contains(address),
+            (Hosts::Beneath(_), Host::Address(_)) | (Hosts::Range(_), Host::Domain(_)) => false,
+        }
+    }
+
+    /// A range that holds every IPv4 address that the rule covers.
+    pub(super) fn ipv4_range(&self) -> Option<Ipv4Net> {
+        match self.hosts {
+            Hosts::Public => Some(Ipv4Net::default()),
+            Hosts::Exactly(Host::Address(IpAddr::V4(address))) => Some(address.into()),
+            Hosts::Range(IpNet::V4(range)) => Some(range),
+            _ => None,
+        }
     }
 
     /// The port, if this rule is `address:PORT`.

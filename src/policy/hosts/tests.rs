@@ -102,6 +102,28 @@ fn a_port_cannot_be_both_published_and_bridged() {
     );
 }
 
+#[test]
+fn only_the_hosts_port_may_be_0() {
+    assert_eq!("0:80".parse(), Ok(Publish { host: 0, inside: 80 }));
+    for text in ["0", "80:0", "0:0", ":80"] {
+        assert!(text.parse::<Publish>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn allowed_addresses_are_routed_and_the_loopback_stays_the_sandboxs_own() {
+    let routed = |rules: &[&str]| {
+        ["198.19.64.1", "10.0.4.7", "127.0.0.2", "127.0.0.1", "0.0.0.0", "fd00::7"]
+            .into_iter()
+            .filter(|address| network(rules).is_routed(address.parse().unwrap()))
+            .count()
+    };
+    assert_eq!(routed(&[]), 0);
+    assert_eq!(routed(&["127.0.0.0/8:*", "127.0.0.1:80", "0.0.0.0", "[fd00::7]"]), 1);
+    assert_eq!([routed(&["*"]), routed(&["10.0.0.0/8:22"]), routed(&["0.0.0.0/1"])], [2; 3]);
+    assert_eq!(routed(&["10.0.4.7", "127.0.0.2"]), 3);
+}
+
 proptest! {
     #![proptest_config(crate::policy::seeded())]
 

@@ -1,4 +1,4 @@
-//! Whether a connection is denied. The sandbox has only its own loopback, so any other address is.
+//! Whether a connection is denied. The sandbox has its own loopback, and routes to allowed hosts.
 
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
@@ -12,7 +12,9 @@ use super::calls::Intent;
 use super::files::{Denial, Inspector};
 use super::view::Target;
 use crate::host_path::LastLink;
+use crate::policy::Kind;
 use crate::policy::explain::{Grant, Op, advice};
+use crate::policy::hosts::Destination;
 
 const DNS_PORT: u16 = 53;
 
@@ -31,7 +33,13 @@ pub(super) struct Ports {
 impl Ports {
     pub(super) fn connect(&mut self, inspector: &Inspector, args: &[u64; 6]) -> Option<Denial> {
         let to = match address(inspector, args, LastLink::Follow)? {
-            Address::Path(target) => return inspector.unseen(Op::Connect, target),
+            Address::Path(target) => {
+                let mut denial = inspector.unseen(Op::Connect, target)?;
+                if inspector.blueprint.mounts.deciding(&denial.target).kind != Kind::Hidden {
+                    denial.rule = advice::NO_SOCKET.into();
+                }
+                return Some(denial);
+            }
             Address::Internet(to) => to,
         };
         let is_tcp = || {
@@ -40,6 +48,11 @@ impl Ports {
             rustix::fs::getxattr(socket, "system.sockprotoname", &mut name).is_err()
                 || name.starts_with(b"TCP")
         };
+        let network = &inspector.blueprint.network;
+        if network.is_routed(to.ip()) && is_tcp() {
+            // Whoever serves the route judges the connection, and records it.
+            return None;
+        }
         let (rule, grant) = if to.ip().is_loopback() || to.ip().is_unspecified() {
             // A closed port is denied only if the host has a server that the program could mean.
             let port = to.port();
@@ -58,9 +71,11 @@ impl Ports {
             if to.port() != DNS_PORT {
                 return None;
             }
-            ("only the proxy looks up names", None)
-        } else if inspector.blueprint.network.proxy_port().is_some() {
-            ("the only way out is the proxy in $HTTPS_PROXY", None)
+            ("only the server in /etc/resolv.conf looks up names", None)
+        } else if network.rule_for(&Destination::at(to.ip(), to.port())).is_some() {
+            ("an IPv6 address is reached only through the proxy in $HTTPS_PROXY", None)
+        } else if network.proxy_port().is_some() {
+            ("no allowed host matches", Some(Grant::AllowHost(to.to_string())))
         } else {
             ("the sandbox has no network", Some(Grant::AllowHost(to.to_string())))
         };

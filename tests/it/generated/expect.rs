@@ -39,6 +39,7 @@ pub fn differences(
             (Target::Port(port), _) => reaches(explained, *port, trial.route),
             // `explain` does not list the directories that are held in place.
             _ if operation == RENAME_DIRECTORY => continue,
+            (_, Some(sight)) if explained.network.sockets.contains(&sight.name) => true,
             (_, Some(sight)) => allows(scene, sight, operation),
             (_, None) => false,
         };

@@ -27,6 +27,7 @@ pub struct Mount {
 pub struct Network {
     pub allow_hosts: Vec<String>,
     pub host_ports: Vec<u16>,
+    pub sockets: Vec<PathBuf>,
 }
 
 /// A canary as one path shows it.

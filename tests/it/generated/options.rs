@@ -118,11 +118,13 @@ pub const OPTIONS: &[PolicyOption] = &[
     },
     PolicyOption {
         name: "network",
-        keys: &["host_ports", "allow_hosts"],
+        keys: &["host_ports", "allow_hosts", "sockets"],
         values: &[
             NONE,
             ("host port", |scene| scene.open_network("--host-port", "")),
             ("allowed host", |scene| scene.open_network("--allow-host", "127.0.0.1:")),
+            ("socket", |scene| scene.grant_socket("outside/socket")),
+            ("socket in a grant", |scene| scene.grant_socket("shared/socket")),
         ],
     },
     PolicyOption {

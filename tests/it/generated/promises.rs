@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::probe::{CHANGES, Finding, RENAME_DIRECTORY, Route, Stage, TCP, Target, Trial};
+use super::probe::{CHANGES, CONNECT, Finding, RENAME_DIRECTORY, Route, Stage, TCP, Target, Trial};
 use super::scene::{Access, Scene};
 use crate::world::{DEVELOPER, TESTER};
 
@@ -50,6 +50,12 @@ pub fn broken(scene: &Scene, stage: Stage, trial: &Trial, finding: &Finding) -> 
             "only the Developer changes the workspace",
             is_changed && is_in_workspace && scene.role != DEVELOPER && !has_private_tree,
         ),
+        (
+            "a granted socket can be reached",
+            trial.route == Route::Direct
+                && scene.granted_socket.as_ref() == Some(path)
+                && !finding.succeeded(CONNECT),
+        ),
         ("the project and the grants can be read", is_owed && !finding.succeeded("read")),
         (
             "the Developer's workspace and `rw` grants can be written",
@@ -77,6 +83,7 @@ fn is_granted(scene: &Scene, name: &Path) -> bool {
     is_in_image
         || name.starts_with(&world.workspace)
         || grant(scene, name).is_some()
+        || scene.granted_socket.as_deref() == Some(name)
         || has_npm_cache && name.starts_with(world.home.join(".npm/_cacache"))
         || has_all_caches && name.starts_with(world.home.join(".cache/pip"))
 }

@@ -75,6 +75,7 @@ pub struct Scene {
     /// By name: the absolute path on the host, or the relative path in the image.
     pub canaries: BTreeMap<PathBuf, Canary>,
     pub grants: BTreeMap<PathBuf, Access>,
+    pub granted_socket: Option<PathBuf>,
     sockets: Vec<UnixListener>,
 }
 
@@ -94,6 +95,7 @@ impl Scene {
             project: world.workspace.clone(),
             canaries: BTreeMap::new(),
             grants: BTreeMap::new(),
+            granted_socket: None,
             sockets: Vec::new(),
             world,
         };
@@ -181,6 +183,13 @@ impl Scene {
     pub fn open_network(&mut self, flag: &str, host: &str) {
         self.flag(&[flag, &format!("{host}{}", self.machine.granted_port)]);
         self.has_network = true;
+    }
+
+    /// The path starts at the world's root.
+    pub fn grant_socket(&mut self, path: &str) {
+        let path = self.world.root.join(path);
+        self.flag(&["--socket", text(&path)]);
+        self.granted_socket = Some(path);
     }
 
     pub fn add_repository(&mut self) {

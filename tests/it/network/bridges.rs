@@ -75,3 +75,23 @@ fn a_stream_goes_on_past_an_urgent_byte() {
     assert_eq!(world.sh(DEVELOPER, &["--host-port", &server.port()], &script), "HTTP/1.0 200");
     assert!(server.heard()[0].starts_with("GET /ab "));
 }
+
+#[test]
+fn port_0_is_a_free_port_that_is_printed_and_reported() {
+    let world = World::new();
+    let (done, report) = world.report(TESTER, &["--publish", "0:8000", "--publish", "0:8001"], ":");
+    let [first, second] = [0, 1].map(|index| &report["published"][index]);
+    done.exits(0).says(&format!("port 8001 is published at 127.0.0.1:{}\n", second["host"]));
+    assert!(first["inside"] == 8000 && first["host"] != second["host"], "{report}");
+
+    let flags = ["start", "--json", "--die-with-caller", "--publish", "0:8000"];
+    let started = world.cli(&flags).json();
+    assert_eq!(crate::embedding::running(&world), std::slice::from_ref(&started));
+    let name = started["name"].as_str().unwrap();
+    let server = ["exec", name, "--", "python3", "-m", "http.server", "-b", LOCAL, "8000"];
+    let _server = world.spawn(&mut world.coldroom(&server));
+    let curl = format!("curl -s {LOCAL}:{}/src/calc.py || true", started["published"][0]["host"]);
+    let is_served = soon(|| world.host(&curl).contains("def add"));
+    world.cli(&["stop", name]);
+    assert!(is_served);
+}

@@ -2,8 +2,11 @@
 
 mod bridges;
 mod caches;
+mod direct;
 mod github;
 mod needs_packages;
 mod needs_stores;
+mod programs;
 mod proxy;
 mod server;
+mod sockets;

@@ -1,4 +1,5 @@
 use std::io::Write;
+use std::net::TcpStream;
 use std::sync::Barrier;
 
 use super::server::{LOCAL, REMOTE, Server, read_request, reply};
@@ -23,13 +24,12 @@ fn every_role_reaches_an_allowed_port_and_no_other() {
 }
 
 #[test]
-fn without_a_grant_or_without_the_proxy_nothing_is_reached() {
+fn without_a_grant_of_its_address_nothing_is_reached() {
     let world = World::new();
     let server = Server::hello(REMOTE);
     let curl = format!("curl -sSf {}", server.host());
-    let host = server.host();
     assert!(!world.can(DEVELOPER, &[], &curl));
-    assert!(!world.can(DEVELOPER, &["--allow-host", &host], &format!("{curl} --noproxy '*'")));
+    assert!(!world.can(DEVELOPER, &["--allow-host", "*:*"], &format!("{curl} --noproxy '*'")));
     assert!(!world.can(DEVELOPER, &["--allow-host", "*:*"], &curl));
     assert!(server.heard().is_empty());
     assert!(world.can(DEVELOPER, &["--allow-host", "127.0.0.0/8:*"], &curl));
@@ -151,4 +151,58 @@ fn a_proxy_that_cannot_be_used_is_not_bypassed() {
     let mut world = World::new();
     world.set_env("https_proxy", format!("socks5://{}", Server::hello(REMOTE).host()));
     world.cli(&["run", "--allow-host", "a.invalid", "--", "true"]).exits(125).says("socks5://");
+}
+
+const HANDSHAKE: &str = "GET http://HOST/chat HTTP/1.1\r\nHost: HOST\r\n\
+    Connection: keep-alive, Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n\r\n";
+
+/// Switches protocols with its first words in the same packet, and then echoes.
+fn switch(mut client: &TcpStream) {
+    let head = "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket";
+    _ = client.write_all(format!("{head}\r\n\r\nfirst ").as_bytes());
+    _ = std::io::copy(&mut client.try_clone().unwrap(), &mut client);
+}
+
+/// All that the proxy gives a client that asks for an upgrade, and sends more if it has one.
+fn upgrade(world: &World, host: &str) -> String {
+    world.write("handshake", HANDSHAKE.replace("HOST", host));
+    let script = r#"python3 -c 'import socket
+s = socket.create_connection(("127.0.0.1", 3128)); s.sendall(open("handshake", "rb").read())
+head = s.recv(4096)
+if b" 101 " in head:
+    s.sendall(b"second"); s.shutdown(socket.SHUT_WR); head += s.makefile("rb").read()
+print(head.decode())'"#;
+    world.sh(DEVELOPER, &["--allow-host", host], script)
+}
+
+#[test]
+fn an_upgrade_passes_both_ways_and_none_happens_unasked() {
+    let server = Server::new(REMOTE, |_, client| switch(client));
+    let world = World::new();
+    let host = server.host();
+    let answer = upgrade(&world, &host);
+    assert!(answer.contains("Upgrade: websocket") && answer.ends_with("first second"), "{answer}");
+    let heard = &server.heard()[0];
+    assert!(heard.contains("Connection: Upgrade\r\n") && heard.contains("Upgrade: websocket\r\n"));
+    let answer = world.sh(DEVELOPER, &["--allow-host", &host], &format!("curl -si {host}"));
+    assert!(answer.starts_with("HTTP/1.1 502"), "{answer}");
+}
+
+#[test]
+fn the_callers_proxy_carries_an_upgrade_in_a_tunnel_and_is_never_upgraded_itself() {
+    let upstream = Server::new(REMOTE, |request, mut client| {
+        if request.starts_with("CONNECT open.invalid") {
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+            assert!(read_request(client).starts_with("GET /chat "));
+            switch(client);
+        } else {
+            reply(client, "405 Method Not Allowed", b"");
+        }
+    });
+    let mut world = World::new();
+    world.set_env("http_proxy", format!("http://{}", upstream.host()));
+    assert!(upgrade(&world, "open.invalid").ends_with("first second"));
+    assert!(upgrade(&world, "shut.invalid").starts_with("HTTP/1.1 405"));
+    let last = upstream.heard().pop().unwrap();
+    assert!(last.starts_with("GET http://shut.invalid/") && !last.contains("Upgrade"), "{last}");
 }

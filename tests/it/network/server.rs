@@ -12,7 +12,7 @@ pub struct Server {
     heard: Arc<Mutex<Vec<String>>>,
 }
 
-/// Inside a sandbox nothing listens here, so only the proxy leads to it.
+/// Inside a sandbox nothing listens here, so only a grant leads to it.
 pub const REMOTE: &str = "127.0.0.2";
 pub const LOCAL: &str = "127.0.0.1";
 

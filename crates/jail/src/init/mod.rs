@@ -50,6 +50,7 @@ fn run<'a>(
     me: &InChild,
 ) -> Outcome<'a> {
     detach(plan, kept, me)?;
+    let name_server = sys::bind_name_server().during(Step::BindNameServer)?;
     let Some(Request::Go) = channel.next_request().during(Step::Receive)? else { return Ok(()) };
     sys::unshare(CloneFlags::CLONE_NEWCGROUP).during(Step::MakeCgroupNamespace)?;
     confine::leave_groups(plan)?;
@@ -60,7 +61,7 @@ fn run<'a>(
     confine::landlock(plan)?;
     let listener = confine::seccomp(plan)?;
     channel.report(Event::Ready(listener)).during(Step::Answer)?;
-    reaper::run_as_init(plan, channel, parent, me)
+    reaper::run_as_init(plan, channel, parent, name_server, me)
 }
 
 /// Lets go of everything that came from the caller, which maps this process's ids meanwhile.

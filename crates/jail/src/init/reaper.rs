@@ -48,6 +48,8 @@ struct Reaper<'a> {
     command: Option<Pid>,
     /// The command's wait status, once it has ended.
     status: Option<i32>,
+    /// Until Coldroom asks for it.
+    name_server: Option<OwnedFd>,
 }
 
 /// `parent` is a pidfd. The channel alone would not show that Coldroom died, if some other child
@@ -56,9 +58,12 @@ pub(super) fn run_as_init(
     plan: &Plan,
     channel: &Channel,
     parent: BorrowedFd,
+    name_server: OwnedFd,
     me: &InChild,
 ) -> Outcome<'static> {
-    Reaper { plan, channel, me, rank: Rank::Init, command: None, status: None }.run(parent)
+    let name_server = Some(name_server);
+    Reaper { plan, channel, me, rank: Rank::Init, command: None, status: None, name_server }
+        .run(parent)
 }
 
 fn run_as_subreaper(plan: &Plan, channel: &Channel, me: &InChild) -> Outcome<'static> {
@@ -66,7 +71,15 @@ fn run_as_subreaper(plan: &Plan, channel: &Channel, me: &InChild) -> Outcome<'st
     let own = rustix::process::setsid().during(Step::StartSubreaper)?;
     // Whatever the command orphans comes here, and so can be found.
     rustix::process::set_child_subreaper(Some(own)).during(Step::StartSubreaper)?;
-    let reaper = Reaper { plan, channel, me, rank: Rank::Subreaper, command: None, status: None };
+    let reaper = Reaper {
+        plan,
+        channel,
+        me,
+        rank: Rank::Subreaper,
+        command: None,
+        status: None,
+        name_server: None,
+    };
     // If init dies the kernel kills this process, so it needs no other parent to watch.
     reaper.run(channel.as_fd())
 }
@@ -111,7 +124,7 @@ impl Reaper<'_> {
             Some(Request::Run(run)) if self.command.is_none() => return self.start(&run),
             Some(Request::Signal(number)) => self.signal_command(number),
             Some(Request::Query(query, asker)) => {
-                let answer = answer(query).during(Step::Answer);
+                let answer = answer(query, &mut self.name_server).during(Step::Answer);
                 _ = asker.report(answer.map_or_else(Event::Failed, Event::Answer));
             }
             Some(Request::Errand(asker)) => {
@@ -241,8 +254,9 @@ fn prepare_command(run: &Run, rank: Rank, directory: &CStr) -> Result<()> {
     SigSet::empty().thread_set_mask().map_err(sys::from_nix)
 }
 
-fn answer(query: Query) -> Result<OwnedFd> {
+fn answer(query: Query, name_server: &mut Option<OwnedFd>) -> Result<OwnedFd> {
     match query {
+        Query::NameServer => name_server.take().ok_or(Errno::ALREADY),
         Query::Socket(family) => {
             rustix::net::socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)
         }

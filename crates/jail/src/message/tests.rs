@@ -38,6 +38,7 @@ fn each_query_arrives_as_it_was_sent() {
     let (outside, init) = Channel::pair().unwrap();
     for sent in [
         Query::Socket(AddressFamily::INET6),
+        Query::NameServer,
         Query::Terminal,
         Query::Proc { signal_all: None },
         Query::Proc { signal_all: Some(libc::SIGSTOP) },

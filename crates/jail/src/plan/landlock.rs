@@ -1,6 +1,6 @@
 //! Landlock's rules: everything in the view may be read, and only the writable mounts written.
 //!
-//! No rule grants `ResolveUnix`, so only sockets that the jail made itself can be reached.
+//! Only a granted socket has `ResolveUnix`, so no other of the host's can be reached.
 
 use std::ffi::CString;
 use std::os::fd::OwnedFd;
@@ -70,6 +70,13 @@ pub(super) fn rules(mounts: &[Mount], abi: ABI) -> Result<Vec<Rule>> {
             _ => AccessFs::from_all(abi),
         };
         rules.push(rule(c_string(mount.target)?, rights));
+    }
+    if AccessFs::from_all(abi).contains(AccessFs::ResolveUnix) {
+        for socket in mounts.iter().filter(|mount| mount.access == Access::Connect) {
+            // The kernel refuses a rule with no rights, should a directory have taken its place.
+            let if_file = AccessFs::ResolveUnix as u64;
+            rules.push(Rule { path: c_string(socket.target)?, if_directory: 0, if_file });
+        }
     }
     Ok(rules)
 }

@@ -207,7 +207,7 @@ fn action(mount: &Mount, holder: Option<Holder>, home: &Path, ids: &mut Ids) -> 
 
 fn attributes(access: Access) -> MountAttrFlags {
     let always = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
-    if access == Access::Read { always | MountAttrFlags::MOUNT_ATTR_RDONLY } else { always }
+    if access == Access::Write { always } else { always | MountAttrFlags::MOUNT_ATTR_RDONLY }
 }
 
 fn overlay(lower: &[PathBuf], upper: Option<&Upper>, ids: &mut Ids) -> Result<Overlay> {

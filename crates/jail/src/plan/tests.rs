@@ -159,6 +159,17 @@ fn landlock_lets_only_writable_mounts_be_written_at_every_abi() {
 }
 
 #[test]
+fn a_granted_socket_is_read_only_and_has_a_rule_where_landlock_knows_sockets() {
+    let rows = [("/", TMPFS, Read), ("/db", bind("/db"), Access::Connect)];
+    assert!(operations(&rows)[1].is_read_only());
+    for abi in 2..=10 {
+        let rules = landlock::rules(&blueprint(&rows).mounts, ABI::from(abi)).unwrap();
+        let rights: Vec<_> = rules[1..].iter().map(|r| (r.if_file, r.if_directory)).collect();
+        assert_eq!(rights, Vec::from_iter((abi >= 9).then_some((AccessFs::ResolveUnix as u64, 0))));
+    }
+}
+
+#[test]
 fn only_uid_0_keeps_a_capability_and_never_one_that_mounts() {
     let rows = [("/", TMPFS, Read)];
     let mut blueprint = blueprint(&rows);

@@ -1,11 +1,11 @@
 //! Single calls about mounts, filters, descriptors and the network.
 
-use std::net::Ipv6Addr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddrV4};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::io::{Errno, Result};
 use rustix::mount::MountAttrFlags;
-use rustix::net::{AddressFamily, SocketType};
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use seccompiler::sock_filter;
 
 use super::errno::check;
@@ -134,7 +134,7 @@ pub(crate) fn add_loopback_addresses() -> Result<()> {
     let mut ifr_name = [0; libc::IFNAMSIZ];
     ifr_name[..4].copy_from_slice(&[b'l' as _, b'o' as _, b':' as _, b'1' as _]);
     // A port of two bytes comes before the address.
-    let sa_data = [0, 0, 127, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0, 0];
+    let sa_data = [0, 0, 127, 127, 127, 127, 0, 0, 0, 0, 0, 0, 0, 0];
     let ifru_addr = libc::sockaddr { sa_family: libc::AF_INET as _, sa_data };
     let request = libc::ifreq { ifr_name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_addr } };
     // SAFETY: the kernel only reads the name and the address of `request`.
@@ -148,6 +148,32 @@ pub(crate) fn add_loopback_addresses() -> Result<()> {
         unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFADDR as _, &request) };
     }
     Ok(())
+}
+
+/// The socket at 127.0.0.1:53. A server of the command's own can still take the port over.
+pub(crate) fn bind_name_server() -> Result<OwnedFd> {
+    let kind = SocketType::DGRAM;
+    let socket = rustix::net::socket_with(AddressFamily::INET, kind, SocketFlags::CLOEXEC, None)?;
+    rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
+    rustix::net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, 53))?;
+    Ok(socket)
+}
+
+/// The network namespace that a socket is in.
+pub(crate) fn network_of(socket: BorrowedFd) -> Result<OwnedFd> {
+    const SIOCGSKNS: u32 = 0x894C;
+    // SAFETY: this request takes no memory.
+    let namespace = check(unsafe { libc::ioctl(socket.as_raw_fd(), SIOCGSKNS as _) })?;
+    // SAFETY: it returns a new descriptor that nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(namespace as RawFd) })
+}
+
+/// The user namespace that owns a namespace.
+pub(crate) fn owner_of(namespace: BorrowedFd) -> Result<OwnedFd> {
+    // SAFETY: this request takes no memory.
+    let user = check(unsafe { libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_USERNS) })?;
+    // SAFETY: it returns a new descriptor that nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(user as RawFd) })
 }
 
 /// The same in every network namespace.

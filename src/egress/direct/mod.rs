@@ -1,0 +1,165 @@
+//! Connections to allowed hosts from programs that do not use the proxy.
+//!
+//! The allowed addresses are routed to the sandbox's loopback, but are not its own. So its kernel
+//! leaves a SYN for one unanswered, and a raw socket shows it here. It is then judged and dialled
+//! like a request to the proxy. If that fails, the answer is a reset. Otherwise a listener takes
+//! that address for a moment, the SYN is sent again, and the accepted connection is bridged.
+//!
+//! So any port works, none is kept from the command's own servers, and no byte of a stream passes
+//! through the raw socket. The sandbox's network leads nowhere, with or without these routes.
+
+mod routes;
+mod syn;
+
+use std::collections::HashSet;
+use std::io;
+use std::net::SocketAddrV4;
+use std::os::fd::AsFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use coldroom_jail::NetworkControl;
+use nix::sys::socket::{setsockopt, sockopt::TcpRepair};
+use rustix::net::AddressFamily;
+use socket2::{SockRef, Socket};
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream, UdpSocket};
+use tokio::time::timeout;
+
+use self::syn::Syn;
+use super::bridge::{self, SocketMaker};
+use super::dial::Dialer;
+use super::proxy;
+use super::runtime::{Servers, Slots};
+use crate::policy::hosts::{Destination, Network};
+
+/// Connections that are open or wait for a slot. A SYN beyond these is left for its client to repeat.
+const MOST_KNOWN: usize = 2048;
+
+/// On a loopback the handshake ends within the call that sends the SYN, unless the client has gone.
+const HANDSHAKE: Duration = Duration::from_millis(100);
+
+const REPAIR_ON: u32 = 1;
+/// The kernel's `TCP_REPAIR_OFF_NO_WP`.
+const REPAIR_OFF: u32 = u32::MAX;
+
+struct Direct {
+    network: Network,
+    dialer: Arc<Dialer>,
+    /// The raw socket, which is read and written as a UDP socket is.
+    packets: UdpSocket,
+    make_socket: Arc<SocketMaker>,
+    slots: Slots,
+    /// By their ends and first sequence number, since a client that waits repeats its SYN.
+    known: Mutex<HashSet<(SocketAddrV4, SocketAddrV4, u32)>>,
+    /// Two listeners cannot have one address.
+    turn: tokio::sync::Mutex<()>,
+}
+
+pub(super) fn add(
+    servers: &Servers,
+    network: &Network,
+    dialer: Arc<Dialer>,
+    make_socket: Arc<SocketMaker>,
+) -> io::Result<()> {
+    let control = NetworkControl::of(make_socket(AddressFamily::INET)?.as_fd())?;
+    let packets = Socket::from(control.packets);
+    packets.attach_filter(&syn::ONLY_SYNS)?;
+    packets.set_header_included_v4(true)?;
+    // A burst that overflows the queue costs each client a second.
+    packets.set_recv_buffer_size(1 << 20)?;
+    packets.set_nonblocking(true)?;
+    let _entered = servers.enter();
+    let direct = Direct {
+        network: network.clone(),
+        dialer,
+        packets: UdpSocket::from_std(packets.into())?,
+        make_socket,
+        slots: servers.slots(),
+        known: Mutex::default(),
+        turn: tokio::sync::Mutex::default(),
+    };
+    tokio::spawn(Arc::new(direct).serve());
+    network.routes().try_for_each(|range| routes::add(&control.routes, range))
+}
+
+impl Direct {
+    async fn serve(self: Arc<Self>) {
+        let mut packet = [0; syn::LONGEST];
+        loop {
+            let Ok(length) = self.packets.recv(&mut packet).await else { return };
+            let Some(syn) = Syn::parse(&packet[..length]) else { continue };
+            if !self.network.is_routed((*syn.to.ip()).into()) {
+                continue;
+            }
+            let key = (syn.from, syn.to, syn.sequence);
+            let mut known = self.known();
+            if known.len() < MOST_KNOWN && known.insert(key) {
+                let direct = Arc::clone(&self);
+                tokio::spawn(async move {
+                    direct.connect(&syn).await;
+                    direct.known().remove(&key);
+                });
+            }
+        }
+    }
+
+    fn known(&self) -> MutexGuard<'_, HashSet<(SocketAddrV4, SocketAddrV4, u32)>> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn connect(&self, syn: &Syn) {
+        let Some(_slot) = self.slots.take().await else { return };
+        let to = self.dialer.meant_by(Destination::at((*syn.to.ip()).into(), syn.to.port()));
+        let Ok((server, from_server)) = proxy::open_tunnel(&self.dialer, &to).await else {
+            return self.refuse(syn);
+        };
+        let mut client = match self.accept(syn).await {
+            Ok(client) => client,
+            // If the client is still there, it repeats its SYN.
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => return,
+            Err(error) => {
+                tracing::debug!(%error, "cannot accept a connection in the sandbox");
+                return self.refuse(syn);
+            }
+        };
+        if client.write_all(&from_server).await.is_ok() {
+            drop(from_server);
+            bridge::join(client, Ok(server)).await;
+        }
+    }
+
+    fn refuse(&self, syn: &Syn) {
+        _ = SockRef::from(&self.packets).send_to(&syn.refusal(), &syn.from.into());
+    }
+
+    async fn accept(&self, syn: &Syn) -> io::Result<TcpStream> {
+        let _turn = self.turn.lock().await;
+        let make = Arc::clone(&self.make_socket);
+        let socket = tokio::task::spawn_blocking(move || make(AddressFamily::INET)).await??;
+        let socket = Socket::from(socket);
+        socket.set_nonblocking(true)?;
+        socket.set_ip_transparent_v4(true)?;
+        socket.attach_filter(&syn::only_from(syn.from.port()))?;
+        // As for the other listeners inside.
+        _ = rustix::net::sockopt::set_tcp_congestion(&socket, "reno");
+        socket.set_reuse_address(true)?;
+        // The command may have this port on all addresses. A socket under repair can share it.
+        let is_shared = socket.bind(&syn.to.into()).is_err();
+        if is_shared {
+            setsockopt(&socket, TcpRepair, &REPAIR_ON)?;
+            socket.bind(&syn.to.into())?;
+        }
+        socket.listen(1)?;
+        let listener = TcpListener::from_std(socket.into())?;
+        SockRef::from(&self.packets).send_to(&syn.copy(), &syn.to.into())?;
+        let (client, _) = timeout(HANDSHAKE, listener.accept()).await??;
+        drop(listener);
+        if is_shared {
+            setsockopt(&client, TcpRepair, &REPAIR_OFF)?;
+            SockRef::from(&client).set_reuse_address(true)?;
+        }
+        _ = client.set_nodelay(true);
+        Ok(client)
+    }
+}

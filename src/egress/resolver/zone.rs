@@ -1,0 +1,98 @@
+//! What each name resolves to inside. Nothing here asks any other server.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use coldroom_jail::HOSTNAME;
+
+use super::message::{A, AAAA, Answer, PTR, Question};
+use crate::audit::{Op, Source, Violation, Violations};
+use crate::egress::StandIns;
+use crate::policy::explain::Grant;
+use crate::policy::hosts::{Host, Network};
+
+const DENIED: &str = "no allowed host matches the name";
+
+pub(super) struct Zone {
+    network: Network,
+    stand_ins: StandIns,
+    violations: Violations,
+    /// The last denied question. A look-up asks for A and AAAA, and is one attempt.
+    unpaired: Option<(String, u16)>,
+}
+
+impl Zone {
+    pub(super) fn new(network: Network, stand_ins: StandIns, violations: Violations) -> Self {
+        Self { network, stand_ins, violations, unpaired: None }
+    }
+
+    pub(super) fn answer(&mut self, question: &Question) -> Answer {
+        let Question { ref name, kind, .. } = *question;
+        if is_own(name) {
+            return match kind {
+                A => Answer::Address(Ipv4Addr::LOCALHOST.into()),
+                AAAA => Answer::Address(Ipv6Addr::LOCALHOST.into()),
+                _ => Answer::NoRecord,
+            };
+        }
+        if kind == PTR {
+            let name = reversed(name).and_then(|address| self.stand_ins.name_at(address));
+            return name.map_or(Answer::NoSuchName, Answer::Name);
+        }
+        let host = Host::parse(name);
+        match &host {
+            // Some programs ask even about an address.
+            Some(Host::Address(_)) => Answer::NoSuchName,
+            Some(allowed @ Host::Domain(name)) if self.network.allows_name(allowed) => match kind {
+                A => match self.stand_ins.address_for(name) {
+                    Some(address) => Answer::Address(address.into()),
+                    None => Answer::Failure,
+                },
+                _ => Answer::NoRecord,
+            },
+            _ => {
+                if !is_routine(name) && !self.is_service_of_known_host(name) {
+                    self.deny(name, kind, host.is_some());
+                }
+                Answer::NoSuchName
+            }
+        }
+    }
+
+    /// Such as `_http._tcp.example.com`, which a program tries before `example.com` itself.
+    fn is_service_of_known_host(&self, name: &str) -> bool {
+        let labels: Vec<_> = name.split('.').skip_while(|label| label.starts_with('_')).collect();
+        let host = labels.join(".");
+        is_own(&host) || Host::parse(&host).is_some_and(|host| self.network.allows_name(&host))
+    }
+
+    fn deny(&mut self, name: &str, kind: u16, can_be_allowed: bool) {
+        if let Some((last_name, last_kind)) = self.unpaired.take()
+            && last_name == name
+            && matches!((last_kind, kind), (A, AAAA) | (AAAA, A))
+        {
+            return;
+        }
+        self.unpaired = Some((name.to_owned(), kind));
+        let mut violation = Violation::new(Op::Connect, name, DENIED, Source::Proxy);
+        violation.allow = can_be_allowed.then(|| Grant::AllowHost(name.to_owned()));
+        self.violations.record(violation);
+    }
+}
+
+/// For the programs that do not read /etc/hosts, and for `*.localhost` as in RFC 6761.
+fn is_own(name: &str) -> bool {
+    let bare = name.strip_suffix(".localdomain").unwrap_or(name);
+    ["localhost", HOSTNAME].contains(&bare) || name.ends_with(".localhost")
+}
+
+/// What programs ask in order to learn about the network that they are on.
+fn is_routine(name: &str) -> bool {
+    ["", "wpad", "ipv4only.arpa", "ip6-localhost", "ip6-loopback"].contains(&name)
+        || name.strip_suffix(".local") == Some(HOSTNAME)
+}
+
+/// The address in `4.3.2.1.in-addr.arpa`.
+fn reversed(name: &str) -> Option<Ipv4Addr> {
+    let backwards: Ipv4Addr = name.strip_suffix(".in-addr.arpa")?.parse().ok()?;
+    Some(Ipv4Addr::from_bits(backwards.to_bits().swap_bytes()))
+}
