@@ -252,7 +252,8 @@ fn every_field_of_a_report_has_a_getter() {
     let world = World::new();
     let store = Store::open(&world.store).unwrap();
     let candidate = store.freeze(&world.workspace).unwrap();
-    let tester = Qa::new(&candidate).policy(Policy::new().build("touch built")).start().unwrap();
+    let policy = Policy::new().build("touch built").publish(0, 80).unwrap();
+    let tester = Qa::new(&candidate).policy(policy).start().unwrap();
     tester.exec(Exec::new(["mkdir", "out"])).unwrap();
     let report = tester.stop().unwrap();
 
@@ -286,6 +287,7 @@ fn every_field_of_a_report_has_a_getter() {
         "limits_hit": report.limits_hit(),
         "enforced": enforced,
         "caches": report.caches(),
+        "published": report.published(),
         "violations": report.violations(),
         "violations_dropped": report.violations_dropped(),
         "warnings": report.warnings(),
