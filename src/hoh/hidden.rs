@@ -37,6 +37,7 @@ impl HiddenFiles {
         policy.ro.extend(writable);
         policy.allow_hosts.clear();
         policy.host_ports.clear();
+        policy.sockets.clear();
         *policy = std::mem::take(policy).merge(Policy::new().env("COLDROOM_HIDDEN", INSIDE));
         spec.extra.push(Mount::own(self.view.path(), INSIDE.into(), Access::Read));
     }

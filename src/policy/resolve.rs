@@ -86,8 +86,9 @@ impl RunSpec {
         }
         self.add_project(&mut draft, &workspace, rules.project)?;
         grants::add(&mut draft, rules.project)?;
+        let sockets = grants::add_sockets(&mut draft, rules.project)?;
         self.keep_project_in_one_place(&mut draft, rules.project);
-        let network = add_network(&mut draft)?;
+        let network = add_network(&mut draft, sockets)?;
         self.add_extra(&mut draft);
 
         let folder = match (&policy.workdir, &self.project, image) {
@@ -283,8 +284,8 @@ fn show_live(draft: &mut Draft, workspace: &ResolvedPath, access: Access, rule: 
     }
 }
 
-fn add_network(draft: &mut Draft) -> Result<Network> {
-    let network = draft.policy.network();
+fn add_network(draft: &mut Draft, sockets: Vec<PathBuf>) -> Result<Network> {
+    let network = Network { sockets, ..draft.policy.network() };
     network.check()?;
     let clients = network.clients(|name| draft.host.var(name));
     for (name, value) in clients.variables {

@@ -252,7 +252,8 @@ fn every_field_of_a_report_has_a_getter() {
     let world = World::new();
     let store = Store::open(&world.store).unwrap();
     let candidate = store.freeze(&world.workspace).unwrap();
-    let tester = Qa::new(&candidate).policy(Policy::new().build("touch built")).start().unwrap();
+    let policy = Policy::new().build("touch built").publish(0, 80).unwrap();
+    let tester = Qa::new(&candidate).policy(policy).start().unwrap();
     tester.exec(Exec::new(["mkdir", "out"])).unwrap();
     let report = tester.stop().unwrap();
 
@@ -286,6 +287,7 @@ fn every_field_of_a_report_has_a_getter() {
         "limits_hit": report.limits_hit(),
         "enforced": enforced,
         "caches": report.caches(),
+        "published": report.published(),
         "violations": report.violations(),
         "violations_dropped": report.violations_dropped(),
         "warnings": report.warnings(),
@@ -345,6 +347,26 @@ fn an_explanation_is_the_sandbox_that_runs_and_shows_no_secret() {
     assert!(explanation.can_connect("a.invalid").unwrap().is_allowed());
     assert!(!explanation.can_connect("b.invalid").unwrap().is_allowed());
     assert_eq!((explanation.publish()[0].host, explanation.publish()[0].inside), (8080, 80));
+}
+
+#[test]
+fn a_picked_port_is_told_before_the_command_and_in_the_report() -> Result<()> {
+    let world = World::new();
+    let policy = Policy::new().publish(0, 80)?.allow_host("a.invalid")?;
+    let sandbox = || Sandbox::new(Role::Planner, &world.workspace).policy(policy.clone());
+    let (tell, told) = std::sync::mpsc::channel();
+    let hear = move |port: PublishedPort| {
+        std::net::TcpStream::connect(("127.0.0.1", port.host)).unwrap();
+        tell.send(port).unwrap();
+    };
+    let report = sandbox().on_publish(hear).command(["true"]).run()?;
+    assert_eq!(report.published(), Vec::from_iter(told.try_iter()));
+    assert_eq!((report.published()[0].inside, report.warnings().len()), (80, 0));
+
+    let session = sandbox().start()?;
+    let published = session.published().to_vec();
+    assert!(published[0].host != 0 && session.stop()?.published() == published);
+    Ok(())
 }
 
 #[test]
