@@ -1,4 +1,4 @@
-//! One repository's issues in GitHub's REST API, with its paging and its rate limits.
+//! One repository's issues in GitHub's REST API, with its paging, redirects and rate limits.
 
 use std::env;
 use std::io::Read;
@@ -6,7 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use reqwest::Method;
-use reqwest::blocking::{Client, ClientBuilder};
+use reqwest::blocking::{Client, ClientBuilder, Response};
 use reqwest::header::HeaderMap;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -23,6 +23,7 @@ const UNNAMED_WAIT: Duration = Duration::from_secs(60);
 
 const LONGEST_WAIT: Duration = Duration::from_secs(300);
 const ATTEMPTS: u32 = 4;
+const MOST_REDIRECTS: usize = 5;
 const MOST_PAGES: usize = 200;
 const LARGEST_PAGE: u64 = 64 << 20;
 
@@ -106,14 +107,7 @@ impl IssuesClient {
                 );
             }
             sleep(self.wait);
-            let mut request = (self.client.request(method.clone(), url.clone()))
-                .bearer_auth(&self.token)
-                .header("accept", "application/vnd.github+json")
-                .header("x-github-api-version", "2022-11-28");
-            if let Some(body) = body {
-                request = request.json(body);
-            }
-            let response = request.send().map_err(|e| http::causes(&e)).cannot("reach GitHub")?;
+            let response = self.follow(&method, url, body)?;
             let status = response.status();
             let headers = response.headers().clone();
             let named_wait = named_wait(&headers);
@@ -134,6 +128,33 @@ impl IssuesClient {
             self.wait = named_wait.unwrap_or(UNNAMED_WAIT * (1 << attempt));
         }
         Err(Error::failed("GitHub's rate limit did not lift").with_help(again))
+    }
+
+    /// GitHub redirects for a renamed repository, and asks that the same request be made there.
+    /// reqwest would make a GET of a POST.
+    fn follow(&self, method: &Method, url: &Url, body: Option<&Value>) -> Result<Response> {
+        let mut url = url.clone();
+        for _ in 0..=MOST_REDIRECTS {
+            let mut request = (self.client.request(method.clone(), url.clone()))
+                .bearer_auth(&self.token)
+                .header("accept", "application/vnd.github+json")
+                .header("x-github-api-version", "2022-11-28");
+            if let Some(body) = body {
+                request = request.json(body);
+            }
+            let response = request.send().map_err(|e| http::causes(&e)).cannot("reach GitHub")?;
+            let is_redirect = matches!(response.status().as_u16(), 301 | 302 | 307 | 308);
+            let Some(location) = response.headers().get("location").filter(|_| is_redirect) else {
+                return Ok(response);
+            };
+            let location = String::from_utf8_lossy(location.as_bytes());
+            url = url.join(&location).cannot("read GitHub's redirect")?;
+            if url.origin() != self.issues.origin() {
+                return Err(Error::refused("GitHub redirects to another server")
+                    .with_help("if the repository has moved there, set GITHUB_API_URL to it"));
+            }
+        }
+        Err(Error::failed(format!("GitHub redirected more than {MOST_REDIRECTS} times")))
     }
 }
 

@@ -1,4 +1,5 @@
-//! `coldroom issues --github`, against a loopback server that pages and limits as GitHub documents.
+//! `coldroom issues --github`, against a loopback server that pages, limits and redirects as GitHub
+//! documents in "Best practices for using the REST API".
 
 use std::io::Write;
 use std::sync::{Arc, Mutex};
@@ -18,6 +19,8 @@ struct GitHub {
     /// A status and headers for each of the next requests, and the seconds that they ask for.
     refusals: Vec<(u16, &'static str, u64)>,
     not_before: Option<SystemTime>,
+    /// What a request for the repository's former name, `me/old`, is redirected with.
+    moved: u16,
 }
 
 impl GitHub {
@@ -33,11 +36,16 @@ impl GitHub {
             return (status, headers.replace("RESET", &reset.to_string()), json!({}));
         }
         let (head, body) = request.split_once("\r\n\r\n").unwrap();
-        let path = head.split(' ').nth(1).unwrap().strip_prefix("/repos/me/app/issues").unwrap();
+        let path = head.split(' ').nth(1).unwrap();
+        let host = head.lines().find_map(|line| line.strip_prefix("host: ")).unwrap();
+        if let Some(rest) = path.strip_prefix("/repos/me/old/") {
+            let location = format!("Location: http://{host}/repos/me/app/{rest}\r\n");
+            return (self.moved, location, json!({"message": "Moved Permanently"}));
+        }
+        let path = path.strip_prefix("/repos/me/app/issues").unwrap();
         if head.starts_with("GET") {
             // One to a page, so that two issues need the link.
             let page = path.strip_prefix("?page=").map_or(0, |page| page.parse().unwrap());
-            let host = head.lines().find_map(|line| line.strip_prefix("host: ")).unwrap();
             let next = format!("http://{host}/repos/me/app/issues?page={}", page + 1);
             let link =
                 (page + 1 < self.issues.len()).then(|| format!("Link: <{next}>; rel=\"next\"\r\n"));
@@ -127,5 +135,39 @@ fn the_token_follows_no_link_to_another_server() {
     });
     scene.project.0.set_env("GITHUB_API_URL", format!("http://{}", misleading.host()));
     scene.sync().exits(125).says("another server");
+    assert!(other.heard().is_empty());
+}
+
+#[test]
+fn each_request_follows_a_renamed_repository() {
+    let scene = Scene::new();
+    let sync = |status| {
+        scene.github.lock().unwrap().moved = status;
+        scene.project.cli(&["issues", "--github", "me/old"])
+    };
+    sync(301).exits(0).says("2 created, 0 updated");
+    for status in [301, 302, 307, 308] {
+        scene.github.lock().unwrap().issues[1]["state"] = "closed".into();
+        sync(status).exits(0).says("0 created, 1 updated");
+        assert_eq!(scene.each("state"), ["open", "open"]);
+    }
+}
+
+#[test]
+fn the_token_follows_no_redirect_to_another_server_and_none_for_ever() {
+    let mut scene = Scene::new();
+    let other = Server::hello(LOCAL);
+    for (location, cause) in [
+        (format!("http://{}/", other.host()), "another server"),
+        (format!("//{}/", other.host()), "another server"),
+        ("/again".into(), "more than 5 times"),
+        ("http://[".into(), "cannot read GitHub's redirect"),
+    ] {
+        let moved = Server::new(LOCAL, move |_, mut client| {
+            _ = write!(client, "HTTP/1.0 301 Moved\r\nLocation: {location}\r\n\r\n");
+        });
+        scene.project.0.set_env("GITHUB_API_URL", format!("http://{}", moved.host()));
+        scene.sync().exits(125).says(cause);
+    }
     assert!(other.heard().is_empty());
 }
