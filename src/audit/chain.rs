@@ -187,7 +187,7 @@ fn read_head(dir: &Path, key: Option<&PublicKey>) -> Result<Head> {
     }
     let bytes = read(dir, HEAD)?;
     let envelope = Envelope::parse(&bytes, HEAD)?;
-    let payload = envelope.open(HEAD_TYPE, key, HEAD)?;
+    let payload = envelope.open_own(HEAD_TYPE, key, HEAD)?;
     if envelope.to_bytes() != bytes {
         return Err(corrupt(format!("{HEAD} was changed after it was signed")));
     }

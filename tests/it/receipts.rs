@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::{Value, json};
 
 use crate::world::{DEVELOPER, ROLES, TESTER, World, text};
@@ -81,6 +81,42 @@ fn a_failure_cannot_be_made_a_pass() {
     world.write(RECEIPT, envelope.to_string());
     world.cli(&["verify", RECEIPT]).exits(1).says("changed after it was signed");
     assert_eq!(world.cli(&["verify", RECEIPT, "--json"]).exits(1).json()["intact"], false);
+}
+
+/// By protocol.md of secure-systems-lab/dsse: `keyid` is an optional hint, and either base64 will do.
+#[test]
+fn an_envelope_verifies_in_each_form_that_dsse_allows() {
+    let world = World::new();
+    // At any offset, these signs differ between the two alphabets.
+    let signed = statement(&world, "true '???>>>'");
+    let original: Value = serde_json::from_str(&world.read(RECEIPT)).unwrap();
+    let bytes = |field: &Value| BASE64_STANDARD.decode(field.as_str().unwrap()).unwrap();
+    let payload = bytes(&original["payload"]);
+    let sig = bytes(&original["signatures"][0]["sig"]);
+    let verify = |payload: String, signatures: Value| {
+        let kind = &original["payloadType"];
+        let envelope = json!({"payloadType": kind, "payload": payload, "signatures": signatures});
+        world.write(RECEIPT, envelope.to_string());
+        world.cli(&["verify", RECEIPT, "--json"])
+    };
+    assert!(BASE64_URL_SAFE.encode(&payload).contains(['-', '_']));
+    for base64 in [BASE64_STANDARD, BASE64_URL_SAFE, BASE64_URL_SAFE_NO_PAD] {
+        let sig = base64.encode(&sig);
+        let other = json!({"sig": base64.encode([0; 64])});
+        for signatures in [
+            json!([{"sig": sig}]),
+            json!([{"sig": sig, "keyid": ""}]),
+            json!([other, {"sig": sig, "keyid": "another tool's name"}]),
+        ] {
+            let done = verify(base64.encode(&payload), signatures.clone());
+            assert_eq!(done.exits(0).json()["statement"], signed);
+            let changed = [&payload[..], b" "].concat();
+            verify(base64.encode(changed), signatures).exits(1);
+        }
+        for signatures in [json!([]), json!([other]), json!(vec![json!({"sig": sig}); 17])] {
+            verify(base64.encode(&payload), signatures).exits(1);
+        }
+    }
 }
 
 #[test]
