@@ -57,6 +57,8 @@ pub enum Error {
     CgroupShared(PathBuf),
     #[error("{source}, and a group elsewhere would escape {}", limit.display())]
     WouldEscapeLimit { limit: PathBuf, source: Box<Error> },
+    #[error("systemd gave no scope: {0}")]
+    NoScope(String),
     #[error("this host swaps, and its kernel does not count swap by cgroup")]
     SwapNotCounted,
 }

@@ -2,6 +2,7 @@
 
 mod needs_cgroup;
 mod needs_cgroup2;
+mod needs_systemd;
 
 use serde_json::{Value, json};
 

@@ -17,6 +17,7 @@ const CORE: [&str; 7] =
 /// The guest's users, each with the need that only it meets.
 const USERS: [(u32, &str); 2] = [(0, "root"), (4242, "rootless")];
 const MET_FOR_ALL: [&str; 2] = ["cgroup", "cgroup2"];
+const MET_UNDER_SYSTEMD: [&str; 2] = ["cgroup", "systemd"];
 
 /// Boot Debian's 6.1 kernel under qemu, and run the core tests there as root and as an ordinary user
 #[derive(clap::Args)]
@@ -33,6 +34,9 @@ pub(crate) struct Args {
     /// Do without KVM, which inside another virtual machine may start and then hang
     #[arg(long)]
     no_kvm: bool,
+    /// Boot this host's systemd in the guest, which takes the packages systemd and dbus-user-session
+    #[arg(long)]
+    systemd: bool,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
@@ -61,7 +65,7 @@ fn make_initramfs(kernel: &Path, work: &Path) -> Result<()> {
 }
 
 /// The root is ext4, since 9p has neither idmapped mounts nor what an overlay needs.
-fn make_disk(Args { filters, binary, .. }: &Args, work: &Path) -> Result<()> {
+fn make_disk(Args { filters, binary, systemd, .. }: &Args, work: &Path) -> Result<()> {
     let built = cargo::build(&["test", "--no-run", "--test", "it"])?;
     let program = built.tests.first().context("cargo built no test program")?;
     let stage = work.join("root/stage");
@@ -69,7 +73,11 @@ fn make_disk(Args { filters, binary, .. }: &Args, work: &Path) -> Result<()> {
     fs::set_permissions(&stage, fs::Permissions::from_mode(0o755))?;
     fs::copy(program, stage.join("it"))?;
     fs::copy(binary.as_ref().unwrap_or(&built.coldroom), stage.join("coldroom"))?;
-    fs::write(stage.join("tests.sh"), include_str!("tests.sh"))?;
+    let (script, met) = match systemd {
+        true => (include_str!("systemd.sh"), MET_UNDER_SYSTEMD),
+        false => (include_str!("tests.sh"), MET_FOR_ALL),
+    };
+    fs::write(stage.join("tests.sh"), script)?;
     let mut copy = Command::new("cp");
     copy.args(["-r", "--parents", "tests", "schemas", "crates/jail/src/seccomp"])
         .arg(stage.join("checkout"));
@@ -79,8 +87,7 @@ fn make_disk(Args { filters, binary, .. }: &Args, work: &Path) -> Result<()> {
     let mut tests: Vec<&str> = listing.lines().filter_map(|l| l.strip_suffix(": test")).collect();
     tests.retain(|test| filters.iter().any(|filter| test.starts_with(filter)));
     ensure!(!tests.is_empty(), "no test's name starts with {}", filters.join(" or "));
-    let can_run =
-        |test: &str, own: &str| needs_of(test).all(|n| n == own || MET_FOR_ALL.contains(&n));
+    let can_run = |test: &str, own: &str| needs_of(test).all(|n| n == own || met.contains(&n));
     for (id, own) in USERS {
         let list: Vec<&str> = tests.iter().copied().filter(|test| can_run(test, own)).collect();
         fs::write(stage.join(format!("tests-{id}")), list.join("\n"))?;

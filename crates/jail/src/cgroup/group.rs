@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use rustix::fs::{Access, access};
+
 use crate::error::{Context, Result};
 
 const PREFIX: &str = "coldroom-run-";
@@ -78,6 +80,11 @@ impl Drop for Group {
             std::thread::sleep(Duration::from_millis(1));
         }
     }
+}
+
+/// Moving a process takes the right to write `cgroup.procs` of a group that holds both ends.
+pub(super) fn is_writable(group: &Path) -> bool {
+    [group, &group.join("cgroup.procs")].iter().all(|path| access(*path, Access::WRITE_OK).is_ok())
 }
 
 /// A file of a group. That of a controller which is off reads as empty.

@@ -1,5 +1,6 @@
 //! The mounted cgroup hierarchies, and this process's group in each.
 
+use std::fmt::Display;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
@@ -17,9 +18,15 @@ pub(super) struct Hierarchy {
 
 impl Hierarchy {
     pub(super) fn all() -> Vec<Self> {
+        Self::of("self")
+    }
+
+    /// With the groups of another process in place of this one's.
+    pub(super) fn of(process: impl Display) -> Vec<Self> {
+        let memberships = format!("/proc/{process}/cgroup");
         // Any mount's path may be other than UTF-8.
         let read = |path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-        let mut all = parse(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo"));
+        let mut all = parse(&read(memberships.as_str()), &read("/proc/self/mountinfo"));
         for unified in all.iter_mut().filter(|hierarchy| hierarchy.version == Version::Two) {
             let listed = group::read(&unified.top, "cgroup.controllers");
             unified.controllers = listed.split_whitespace().map(Into::into).collect();

@@ -5,6 +5,7 @@ mod counter;
 mod group;
 mod hierarchy;
 mod parent;
+mod systemd;
 
 use std::time::Duration;
 
@@ -14,6 +15,7 @@ pub use self::controller::Controller;
 pub use self::counter::Counter;
 use self::group::{Group, Version};
 use self::hierarchy::Hierarchy;
+use self::systemd::Scope;
 use crate::blueprint::Limits;
 use crate::error::{Context, Error, Result};
 
@@ -39,6 +41,8 @@ pub struct Cgroup {
     groups: Vec<Group>,
     /// Each limit in force, with the index of its group.
     enforced: Vec<(Controller, usize)>,
+    /// It holds the v2 group, so it is dropped after that.
+    scope: Option<Scope>,
 }
 
 impl Cgroup {
@@ -114,12 +118,23 @@ impl Cgroup {
         }
         self.enforced.extend(wanted.iter().map(|&limit| (limit, self.groups.len())));
         self.groups.push(group);
+        if parent.scope.is_some() {
+            self.scope = parent.scope;
+        }
         Ok(())
     }
 
     /// Puts a process under the limits, and with it all that it starts from now on.
     pub(crate) fn join(&self, pid: Pid) -> Result<()> {
-        self.groups.iter().try_for_each(|group| group.write("cgroup.procs", pid))
+        self.groups.iter().try_for_each(|group| match (&self.scope, group.version) {
+            (Some(scope), Version::Two) => scope.admit(pid, &group.path),
+            _ => group.write("cgroup.procs", pid),
+        })
+    }
+
+    /// Whether systemd made a scope for it.
+    pub fn has_scope(&self) -> bool {
+        self.scope.is_some()
     }
 
     /// The version of cgroups that enforces a limit, if one does.
