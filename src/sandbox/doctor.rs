@@ -11,7 +11,7 @@ use super::{Invocation, PreparedSandbox, Purpose, Report};
 use crate::error::Context;
 use crate::policy::units::Size;
 use crate::policy::{
-    Access, Kind, Layer, Mount, Policy, Project, Role, RunSpec, Upper, Version, words,
+    Access, Audit, Kind, Layer, Mount, Policy, Project, Role, RunSpec, Upper, Version, words,
 };
 use crate::store::Store;
 use crate::{Error, Result};
@@ -30,6 +30,13 @@ pub(crate) struct Findings {
     pub(crate) checks: Vec<Check>,
 }
 
+impl Findings {
+    /// Whether no sandbox starts, on a host where AppArmor would explain that.
+    pub(crate) fn wants_apparmor_profile(&self) -> bool {
+        self.checks[0].status == Status::Failed && super::apparmor::restricts()
+    }
+}
+
 #[derive(Serialize)]
 pub(crate) struct Check {
     pub(crate) name: &'static str,
@@ -46,7 +53,7 @@ words! {
         Ok = "ok",
         /// Runs that need it are refused, and by default they all do.
         Failed = "failed",
-        /// Only runs that ask for this limit are refused.
+        /// Only runs that ask for it are refused.
         Unavailable = "unavailable",
         /// No sandbox starts, so there was none to try it in.
         Untried = "untried",
@@ -56,11 +63,12 @@ words! {
 type Probe = fn(&Path) -> Result<String>;
 
 /// Each probe, with the status that its failure gives. All need the first.
-const PROBES: [(&str, Status, Probe); 8] = [
+const PROBES: [(&str, Status, Probe); 9] = [
     ("namespaces", Status::Failed, namespaces),
     ("proc", Status::Failed, proc),
     ("landlock", Status::Failed, landlock),
     ("seccomp", Status::Failed, seccomp),
+    ("audit", Status::Unavailable, audit),
     ("overlay", Status::Failed, overlay),
     ("memory", Status::Unavailable, |_| limit(Controller::Memory)),
     ("cpus", Status::Unavailable, |_| limit(Controller::Cpu)),
@@ -108,7 +116,12 @@ fn landlock(_: &Path) -> Result<String> {
 
 fn seccomp(_: &Path) -> Result<String> {
     run(only(Some(Layer::Seccomp)), &Project::Absent, ": >/tmp/file")?;
-    Ok("a filter, with notification for auditing".into())
+    Ok("a filter on system calls".into())
+}
+
+fn audit(_: &Path) -> Result<String> {
+    run(only(Some(Layer::Seccomp)).audit(Audit::Writes), &Project::Absent, ": >/tmp/file")?;
+    Ok("by seccomp notification".into())
 }
 
 /// What `qa` asks of the store's file system: to hold an overlay's layers, the upper one too.
@@ -131,10 +144,15 @@ fn limit(controller: Controller) -> Result<String> {
         Controller::Cpu => policy.cpus = Some(1.0),
         Controller::Pids => policy.pids = Some(16),
     }
-    let version =
-        Cgroup::create(&policy.limits().for_jail()).map_err(explained)?.version(controller);
+    let cgroup = Cgroup::create(&policy.limits().for_jail()).map_err(explained)?;
+    let detail = match cgroup.version(controller) {
+        Some(_) if cgroup.has_scope() => "by cgroup v2, in a scope from systemd".into(),
+        Some(version) => format!("by cgroup v{version}"),
+        None => "by RLIMIT_NPROC".into(),
+    };
+    drop(cgroup);
     run(policy, &Project::Absent, ":")?;
-    Ok(version.map_or("by RLIMIT_NPROC".into(), |version| format!("by cgroup v{version}")))
+    Ok(detail)
 }
 
 /// A policy that does without every optional layer but one.

@@ -4,6 +4,7 @@
 //! starts the guard, the observer and the proxy. `supervise` sends a command, and watches it.
 
 mod advice;
+pub(crate) mod apparmor;
 mod builder;
 mod caches;
 pub(crate) mod doctor;

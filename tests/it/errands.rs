@@ -77,28 +77,11 @@ fn a_tree_that_a_group_shares_can_be_copied_and_changed() {
     world.sh(DEVELOPER, &["--audit", "off"], script);
 }
 
-/// Runs its arguments under a filter that allows everything and has a listener.
-const SUPERVISOR: &str = r#"
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-int main(int count, char **words) {
-    struct sock_filter allow = BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW);
-    struct sock_fprog filter = {1, &allow};
-    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-    dup(syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &filter));
-    return execv(words[1], words + 1);
-}"#;
-
 #[test]
 fn where_no_listener_can_be_had_they_are_refused() {
     let world = World::new();
-    world.write("supervisor.c", SUPERVISOR);
-    world.host("cc -o supervisor supervisor.c");
-    let mut command = world.command(world.workspace.join("supervisor"));
-    command.arg(binary()).args(["run", "--audit", "off", "--", "chmod", "g+s", "src"]);
+    let host = crate::doctor::supervised(&world);
+    let mut command = host(&["run", "--", "chmod", "g+s", "src"]);
     world.run(&mut command, "").exits(1).says("Operation not permitted");
 }
 
@@ -116,5 +99,72 @@ fn a_32_bit_program_is_explained() {
     for audit in AUDIT_LEVELS {
         let done = world.cli(&["run", "--audit", audit, "--", "sh", "-c", "./old"]);
         assert_ne!(done.says("32-bit programs cannot run").says("old").code, 0);
+    }
+}
+
+mod needs_acl {
+    use super::*;
+
+    const WARNING: &str = "an ACL was not set";
+    /// Each makes `copy/calc.py` of `src/calc.py`.
+    const COPIERS: [&str; 6] = [
+        "cp -a src/. copy",
+        "cp -p src/calc.py copy",
+        "python3 -c 'import shutil; shutil.copy2(\"src/calc.py\", \"copy\")'",
+        "tar --acls -c -C src . | tar --acls -xp -C copy",
+        "touch copy/calc.py; getfacl src/calc.py | setfacl --set-file=- copy/calc.py",
+        "ln src/calc.py copy; sed -i s/a/b/ copy/calc.py",
+    ];
+
+    fn acl(world: &World, path: &str) -> String {
+        world.host(&format!("getfacl -cn {path}"))
+    }
+
+    #[test]
+    #[ignore]
+    fn an_acl_that_names_the_user_or_nobody_is_copied() {
+        for entries in ["m::rx", "u:$(id -u):rw,g:$(id -g):rx"] {
+            let world = World::new();
+            world.host(&format!("chmod g+s src; setfacl -R -m {entries} src"));
+            world.host(&format!("setfacl -d -m {entries} src"));
+            for copier in COPIERS {
+                let script = format!("rm -rf copy; mkdir copy; {copier}");
+                let done = world.run(&mut world.sandbox(DEVELOPER, &[], &script), "");
+                assert_eq!(done.exits(0).stderr, "", "{copier}");
+                assert_eq!(acl(&world, "copy/calc.py"), acl(&world, "src/calc.py"), "{copier}");
+            }
+            world.sh(DEVELOPER, &[], "cp -a src /tmp; cp -a /tmp/src back");
+            assert_eq!(acl(&world, "back"), acl(&world, "src"));
+        }
+    }
+
+    #[test]
+    #[ignore]
+    fn an_acl_that_names_another_account_is_explained() {
+        for entry in ["u:54321:r", "g:54321:r"] {
+            let world = World::new();
+            world.host(&format!("setfacl -m {entry} src/calc.py"));
+            for copier in ["cp -p src/calc.py copy", &format!("setfacl -m {entry} copy")] {
+                let (done, report) = world.report(DEVELOPER, &[], copier);
+                done.exits(1).says("Invalid argument").says(&format!("/app/copy: {WARNING}"));
+                assert_eq!(report["violations"], serde_json::json!([]));
+            }
+            let advised = "cp -r --preserve=timestamps src plain; install src/calc.py plain/x";
+            let done = world.run(&mut world.sandbox(DEVELOPER, &[], advised), "");
+            assert_eq!(done.exits(0).stderr, "");
+            // A reader is denied by its role, whatever the ACL names.
+            let (done, _) = world.report(PLANNER, &[], &format!("setfacl -m {entry} copy"));
+            assert!(!done.says("cannot change the project").stderr.contains(WARNING));
+        }
+    }
+
+    #[test]
+    #[ignore]
+    fn a_new_file_inherits_a_default_acl_whatever_it_names() {
+        let world = World::new();
+        world.host("setfacl -d -m u:54321:rw src; touch src/outside");
+        world.sh(DEVELOPER, &[], "touch src/inside");
+        assert!(acl(&world, "src/inside").contains("user:54321:rw-"));
+        assert_eq!(acl(&world, "src/inside"), acl(&world, "src/outside"));
     }
 }

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use crate::world::*;
 
 fn errors(world: &World, flags: &[&str]) -> BTreeMap<String, i32> {
-    let output = world.sh(DEVELOPER, flags, "./probe || true");
+    by_call(&world.sh(DEVELOPER, flags, "./probe || true"))
+}
+
+fn by_call(output: &str) -> BTreeMap<String, i32> {
     let lines = output.lines().filter_map(|line| line.split_once(' '));
     lines.map(|(name, errno)| (name.to_owned(), errno.parse().unwrap())).collect()
 }
@@ -40,6 +43,12 @@ fn every_seccomp_rule_holds_with_the_observer_and_without() {
         // The rest need a capability too, so the kernel gives the same answer by itself.
         assert!(differing >= 28, "only {differing} calls show the filter at work");
     }
+
+    let host = crate::doctor::supervised(&world);
+    let done = world.run(&mut host(&["run", "--", "sh", "-c", "./probe || true"]), "");
+    let mut expected = errors(&world, &[]);
+    expected.extend(["openat2", "+openat2"].map(|name| (name.into(), libc::ENOSYS)));
+    assert_eq!(by_call(&done.says("not audited").ok()), expected);
 }
 
 /// The first release of Linux with each ABI, by landlock(7).

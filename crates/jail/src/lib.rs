@@ -31,6 +31,6 @@ pub use init::INIT_NAME;
 pub use launch::{Applied, Jail, Starting};
 pub use message::{Event, Exit, Failure, Query, Request, Run};
 pub use remask::{Mask, Namespaces};
-pub use seccomp::{Call, Listener, Ruling};
+pub use seccomp::{Call, Listener, Ruling, is_listener_taken};
 pub use step::Step;
 pub use sys::{CommandLine, is_ignored};

@@ -44,6 +44,11 @@ impl Flags {
                 Err(Error::refused(message).with_help("name a new file"))
             }
             Some(_) => policy.audit(Audit::All).allow_host(NO_HOST),
+            // A level that is named never gives way to a host that cannot audit.
+            None if self.fail_on_violation => {
+                let level = policy.audit.unwrap_or_default();
+                Ok(policy.audit(level))
+            }
             None => Ok(policy),
         }
     }

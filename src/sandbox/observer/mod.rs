@@ -6,8 +6,10 @@
 //!
 //! With auditing off it records nothing, and only keeps the listener going for the jail's errands.
 
+mod acl;
 mod calls;
 mod files;
+mod level;
 mod open_how;
 mod probes;
 mod sockets;
@@ -26,9 +28,10 @@ use rustix::io::Errno;
 use self::calls::Shape;
 pub(crate) use self::calls::watched;
 use self::files::Denial;
+pub(crate) use self::level::fit_audit_to_host;
 use self::open_how::OpenHow;
 use self::task::Task;
-use self::view::View;
+use self::view::{Target, View};
 use crate::Result;
 use crate::audit::{Op, Source, Violation, Violations};
 use crate::error::Context;
@@ -54,11 +57,13 @@ struct Notes {
     unseen: u64,
     /// The first 32-bit program, where no violation names it.
     foreign: Option<PathBuf>,
+    /// The first file whose ACL could not be set.
+    acl: Option<PathBuf>,
 }
 
 impl Notes {
     fn warnings(self) -> Vec<String> {
-        let Self { unseen, foreign } = self;
+        let Self { unseen, foreign, acl } = self;
         let mut warnings = Vec::new();
         if unseen > 0 {
             let calls = if unseen == 1 { "call" } else { "calls" };
@@ -69,6 +74,7 @@ impl Notes {
         if let Some(program) = foreign {
             warnings.push(format!("{}: {FOREIGN}", printable(&program)));
         }
+        warnings.extend(acl.as_deref().map(acl::warning));
         warnings
     }
 }
@@ -170,6 +176,11 @@ impl Inspector {
             }
             _ => ("", Vec::new()),
         };
+        if denials.is_empty() && self.notes.acl.is_none() && acl::names_a_stranger(&task, call) {
+            let shape = calls::find(call.number).map(|(_, shape)| shape);
+            let target = shape.and_then(|shape| self.target(&task, shape, &call.args));
+            self.notes.acl = target.map(|target| target.path);
+        }
         let program = denials.first().and_then(|_| task.link("exe"));
         // Init's own search for the command is in memory that only root may read.
         let is_missed = task.was_missed() && !(call.number == libc::SYS_execve && task.is_init());
@@ -198,9 +209,14 @@ impl Inspector {
         if matches!(shape, Shape::OpenHow) {
             return OpenHow::read(task, args).is_some_and(|how| how.sets_id());
         }
+        let found = self.target(task, shape, args).and_then(|target| target.found);
+        found.is_some_and(|kind| !kind.is_dir())
+    }
+
+    /// The file of a call that names one.
+    fn target(&self, task: &Task, shape: Shape, args: &[u64; 6]) -> Option<Target> {
         let files = files::Inspector { blueprint: &self.blueprint, view: &self.view, task };
-        let mut targets = shape.attempts(args).into_iter().flatten().flat_map(|a| files.target(&a));
-        targets.any(|target| target.found.is_some_and(|kind| !kind.is_dir()))
+        shape.attempts(args).into_iter().flatten().find_map(|attempt| files.target(&attempt))
     }
 
     fn judge(&mut self, task: &Task, shape: Shape, args: &[u64; 6]) -> Vec<Denial> {

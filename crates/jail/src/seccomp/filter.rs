@@ -102,6 +102,10 @@ impl Filter {
     }
 }
 
+pub(super) fn allow_all() -> BpfProgram {
+    vec![ret(SECCOMP_RET_ALLOW)]
+}
+
 /// Finds the leaf of the range that holds the loaded number. Each range is given by its start.
 fn search(ranges: &[(u32, BpfProgram)]) -> BpfProgram {
     if let [(_, leaf)] = ranges {

@@ -7,8 +7,10 @@ mod listener;
 mod rules;
 #[cfg(test)]
 mod tests;
+mod vacancy;
 
 pub(crate) use filter::Filter;
 pub use listener::{Call, Listener};
 pub use rules::Ruling;
 pub(crate) use rules::{Rules, SET_ID};
+pub use vacancy::is_listener_taken;
