@@ -11,12 +11,19 @@ use crate::text::printable;
 use crate::{Error, ErrorKind};
 
 const DELEGATE: &str = "give Coldroom a cgroup of its own: \
-    `systemd-run --user --scope -p Delegate=yes coldroom ...` (as root, leave out `--user`)";
+    `systemd-run --user --scope -p Delegate=yes coldroom ...` (as root, leave out `--user`), or \
+    `Delegate=yes` in its service's unit";
 const BE_ROOT: &str = "cgroup v1 is for root only: run as root with /sys/fs/cgroup writable, \
     or boot with systemd.unified_cgroup_hierarchy=1";
+const START_MANAGER: &str = "an ordinary user needs a systemd user manager and its bus: install \
+    dbus-user-session, and log in again or run `sudo loginctl enable-linger $USER`. In a service, \
+    set `Delegate=yes` instead";
+const DELEGATE_CONTROLLER: &str = "have the cgroup's manager delegate that controller. For an \
+    ordinary user under systemd, run `sudo systemctl edit user@.service`, add \
+    `Delegate=cpu memory pids` under `[Service]`, and log in again";
 const APPARMOR: &str = "AppArmor keeps user namespaces from programs without a profile, as on \
-    Ubuntu from 24.04. Install Coldroom as /usr/local/bin/coldroom, copy packaging/apparmor/coldroom \
-    to /etc/apparmor.d/, and run `sudo apparmor_parser -r /etc/apparmor.d/coldroom`";
+    Ubuntu from 24.04. `coldroom doctor --apparmor` prints one, with the commands that install it. \
+    For a program that embeds Coldroom, add that program's path";
 const CONTAINER: &str = "a seccomp filter already binds Coldroom, as in a container. Start the \
     container with `--security-opt seccomp=unconfined --security-opt apparmor=unconfined \
     --security-opt systempaths=unconfined`, or run Coldroom outside it";
@@ -90,7 +97,11 @@ fn advice(error: &jail::Error) -> Option<String> {
             "mount /sys/fs/cgroup with that controller, or leave the limit out"
         }
         jail::Error::Unenforceable { cgroup_version: 1, .. } => BE_ROOT,
-        jail::Error::Unenforceable { .. } => DELEGATE,
+        jail::Error::Unenforceable { source, .. } => match **source {
+            jail::Error::NoScope(_) => START_MANAGER,
+            jail::Error::CgroupLacksController { .. } => DELEGATE_CONTROLLER,
+            _ => DELEGATE,
+        },
         _ => return None,
     };
     Some(advice.into())
@@ -113,7 +124,7 @@ impl Settings {
         let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
         Self {
             is_root: rustix::process::geteuid().is_root(),
-            apparmor_restricts: sysctl("apparmor_restrict_unprivileged_userns").trim() == "1",
+            apparmor_restricts: super::apparmor::restricts(),
             unprivileged_clone_off: sysctl("unprivileged_userns_clone").trim() == "0",
             is_filtered: status.lines().any(|line| line == "Seccomp:\t2"),
         }

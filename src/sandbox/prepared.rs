@@ -46,15 +46,16 @@ impl PreparedSandbox {
             _ => Caches::without_project(&user),
         };
 
-        let blueprint = Arc::new(spec.resolve(&Resources {
+        let mut blueprint = spec.resolve(&Resources {
             host,
             scope,
             image: image.as_ref().map(|image| &image.root),
             caches: &caches.open,
             unadopted: &super::guard::unadopted::read(scope),
             warnings: &caches.warnings,
-        })?);
-        Ok(Self { blueprint, caches: Arc::new(caches), _image: image })
+        })?;
+        super::observer::fit_audit_to_host(&mut blueprint, policy)?;
+        Ok(Self { blueprint: Arc::new(blueprint), caches: Arc::new(caches), _image: image })
     }
 
     /// For each read-only cache that is in view, the hash of what the Developer added to it.
