@@ -181,6 +181,8 @@ fn one_changed_byte_anywhere_in_a_finished_run_fails() {
     let paths: Vec<PathBuf> = paths.map(|(name, _)| run.dir.join(name)).collect();
     assert_eq!(paths.len(), 6, "the journal, its head, the log, two of evidence and a receipt");
     let key = run.key();
+    let statement = || receipt::verify(&run.receipt, &key).map(|it| serde_json::json!(it));
+    let signed = statement().unwrap();
     let config = ProptestConfig { cases: 600, ..crate::policy::seeded() };
     proptest!(config, |(path in prop::sample::select(paths), at: prop::sample::Index, flip in 1u8..)| {
         let original = fs::read(&path).unwrap();
@@ -188,7 +190,10 @@ fn one_changed_byte_anywhere_in_a_finished_run_fails() {
         changed[at.index(original.len())] ^= flip;
         fs::write(&path, changed).unwrap();
         let mut results = vec![verify::run(&run.dir, &key).map(drop)];
-        results.extend((path == run.receipt).then(|| receipt::verify(&path, &key).map(drop)));
+        // DSSE does not sign `keyid`, so a receipt by itself may still give what was signed.
+        let alone = (path == run.receipt).then(statement);
+        let differing = alone.filter(|alone| alone.as_ref().ok() != Some(&signed));
+        results.extend(differing.map(|alone| alone.map(drop)));
         fs::write(&path, original).unwrap();
         for result in results {
             prop_assert_eq!(result.map_err(|error| error.kind()), Err(ErrorKind::Corrupt));
