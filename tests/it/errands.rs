@@ -2,7 +2,7 @@
 
 use crate::world::*;
 
-const AUDIT_LEVELS: [&str; 3] = ["off", "writes", "all"];
+pub const AUDIT_LEVELS: [&str; 3] = ["off", "writes", "all"];
 
 fn with_script() -> World {
     let world = World::new();
@@ -102,72 +102,5 @@ fn a_32_bit_program_is_explained() {
         let as_ldd_does = "cp old /tmp/ld-linux.so.2; said=$(/tmp/ld-linux.so.2 --version) || true";
         let done = world.cli(&["run", "--audit", audit, "--", "sh", "-c", as_ldd_does]);
         assert!(!done.exits(0).stderr.contains("32-bit"), "{done:?}");
-    }
-}
-
-mod needs_acl {
-    use super::*;
-
-    const WARNING: &str = "an ACL was not set";
-    /// Each makes `copy/calc.py` of `src/calc.py`.
-    const COPIERS: [&str; 6] = [
-        "cp -a src/. copy",
-        "cp -p src/calc.py copy",
-        "python3 -c 'import shutil; shutil.copy2(\"src/calc.py\", \"copy\")'",
-        "tar --acls -c -C src . | tar --acls -xp -C copy",
-        "touch copy/calc.py; getfacl src/calc.py | setfacl --set-file=- copy/calc.py",
-        "ln src/calc.py copy; sed -i s/a/b/ copy/calc.py",
-    ];
-
-    fn acl(world: &World, path: &str) -> String {
-        world.host(&format!("getfacl -cn {path}"))
-    }
-
-    #[test]
-    #[ignore]
-    fn an_acl_that_names_the_user_or_nobody_is_copied() {
-        for entries in ["m::rx", "u:$(id -u):rw,g:$(id -g):rx"] {
-            let world = World::new();
-            world.host(&format!("chmod g+s src; setfacl -R -m {entries} src"));
-            world.host(&format!("setfacl -d -m {entries} src"));
-            for copier in COPIERS {
-                let script = format!("rm -rf copy; mkdir copy; {copier}");
-                let done = world.run(&mut world.sandbox(DEVELOPER, &[], &script), "");
-                assert_eq!(done.exits(0).stderr, "", "{copier}");
-                assert_eq!(acl(&world, "copy/calc.py"), acl(&world, "src/calc.py"), "{copier}");
-            }
-            world.sh(DEVELOPER, &[], "cp -a src /tmp; cp -a /tmp/src back");
-            assert_eq!(acl(&world, "back"), acl(&world, "src"));
-        }
-    }
-
-    #[test]
-    #[ignore]
-    fn an_acl_that_names_another_account_is_explained() {
-        for entry in ["u:54321:r", "g:54321:r"] {
-            let world = World::new();
-            world.host(&format!("setfacl -m {entry} src/calc.py"));
-            for copier in ["cp -p src/calc.py copy", &format!("setfacl -m {entry} copy")] {
-                let (done, report) = world.report(DEVELOPER, &[], copier);
-                done.exits(1).says("Invalid argument").says(&format!("/app/copy: {WARNING}"));
-                assert_eq!(report["violations"], serde_json::json!([]));
-            }
-            let advised = "cp -r --preserve=timestamps src plain; install src/calc.py plain/x";
-            let done = world.run(&mut world.sandbox(DEVELOPER, &[], advised), "");
-            assert_eq!(done.exits(0).stderr, "");
-            // A reader is denied by its role, whatever the ACL names.
-            let (done, _) = world.report(PLANNER, &[], &format!("setfacl -m {entry} copy"));
-            assert!(!done.says("cannot change the project").stderr.contains(WARNING));
-        }
-    }
-
-    #[test]
-    #[ignore]
-    fn a_new_file_inherits_a_default_acl_whatever_it_names() {
-        let world = World::new();
-        world.host("setfacl -d -m u:54321:rw src; touch src/outside");
-        world.sh(DEVELOPER, &[], "touch src/inside");
-        assert!(acl(&world, "src/inside").contains("user:54321:rw-"));
-        assert_eq!(acl(&world, "src/inside"), acl(&world, "src/outside"));
     }
 }

@@ -28,6 +28,7 @@ mod images;
 mod init;
 mod library;
 mod limits;
+mod needs_acl;
 mod network;
 mod page;
 mod policy;

@@ -31,6 +31,10 @@ pub(crate) enum Action {
         resolve: ResolveFlags,
         umask: Mode,
     },
+    /// Gives a handle, for Coldroom's own use. `flags` is empty or `NOFOLLOW`.
+    Find {
+        flags: OFlags,
+    },
     /// `flags` is empty or `NOFOLLOW`.
     ChmodDirectory {
         flags: OFlags,
@@ -51,6 +55,9 @@ impl Errand<'_> {
                 let file = self.open_at_once(flags, mode, resolve);
                 rustix::process::umask(own);
                 file
+            }
+            Action::Find { flags } => {
+                self.open(flags | OFlags::PATH, Mode::empty(), ResolveFlags::empty())
             }
             Action::ChmodDirectory { flags, mode } => {
                 let flags = flags | OFlags::PATH | OFlags::DIRECTORY;

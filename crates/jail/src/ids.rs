@@ -20,6 +20,7 @@ use rustix::process::{Gid, Pid};
 use crate::blueprint::{Access, User};
 use crate::error::{Context, Error, Result};
 use crate::mount::{self, Source, c_string};
+use crate::seccomp::OwnIds;
 use crate::step::Step;
 use crate::sys::{self, Depth};
 
@@ -99,6 +100,11 @@ impl Ids {
     pub(crate) fn uids(&self) -> std::ops::Range<u32> {
         let has_block = self.subuid_range.is_some() || (self.is_root && self.inside.uid == 0);
         self.inside.uid..self.inside.uid + if has_block { BLOCK } else { 1 }
+    }
+
+    /// The command's ids, if the jail has no others.
+    pub(crate) fn only_own(&self) -> Option<OwnIds> {
+        (self.uids().len() == 1).then_some(OwnIds { inside: self.inside, host: self.host })
     }
 
     /// The supplementary groups inside. An ordinary caller cannot give up its own.

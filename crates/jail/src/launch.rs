@@ -14,7 +14,7 @@ use crate::ids::Ids;
 use crate::message::{Event, Request};
 use crate::plan::Plan;
 use crate::remask::Namespaces;
-use crate::seccomp::{Listener, Rules};
+use crate::seccomp::{Listener, OwnIds, Rules};
 use crate::step::Step;
 use crate::{init, sys};
 
@@ -63,6 +63,7 @@ pub struct Starting {
     /// How the part of the setup that is done from outside went.
     admitted: Result<()>,
     rules: Rules,
+    own_ids: Option<OwnIds>,
 }
 
 struct Init(sys::Child);
@@ -95,17 +96,17 @@ impl Starting {
         let admitted = jail.admit(blueprint, &ids);
         // If init has already failed, what it says is the cause of any error in admitting it.
         _ = jail.channel.request(if admitted.is_ok() { Request::Go } else { Request::Kill });
-        Ok(Self { jail, admitted, rules })
+        Ok(Self { jail, admitted, rules, own_ids: ids.only_own() })
     }
 
     /// Waits until every layer is on.
     pub fn wait(self) -> Result<Jail> {
-        let Self { mut jail, admitted, rules } = self;
+        let Self { mut jail, admitted, rules, own_ids } = self;
         match jail.channel.next_event(&mut [0; Event::ROOM]).cannot("hear from the sandbox")? {
             Some(Event::Ready(listener)) => {
                 let init = jail.init.0.pid;
                 let channel = Arc::clone(&jail.channel);
-                jail.listener = listener.map(|fd| Listener::new(fd, rules, init, channel));
+                jail.listener = listener.map(|fd| Listener::new(fd, rules, init, channel, own_ids));
                 Ok(jail)
             }
             Some(Event::Failed(failure)) => Err(failure.into()),

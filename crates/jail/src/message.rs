@@ -143,6 +143,7 @@ mod kind {
     pub(super) const OPEN: i64 = 16;
     pub(super) const CHMOD_DIRECTORY: i64 = 17;
     pub(super) const NAME_SERVER: i64 = 18;
+    pub(super) const FIND: i64 = 19;
 }
 
 const NUMBERS: usize = 5;
@@ -290,6 +291,7 @@ impl Channel {
                 resolve.bits() as i64,
                 umask.bits().into(),
             ],
+            Action::Find { flags } => [kind::FIND, flags.bits().into(), 0, 0, 0],
             Action::ChmodDirectory { flags, mode } => {
                 [kind::CHMOD_DIRECTORY, flags.bits().into(), mode.bits().into(), 0, 0]
             }
@@ -313,6 +315,7 @@ impl Channel {
         let umask = Mode::from_bits_retain(umask as u32);
         let action = match sort {
             kind::OPEN => Action::Open { flags, mode, resolve, umask },
+            kind::FIND => Action::Find { flags },
             kind::CHMOD_DIRECTORY => Action::ChmodDirectory { flags, mode },
             _ => return Err(Errno::PROTO),
         };

@@ -20,18 +20,19 @@ const VERSION: [u8; 4] = [2, 0, 0, 0];
 const NAMED_USER: u8 = 2;
 const NAMED_GROUP: u8 = 8;
 
-/// Whether `call` sets such an ACL.
-pub(super) fn names_a_stranger(task: &Task, call: &Call) -> bool {
-    let Some(acl) = being_set(task, call) else { return false };
-    [(NAMED_USER, "uid_map"), (NAMED_GROUP, "gid_map")].into_iter().any(|(tag, map)| {
-        let ids = named(&acl, tag);
-        if ids.is_empty() {
-            return false;
-        }
-        let Ok(map) = std::fs::read_to_string(task.entry(map)) else { return false };
+/// How the kernel shows an id that the sandbox lacks. Nobody can set an ACL that names it.
+pub(super) const NO_ID: u32 = u32::MAX;
+
+/// The highest such id in the ACL that `call` sets.
+pub(super) fn stranger(task: &Task, call: &Call) -> Option<u32> {
+    let acl = being_set(task, call)?;
+    let highest = |(tag, map)| {
+        let ids = Some(named(&acl, tag)).filter(|ids| !ids.is_empty())?;
+        let map = std::fs::read_to_string(task.entry(map)).ok()?;
         let known: Vec<_> = map.lines().filter_map(ids_inside).collect();
-        ids.into_iter().any(|id| !known.iter().any(|range| range.contains(&id.into())))
-    })
+        ids.into_iter().filter(|&id| !known.iter().any(|range| range.contains(&id.into()))).max()
+    };
+    [(NAMED_USER, "uid_map"), (NAMED_GROUP, "gid_map")].into_iter().filter_map(highest).max()
 }
 
 pub(super) fn warning(file: &Path) -> String {

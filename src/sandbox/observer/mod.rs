@@ -181,7 +181,7 @@ impl Inspector {
             {
                 (name, vec![Denial::new(Op::Syscall, name, SET_ID)])
             }
-            (Ruling::Errand { .. } | Ruling::Watched, Some((name, shape))) => {
+            (Ruling::Errand { .. } | Ruling::Attribute | Ruling::Watched, Some((name, shape))) => {
                 (name, self.judge(&task, shape, &call.args))
             }
             _ => ("", Vec::new()),
@@ -196,10 +196,8 @@ impl Inspector {
                 None => {}
             }
         }
-        if denials.is_empty() && self.notes.acl.is_none() && acl::names_a_stranger(&task, call) {
-            let shape = calls::find(call.number).map(|(_, shape)| shape);
-            let target = shape.and_then(|shape| self.target(&task, shape, &call.args));
-            self.notes.acl = target.map(|target| target.path);
+        if denials.is_empty() && self.notes.acl.is_none() {
+            self.notes.acl = self.refused_acl(&task, call);
         }
         let program = denials.first().and_then(|_| task.link("exe"));
         // Init's own search for the command is in memory that only root may read.
@@ -222,6 +220,16 @@ impl Inspector {
             });
         }
         !is_missed
+    }
+
+    /// The file on which `call` will fail to set an ACL. The jail sets one on the host's files.
+    fn refused_acl(&self, task: &Task, call: &Call) -> Option<PathBuf> {
+        let stranger = acl::stranger(task, call)?;
+        let (_, shape) = calls::find(call.number)?;
+        let path = self.target(task, shape, &call.args)?.path;
+        let is_served =
+            stranger != acl::NO_ID && self.blueprint.mounts.deciding(&path).writes_to_host();
+        (!is_served).then_some(path)
     }
 
     /// See [`GitConfigs::save`].

@@ -9,6 +9,7 @@ use rustix::fs::{Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, Resource, Rlimit};
 
+use super::acl::{self, Subject};
 use super::listener::Call;
 use super::rules::number;
 use crate::errand::{Action, DECLINED};
@@ -47,7 +48,8 @@ impl<'a> Caller<'a> {
     }
 
     /// Declines if `init` has other rights than the caller, as it may under a writable root.
-    pub(super) fn copy_errand(&self, init: Pid) -> Result<Copied> {
+    /// Otherwise returns the caller's /proc/PID/status.
+    pub(super) fn status_if_like(&self, init: Pid) -> Result<String> {
         let status = read_proc(self.0.thread, "status")?;
         let of_init = read_proc(init.as_raw_pid() as u32, "status")?;
         for name in CREDENTIALS {
@@ -55,6 +57,11 @@ impl<'a> Caller<'a> {
                 return Err(DECLINED);
             }
         }
+        Ok(status)
+    }
+
+    pub(super) fn copy_errand(&self, init: Pid) -> Result<Copied> {
+        let status = self.status_if_like(init)?;
         let [first, second, third, fourth, ..] = self.0.args;
         match self.0.number {
             number::SYS_openat2 => {
@@ -106,6 +113,30 @@ impl<'a> Caller<'a> {
         Ok(Copied { start, path, action: Action::ChmodDirectory { flags, mode } })
     }
 
+    /// Declines a call on any other attribute than an ACL.
+    pub(super) fn acl_name(&self) -> Result<&'static CStr> {
+        let bytes = self.memory(self.0.args[1], 32)?;
+        let is_named = |name: &&CStr| bytes.starts_with(name.to_bytes_with_nul());
+        acl::NAMES.into_iter().find(is_named).ok_or(DECLINED)
+    }
+
+    /// The errand that finds the file of a call on an attribute. A descriptor's file is `start`.
+    pub(super) fn copy_subject(&self, subject: Subject) -> Result<Copied> {
+        let first = self.0.args[0];
+        let (fd, path, flags) = match subject {
+            Subject::Descriptor if (first as i32) < 0 => return Err(Errno::BADF),
+            Subject::Descriptor => (first as i32, CString::default(), OFlags::empty()),
+            Subject::Path => (libc::AT_FDCWD, self.path(first)?, OFlags::empty()),
+            Subject::Link => (libc::AT_FDCWD, self.path(first)?, OFlags::NOFOLLOW),
+        };
+        let start = self.start(fd, &path, ResolveFlags::empty())?;
+        Ok(Copied { start, path, action: Action::Find { flags } })
+    }
+
+    pub(super) fn open_memory_for_writing(&self) -> Result<File> {
+        File::options().write(true).open(format!("/proc/{}/mem", self.0.thread)).or(Err(DECLINED))
+    }
+
     /// A handle to what the caller's descriptor or working directory is, on the jail's own mount.
     fn start(&self, fd: i32, path: &CStr, resolve: ResolveFlags) -> Result<OwnedFd> {
         let is_unused =
@@ -144,7 +175,7 @@ impl<'a> Caller<'a> {
     }
 
     /// Up to `length` bytes: fewer where the mapping ends.
-    fn memory(&self, address: u64, length: usize) -> Result<Vec<u8>> {
+    pub(super) fn memory(&self, address: u64, length: usize) -> Result<Vec<u8>> {
         let memory = File::open(format!("/proc/{}/mem", self.0.thread)).or(Err(DECLINED))?;
         let mut bytes = vec![0; length];
         let count = memory.read_at(&mut bytes, address).or(Err(Errno::FAULT))?;

@@ -13,7 +13,8 @@ use seccompiler::{
     SeccompRule, sock_filter,
 };
 
-use super::rules::{NEWEST, Rule, Rules, When};
+use super::acl;
+use super::rules::{NEWEST, Rules, When};
 use crate::error::Result;
 
 #[cfg(target_arch = "x86_64")]
@@ -65,7 +66,11 @@ impl Filter {
             } else {
                 SECCOMP_RET_ERRNO | rule.errno as u32
             };
-            tests.entry(rule.number as u32).or_default().extend(test(rule, action)?);
+            tests.entry(rule.number as u32).or_default().extend(test(
+                rule.number,
+                rule.when,
+                action,
+            )?);
         }
         for call in &rules.watched {
             let test = bit_tests(call.only_if.as_slice(), SECCOMP_RET_USER_NOTIF);
@@ -74,6 +79,10 @@ impl Filter {
         if has_listener {
             let always = vec![ret(SECCOMP_RET_USER_NOTIF)];
             tests.insert(libc::SYS_landlock_restrict_self as u32, always);
+            for (number, ..) in acl::CALLS {
+                let test = test(number, acl::WORTH_A_LOOK, SECCOMP_RET_USER_NOTIF)?;
+                tests.entry(number as u32).or_default().extend(test);
+            }
         }
 
         let mut ranges = BTreeMap::from([(0, vec![ret(SECCOMP_RET_ALLOW)])]);
@@ -121,12 +130,12 @@ fn search(ranges: &[(u32, BpfProgram)]) -> BpfProgram {
     [fork, low, search(high)].concat()
 }
 
-fn test(rule: &Rule, action: u32) -> Result<BpfProgram> {
+fn test(number: i64, when: When, action: u32) -> Result<BpfProgram> {
     let compare = |index, operation, value: &u32| {
         SeccompCondition::new(index, SeccompCmpArgLen::Dword, operation, u64::from(*value))
     };
     let mut alternatives = Vec::new();
-    match rule.when {
+    match when {
         When::Always => return Ok(bit_tests(&[], action)),
         When::Bits(tests) => return Ok(bit_tests(tests, action)),
         When::OneOf(index, values) => {
@@ -140,7 +149,7 @@ fn test(rule: &Rule, action: u32) -> Result<BpfProgram> {
             alternatives.push(SeccompRule::new(all_differ.collect::<Result<_, _>>()?)?);
         }
     }
-    let calls = [(rule.number, alternatives)].into();
+    let calls = [(number, alternatives)].into();
     let machine = std::env::consts::ARCH.try_into()?;
     let filter = SeccompFilter::new(calls, SeccompAction::Allow, SeccompAction::Log, machine)?;
     let mut program = BpfProgram::try_from(filter)?;

@@ -11,6 +11,7 @@ use libc::seccomp_notif_resp;
 use rustix::io::Result;
 use rustix::process::Pid;
 
+use super::acl::OwnIds;
 use super::caller::Caller;
 use super::deputy::Deputy;
 use super::filter::ARCHITECTURE;
@@ -18,7 +19,7 @@ use super::rules::{Rules, Ruling};
 use crate::channel::Channel;
 use crate::sys::notify;
 
-const GO_ON: u32 = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
+pub(super) const GO_ON: u32 = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
 
 /// The listener of a jail's filter. Once it is dropped, each call that it would hear gives ENOSYS.
 pub struct Listener {
@@ -32,7 +33,7 @@ pub struct Listener {
 #[derive(Clone)]
 pub struct Call {
     pub(super) id: u64,
-    ruling: Ruling,
+    pub(super) ruling: Ruling,
     /// The thread, as this process numbers it.
     pub thread: u32,
     /// The call's number.
@@ -49,12 +50,18 @@ impl Call {
 }
 
 impl Listener {
-    pub(crate) fn new(fd: OwnedFd, rules: Rules, init: Pid, channel: Arc<Channel>) -> Self {
+    pub(crate) fn new(
+        fd: OwnedFd,
+        rules: Rules,
+        init: Pid,
+        channel: Arc<Channel>,
+        own_ids: Option<OwnIds>,
+    ) -> Self {
         // This makes a call ten times cheaper on an idle machine. Before Linux 6.6 it fails, and
         // calls are only slower.
         _ = notify::wake_synchronously(fd.as_fd());
         let fd = Arc::new(fd);
-        let deputy = Deputy::new(Arc::downgrade(&fd), init, channel);
+        let deputy = Deputy::new(Arc::downgrade(&fd), init, channel, own_ids);
         Self { fd, rules, init, deputy }
     }
 
@@ -82,10 +89,17 @@ impl Listener {
             Ruling::Foreign => answer.error = -libc::ENOSYS,
             Ruling::Errand { errno } => {
                 notify::confirm_waiting(self.fd.as_fd(), call.id)?;
-                if self.deputy.take(call, errno) {
+                if self.deputy.take(call) {
                     return Ok(());
                 }
                 answer.error = -errno;
+            }
+            Ruling::Attribute => {
+                notify::confirm_waiting(self.fd.as_fd(), call.id)?;
+                if Caller::of(call).acl_name().is_ok() && self.deputy.take(call) {
+                    return Ok(());
+                }
+                answer.flags = GO_ON;
             }
             Ruling::RestrictsItself => match Caller::of(call).mark_as_restricted() {
                 Ok(()) => answer.flags = GO_ON,

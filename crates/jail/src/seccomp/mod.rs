@@ -1,5 +1,6 @@
 //! The system call filter: its rules, their compiler, and the listener that it notifies.
 
+mod acl;
 mod caller;
 mod deputy;
 mod filter;
@@ -9,6 +10,7 @@ mod rules;
 mod tests;
 mod vacancy;
 
+pub(crate) use acl::OwnIds;
 pub(crate) use filter::Filter;
 pub use listener::{Call, Listener};
 pub use rules::Ruling;

@@ -2,6 +2,7 @@
 
 use libc::{EAFNOSUPPORT, ENOSYS, EPERM, c_long};
 
+use super::acl;
 use crate::blueprint::{Access, Blueprint, Kind, Mount, Upper, WatchedCall};
 
 /// The newest call that was reviewed: `file_setattr`, of Linux 6.17. Later ones give ENOSYS, as on
@@ -160,6 +161,9 @@ pub enum Ruling {
     OfInit,
     /// The kernel runs it. It puts the caller under Landlock rules that init does not have.
     RestrictsItself,
+    /// It is about an extended attribute. The kernel runs it, unless that is an ACL which names
+    /// another account.
+    Attribute,
     /// The kernel runs it. The blueprint asked to hear of it.
     Watched,
 }
@@ -180,6 +184,7 @@ impl Rules {
             Some(rule) if rule.is_errand(args) => Ruling::Errand { errno: rule.errno },
             Some(rule) => Ruling::Refused { name: rule.name, errno: rule.errno },
             None if number == libc::SYS_landlock_restrict_self => Ruling::RestrictsItself,
+            None if acl::find(number).is_some() => Ruling::Attribute,
             None if self.watched.iter().any(|call| call.number == number) => Ruling::Watched,
             // The compiled filter and the rules disagree, so the safe side is taken.
             None => Ruling::Refused { name: "unknown", errno: EPERM },
