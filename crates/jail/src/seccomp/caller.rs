@@ -129,6 +129,7 @@ impl<'a> Caller<'a> {
             Subject::Path => (libc::AT_FDCWD, self.path(first)?, OFlags::empty()),
             Subject::Link => (libc::AT_FDCWD, self.path(first)?, OFlags::NOFOLLOW),
         };
+        let (fd, path) = from_own_descriptor(&path).unwrap_or((fd, path));
         let start = self.start(fd, &path, ResolveFlags::empty())?;
         Ok(Copied { start, path, action: Action::Find { flags } })
     }
@@ -197,4 +198,12 @@ fn read_proc(thread: u32, name: &str) -> Result<String> {
 
 fn field<'a>(text: &'a str, name: &str) -> Result<&'a str> {
     text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim).ok_or(DECLINED)
+}
+
+/// Splits `/proc/self/fd/N/PATH`, which is how tar names a file to a call that takes no directory.
+fn from_own_descriptor(path: &CStr) -> Option<(i32, CString)> {
+    let rest = path.to_bytes().strip_prefix(b"/proc/self/fd/")?;
+    let slash = rest.iter().position(|&byte| byte == b'/')?;
+    let fd = str::from_utf8(&rest[..slash]).ok()?.parse().ok()?;
+    Some((fd, CString::new([b".", &rest[slash..]].concat()).ok()?))
 }
