@@ -18,8 +18,11 @@ use tempfile::TempDir;
 
 use crate::cargo;
 
-const ORDINARY_ID: u32 = 4242;
-const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const NONE: Option<&str> = None;
+pub(crate) const ORDINARY_ID: u32 = 4242;
+pub(crate) const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub(crate) const NO_NAMESPACE: &str = "cannot make a namespace; on Ubuntu, run as root or set \
+    kernel.apparmor_restrict_unprivileged_userns=0";
 
 /// Someone to run tests and benchmarks as.
 pub(crate) enum User {
@@ -75,11 +78,17 @@ impl fmt::Display for User {
 
 /// The caller's folders that the ordinary user needs, with their names in the stage.
 fn staged_folders() -> Result<Vec<(PathBuf, &'static str)>> {
+    let mut folders =
+        vec![(cargo::target_dir()?, "target"), (cargo::checkout().to_owned(), "checkout")];
+    folders.extend(rust_folders()?);
+    Ok(folders)
+}
+
+/// The caller's Rust toolchain, with the names of its folders in a stage.
+pub(crate) fn rust_folders() -> Result<Vec<(PathBuf, &'static str)>> {
     let home = env::home_dir().context("HOME is not set")?;
     let tool_home = |name, default| env::var_os(name).map_or(home.join(default), PathBuf::from);
     let mut folders = vec![
-        (cargo::target_dir()?, "target"),
-        (cargo::checkout().to_owned(), "checkout"),
         (tool_home("RUSTUP_HOME", ".rustup"), "home/.rustup"),
         (tool_home("CARGO_HOME", ".cargo").join("bin"), "home/.cargo/bin"),
     ];
@@ -99,10 +108,7 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<()> {
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
-    leave_the_network().context(
-        "cannot make a network namespace; on Ubuntu, run as root or set \
-         kernel.apparmor_restrict_unprivileged_userns=0",
-    )?;
+    gain_namespace_rights().and_then(|()| leave_the_network()).context(NO_NAMESPACE)?;
     if let Some(stage) = &args.stage {
         become_ordinary(stage).context("cannot become an ordinary user")?;
         let home = stage.join("home");
@@ -116,7 +122,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     Err(command.exec()).with_context(|| format!("cannot start {:?}", args.command[0]))
 }
 
-fn leave_the_network() -> Result<()> {
+pub(crate) fn gain_namespace_rights() -> Result<()> {
     let uid = getuid();
     let gid = getgid();
     if !uid.is_root() {
@@ -126,6 +132,10 @@ fn leave_the_network() -> Result<()> {
         fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
         fs::write("/proc/self/gid_map", format!("{gid} {gid} 1"))?;
     }
+    Ok(())
+}
+
+pub(crate) fn leave_the_network() -> Result<()> {
     unshare(CloneFlags::CLONE_NEWNET)?;
     raise_loopback()
 }
@@ -154,14 +164,26 @@ fn raise_loopback() -> Result<()> {
 }
 
 fn become_ordinary(stage: &Path) -> Result<()> {
-    const NONE: Option<&str> = None;
-    unshare(CloneFlags::CLONE_NEWNS)?;
-    mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)?;
+    leave_the_mounts()?;
     for (host, name) in staged_folders()? {
         let target = stage.join(name);
         fs::create_dir_all(&target)?;
-        mount(Some(&host), &target, NONE, MsFlags::MS_BIND, NONE)?;
+        bind(&host, &target)?;
     }
+    take_ordinary_ids()
+}
+
+pub(crate) fn leave_the_mounts() -> Result<()> {
+    unshare(CloneFlags::CLONE_NEWNS)?;
+    Ok(mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)?)
+}
+
+pub(crate) fn bind(source: &Path, target: &Path) -> Result<()> {
+    mount(Some(source), target, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)
+        .with_context(|| format!("cannot mount {} on {}", source.display(), target.display()))
+}
+
+pub(crate) fn take_ordinary_ids() -> Result<()> {
     setgroups(&[])?;
     setgid(Gid::from_raw(ORDINARY_ID))?;
     Ok(setuid(Uid::from_raw(ORDINARY_ID))?)

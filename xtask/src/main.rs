@@ -3,6 +3,7 @@
 mod bench;
 mod budget;
 mod cargo;
+mod differential;
 mod dist;
 mod image;
 mod installs;
@@ -29,6 +30,7 @@ enum Task {
     Fetch,
     Policies(policies::Args),
     Bench(bench::Args),
+    Differential(differential::Args),
     /// Make the Debian package and the wheel, in target/dist
     Dist,
     /// Install from the git URL, the crates, the wheel and the Debian package, and run each demo
@@ -39,6 +41,8 @@ enum Task {
     Image(image::Args),
     #[command(hide = true)]
     Isolate(isolate::Args),
+    #[command(hide = true)]
+    AtHome(differential::home::Args),
 }
 
 fn main() -> Result<()> {
@@ -49,6 +53,8 @@ fn main() -> Result<()> {
         Task::Image(args) => image::run(&args),
         Task::Policies(args) => policies::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Differential(args) => differential::run(&args),
+        Task::AtHome(args) => differential::home::run(&args),
         Task::Dist => dist::run(),
         Task::Installs => installs::run(),
         Task::Trusted => trusted::run(),
