@@ -23,6 +23,9 @@ pub(super) struct Scratch {
     pub(super) path: PathBuf,
     /// The outermost entries of the candidate in it. They are there because they are protected.
     pub(super) protected: Vec<PathBuf>,
+    /// Whether it is a mount point, which no tool can remove and make again, as nyc does. It need
+    /// not be one where the tree is writable, and nothing lies in it or guards it.
+    pub(super) is_mounted: bool,
 }
 
 pub(super) struct FrozenTree {
@@ -38,13 +41,17 @@ impl Layout {
         let workspace = ResolvedPath::of(workspace).cannot_at("find", workspace)?.real;
         let selection = policy.selection()?;
         let selector = selection.at(&workspace);
+        let is_all_writable = policy.overlay == Some(true) && policy.build.is_none();
         let mut scratch = Vec::new();
         for path in candidate.scratch_folders(&selector)? {
             let mut protected: Vec<PathBuf> =
                 candidate.entries_in(&path).map(|entry| entry.path.clone()).collect();
             protected.retain(|path| selector.is_protected(path));
             protected.dedup_by(|inner, outer| inner.starts_with(outer));
-            scratch.push(Scratch { path, protected });
+            let is_mounted = !is_all_writable
+                || candidate.kind_at(&path).is_some()
+                || selector.is_protected(&path);
+            scratch.push(Scratch { path, protected, is_mounted });
         }
         let trees = vec![FrozenTree::new(candidate.clone())?];
         Ok(Self { workspace, trees, scratch, build_folder: None })

@@ -51,7 +51,9 @@ impl TesterView {
         let mut mounts = Vec::new();
         for (index, scratch) in layout.scratch.iter().enumerate() {
             make(skeleton.join(&scratch.path))?;
-            mounts.push(scratch_mount(layout, index, &folder, size)?);
+            if scratch.is_mounted || tree == Tree::ReadOnly {
+                mounts.push(scratch_mount(layout, index, &folder, size)?);
+            }
             for path in &scratch.protected {
                 let rule = "it is protected, and part of the candidate";
                 mounts.push(Mount::new(workspace.join(path), Kind::Protected, Access::Read, rule));
@@ -70,12 +72,17 @@ impl TesterView {
         let candidate = Mount::new(workspace, Kind::Overlay { layers, upper }, access, rule);
         mounts.push(candidate.showing(workspace));
 
-        let spec = RunSpec {
+        let mut spec = RunSpec {
             workspace: workspace.to_owned(),
             project: Project::Frozen(mounts),
             store: Some(store.path().to_owned()),
             ..spec.clone()
         };
+        if has_uv_environment(layout) {
+            // uv judges by the times of files whether the project must be installed again. In a
+            // view it always would, and that changes the frozen environment.
+            spec.policy.env.0.entry("UV_NO_SYNC".into()).or_insert(Some("1".into()));
+        }
         let is_overlay_mode = spec.policy.overlay == Some(true);
         Ok(Self { blueprint: PreparedSandbox::new(&spec, purpose)?, is_overlay_mode, tree, folder })
     }
@@ -106,6 +113,12 @@ impl TesterView {
     fn upper(&self) -> PathBuf {
         self.folder.path().join(UPPER).join(Upper::CHANGES)
     }
+}
+
+fn has_uv_environment(layout: &Layout) -> bool {
+    ["uv.lock", ".venv/pyvenv.cfg"].into_iter().all(|path| {
+        layout.trees.iter().any(|tree| tree.candidate.kind_at(Path::new(path)).is_some())
+    })
 }
 
 fn scratch_mount(

@@ -123,6 +123,17 @@ fn overlay_mode_allows_additions_and_voids_every_change_even_one_undone() {
 }
 
 #[test]
+fn overlay_mode_lets_a_tool_remove_its_scratch_folder_and_make_it_again() {
+    let world = World::new();
+    world.write("package.json", "{}");
+    world.write(".nyc_output/stale", "");
+    let script = "set -e; for name in .nyc_output out/deep; do rmdir $name; mkdir $name; done";
+    let report = judged(&world, &["--overlay", "--scratch", "out/deep"], script);
+    assert_eq!((&report["verdict"], &report["violations"]), (&json!("pass"), &json!([])));
+    assert!(!world.can(TESTER, &["--scratch", "out/deep"], script));
+}
+
+#[test]
 fn the_evidence_folder_is_writable_and_never_in_the_project() {
     let world = World::new();
     world.host("mkdir ../evidence");

@@ -1,6 +1,7 @@
 //! Ordinary tools work inside with no extra flag.
 
 mod machine;
+mod needs_stores;
 pub mod odd_host;
 mod paths;
 mod programs;

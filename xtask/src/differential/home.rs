@@ -44,7 +44,8 @@ impl Home {
         let turn = File::create(directory.join("lock"))?;
         turn.lock()?;
         let home = Self { root, _turn: turn };
-        make_own(&home.on_host("/home"))?;
+        fs::create_dir_all(home.on_host("/home"))?;
+        fs::set_permissions(home.on_host("/home"), fs::Permissions::from_mode(0o755))?;
         make_own(&home.on_host(SHARED))?;
         let copy = home.on_host(COLDROOM);
         remove(&copy)?;

@@ -96,7 +96,10 @@ fn compare(outside: &Outcome, inside: &Outcome, known: Option<&Difference>) -> R
         ensure!(unexpected.len() < before, "{result}, and no violation matches {pattern}");
     }
     ensure!(unexpected.is_empty(), "{result}, and denied: {}", unexpected.join(", "));
-    ensure!(inside.counts.passed + inside.counts.failed > 0, "no test ran: {result}");
+    // A listed failure to start is a difference like any other. Success with no test never is.
+    let is_known_failure = inside.status != 0 && known.is_some_and(|known| known.result.is_some());
+    let has_run = inside.counts.passed + inside.counts.failed > 0;
+    ensure!(has_run || is_known_failure, "no test ran: {result}");
     ensure!(result == expected, "{result}, and not {expected}");
     if let Some(Difference { reason, .. }) = known {
         let differs = result != outside.result() || !inside.denied.is_empty();
