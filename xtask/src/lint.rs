@@ -17,6 +17,7 @@ pub(crate) fn run() -> Result<()> {
         let library = ["clippy", "--no-default-features", "--package=coldroom", "--features"];
         crate::run(cargo::command(&library).args([features, "--", "-D", "warnings"]))?;
     }
+    crate::run(&mut cargo::command(&["test", "--quiet", "--package=xtask"]))?;
     budget::check()?;
     trusted::run()?;
     // The fuzz target is a crate apart, so that nothing else needs libFuzzer.
