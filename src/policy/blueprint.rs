@@ -45,9 +45,9 @@ pub(crate) struct Blueprint {
     pub(crate) stores: Vec<PathBuf>,
     #[serde(skip)]
     pub(crate) guards: super::guards::Guards,
-    /// The directories on the caller's PATH that are not shown.
+    /// What to tell the user if the command exits with a certain status.
     #[serde(skip)]
-    pub(crate) unseen_on_path: Vec<PathBuf>,
+    pub(crate) status_hints: Vec<(i32, String)>,
 }
 
 impl Blueprint {

@@ -21,6 +21,8 @@ pub(super) struct Draft<'a> {
     pub(super) mounts: Mounts,
     pub(super) env: BTreeMap<OsString, OsString>,
     pub(super) warnings: Vec<String>,
+    /// See [`Blueprint::status_hints`](super::Blueprint::status_hints).
+    pub(super) hints: Vec<(i32, String)>,
 }
 
 /// The real paths that every decision about a host path depends on.

@@ -17,11 +17,12 @@ pub(crate) mod patterns;
 mod pnpm;
 mod resolve;
 mod role;
-pub(crate) mod search_path;
+mod search_path;
 pub(crate) mod selection;
 mod settings;
 mod source;
 mod spec;
+mod ssh;
 mod stand_ins;
 mod system;
 #[cfg(test)]

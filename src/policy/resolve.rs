@@ -72,6 +72,7 @@ impl RunSpec {
             mounts: Mounts::default(),
             env: BTreeMap::new(),
             warnings: [&self.warnings, resources.warnings].concat(),
+            hints: Vec::new(),
         };
         let user = match (policy.writable_root, host.uid) {
             (Some(true), _) => User { uid: 0, gid: 0 },
@@ -114,7 +115,8 @@ impl RunSpec {
         let steering: Vec<PathBuf> = steering.chain(image_source).collect();
         let guards = guards::add(&mut draft, &self.project, &steering, resources.unadopted)?;
         draft.finish_mounts()?;
-        let unseen_on_path = search_path::compare(&mut draft);
+        search_path::compare(&mut draft);
+        super::ssh::add_known_hosts(&mut draft);
 
         Ok(Blueprint {
             version: 1,
@@ -132,7 +134,7 @@ impl RunSpec {
             warnings: draft.warnings,
             stores: scope.stores.clone(),
             guards,
-            unseen_on_path,
+            status_hints: draft.hints,
         })
     }
 

@@ -13,6 +13,7 @@ use super::Kind;
 use super::draft::Draft;
 use super::explain::Grant;
 use super::host::ResolvedPath;
+use crate::exit_code;
 use crate::text::printable;
 
 /// The most entries that are looked at in one directory.
@@ -35,12 +36,12 @@ enum Sight {
     Unseen,
 }
 
-/// Adds the warnings, and returns the directories on PATH that are not shown.
-pub(super) fn compare(draft: &mut Draft) -> Vec<PathBuf> {
-    let Some(path) = draft.host.var("PATH") else { return Vec::new() };
+/// Adds the warnings, and a hint for a command that is not found.
+pub(super) fn compare(draft: &mut Draft) {
+    let Some(path) = draft.host.var("PATH") else { return };
     let is_callers = draft.env.get(OsStr::new("PATH")).is_some_and(|inside| inside == path);
     if !is_callers || draft.policy.image.is_some() {
-        return Vec::new();
+        return;
     }
     let mut known = BTreeSet::new();
     let paths = std::env::split_paths(path).filter(|path| known.insert(path.clone()));
@@ -64,15 +65,12 @@ pub(super) fn compare(draft: &mut Draft) -> Vec<PathBuf> {
     }
     draft.warnings.extend(replaced.iter().map(|(home, commands)| warning(home, commands)));
     let unseen = directories.into_iter().filter(|directory| directory.sight == Sight::Unseen);
-    unseen.map(|directory| directory.path).collect()
-}
-
-/// What to say when a command was not found.
-pub(crate) fn hint(unseen: &[PathBuf]) -> Option<String> {
-    let names: Vec<String> = unseen.iter().map(printable).collect();
-    (!names.is_empty()).then(|| {
-        format!("these directories on your PATH are not shown without --ro: {}", some_of(&names))
-    })
+    let names: Vec<String> = unseen.map(|directory| printable(&directory.path)).collect();
+    if !names.is_empty() {
+        let names = some_of(&names);
+        let hint = format!("these directories on your PATH are not shown without --ro: {names}");
+        draft.hints.push((exit_code::NOT_FOUND.into(), hint));
+    }
 }
 
 /// Gives nothing for a directory that is not there, that a sandbox can fill, or that is hidden.

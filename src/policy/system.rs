@@ -1,5 +1,6 @@
 //! The part of the view that makes a sandbox a normal Linux: `policies/system.toml`.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use coldroom_jail::HOSTNAME;
@@ -23,11 +24,15 @@ struct System {
     devices: Vec<String>,
     temporary: Vec<PathBuf>,
     variables: Vec<String>,
+    sets: BTreeMap<String, String>,
 }
 
 pub(super) fn add(draft: &mut Draft, user: User, image: Option<&ImageRoot>) {
     let mut system: System = super::built_in(include_str!("../../policies/system.toml"));
     draft.set("PATH", DEFAULT_PATH);
+    for (name, value) in &system.sets {
+        draft.set(name, value);
+    }
     for (name, value) in &draft.host.env {
         let is_foreign = image.is_some() && name == "PATH";
         if !is_foreign && system.variables.iter().any(|pattern| wildcard::matches(pattern, name)) {

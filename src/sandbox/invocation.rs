@@ -15,8 +15,6 @@ use super::supervise::{Ended, Job};
 use super::{Cancel, ExecContext, PersistentSandbox, PreparedSandbox, Report, Signals};
 use crate::Result;
 use crate::audit::{Log, Recorder, Violations};
-use crate::exit_code;
-use crate::policy::search_path;
 use crate::policy::{Role, RunSpec, Version};
 
 /// Takes a listener on the sandbox's loopback, and returns what keeps it served.
@@ -133,11 +131,13 @@ impl RunningSandbox {
         let published = self.network.published.clone();
         let mut warnings = blueprint.warnings.clone();
         warnings.extend(ended.warnings());
-        if !ended.outcome.success() {
+        if matches!(ended.outcome, Outcome::Exited { code } if code != 0) {
             warnings.extend_from_slice(blueprint.hints());
         }
-        if ended.outcome == (Outcome::Exited { code: exit_code::NOT_FOUND.into() }) {
-            warnings.extend(search_path::hint(&blueprint.unseen_on_path));
+        for (code, hint) in &blueprint.status_hints {
+            if ended.outcome == (Outcome::Exited { code: *code }) {
+                warnings.push(hint.clone());
+            }
         }
         let (used, enforced) = self.stop(&mut warnings)?;
         ended.add_limits(used.reached);

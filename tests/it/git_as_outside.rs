@@ -244,6 +244,24 @@ fn upstreams_and_new_remotes_are_saved_as_they_are_outside() {
 }
 
 #[test]
+fn a_local_remote_that_is_out_of_sight_gets_its_grant_named() {
+    let world = repository();
+    world.host("git init -q --bare ../remote; git remote add origin ../remote");
+    let remote = world.root.join("remote");
+    let run = |flags: &[&str]| world.run(&mut world.sandbox(DEVELOPER, flags, "git fetch"), "");
+    run(&[]).exits(128).says(&format!("pass --rw {}", text(&remote)));
+    run(&["--rw", text(&remote)]).exits(0);
+}
+
+#[test]
+fn a_switch_that_leaves_submodules_behind_is_reported() {
+    let world = repository();
+    world.host("git config --global submodule.recurse true; touch .gitmodules");
+    assert_eq!(warnings(&world, &[], "git status >/dev/null"), "");
+    assert!(warnings(&world, &[], "git switch -qc topic").contains("`git submodule update`"));
+}
+
+#[test]
 fn a_setting_that_git_could_not_save_is_reported() {
     let world = repository();
     world.host("git init -q --bare ../remote; git remote add origin ../remote");
@@ -321,6 +339,18 @@ mod needs_lfs {
         assert_eq!(warnings(&world, &[], script), "");
         assert!(world.host("git cat-file -p HEAD:new.bin").contains("oid sha256:"));
         assert_eq!(world.host("rm new.bin; git checkout -q .; wc -l < new.bin"), "2000");
+    }
+
+    #[test]
+    #[ignore = "needs git-lfs"]
+    fn a_first_use_inside_warns_until_the_host_has_installed_the_hook() {
+        let world = repository();
+        world.host("git lfs install --skip-repo");
+        assert_eq!(warnings(&world, &[], "git status -s"), "");
+        let said = warnings(&world, &[], "git lfs track '*.bin'; seq 9 > a.bin; git add -A");
+        assert!(said.contains("run `git lfs update` on the host"), "{said}");
+        world.host("git lfs update");
+        assert_eq!(warnings(&world, &[], "git commit -qm second"), "");
     }
 
     #[test]

@@ -33,3 +33,17 @@ fn nothing_types_into_the_users_shell_even_with_no_filter() {
 fn a_command_that_stops_itself_does_not_stop_the_clock() {
     play("stop-itself");
 }
+
+#[test]
+fn making_the_terminal_is_no_call_of_the_commands() {
+    let world = World::new();
+    let coldroom = binary();
+    let coldroom = text(&coldroom);
+    let script = format!(
+        "{coldroom} run -- tty; name=$({coldroom} start); {coldroom} exec $name -- tty; {coldroom} stop $name"
+    );
+    let mut user = world.command("script");
+    let shown = world.run(user.args(["-qec", &script, "/dev/null"]), "").ok();
+    assert_eq!(shown.matches("/dev/pts/").count(), 2, "{shown}");
+    assert!(!shown.contains("warning"), "{shown}");
+}

@@ -139,7 +139,9 @@ fn learned(denied: &Denied) -> String {
             keys.entry(key).or_default().push(value);
         }
     }
-    let mut text = String::from(if keys.is_empty() {
+    let mut text = String::from(if keys.is_empty() && !denied.violations.is_empty() {
+        "# Coldroom proposes no grant for what was denied.\n"
+    } else if keys.is_empty() {
         "# The command lacked nothing that this role can be granted.\n"
     } else {
         "# What the command lacked. The command chose these, so read them before use.\n"

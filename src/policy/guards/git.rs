@@ -82,6 +82,10 @@ pub(crate) fn is_guarded_repository(blueprint: &Blueprint, folder: &Path, url: &
         _ if url.is_absolute() => folder,
         _ => return false,
     };
+    // Git would take it for a host, or for a helper's name.
+    if url.as_os_str().as_encoded_bytes().contains(&b':') {
+        return false;
+    }
     let mut parts = url.components().skip_while(|part| *part == Component::ParentDir);
     // A command could later turn a directory on the way into a symlink.
     if parts.any(|part| part == Component::ParentDir) {

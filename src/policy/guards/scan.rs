@@ -11,6 +11,7 @@ use super::repository;
 use super::unadopted::{NewRecord, Unadopted};
 use super::walk::{Found, Walk};
 use crate::Result;
+use crate::host_path::Folder;
 
 /// Why the user should look at a path.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -49,7 +50,9 @@ pub(crate) struct PostRunScan {
     start: Option<(SystemTime, Instant)>,
     before: BTreeMap<PathBuf, (Finding, Stamp)>,
     absent: BTreeSet<PathBuf>,
-    if_written: Option<IfWritten>,
+    if_written: Vec<IfWritten>,
+    /// Warnings that are due if a directory holds anything after the run.
+    if_filled: Vec<(PathBuf, String)>,
     unadopted: Option<Unadopted>,
 }
 
@@ -104,14 +107,22 @@ impl PostRunScan {
     }
 
     pub(super) fn warn_if_written(&mut self, file: PathBuf, warnings: Vec<String>) {
-        self.if_written = Some(IfWritten { before: stamp_of(&file), file, warnings });
+        self.if_written.push(IfWritten { before: stamp_of(&file), file, warnings });
     }
 
-    pub(crate) fn due_warnings(&self) -> &[String] {
-        match &self.if_written {
-            Some(due) if stamp_of(&due.file) != due.before => &due.warnings,
-            _ => &[],
-        }
+    pub(super) fn warn_if_filled(&mut self, directory: PathBuf, warning: String) {
+        self.if_filled.push((directory, warning));
+    }
+
+    pub(crate) fn due_warnings(&self) -> Vec<String> {
+        let is_filled = |directory: &Path| {
+            let names = Folder::without_symlinks(directory).and_then(|folder| folder.names());
+            names.is_ok_and(|names| !names.is_empty())
+        };
+        let written = self.if_written.iter().filter(|due| stamp_of(&due.file) != due.before);
+        let filled = self.if_filled.iter().filter(|(directory, _)| is_filled(directory));
+        let written = written.flat_map(|due| &due.warnings);
+        written.chain(filled.map(|(_, warning)| warning)).cloned().collect()
     }
 
     /// Notes a change that Coldroom made itself, unless the file had changed before it.

@@ -177,3 +177,15 @@ fn a_command_that_fails_without_a_build_variable_gets_the_flag() {
     assert_eq!(run(&[], "true").stderr, "");
     assert_eq!(run(&["--env", "CLASSPATH"], "printenv CLASSPATH; false").exits(1).stderr, "");
 }
+
+#[test]
+fn ssh_finds_the_known_hosts_once_they_are_granted() {
+    let world = World::new();
+    let known = world.write(world.home.join(".ssh/known_hosts"), "db.test ssh-ed25519 AAAA\n");
+    let run = |more: &[&str]| {
+        let flags = [&["--allow-host", "db.test:22"], more].concat();
+        world.run(&mut world.sandbox(DEVELOPER, &flags, "cat ~/.ssh/known_hosts || exit 255"), "")
+    };
+    run(&[]).exits(255).says(&format!("--ro {}", text(&known)));
+    assert_eq!(run(&["--ro", text(&known)]).ok(), "db.test ssh-ed25519 AAAA");
+}

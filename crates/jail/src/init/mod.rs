@@ -26,6 +26,9 @@ use crate::sys::{self, InChild};
 /// What init and its subreapers are called in /proc.
 pub const INIT_NAME: &CStr = c"coldroom-init";
 
+/// Init and its subreapers are forks, so this has the same address there as in Coldroom.
+pub(crate) static NEW_TERMINAL: &CStr = c"/dev/pts/ptmx";
+
 /// When this returns the process ends, and the kernel kills all else in its PID namespace.
 /// `parent` is a pidfd. `kept` lists the descriptors of the other arguments, sorted.
 pub(crate) fn main(

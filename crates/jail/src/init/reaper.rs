@@ -262,7 +262,7 @@ fn answer(query: Query, name_server: &mut Option<OwnedFd>) -> Result<OwnedFd> {
         }
         Query::Terminal => {
             let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-            rustix::fs::open(c"/dev/pts/ptmx", flags, Mode::empty())
+            rustix::fs::open(super::NEW_TERMINAL, flags, Mode::empty())
         }
         Query::Proc { signal_all } => {
             if let Some(number) = signal_all {

@@ -17,6 +17,7 @@ use super::deputy::Deputy;
 use super::filter::ARCHITECTURE;
 use super::rules::{Rules, Ruling};
 use crate::channel::Channel;
+use crate::init::NEW_TERMINAL;
 use crate::sys::notify;
 
 pub(super) const GO_ON: u32 = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32;
@@ -75,6 +76,10 @@ impl Listener {
             _ if notice.data.arch != ARCHITECTURE => Ruling::Foreign,
             // No command can write init's memory, so what init has checked stays as it is.
             Ruling::Errand { .. } if is_init => Ruling::OfInit,
+            // The kernel runs it either way, so a command that guessed the address would gain nothing.
+            Ruling::Watched if args[..2].contains(&(NEW_TERMINAL.as_ptr() as u64)) => {
+                Ruling::OfInit
+            }
             ruling => ruling,
         };
         Ok(Call { id: notice.id, ruling, thread: notice.pid, number, args })

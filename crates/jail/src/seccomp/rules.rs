@@ -157,7 +157,7 @@ pub enum Ruling {
         /// What it fails with otherwise.
         errno: i32,
     },
-    /// The kernel runs it. It is init's copy of an errand.
+    /// The kernel runs it. It is init's copy of an errand, or init's making of a terminal.
     OfInit,
     /// The kernel runs it. It puts the caller under Landlock rules that init does not have.
     RestrictsItself,

@@ -75,6 +75,9 @@ pub(super) fn add(draft: &mut Draft, is_live: bool, scan: &mut PostRunScan) -> R
     let unseen_hooks = paths::add_hooks(draft, &mut config, &user);
     if can_commit {
         paths::add_lfs_storage(draft, &mut config, &user, &project);
+        paths::hint_at_unseen_remotes(draft, &project);
+        warn_of_lfs_without_hook(scan, &common_folder(&git_folder)?, &user, &project);
+        warn_of_submodules(scan, workspace, &git_folder, &user, &project);
         warn_after_a_commit(scan, git_folder, &user, &project, unseen_hooks);
     } else if is_live {
         // Even for `git status`, LFS writes to its storage, which is read-only here.
@@ -104,6 +107,41 @@ fn set_identity(config: &mut Config, host: &Host, user: &Settings) {
                 config.set(&key, value);
             }
         }
+    }
+}
+
+/// Git LFS installs the hook that uploads its files when it is first used, and inside it cannot.
+fn warn_of_lfs_without_hook(
+    scan: &mut PostRunScan,
+    common: &Path,
+    user: &Settings,
+    project: &Settings,
+) {
+    let is_set = |key| project.get(key).or(user.get(key)).is_some();
+    let has_lfs = is_set("filter.lfs.clean") || is_set("filter.lfs.process");
+    if has_lfs && !is_set("core.hookspath") && !common.join("hooks/pre-push").exists() {
+        scan.warn_if_filled(
+            common.join("lfs/objects"),
+            "git-lfs has no pre-push hook here, so a push leaves out the files' content: run `git lfs update` on the host, and `git lfs push --all REMOTE` if you have pushed".into(),
+        );
+    }
+}
+
+/// To move a submodule, git writes its `.git` file and its config, which are protected.
+fn warn_of_submodules(
+    scan: &mut PostRunScan,
+    workspace: &Path,
+    git_folder: &Path,
+    user: &Settings,
+    project: &Settings,
+) {
+    const KEY: &str = "submodule.recurse";
+    let recurses = project.get(KEY).or(user.get(KEY)).is_some_and(|setting| setting.is_true());
+    if recurses && workspace.join(".gitmodules").exists() {
+        let warning = format!(
+            "`{KEY}` has no effect inside, so submodules did not follow the branch: run `git submodule update` on the host"
+        );
+        scan.warn_if_written(git_folder.join("HEAD"), vec![warning]);
     }
 }
 

@@ -1,13 +1,17 @@
 //! The settings that name a file or a directory, which may be out of the sandbox's sight.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::Config;
 use crate::Result;
 use crate::policy::draft::Draft;
+use crate::policy::explain::Grant;
 use crate::policy::guards::gitconfig::{
     Setting, Settings, expand, is_switched_on, read_small, user_file,
 };
+use crate::policy::guards::repository::is_repository;
 use crate::policy::host::ResolvedPath;
 use crate::policy::{Access, HOME, Kind, Mount};
 use crate::text::printable;
@@ -126,6 +130,28 @@ pub(super) fn add_lfs_storage(
             "git cannot keep LFS files, since `{KEY}` is out of sight. If you set that, pass `--rw {}`",
             printable(&storage.real)
         ));
+    }
+}
+
+/// Git only looks for a local remote, and no call that merely looks is audited.
+pub(super) fn hint_at_unseen_remotes(draft: &mut Draft, project: &Settings) {
+    const FATAL: i32 = 128;
+    for setting in &project.entries {
+        let remote = setting.key.strip_prefix("remote.").and_then(|key| key.strip_suffix(".url"));
+        let Some(remote) = remote else { continue };
+        let url = setting.value.strip_prefix(b"file://").unwrap_or(&setting.value);
+        let path = draft.scope.workspace.join(OsStr::from_bytes(url));
+        if let Some(ResolvedPath { real, .. }) = existing(&path)
+            && (is_repository(&real) || is_repository(&real.join(".git")))
+            && view_of(draft, &real).is_none()
+        {
+            let grant = Grant::Rw(real.to_string_lossy().into());
+            let remote = printable(remote);
+            let hint = format!(
+                "git's remote {remote} is out of sight. If you set that, pass {grant}, or --ro only to fetch"
+            );
+            draft.hints.push((FATAL, hint));
+        }
     }
 }
 

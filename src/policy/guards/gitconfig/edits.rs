@@ -117,7 +117,7 @@ impl Edit<'_> {
             for (key, value) in after.iter().filter(|entry| !before.contains(entry)) {
                 let value = text_of(value);
                 let is_allowed = match key.as_str() {
-                    "url" => is_network_url(value) || (self.is_guarded_repository)(value),
+                    "url" => is_network_url(value) || (self.is_guarded_repository)(path_of(value)),
                     "fetch" => fetches_to_own_refs(name, value),
                     "tagopt" => matches!(value, "--tags" | "--no-tags"),
                     _ => false,
@@ -198,6 +198,13 @@ fn is_network_url(url: &str) -> bool {
         && holds_only(server, ".-_@:")
         && holds_only(&path.replace("%20", ""), "/.-_~+@")
         && !path.starts_with('-')
+}
+
+/// Git decodes `%` in a URL, so only one without any is taken for its path.
+fn path_of(url: &str) -> &str {
+    url.strip_prefix("file://")
+        .filter(|path| path.starts_with('/') && !path.contains('%'))
+        .unwrap_or(url)
 }
 
 /// Otherwise a fetch on the host could move the user's branches.

@@ -22,6 +22,7 @@ fn a_new_remote_needs_a_url_that_runs_nothing() {
         "ssh://git@example.test:2222/~me/a",
         "git@example.test:me/a.git",
         "/granted.git",
+        "file:///granted.git",
     ] {
         assert!(can_use(url), "{url}");
     }
@@ -29,7 +30,7 @@ fn a_new_remote_needs_a_url_that_runs_nothing() {
         "ext::sh",
         "hg::https://example.test/a",
         "helper://example.test/a",
-        "file:///granted.git",
+        "file:///other.git",
         "ssh://-oProxyCommand/a",
         "ssh://me@-oProxyCommand/a",
         "ssh://%2doProxyCommand/a",
