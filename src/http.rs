@@ -40,6 +40,17 @@ pub(crate) fn is_loopback(url: &Url) -> bool {
     })
 }
 
+/// Why a client could not be built, with the variables that replaced the system's authorities.
+pub(crate) fn setup_failure(error: &reqwest::Error) -> String {
+    let mut text = causes(error);
+    for name in ["SSL_CERT_FILE", "SSL_CERT_DIR"] {
+        if let Some(value) = std::env::var_os(name) {
+            text += &format!("; {name} is set to \"{}\"", crate::text::printable(value));
+        }
+    }
+    text
+}
+
 /// An error with its causes: the outermost alone says only that a request failed.
 pub(crate) fn causes(error: &(dyn Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |&error| error.source());

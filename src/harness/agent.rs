@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::mcp::Server;
+use super::provider;
 use super::skills::{self, Skills};
 use crate::Result;
 use crate::egress::gateway::{Cloud, Protocol};
@@ -80,6 +81,9 @@ pub(crate) struct Agent {
     /// The host's paths that any role can write, from which `token_command` must take nothing.
     #[serde(skip)]
     pub(crate) writable: Vec<PathBuf>,
+    /// Whether `api_key_env` replaced the credential of an inherited `base_url`.
+    #[serde(skip)]
+    pub(crate) replaces_credential: bool,
 }
 
 macro_rules! keys {
@@ -87,7 +91,7 @@ macro_rules! keys {
         pub(crate) const KEYS: &[&str] = &[$(stringify!($value),)+ $(stringify!($list),)+];
 
         fn overlay(mut self, over: Self) -> Self {
-            let Self { $($value,)+ $($list,)+ pinned_skills: _, writable: _ } = over;
+            let Self { $($value,)+ $($list,)+ pinned_skills: _, writable: _, replaces_credential: _ } = over;
             $(self.$value = $value.or(self.$value);)+
             $(self.$list.extend($list);)+
             self
@@ -111,6 +115,15 @@ impl Agent {
     pub(crate) fn merge(mut self, over: Self) -> Self {
         if over.harness.is_some_and(|harness| harness != Harness::Command) {
             self.command = None;
+        }
+        if let Some(url) = &over.base_url {
+            self.replaces_credential = false;
+            if !provider::credential_follows(&self, url) {
+                self.api_key_env = None;
+                self.token_command = None;
+            }
+        } else if over.api_key_env.is_some() && over.api_key_env != self.api_key_env {
+            self.replaces_credential = provider::server_has_credential(&self);
         }
         // One role may log in where the others use a key.
         if over.logs_in() {
@@ -176,7 +189,7 @@ impl Agent {
                  tokens used are the CLI's own count, which a budget checks only between calls"
             )
         });
-        login.into_iter().chain(self.missing_tool())
+        login.into_iter().chain(self.missing_tool()).chain(provider::warnings(self))
     }
 
     pub(super) fn logs_in(&self) -> bool {

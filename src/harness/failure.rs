@@ -66,7 +66,7 @@ impl From<Failure> for Error {
                 "check the key or `token_command`, and `base_url`; with `login`, run the CLI once on the host to renew it",
             ),
             FailureKind::Quota => error.with_help("wait until the limit resets, add credit to the account, or use another key"),
-            FailureKind::Unavailable => error.with_help("try again later, or raise `retries`"),
+            FailureKind::Unavailable => error.with_help("try again later; raise `retries` only if the server asks for no wait over 15 minutes"),
             _ => error,
         }
     }

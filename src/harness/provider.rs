@@ -13,23 +13,38 @@ struct Provider {
     key_env: &'static str,
     url: &'static str,
     api: Protocol,
+    /// The path of its Messages API, where that is not below `url`.
+    messages_path: Option<&'static str>,
 }
 
 impl Provider {
     const fn new(key_env: &'static str, url: &'static str, api: Protocol) -> Self {
-        Self { key_env, url, api }
+        Self { key_env, url, api, messages_path: None }
+    }
+
+    const fn messages_at(self, path: &'static str) -> Self {
+        Self { messages_path: Some(path), ..self }
+    }
+
+    fn at(url: &Url) -> Option<&'static Self> {
+        PROVIDERS.iter().find(|provider| same_origin(url, provider.url))
+    }
+
+    fn issuing(key_env: &str) -> Option<&'static Self> {
+        PROVIDERS.iter().find(|provider| provider.key_env == key_env)
     }
 }
 
 /// The first entry for a protocol is its default.
-const PROVIDERS: [Provider; 10] = [
+static PROVIDERS: [Provider; 10] = [
     Provider::new("OPENAI_API_KEY", "https://api.openai.com/v1", Protocol::Responses),
     Provider::new("ANTHROPIC_API_KEY", "https://api.anthropic.com", Protocol::Messages),
     Provider::new("CLAUDE_CODE_OAUTH_TOKEN", "https://api.anthropic.com", Protocol::Messages),
     Provider::new("GEMINI_API_KEY", "https://generativelanguage.googleapis.com", Protocol::Gemini),
     Provider::new("GOOGLE_API_KEY", "https://generativelanguage.googleapis.com", Protocol::Gemini),
     Provider::new("OPENROUTER_API_KEY", "https://openrouter.ai/api/v1", Protocol::Chat),
-    Provider::new("DEEPSEEK_API_KEY", "https://api.deepseek.com", Protocol::Chat),
+    Provider::new("DEEPSEEK_API_KEY", "https://api.deepseek.com", Protocol::Chat)
+        .messages_at("/anthropic"),
     Provider::new("MISTRAL_API_KEY", "https://api.mistral.ai/v1", Protocol::Chat),
     Provider::new("GROQ_API_KEY", "https://api.groq.com/openai/v1", Protocol::Chat),
     Provider::new("XAI_API_KEY", "https://api.x.ai/v1", Protocol::Chat),
@@ -56,9 +71,9 @@ impl Endpoint {
         if agent.logs_in() || (harness == Harness::Command && !names_server) {
             return Ok(None);
         }
-        if key_env.is_some_and(|name| !is_variable_name(name)) {
+        if key_env.is_some_and(|name| !is_variable_name(name) || is_pasted_key(name)) {
             // What was typed is not repeated, since it may well be the key.
-            return Err(Error::invalid("`api_key_env` is not the name of a variable")
+            return Err(Error::invalid("`api_key_env` is not the name of a variable that is set")
                 .with_help("put the key in a variable, and name that, such as OPENAI_API_KEY"));
         }
         let typed = agent.base_url.as_deref().map(parse).transpose()?;
@@ -73,7 +88,8 @@ impl Endpoint {
         let cloud = agent.cloud.or_else(|| typed.as_ref().and_then(Cloud::at));
         let model = agent.model.as_deref().unwrap_or_default();
         let usual = cloud.zip(typed.as_ref()).map(|(cloud, url)| cloud.usual_protocol(url, model));
-        let usual = usual.or(provider.map(|provider| provider.api));
+        let pasted = typed.as_ref().and_then(|url| Protocol::of_endpoint(url.path()));
+        let usual = pasted.map(|(api, _)| api).or(usual).or(provider.map(|provider| provider.api));
         let api = asked.or(usual).unwrap_or(Protocol::Chat);
         if let Some(cloud @ (Cloud::Bedrock | Cloud::Vertex)) = cloud
             && harness == Harness::Claude
@@ -86,7 +102,7 @@ impl Endpoint {
             return Err(Error::invalid(format!("{harness} speaks only the {only} API, not {api}"))
                 .with_help("opencode and pi speak all four"));
         }
-        let url = match (typed, provider) {
+        let mut url = match (typed, provider) {
             (Some(url), _) => url,
             (None, Some(provider)) => parse(provider.url)?,
             // A key of unknown origin is never sent to a server that the user did not name.
@@ -96,10 +112,77 @@ impl Endpoint {
                     .with_help("name its server with `base_url`"));
             }
         };
+        if let Some(path) = provider.and_then(|provider| provider.messages_path)
+            && api == Protocol::Messages
+            && matches!(url.path(), "/" | "/v1" | "/v1/")
+        {
+            url.set_path(path);
+        }
         let token_command = TokenCommand::of(agent);
-        let usual_key = cloud.map(usual_key_env).or(provider.map(|provider| provider.key_env));
+        // Bedrock takes the same key on the paths that need no translation.
+        let keyed_by = cloud.or(Cloud::hosting(&url).filter(|cloud| *cloud == Cloud::Bedrock));
+        let usual_key = keyed_by.map(usual_key_env).or(provider.map(|provider| provider.key_env));
         let key_env = key_env.or(usual_key).filter(|_| token_command.is_none()).map(Into::into);
-        Ok(Some(Self { api, url, cloud, key_env, token_command }))
+        let endpoint = Self { api, url, cloud, key_env, token_command };
+        if agent.replaces_credential && endpoint.key_env.as_deref() != usual_key {
+            endpoint.check_inherited_server()?;
+        }
+        Ok(Some(endpoint))
+    }
+
+    /// Either server may be the one meant, and the other would get the key and the code.
+    fn check_inherited_server(&self) -> Result<()> {
+        match self.key_env.as_deref().and_then(Provider::issuing) {
+            Some(Provider { key_env, url, .. }) if self.sends_key_to_third_party() => {
+                let inherited = self.url.origin().ascii_serialization();
+                let why = format!(
+                    "{key_env} is for {url}, but the inherited `base_url` is at {inherited}"
+                );
+                Err(Error::invalid(why)
+                    .with_help("set `base_url` (--base-url) beside `api_key_env`"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_host(&self) -> Result<()> {
+        let labels: Vec<_> = self.url.host_str().unwrap_or_default().split('.').collect();
+        if let ["bedrock", region, "amazonaws", "com"] = labels[..] {
+            return Err(Error::invalid(
+                "`base_url` is Bedrock's control plane, which runs no model",
+            )
+            .with_help(format!("use https://bedrock-runtime.{region}.amazonaws.com")));
+        }
+        if let Some(cloud) = Cloud::hosting(&self.url)
+            && self.url.scheme() == "http"
+        {
+            return Err(Error::invalid(format!("the key would go to {cloud} in clear text"))
+                .with_help("start `base_url` with https://"));
+        }
+        Ok(())
+    }
+
+    /// What to do when the variable `name` holds no key.
+    fn help_for_key(&self, name: &str, is_set: impl Fn(&str) -> bool) -> String {
+        if self.cloud == Some(Cloud::Vertex) && self.api == Protocol::Messages {
+            return "Claude on Vertex takes an access token, not an API key: set `token_command` \
+                    (--token-command) to `gcloud auth print-access-token`"
+                .into();
+        }
+        let mut of_server = PROVIDERS.iter().filter(|other| same_origin(&self.url, other.url));
+        if let Some(other) = of_server.find(|other| other.key_env != name && is_set(other.key_env))
+        {
+            return format!("{} is set: name it with `api_key_env` (--api-key-env)", other.key_env);
+        }
+        let last = match Provider::at(&self.url) {
+            Some(provider) if provider.api != Protocol::Chat => {
+                "use a subscription with `login` (--login)"
+            }
+            _ => "set a `token_command` (--token-command)",
+        };
+        format!(
+            "export the API key in it, name another variable with `api_key_env` (--api-key-env), or {last}"
+        )
     }
 
     /// Whether the key goes anywhere but this machine or the provider that issued it.
@@ -113,13 +196,11 @@ impl Endpoint {
 
     /// Reads the key from the host's environment. A token command is checked, and not yet run.
     pub(super) fn gateway(&self) -> Result<Gateway> {
+        self.check_host()?;
         let read = |name: &String| {
-            std::env::var(name).ok().filter(|key| !key.trim().is_empty()).ok_or_else(|| {
-                Error::invalid(format!("{name} is not set")).with_help(
-                    "export the API key in it, name another variable with `api_key_env` \
-                     (--api-key-env), set a `token_command` (--token-command), or use a \
-                     subscription with `login` (--login)",
-                )
+            key_in(name).ok_or_else(|| {
+                Error::invalid(format!("{name} is not set"))
+                    .with_help(self.help_for_key(name, |other| key_in(other).is_some()))
             })
         };
         let key = self.key_env.as_ref().map(read).transpose()?;
@@ -133,6 +214,70 @@ impl Endpoint {
         }
         Ok(gateway)
     }
+}
+
+/// Whether the credential of `agent` still applies once its server is replaced by `url`.
+pub(super) fn credential_follows(agent: &Agent, url: &str) -> bool {
+    let Ok(url) = Url::parse(url) else { return true };
+    match (&agent.base_url, agent.api_key_env.as_deref().and_then(Provider::issuing)) {
+        (Some(written_with), _) => same_origin(&url, written_with),
+        // A provider's key may go through a proxy, but not to another provider.
+        (None, Some(issuer)) => same_origin(&url, issuer.url) || Provider::at(&url).is_none(),
+        (None, None) => true,
+    }
+}
+
+/// Whether `agent` names a server and has a credential for it, be it only the usual variable.
+pub(super) fn server_has_credential(agent: &Agent) -> bool {
+    let Some(Ok(url)) = agent.base_url.as_deref().map(Url::parse) else { return false };
+    agent.api_key_env.is_some()
+        || agent.token_command.is_some()
+        || agent.cloud.or(Cloud::hosting(&url)).is_some()
+        || Provider::at(&url).is_some()
+}
+
+/// Settings that are most likely a mistake, though some server may take them.
+pub(super) fn warnings(agent: &Agent) -> Vec<String> {
+    let Ok(Some(endpoint)) = Endpoint::of(agent) else { return Vec::new() };
+    let mut warnings = Vec::new();
+    let server = endpoint.url.origin().ascii_serialization();
+    let has_credential = endpoint.key_env.is_some() || endpoint.token_command.is_some();
+    match (endpoint.url.scheme(), has_credential) {
+        _ if crate::http::is_loopback(&endpoint.url) => {}
+        ("http", true) => warnings.push(format!("the key goes to {server} in clear text")),
+        ("https", false) => warnings.push(format!(
+            "no key is sent to {server}: if it needs one, set `api_key_env` or `token_command`"
+        )),
+        _ => {}
+    }
+    match (endpoint.cloud, agent.model.as_deref()) {
+        (Some(Cloud::Azure), None) if agent.harness != Some(Harness::Command) => {
+            warnings.push(format!(
+                "without a `model`, {agent} asks Azure for a deployment named after its default model"
+            ));
+        }
+        // An ARN need not say which model is behind it.
+        (Some(Cloud::Bedrock), Some(id)) if !id.contains("claude") && !id.starts_with("arn:") => {
+            warnings.push(format!(
+                "on Bedrock only Claude is translated, and {agent} names another model: if \
+                 Bedrock serves it under /openai/v1, end `base_url` with that"
+            ));
+        }
+        _ => {}
+    }
+    warnings
+}
+
+fn key_in(variable: &str) -> Option<String> {
+    std::env::var(variable).ok().filter(|key| !key.trim().is_empty())
+}
+
+/// Some keys are valid names too. They are long, and are not words joined by underscores.
+fn is_pasted_key(name: &str) -> bool {
+    let kinds = [char::is_ascii_lowercase, char::is_ascii_uppercase, char::is_ascii_digit];
+    let is_mixed = kinds.iter().all(|is_kind| name.chars().any(|c| is_kind(&c)));
+    let has_long_word = name.split('_').any(|word| word.len() >= 20);
+    (has_long_word || (is_mixed && name.len() >= 20)) && std::env::var_os(name).is_none()
 }
 
 fn check_keys(agent: &Agent) -> Result<()> {
@@ -197,6 +342,10 @@ mod tests {
                 "harness = 'opencode'; base_url = 'https://api.anthropic.com/v1/'",
                 "messages https://api.anthropic.com/v1/ ANTHROPIC_API_KEY",
             ),
+            (
+                "harness = 'claude'; api_key_env = 'DEEPSEEK_API_KEY'",
+                "messages https://api.deepseek.com/anthropic DEEPSEEK_API_KEY",
+            ),
             ("harness = 'codex'; base_url = 'https://a.test/v1'", "responses https://a.test/v1 "),
         ] {
             let Endpoint { api, url, key_env, .. } = endpoint(text);
@@ -215,13 +364,13 @@ mod tests {
             (vertex, "claude-m", "vertex messages GOOGLE_API_KEY"),
             (vertex, "gemini-m", "vertex gemini GOOGLE_API_KEY"),
             ("aiplatform.googleapis.com", "m", "vertex gemini GOOGLE_API_KEY"),
-            (&format!("{bedrock}/openai/v1"), "m", " chat "),
+            (&format!("{bedrock}/openai/v1"), "m", " chat AWS_BEARER_TOKEN_BEDROCK"),
             (&format!("{vertex}/endpoints/openapi"), "m", " chat "),
             ("r.openai.azure.com.a.test", "m", " chat "),
         ] {
             let found =
                 endpoint(&format!("harness = 'pi'; model = '{model}'; base_url = 'https://{url}'"));
-            assert_eq!(found.sends_key_to_third_party(), found.cloud.is_some());
+            assert_eq!(found.sends_key_to_third_party(), found.key_env.is_some());
             let cloud = found.cloud.map(|cloud| cloud.to_string()).unwrap_or_default();
             let key = found.key_env.unwrap_or_default();
             assert_eq!(format!("{cloud} {} {key}", found.api), expected);
@@ -272,7 +421,122 @@ mod tests {
 
     #[test]
     fn a_key_typed_in_place_of_its_variable_is_not_repeated() {
-        let error = Endpoint::of(&agent("harness = 'pi'; api_key_env = 'sk-made-up'")).unwrap_err();
-        assert!(!error.to_string().contains("made-up"), "{error}");
+        for key in ["sk-made-up", "a1b2c3d4e5f6a1b2c3d4e5f6", "AIzaMadeUp1_madeUp2_madeUp3"] {
+            let text =
+                format!("harness = 'pi'; base_url = 'https://a.test'; api_key_env = '{key}'");
+            let error = Endpoint::of(&agent(&text)).unwrap_err();
+            assert!(!error.to_string().contains(key), "{error}");
+        }
+        assert!(!is_pasted_key("AZURE_OPENAI_API_KEY_EASTUS2"));
+    }
+
+    #[test]
+    fn a_credential_and_a_server_that_were_written_apart_are_not_mixed_up() {
+        let azure = "base_url = 'https://r.openai.azure.com'; token_command = ['a']";
+        let openai = "api_key_env = 'OPENAI_API_KEY'";
+        let deepseek = "api_key_env = 'DEEPSEEK_API_KEY'";
+        let openrouter = "base_url = 'https://openrouter.ai/api/v1'";
+        let proxy = "base_url = 'https://a.test'";
+        for (under, over, expected) in [
+            (azure, openrouter, "openrouter.ai OPENROUTER_API_KEY"),
+            (azure, proxy, "a.test none"),
+            (
+                azure,
+                "base_url = 'https://r.openai.azure.com/anthropic'",
+                "r.openai.azure.com token",
+            ),
+            (azure, "api_key_env = 'OTHER'", "r.openai.azure.com OTHER"),
+            (azure, deepseek, "refused"),
+            (azure, &format!("{deepseek}; {proxy}"), "a.test DEEPSEEK_API_KEY"),
+            (openrouter, deepseek, "refused"),
+            (openai, openrouter, "openrouter.ai OPENROUTER_API_KEY"),
+            (openai, proxy, "a.test OPENAI_API_KEY"),
+            (proxy, deepseek, "a.test DEEPSEEK_API_KEY"),
+        ] {
+            let merged = agent(&format!("harness = 'pi'; {under}")).merge(agent(over));
+            // Flags are merged last, even when there are none.
+            let found = match Endpoint::of(&merged.merge(Agent::default())) {
+                Ok(found) => {
+                    let Endpoint { url, key_env, token_command, .. } = found.unwrap();
+                    let credential = token_command.map(|_| "token").or(key_env.as_deref());
+                    format!("{} {}", url.host_str().unwrap(), credential.unwrap_or("none"))
+                }
+                Err(_) => "refused".into(),
+            };
+            assert_eq!(found, expected, "{under}, then {over}");
+        }
+    }
+
+    #[test]
+    fn a_pasted_url_is_cut_to_its_base_or_refused() {
+        let azure = "https://r.services.ai.azure.com";
+        let gateway = |harness: &str, url: &str| {
+            let text =
+                format!("harness = '{harness}'; base_url = '{url}'; token_command = ['true']");
+            let found = endpoint(&text);
+            found.gateway().map(|gateway| format!("{} {}", found.api, gateway.url(1)))
+        };
+        for (path, api, root) in [
+            ("/openai/responses?api-version=1", "responses", "/openai"),
+            (
+                "/openai/deployments/d/chat/completions?api-version=1",
+                "chat",
+                "/openai/deployments/d",
+            ),
+            ("/anthropic/v1/messages/", "messages", "/anthropic"),
+            ("/api/projects/p", "chat", "/api/projects/p/openai/v1"),
+        ] {
+            let found = gateway("pi", &format!("{azure}{path}")).unwrap();
+            assert_eq!(found, format!("{api} http://127.0.0.1:1{root}"));
+        }
+        let gemini = gateway("pi", "https://a.test/g/v1beta/models/m:generateContent");
+        assert_eq!(gemini.unwrap(), "gemini http://127.0.0.1:1/g");
+        for (harness, url, words) in [
+            ("codex", "https://a.test/v1/chat/completions", "endpoint of the chat API"),
+            ("pi", "https://bedrock-runtime.r.amazonaws.com/model/m/invoke", "one model's"),
+            ("pi", "https://aiplatform.googleapis.com/v1/publishers/p/models/m:x", "one model's"),
+            ("pi", "https://bedrock.r.amazonaws.com", "https://bedrock-runtime.r.amazonaws.com"),
+            ("pi", "http://r.openai.azure.com:8000", "clear text"),
+        ] {
+            let error = gateway(harness, url).unwrap_err();
+            assert!(error.to_string().contains(words), "{url}: {error}");
+        }
+    }
+
+    #[test]
+    fn the_help_for_a_missing_key_fits_the_server() {
+        let vertex = "base_url = 'https://aiplatform.googleapis.com/v1/projects/p/locations/l'";
+        for (keys, set, words, offers_login) in [
+            ("", "", "export the API key", true),
+            ("", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN is set", false),
+            (vertex, "", "print-access-token", false),
+            ("base_url = 'https://r.openai.azure.com'", "", "--token-command", false),
+        ] {
+            let found = endpoint(&format!("harness = 'claude'; model = 'm'; {keys}"));
+            let help = found.help_for_key(found.key_env.as_ref().unwrap(), |name| name == set);
+            assert!(help.contains(words) && help.contains("--login") == offers_login, "{help}");
+        }
+    }
+
+    #[test]
+    fn a_likely_mistake_gets_one_warning() {
+        let bedrock = "harness = 'pi'; base_url = 'https://bedrock-runtime.r.amazonaws.com'";
+        let codex =
+            |url: &str, keys: &str| format!("harness = 'codex'; base_url = '{url}'; {keys}");
+        for (text, words) in [
+            (codex("https://a.test", ""), Some("no key is sent")),
+            (codex("http://a.test", "api_key_env = 'KEY'"), Some("clear text")),
+            (codex("http://a.test", ""), None),
+            (codex("http://localhost", "api_key_env = 'KEY'"), None),
+            (codex("https://r.openai.azure.com", ""), Some("without a `model`")),
+            (codex("https://r.openai.azure.com", "model = 'd'"), None),
+            (format!("{bedrock}; model = 'amazon.nova-pro-v1:0'"), Some("only Claude")),
+            (format!("{bedrock}; model = 'us.anthropic.claude-m'"), None),
+            (format!("{bedrock}; model = 'arn:aws:bedrock:r:1:profile/a'"), None),
+        ] {
+            let found = warnings(&agent(&text));
+            assert_eq!(found.len(), usize::from(words.is_some()), "{text}: {found:?}");
+            assert!(found.concat().contains(words.unwrap_or_default()), "{found:?}");
+        }
     }
 }

@@ -58,9 +58,8 @@ impl Retries {
             }
             FailureKind::Unavailable if asked > LONGEST_RETRY_AFTER => {
                 let wait = humantime::format_duration(asked);
-                RetryAction::Stop(
-                    failure.kind.because(format!("{fault}, and asks for a wait of {wait}")),
-                )
+                let cause = format!("{fault} (it asks for a wait of {wait})");
+                RetryAction::Stop(failure.kind.because(cause))
             }
             FailureKind::Unavailable => self.back_off(&failure, self.streak, asked),
             _ => RetryAction::Stop(failure.clone()),

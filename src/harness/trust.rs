@@ -97,6 +97,7 @@ fn of_agent(agent: &Agent) -> Result<Vec<Permission>> {
         // `Endpoint` reads these.
         base_url: _,
         api_key_env: _,
+        replaces_credential: _,
         token_command: _,
         writable: _,
         api: _,

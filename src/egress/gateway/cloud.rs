@@ -41,19 +41,33 @@ const KNOWN_BETAS: [&str; 6] = [
 ];
 
 impl Cloud {
-    /// The cloud that a URL belongs to. Bedrock and Vertex also have paths that need no translation.
-    pub(crate) fn at(url: &Url) -> Option<Self> {
+    /// The cloud that a URL's host belongs to, whatever its path.
+    pub(crate) fn hosting(url: &Url) -> Option<Self> {
         let host = url.host_str()?;
         let is_bedrock = host.split('.').any(|label| label.starts_with("bedrock-runtime"))
             && host.ends_with(".amazonaws.com");
         let is_vertex = host.split('.').any(|label| label.ends_with("aiplatform"))
             && host.ends_with(".googleapis.com");
-        match segments(url)[..] {
-            _ if AZURE_DOMAINS.iter().any(|domain| host.ends_with(domain)) => Some(Self::Azure),
-            [] if is_bedrock => Some(Self::Bedrock),
-            [] | [_] | [_, "projects", _, "locations", _] if is_vertex => Some(Self::Vertex),
-            _ => None,
+        if AZURE_DOMAINS.iter().any(|domain| host.ends_with(domain)) {
+            Some(Self::Azure)
+        } else if is_bedrock {
+            Some(Self::Bedrock)
+        } else {
+            is_vertex.then_some(Self::Vertex)
         }
+    }
+
+    /// The cloud that a URL belongs to. Bedrock and Vertex also have paths that need no translation.
+    pub(crate) fn at(url: &Url) -> Option<Self> {
+        Self::hosting(url).filter(|cloud| {
+            matches!(
+                (cloud, &segments(url)[..]),
+                (Self::Azure, _)
+                    | (Self::Bedrock, [] | ["model", ..])
+                    | (Self::Vertex, [] | [_] | [_, "projects", _, "locations", _])
+                    | (Self::Vertex, [.., "publishers", _, "models", _])
+            )
+        })
     }
 
     /// The protocol to speak where neither the user nor the CLI has chosen one.
@@ -76,6 +90,16 @@ impl Cloud {
             Err(Error::invalid(format!("on {self}, {why}")).with_help(help.to_owned()))
         };
         let default_path = match (self, protocol, &segments(&url)[..]) {
+            (Self::Bedrock, _, ["model", ..])
+            | (Self::Vertex, _, [.., "publishers", _, "models", _]) => {
+                return wrong(
+                    "this `base_url` is one model's endpoint",
+                    "end it before /model or /publishers, and name the model in `model`",
+                );
+            }
+            (Self::Azure, Responses | Chat, ["api", "projects", project]) => {
+                &format!("/api/projects/{project}/openai/v1")
+            }
             (Self::Azure, Messages, []) => "/anthropic",
             (Self::Azure, Responses | Chat, []) if has_version => "/openai",
             (Self::Azure, Responses | Chat, []) => "/openai/v1",

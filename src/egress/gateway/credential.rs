@@ -41,7 +41,8 @@ impl Secret {
 
     fn checked(text: &str, is_token: bool) -> Option<Self> {
         let fits_a_header = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
-        fits_a_header.then(|| Self { text: text.into(), is_token })
+        let is_quoted = text.starts_with(['"', '\'']);
+        (fits_a_header && !is_quoted).then(|| Self { text: text.into(), is_token })
     }
 
     pub(super) fn is_claude_subscription(&self) -> bool {
@@ -158,7 +159,9 @@ impl Tokens {
         let printed = tokio::task::spawn_blocking(move || (tokens.source)()).await;
         let printed = printed.unwrap_or_else(|error| Err(error.to_string()));
         let token = Secret::printed(printed.map_err(Fault::NoToken)?.trim()).ok_or_else(|| {
-            Fault::NoToken("it must print the token alone, as one word of ASCII".into())
+            Fault::NoToken(
+                "it must print the token alone, as one word of ASCII without quotes".into(),
+            )
         })?;
         let usual_end = SystemTime::now() + LIFETIME;
         let stated_end = token.expiry().and_then(|expiry| expiry.checked_sub(MARGIN));
@@ -189,5 +192,13 @@ mod tests {
             assert_eq!(credential.scrub(format!("bad {quoted}.").as_bytes()), "bad [key].");
         }
         assert_eq!(credential.scrub(br"a\/b\u003d"), r"a\/b\u003d");
+    }
+
+    #[test]
+    fn a_secret_in_quotes_is_refused() {
+        for (text, is_taken) in [("eyJa.b", true), ("\"eyJa.b\"", false), ("'eyJa.b'", false)] {
+            assert_eq!(Secret::key(text).is_some(), is_taken, "{text}");
+            assert_eq!(Secret::printed(text).is_some(), is_taken, "{text}");
+        }
     }
 }

@@ -40,11 +40,21 @@ impl Gateway {
         if !base.username().is_empty() || base.password().is_some() {
             return Err(wrong("must not hold a user name or a password"));
         }
-        let root = protocol.root(base.path()).to_owned();
+        let root = match Protocol::of_endpoint(base.path()) {
+            Some((named, root)) if named == protocol => root.to_owned(),
+            Some((named, _)) => {
+                let why = format!("base_url is an endpoint of the {named} API, not of {protocol}");
+                return Err(Error::invalid(why)
+                    .with_help("take the route off its end, or use another harness or `api`"));
+            }
+            None => protocol.root(base.path()).to_owned(),
+        };
         base.set_path(&root);
         let credential = match key.map(str::trim).filter(|key| !key.is_empty()) {
             Some(key) => Credential::Key(Secret::key(key).ok_or_else(|| {
-                Error::invalid("the API key holds a space, a line break or non-ASCII text")
+                Error::invalid(
+                    "the API key is in quotes, or holds a space, a line break or non-ASCII text",
+                )
             })?),
             None => Credential::None,
         };

@@ -74,7 +74,8 @@ pub(super) struct Upstream {
 impl Upstream {
     pub(super) fn new(gateway: Gateway) -> crate::Result<Self> {
         let client = http::client_for_secret(&gateway.base);
-        let client = client.build().map_err(|e| http::causes(&e)).cannot("start the gateway")?;
+        let client =
+            client.build().map_err(|e| http::setup_failure(&e)).cannot("start the gateway")?;
         let room = Arc::new(Semaphore::new(4 * LARGEST));
         Ok(Self { gateway, client, held_until: Mutex::new(Instant::now()), room })
     }
@@ -201,7 +202,13 @@ impl Upstream {
         }
         let headers = response.headers().clone();
         let body = self.scrub(&self.whole(response, LARGEST_ERROR).await.unwrap_or_default());
-        let fault = Fault::status(status.as_u16(), &headers, &body);
+        let mut fault = Fault::status(status.as_u16(), &headers, &body);
+        if let Fault::Status { code: 404 | 405, message, .. } = &mut fault {
+            // Without the query, where people paste keys.
+            let url = request.url.origin().ascii_serialization() + request.url.path();
+            let url = one_line(&self.scrub(url.as_bytes()));
+            *message = format!("{message} (at {url}; check `base_url` and `model`)").trim().into();
+        }
         Err((fault, answer(status, self.passed(&headers), Either::Left(body.into()))))
     }
 

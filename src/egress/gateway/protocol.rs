@@ -48,6 +48,19 @@ impl Protocol {
         }
     }
 
+    /// If `path` is a whole endpoint, as consoles show it: its protocol, and its base URL's path.
+    pub(crate) fn of_endpoint(path: &str) -> Option<(Self, &str)> {
+        let path = path.trim_end_matches('/');
+        let mut starts = path.match_indices('/').map(|(start, _)| start);
+        starts.find_map(|start| {
+            let (base, route) = path.split_at(start);
+            let protocol = [Self::Responses, Self::Chat, Self::Messages, Self::Gemini]
+                .into_iter()
+                .find(|protocol| protocol.route(&Method::POST, route) == Some(Route::Generate))?;
+            Some((protocol, base))
+        })
+    }
+
     /// A base URL's path, without a version that this protocol's routes repeat.
     pub(super) fn root(self, path: &str) -> &str {
         let path = path.trim_end_matches('/');

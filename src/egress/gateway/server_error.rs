@@ -46,6 +46,7 @@ const SPENT: &[&str] = &[
     "spend_limit_exceeded",
     "spending cap",
     "spending limit",
+    "too many tokens per day",
     "usage_limit_reached",
     "usage_not_included",
 ];
@@ -82,6 +83,8 @@ impl ServerError {
             .chain(details.iter().map(|detail| &detail["reason"]))
             .chain(violations.map(|violation| &violation["quotaId"]))
             .filter_map(Value::as_str)
+            // Azure repeats the status as its code.
+            .filter(|code| !code.parse().is_ok_and(|status: u16| (400..600).contains(&status)))
             .chain(header("x-amzn-errortype").and_then(|kind| kind.split(':').next()))
             .map(Into::into)
             .collect();
@@ -199,6 +202,8 @@ mod tests {
             (429, &[], json!({"message": capacity}), Quota),
             (429, &[], json!({"message": capacity, "details": [{"retryDelay": "2s"}]}), Passing),
             (429, &[], json!({"type": "usage_limit_reached"}), Quota),
+            (429, &[], json!({"message": "Too many tokens per day, please wait"}), Quota),
+            (429, &[], json!({"message": "Too many tokens, please wait"}), Passing),
             (429, wait, json!({"type": "rate_limit_error"}), Passing),
             (429, plan, json!({"type": "rate_limit_error"}), Quota),
             (402, &[], json!({"code": 402}), Quota),

@@ -222,6 +222,16 @@ fn an_error_that_quotes_the_key_loses_it() {
 }
 
 #[test]
+fn a_404_names_the_url_and_its_status_once() {
+    let body = r#"{"error": {"code": "404", "message": "Not found"}}"#;
+    let rig = Rig::new(Protocol::Responses, status(404, "", body));
+    assert_eq!(rig.post("/responses?beta=true").unwrap(), (404, body.into()));
+    let text = rig.outcome().unwrap_err().to_string();
+    assert!(text.starts_with("the model server answered 404: Not found (at http://127."), "{text}");
+    assert!(text.ends_with("/api/responses; check `base_url` and `model`)"), "{text}");
+}
+
+#[test]
 fn a_redirect_is_not_followed() {
     let rig = Rig::new(Protocol::Responses, status(307, "Location: /elsewhere\r\n", ""));
     assert_eq!(rig.post("/responses").unwrap().0, 307);

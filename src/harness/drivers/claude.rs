@@ -44,6 +44,7 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         }
     }
     launch.env("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+    launch.env("CLAUDE_CODE_DISABLE_OFFICIAL_MARKETPLACE_AUTOINSTALL", "1");
     // Otherwise it refuses to skip its permissions as uid 0, which an image may ask for.
     launch.env("IS_SANDBOX", "1");
     // Otherwise a role's MCP tools are found only by a search that not every server supports.

@@ -65,8 +65,13 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         launch.env("OPENCODE_DISABLE_PROJECT_CONFIG", "1");
         launch.env("OPENCODE_DISABLE_EXTERNAL_SKILLS", "1");
     }
+    // It downloads a package for plugins into each folder of settings, unless a lock file there
+    // lists it. No setting turns that off, and this folder holds no plugin.
+    let lock = json!({"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}});
+    launch.file(".config/opencode/package-lock.json", lock);
+    launch.file(".config/opencode/node_modules/.keep", "");
     if setup.offline {
-        // Before it loads a plugin it waits for a package of its own, through a minute of retries.
+        // Before it loads a project's plugin it waits for that package, through a minute of retries.
         launch.env("npm_config_fetch_retries", "0");
     }
     launch.env("OPENCODE_CONFIG_CONTENT", config.to_string());

@@ -4,6 +4,7 @@ use super::*;
 
 for_each_cli!(a_prompt_is_carried_out_in_the_developers_sandbox: codex claude pi);
 for_each_cli!(a_cli_at_a_terminal_reaches_the_model_unasked: codex claude opencode pi gemini);
+for_each_cli!(a_plain_answer_leaves_no_violation: opencode);
 for_each_cli!(the_last_conversation_can_be_continued: claude);
 
 fn arguments(cli: &str, model: &Model) -> Vec<String> {
@@ -27,6 +28,25 @@ fn a_prompt_is_carried_out_in_the_developers_sandbox(cli: &str) {
     assert_eq!((world.read("note"), world.read("src/calc.py")), ("".into(), world::SOURCE.into()));
     let heard = model.heard(DEVELOPER);
     assert!(heard.contains("Leave a note.") && !heard.contains(world::CANARY.trim()));
+}
+
+fn a_plain_answer_leaves_no_violation(cli: &str) {
+    let world = world_with_clis();
+    let model = Model::start(|_| vec![Step::Say("okapi".into())]);
+    let report = world.root.join("report.json");
+    assert_eq!(ask(&world, cli, &model, &["--report", world::text(&report)]).ok(), "okapi");
+    let report: serde_json::Value = serde_json::from_str(&world.read(report)).unwrap();
+    assert_eq!(report["violations"], json!([]));
+}
+
+#[test]
+fn a_variable_that_leaves_the_gateway_no_authority_is_named() {
+    let mut world = World::new();
+    world.set_env("SSL_CERT_FILE", "");
+    let agent = "harness = 'command'\ncommand = ['cat']\nbase_url = 'https://127.0.0.1:1'";
+    world.write("coldroom.toml", format!("[agent]\n{agent}\n"));
+    let done = world.cli(&["agent", "-c", "coldroom.toml", "--prompt", "Hello."]);
+    done.exits(125).says("SSL_CERT_FILE is set to \"\"");
 }
 
 fn the_last_conversation_can_be_continued(cli: &str) {
