@@ -220,18 +220,22 @@ impl Endpoint {
 pub(super) fn credential_follows(agent: &Agent, url: &str) -> bool {
     let Ok(url) = Url::parse(url) else { return true };
     match (&agent.base_url, agent.api_key_env.as_deref().and_then(Provider::issuing)) {
-        (Some(written_with), _) => same_origin(&url, written_with),
+        (Some(written_with), _) => {
+            // One key may serve several servers of the user's own.
+            let is_own = |url: &Url| Provider::at(url).is_none() && Cloud::hosting(url).is_none();
+            let are_own = is_own(&url) && Url::parse(written_with).is_ok_and(|url| is_own(&url));
+            same_origin(&url, written_with) || are_own && agent.token_command.is_none()
+        }
         // A provider's key may go through a proxy, but not to another provider.
         (None, Some(issuer)) => same_origin(&url, issuer.url) || Provider::at(&url).is_none(),
         (None, None) => true,
     }
 }
 
-/// Whether `agent` names a server and has a credential for it, be it only the usual variable.
+/// Whether `agent` names a server that takes only its own credential, as a proxy may not.
 pub(super) fn server_has_credential(agent: &Agent) -> bool {
     let Some(Ok(url)) = agent.base_url.as_deref().map(Url::parse) else { return false };
-    agent.api_key_env.is_some()
-        || agent.token_command.is_some()
+    agent.token_command.is_some()
         || agent.cloud.or(Cloud::hosting(&url)).is_some()
         || Provider::at(&url).is_some()
 }
@@ -452,6 +456,8 @@ mod tests {
             (openai, openrouter, "openrouter.ai OPENROUTER_API_KEY"),
             (openai, proxy, "a.test OPENAI_API_KEY"),
             (proxy, deepseek, "a.test DEEPSEEK_API_KEY"),
+            (&format!("{proxy}; {openai}"), deepseek, "a.test DEEPSEEK_API_KEY"),
+            (&format!("{proxy}; api_key_env = 'OWN'"), "base_url = 'https://b.test'", "b.test OWN"),
         ] {
             let merged = agent(&format!("harness = 'pi'; {under}")).merge(agent(over));
             // Flags are merged last, even when there are none.
