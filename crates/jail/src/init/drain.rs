@@ -6,10 +6,10 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use nix::sys::signalfd::SignalFd;
-use rustix::event::{PollFd, PollFlags};
-use rustix::io::{Errno, Result, retry_on_intr};
+use rustix::io::{Errno, Result};
 use rustix::process::WaitOptions;
 
+use super::ready::wait_for;
 use crate::channel::Channel;
 use crate::message::Request;
 
@@ -27,12 +27,8 @@ pub(super) fn while_children_write(channel: &Channel, children: &SignalFd) -> Re
         }
     };
     while outputs.iter().any(Option::is_some) && reap_and_find_child() {
-        // An output that has ended leaves its place to a second look at `children`.
-        let [a, b] = outputs.each_ref().map(|fd| fd.as_ref().map_or(children.as_fd(), AsFd::as_fd));
-        let mut fds =
-            [a, b, children.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-        retry_on_intr(|| rustix::event::poll(&mut fds, None))?;
-        let ready = fds.map(|fd| !fd.revents().is_empty());
+        let [a, b] = outputs.each_ref().map(|fd| fd.as_ref().map(AsFd::as_fd));
+        let ready = wait_for([a, b, Some(children.as_fd())])?;
         _ = children.read_signal();
         for (output, is_ready) in outputs.iter_mut().zip(ready) {
             output.take_if(|output| is_ready && !discard_some(output));

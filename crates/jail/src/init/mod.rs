@@ -6,6 +6,7 @@
 mod confine;
 mod drain;
 mod failure;
+mod ready;
 mod reaper;
 mod rootfs;
 mod verify;

@@ -13,7 +13,6 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::time::TimeValLike;
-use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::net::{SocketFlags, SocketType};
@@ -22,6 +21,7 @@ use rustix::process::{Pid, WaitOptions};
 use super::confine::become_user;
 use super::drain;
 use super::failure::{During, Outcome};
+use super::ready::wait_for;
 use crate::channel::Channel;
 use crate::message::{Event, Exit, Query, Request, Run};
 use crate::plan::Plan;
@@ -63,7 +63,7 @@ pub(super) fn run_as_init(
 ) -> Outcome<'static> {
     let name_server = Some(name_server);
     Reaper { plan, channel, me, rank: Rank::Init, command: None, status: None, name_server }
-        .run(parent)
+        .run(Some(parent))
 }
 
 fn run_as_subreaper(plan: &Plan, channel: &Channel, me: &InChild) -> Outcome<'static> {
@@ -81,20 +81,19 @@ fn run_as_subreaper(plan: &Plan, channel: &Channel, me: &InChild) -> Outcome<'st
         name_server: None,
     };
     // If init dies the kernel kills this process, so it needs no other parent to watch.
-    reaper.run(channel.as_fd())
+    reaper.run(None)
 }
 
 impl Reaper<'_> {
-    fn run(mut self, parent: BorrowedFd) -> Outcome<'static> {
+    fn run(mut self, parent: Option<BorrowedFd>) -> Outcome<'static> {
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let children = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags);
         let children = children.map_err(sys::from_nix).during(Step::WatchCommand)?;
         let mut next = Next::Continue;
         while self.status.is_none() && next == Next::Continue {
-            let watched = [self.channel.as_fd(), parent, children.as_fd()];
-            let mut fds = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-            retry_on_intr(|| rustix::event::poll(&mut fds, None)).during(Step::WatchCommand)?;
-            let [has_request, is_orphan, child_changed] = fds.map(|fd| !fd.revents().is_empty());
+            let [has_request, child_changed, is_orphan] =
+                wait_for([Some(self.channel.as_fd()), Some(children.as_fd()), parent])
+                    .during(Step::WatchCommand)?;
             if child_changed {
                 _ = children.read_signal();
                 self.reap(WaitOptions::NOHANG | WaitOptions::UNTRACED);
