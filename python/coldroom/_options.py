@@ -28,6 +28,8 @@ class Options(TypedDict, total=False):
     host_ports: Sequence[int]
     publish: Sequence[int | str]
     sockets: Sequence[Path]
+    ssh_agent: bool
+    checkpoint: bool
     image: str
     workdir: Path
     writable_root: bool

@@ -39,6 +39,9 @@ pub(crate) struct Args {
     /// Go on with this project's last conversation
     #[arg(long = "continue")]
     resume: bool,
+    /// Leave out your own settings, instructions and plugins for the CLI
+    #[arg(long)]
+    no_setup: bool,
     /// The project [default: the file's, else .]
     #[arg(short, long, value_name = "DIR")]
     workspace: Option<PathBuf>,
@@ -163,7 +166,9 @@ impl Args {
             ..Agent::default()
         };
         let workspace = self.workspace.clone().unwrap_or(workspace);
-        let policy = self.auditing.policy(policy.merge(self.options.policy_in(&workspace)?))?;
+        let mut policy = self.auditing.policy(policy.merge(self.options.policy_in(&workspace)?))?;
+        policy.attended = true;
+        policy.without_setup = self.no_setup;
         Ok((agent.merge(flags).running_in(store, &workspace, &policy), policy, workspace))
     }
 

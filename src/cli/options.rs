@@ -44,6 +44,9 @@ pub(crate) struct Options {
     /// Which denied attempts to record: off, writes or all [default: writes]
     #[arg(long, value_name = "LEVEL")]
     audit: Option<Audit>,
+    /// Keep the workspace as it was before and after, for `changes` and `undo`
+    #[arg(long)]
+    checkpoint: bool,
 
     /// Give the Tester a writable folder in the tree
     #[arg(long, value_name = "PATH", help_heading = "Candidate")]
@@ -83,6 +86,9 @@ pub(crate) struct Options {
     /// Connect to one Unix socket of the host
     #[arg(long, value_name = "PATH", help_heading = "Network")]
     socket: Vec<PathBuf>,
+    /// Sign with the keys of your ssh-agent, which stay outside
+    #[arg(long, help_heading = "Network")]
+    ssh_agent: bool,
 
     #[command(flatten)]
     limits: Limits,
@@ -126,6 +132,8 @@ impl Options {
         flags.host_ports = self.host_port.clone();
         flags.publish = self.publish.clone();
         flags.sockets = self.socket.clone();
+        flags.ssh_agent = self.ssh_agent.then_some(true);
+        flags.checkpoint = self.checkpoint.then_some(true);
         flags.set_limits(self.limits);
         for entry in &self.env {
             flags.env.add(entry);

@@ -60,6 +60,10 @@ impl Dialer {
         Ok(Self { network, stand_ins, violations, upstream })
     }
 
+    pub(super) fn network(&self) -> &Network {
+        &self.network
+    }
+
     /// The name behind an address that the resolver gave, or else the destination as it is.
     pub(super) fn meant_by(&self, to: Destination) -> Destination {
         self.stand_ins.meant_by(to)

@@ -159,11 +159,9 @@ impl<'a> AgentSandbox<'a> {
             }
         }
         if agent.logs_in() {
-            let (login, tokens) = login::read(driver)?;
-            extra.push(file(in_home(login.file), tokens.to_string()));
-            for host in login.hosts {
-                policy = policy.allow_host(host)?;
-            }
+            let (needed, files) = login::grant(driver)?;
+            policy = policy.merge(needed);
+            extra.extend(files);
         }
         for (name, folder) in agent.current_skills()? {
             if overlap(&folder, store.path()) {
@@ -295,6 +293,7 @@ impl<'a> AgentSandbox<'a> {
             mounts.push(Mount::own(folder, inside, Access::Write));
         }
         let mut invocation = self.invocation_of(command, policy, mounts);
+        invocation.is_reachable = self.policy.attended;
         if let Some(gateway) = gateway {
             let serve = move |listener| Ok(Box::new(gateway.serve(listener)?) as _);
             invocation.servers.push((GATEWAY_PORT, Box::new(serve)));

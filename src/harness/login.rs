@@ -6,14 +6,23 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::drivers::{Driver, Login};
+use super::drivers::{Driver, Login, in_home};
+use crate::policy::{Mount, Policy};
 use crate::text::printable;
 use crate::{Error, Result};
 
 const LARGEST: u64 = 1 << 20;
 
+/// What a sandbox needs to use the user's login: its grants, and its files.
+pub(super) fn grant(driver: &Driver) -> Result<(Policy, Vec<Mount>)> {
+    let (login, tokens) = read(driver)?;
+    let policy = login.hosts.iter().try_fold(Policy::new(), |all, host| all.allow_host(host))?;
+    let file = Mount::file(in_home(login.file), tokens.to_string(), "the agent's own file");
+    Ok((policy, vec![file]))
+}
+
 /// The copy of the user's login that a sandbox gets.
-pub(super) fn read(driver: &Driver) -> Result<(&Login, Value)> {
+fn read(driver: &Driver) -> Result<(&Login, Value)> {
     let harness = driver.harness;
     let login = (driver.login.as_ref())
         .ok_or_else(|| Error::invalid(format!("the {harness} harness has no login")))?;

@@ -153,6 +153,7 @@ macro_rules! define_of_policy {
                 host_ports,
                 publish,
                 sockets,
+                ssh_agent,
                 image,
                 // The spec is among these, and it is read into every prompt.
                 protected_files,
@@ -175,10 +176,13 @@ macro_rules! define_of_policy {
                 version: _,
                 role: _,
                 audit: _,
+                checkpoint: _,
                 locations: _,
                 // No file can set these.
                 without: _,
                 force: _,
+                attended: _,
+                without_setup: _,
             } = policy;
             let mut requests = Vec::new();
             requests.extend(ro.iter().chain(protected_files).cloned().map(Permission::Read));
@@ -192,6 +196,9 @@ macro_rules! define_of_policy {
                 .chain(host_ports.iter().map(|port| format!("connect to local port {port}")))
                 .chain(publish.iter().map(|port| format!("listen on local port {port}")));
             requests.extend(others.map(Permission::Other));
+            if *ssh_agent == Some(true) {
+                requests.push(Permission::Other("sign with the keys of your ssh-agent".into()));
+            }
             requests
         }
     };

@@ -117,6 +117,7 @@ impl RunSpec {
         draft.finish_mounts()?;
         search_path::compare(&mut draft);
         super::ssh::add_known_hosts(&mut draft);
+        super::ssh_agent::add(&mut draft)?;
 
         Ok(Blueprint {
             version: 1,

@@ -67,11 +67,13 @@ impl From<Version> for u32 {
 macro_rules! merge {
     ($other:ident into $policy:ident; lists: $($list:ident)+; values: $($value:ident)+) => {
         // Naming every field makes a forgotten one a compile error.
-        let Policy { version: _, env, force, $($list,)+ $($value,)+ } = $other;
+        let Policy { version: _, env, force, attended, without_setup, $($list,)+ $($value,)+ } = $other;
         $($policy.$list.extend($list);)+
         $($policy.$value = $value.or($policy.$value);)+
         $policy.env.0.extend(env.0);
         $policy.force |= force;
+        $policy.attended |= attended;
+        $policy.without_setup |= without_setup;
     };
 }
 
@@ -119,6 +121,10 @@ macro_rules! define_policy {
             /// Unix sockets of the host to connect to.
             #[serde(alias = "socket")]
             pub(crate) sockets: Vec<PathBuf>,
+            /// Whether the sandbox may sign with the keys of the user's ssh-agent.
+            pub(crate) ssh_agent: Option<bool>,
+            /// Whether to keep the workspace as it was before and after, so that a run can be undone.
+            pub(crate) checkpoint: Option<bool>,
             /// An image to use in place of the host's system folders.
             pub(crate) image: Option<String>,
             /// The path at which the project appears, in place of its host path.
@@ -149,6 +155,12 @@ macro_rules! define_policy {
             /// Files, such as the spec, that are protected where a sandbox could write them. Never globs.
             #[serde(skip)]
             pub(crate) protected_files: Vec<PathBuf>,
+            /// Whether this is a user's own agent, and no role of a loop.
+            #[serde(skip)]
+            pub(crate) attended: bool,
+            /// Whether that agent comes without the user's settings for its CLI.
+            #[serde(skip)]
+            pub(crate) without_setup: bool,
             #[serde(skip)]
             pub(crate) locations: Locations,
         }
@@ -168,7 +180,8 @@ macro_rules! define_policy {
                     other into self;
                     lists: ro rw device hide protect scratch exclude include allow_hosts host_ports
                         publish sockets test_files source_files without protected_files locations;
-                    values: role image workdir writable_root build overlay trial_budget audit $($limit)+
+                    values: role ssh_agent checkpoint image workdir writable_root build overlay trial_budget
+                        audit $($limit)+
                 }
                 self
             }
@@ -335,6 +348,10 @@ builders! {
     host_port(p, port: u16) => p.host_ports.push(port);
     /// Lets the sandbox connect to one Unix socket of the host. That takes the `network` feature.
     socket(p, path: impl Into<PathBuf>) => p.sockets.push(path.into());
+    /// Lets the sandbox sign with the keys of the user's ssh-agent, which stay outside.
+    ssh_agent(p, on: bool) => p.ssh_agent = Some(on);
+    /// Keeps the workspace as it was before and after, so that `coldroom undo` can revert the run.
+    checkpoint(p, on: bool) => p.checkpoint = Some(on);
     /// Uses an image in place of the host's system folders.
     image(p, reference: impl Into<String>) => p.image = Some(reference.into());
     /// Runs a shell command in the candidate's tree before the Tester. It may only add files.

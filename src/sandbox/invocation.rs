@@ -31,6 +31,8 @@ pub(crate) struct Invocation {
     pub(crate) log: Option<Log>,
     /// Whether the command stands in for this program: it gets its signals and a terminal.
     pub(crate) foreground: bool,
+    /// Whether `ps` lists the sandbox, and `exec` and `allow` reach it, while the command runs.
+    pub(crate) is_reachable: bool,
     /// Hears each warning at once. The report has them too.
     pub(crate) on_warning: Option<fn(&str)>,
     /// Hears each port that was picked. Without it, `on_warning` does.
@@ -49,6 +51,7 @@ impl Invocation {
             cancel: None,
             log: None,
             foreground: false,
+            is_reachable: false,
             on_warning: None,
             on_publish: None,
         }

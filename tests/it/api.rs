@@ -33,7 +33,8 @@ kept! {
     Policy::ro, Policy::rw, Policy::device, Policy::hide, Policy::protect, Policy::scratch,
         Policy::include, Policy::workdir => fn(Policy, PathBuf) -> Policy;
     Policy::exclude, Policy::image, Policy::build => fn(Policy, Text) -> Policy;
-    Policy::overlay, Policy::writable_root => fn(Policy, bool) -> Policy;
+    Policy::overlay, Policy::writable_root, Policy::checkpoint, Policy::ssh_agent
+        => fn(Policy, bool) -> Policy;
     Policy::host_port => fn(Policy, u16) -> Policy;
     Policy::timeout => fn(Policy, Duration) -> Policy;
     Policy::memory, Policy::max_output => fn(Policy, u64) -> Policy;
@@ -296,6 +297,7 @@ fn every_key_of_a_policy_has_a_builder() -> Result<()> {
     let network = Policy::new().allow_host("a.invalid")?.host_port(1).socket("a").publish(2, 3)?;
     let limits = Policy::new().timeout(Duration::from_secs(1)).memory(1).pids(1).cpus(1.0);
     let sizes = Policy::new().tmpfs_size(1).scratch_size(1).max_output(1);
+    let sizes = sizes.checkpoint(true).ssh_agent(true);
     let system = Policy::new().image("a").writable_root(true).env("A", "1").pass_env("B");
     let mut policy = Policy::new().role(Role::Tester).audit(Audit::All);
     let proof =
