@@ -1,5 +1,6 @@
 //! Adds to a role's sandbox what an agent needs: its install, HOME, tools and gateway.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -8,13 +9,14 @@ use std::sync::Arc;
 use super::drivers::{Driver, Launch, Setup, in_home};
 use super::install::Install;
 use super::provider::Endpoint;
+use super::setup::{Request, UserSetup};
 use super::startup::Startup;
 use super::{Agent, Harness, file_tools, login, steering};
 use crate::audit::Log;
 use crate::egress::gateway::Gateway;
 use crate::error::Context;
 use crate::policy::host::overlap;
-use crate::policy::{Access, Blueprint, Kind, Mount, Policy, Project, Role, RunSpec};
+use crate::policy::{Access, Blueprint, Kind, Mount, Origin, Policy, Project, Role, RunSpec};
 use crate::qa::{PreparedCandidate, Qa};
 use crate::sandbox::{Invocation, Report, Sandbox};
 use crate::store::Store;
@@ -114,11 +116,12 @@ pub(super) struct LaunchMode<'a> {
 }
 
 pub(crate) struct AgentSandbox<'a> {
-    pub(super) agent: &'a Agent,
+    pub(super) agent: Cow<'a, Agent>,
     pub(super) driver: &'static Driver,
     pub(super) gateway: Option<Gateway>,
     policy: Policy,
     extra: Vec<Mount>,
+    user_setup: UserSetup,
     log: Option<Log>,
     store: &'a Store,
     assignment: Assignment<'a>,
@@ -138,10 +141,14 @@ impl<'a> AgentSandbox<'a> {
     ) -> Result<Self> {
         let role = assignment.role();
         let workspace = assignment.real_workspace()?;
+        let agent = agent.with_default_model(&workspace, &policy)?;
         agent.check(&workspace, &policy)?;
-        let driver = agent.driver()?;
-        let endpoint = Endpoint::of(agent)?;
-        let Install { argv, grants } = Install::of(agent, &workspace, &policy)?;
+        let mut driver = agent.driver()?;
+        if policy.brings_setup() {
+            driver = driver.with_users_rules();
+        }
+        let endpoint = Endpoint::of(&agent)?;
+        let Install { argv, grants } = Install::of(&agent, &workspace, &policy)?;
         let granted = file_tools::Granted::by(&policy, &workspace);
         let mut folders = granted.folders();
         for grant in grants {
@@ -184,12 +191,13 @@ impl<'a> AgentSandbox<'a> {
         if let Some(limit) = agent.stall_timeout {
             gateway = gateway.map(|gateway| gateway.idle_timeout(limit.0));
         }
-        Ok(Self {
+        let sandbox = Self {
             agent,
             driver,
             gateway,
             policy,
             extra,
+            user_setup: UserSetup::default(),
             log: None,
             store,
             assignment,
@@ -197,7 +205,21 @@ impl<'a> AgentSandbox<'a> {
             endpoint,
             folders,
             argv,
-        })
+        };
+        sandbox.with_user_setup()
+    }
+
+    /// Only `coldroom agent` gets any.
+    fn with_user_setup(mut self) -> Result<Self> {
+        let request =
+            Request { agent: &self.agent, workspace: &self.workspace, policy: &self.policy };
+        self.user_setup = UserSetup::gather(request, |mounts| {
+            let invocation = self.invocation_of(Vec::new(), Policy::new(), mounts.to_vec());
+            Sandbox { invocation }.blueprint()
+        })?;
+        self.extra.splice(..0, std::mem::take(&mut self.user_setup.mounts));
+        self.policy.ro.append(&mut self.user_setup.grants);
+        Ok(self)
     }
 
     /// Adds the loop's number, and the files that its prompt refers to.
@@ -265,7 +287,7 @@ impl<'a> AgentSandbox<'a> {
     ) -> Result<Invocation> {
         let url = gateway.as_ref().map(|gateway| gateway.url(GATEWAY_PORT));
         let setup = Setup {
-            agent: self.agent,
+            agent: &self.agent,
             workspace: self.policy.workdir.as_ref().unwrap_or(&self.workspace),
             gateway: self.endpoint.as_ref().map(|endpoint| endpoint.api).zip(url),
             upstream: self.endpoint.as_ref(),
@@ -273,11 +295,14 @@ impl<'a> AgentSandbox<'a> {
             variables: mode.server_variables,
             headless: mode.interface == Interface::Headless,
             guarded: self.assignment.role() != Role::Developer,
+            has_users_rules: self.policy.brings_setup(),
+            uses_plugins: self.user_setup.uses_plugins,
             offline: self.policy.allow_hosts.is_empty(),
             resume: mode.conversation.is_some_and(|conversation| conversation.resume),
         };
         let mut launch = Launch::default();
         (self.driver.launch)(&setup, &mut launch);
+        self.user_setup.join(&mut launch);
 
         let mut command = self.argv.clone();
         command.extend(launch.args.into_iter().map(Into::into));
@@ -302,13 +327,19 @@ impl<'a> AgentSandbox<'a> {
     }
 
     pub(super) fn run(&self, invocation: Invocation) -> Result<Report> {
-        match self.assignment {
-            Assignment::Tester { prepared, .. } => Qa::on(prepared, invocation).run(),
-            _ => Sandbox { invocation }.run(),
+        let omissions = &self.user_setup.omissions;
+        if let (Some(hear), Some(line)) = (invocation.on_warning, omissions) {
+            hear(line);
         }
+        let mut report = match self.assignment {
+            Assignment::Tester { prepared, .. } => Qa::on(prepared, invocation).run()?,
+            _ => Sandbox { invocation }.run()?,
+        };
+        report.warnings.splice(..0, omissions.clone());
+        Ok(report)
     }
 }
 
 fn file(inside: impl Into<PathBuf>, content: impl Into<Vec<u8>>) -> Mount {
-    Mount::file(inside, content, "the agent's own file")
+    Mount::file(inside, content, Origin::Agent)
 }

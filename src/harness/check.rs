@@ -13,6 +13,10 @@ use crate::{Error, Result};
 impl Agent {
     /// Finds what would stop a call, without making one. With an image, the CLI is the image's.
     pub(crate) fn check(&self, workspace: &Path, policy: &Policy) -> Result<()> {
+        self.with_default_model(workspace, policy)?.check_as_it_is(workspace, policy)
+    }
+
+    fn check_as_it_is(&self, workspace: &Path, policy: &Policy) -> Result<()> {
         let driver = self.driver()?;
         self.check_keys(driver)?;
         if self.logs_in() {

@@ -53,14 +53,8 @@ impl Install {
             install.argv.push(program.into());
         }
         // Other kinds of install are among the toolchains that every role sees.
-        let servers = agent.mcp.values().filter_map(|server| finder.find(server.command.first()?));
-        if policy.image.is_none() {
-            for server in servers {
-                if let Some(packages) = packages_of(&server) {
-                    install.grant(packages);
-                }
-            }
-        }
+        let servers = agent.mcp.values().filter_map(|server| server.command.first());
+        install.grants.extend(servers.filter_map(|name| packages_with(name, workspace, policy)));
         Ok(install)
     }
 
@@ -69,6 +63,12 @@ impl Install {
             self.grants.push(path.to_owned());
         }
     }
+}
+
+/// What to show for a program on PATH that npm installed.
+pub(super) fn packages_with(name: &str, workspace: &Path, policy: &Policy) -> Option<PathBuf> {
+    let program = Finder::new(workspace, policy).find(name).filter(|_| policy.image.is_none())?;
+    packages_of(&program).filter(|packages| !packages.starts_with("/usr")).map(Into::into)
 }
 
 pub(super) fn is_on_path(name: &str) -> bool {

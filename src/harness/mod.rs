@@ -18,6 +18,7 @@ mod probe;
 mod provider;
 mod retry;
 mod role;
+mod setup;
 mod single;
 mod skills;
 mod startup;

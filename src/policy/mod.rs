@@ -2,6 +2,7 @@
 
 pub(crate) mod blueprint;
 pub(crate) mod caches;
+mod dotfiles;
 mod draft;
 pub(crate) mod explain;
 mod grants;

@@ -29,6 +29,10 @@ pub(crate) enum Origin {
     Scratch,
     Toolchain(String),
     Cache(String),
+    /// A file that Coldroom writes for an agent CLI.
+    Agent,
+    /// A copy of part of the user's setup for an agent CLI.
+    Setup,
     /// One that no decision depends on, in words for a person.
     Other(String),
 }
@@ -40,6 +44,8 @@ impl fmt::Display for Origin {
             Self::Scratch => f.write_str("a scratch folder"),
             Self::Toolchain(name) => write!(f, "the {name} toolchain"),
             Self::Cache(name) => write!(f, "the {name} cache"),
+            Self::Agent => f.write_str("the agent's own file"),
+            Self::Setup => f.write_str("a copy of your setup"),
             Self::Other(words) => f.write_str(words),
         }
     }

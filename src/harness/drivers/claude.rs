@@ -27,6 +27,9 @@ pub(super) const DRIVER: Driver = Driver {
     read: Some(read),
 };
 
+/// With the user's own rules, a denial is what the user asked for, and no failure.
+pub(super) const WITH_USERS_RULES: Driver = Driver { read: Some(read_past_denials), ..DRIVER };
+
 fn launch(setup: &Setup, launch: &mut Launch) {
     let agent = setup.agent;
     if let Some((_, url)) = &setup.gateway {
@@ -96,6 +99,13 @@ fn read(output: &mut AgentOutput, event: &Value) {
         }
         "result" => read_result(output, event),
         _ => {}
+    }
+}
+
+fn read_past_denials(output: &mut AgentOutput, event: &Value) {
+    read(output, event);
+    if event["type"] == "result" && event["is_error"] == false {
+        output.end = Some(Ok(()));
     }
 }
 

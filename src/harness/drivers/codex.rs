@@ -34,7 +34,7 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         "web_search": "disabled",
         "analytics": {"enabled": false},
         "features": {
-            "plugins": false,
+            "plugins": setup.uses_plugins,
             "apps": false,
             "daemon_auto_start": false,
             "unbounded_connection_retries": false,

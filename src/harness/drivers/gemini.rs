@@ -37,14 +37,16 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         "telemetry": {"enabled": false},
         // The provider would use these two on the model's behalf, past the network policy.
         "tools": {"sandbox": false, "exclude": ["google_web_search", "web_fetch"]},
-        "advanced": {"ignoreLocalEnv": setup.guarded},
         "context": {
             "includeDirectories": Vec::from_iter(setup.folders.iter().filter_map(|it| it.to_str())),
-            // Its file tools refuse to open an ignored file.
-            "fileFiltering": {"respectGitIgnore": !setup.guarded},
         },
         "mcpServers": mcp::table(&agent.mcp, mcp::Server::config_entry),
     });
+    if setup.guarded {
+        settings["advanced"]["ignoreLocalEnv"] = true.into();
+        // Its file tools refuse to open an ignored file.
+        settings["context"]["fileFiltering"]["respectGitIgnore"] = false.into();
+    }
     if let Some(effort) = &agent.reasoning_effort {
         let thinking = match effort.parse::<i64>() {
             Ok(tokens) => json!({"thinkingBudget": tokens}),

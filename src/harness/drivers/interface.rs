@@ -55,6 +55,10 @@ pub(in crate::harness) struct Setup<'a> {
     pub(in crate::harness) headless: bool,
     /// Whether the project must not steer the CLI.
     pub(in crate::harness) guarded: bool,
+    /// Whether the user's own settings come along, whose rules must then decide.
+    pub(in crate::harness) has_users_rules: bool,
+    /// Whether the user has turned on a plugin.
+    pub(in crate::harness) uses_plugins: bool,
     /// Whether the sandbox can reach no host but the gateway.
     pub(in crate::harness) offline: bool,
     /// Whether to go on with the last conversation.

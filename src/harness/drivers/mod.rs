@@ -26,6 +26,13 @@ impl Harness {
     }
 }
 
+impl Driver {
+    /// The same CLI, as it is read when the user's own settings come along.
+    pub(super) fn with_users_rules(&'static self) -> &'static Self {
+        if self.harness == Harness::Claude { &claude::WITH_USERS_RULES } else { self }
+    }
+}
+
 impl Agent {
     pub(super) fn driver(&self) -> Result<&'static Driver> {
         self.harness.map(Harness::driver).ok_or_else(|| {

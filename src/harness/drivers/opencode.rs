@@ -41,7 +41,6 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         "autoupdate": false,
         "share": "disabled",
         "snapshot": false,
-        "permission": "allow",
         "mcp": mcp::table(&agent.mcp, |server| json!({
             "type": "local",
             "command": server.command,
@@ -49,6 +48,10 @@ fn launch(setup: &Setup, launch: &mut Launch) {
             "timeout": mcp::STARTUP_TIMEOUT.as_millis(),
         })),
     });
+    // This would come after the user's rules, and of its rules the last one wins.
+    if !setup.has_users_rules {
+        config["permission"] = "allow".into();
+    }
     if let Some((api, url)) = &setup.gateway {
         let (name, provider) = provider(setup, *api, url);
         config["enabled_providers"] = json!([name]);
@@ -83,6 +86,8 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     if setup.headless {
         // Without a title it asks the model for one.
         launch.args(["run", "--format=json", "--auto", "--title=coldroom"]);
+    } else if setup.has_users_rules {
+        launch.args(["--auto"]);
     }
     if setup.resume {
         launch.args(["--continue"]);

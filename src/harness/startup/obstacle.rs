@@ -58,6 +58,11 @@ impl Obstacle {
         )
     }
 
+    /// The flags that would remove it, if any would.
+    pub(in crate::harness) fn flags(&self, blueprint: &Blueprint) -> Vec<String> {
+        self.grants(blueprint).into_iter().map(|path| Grant::Ro(path).to_string()).collect()
+    }
+
     /// The values of `ro` that would show an unseen file, and the file that it links to.
     pub(super) fn grants(&self, blueprint: &Blueprint) -> Vec<String> {
         let Self::Unseen(path) = self else { return Vec::new() };

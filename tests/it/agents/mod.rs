@@ -34,6 +34,8 @@ mod loops;
 mod model;
 mod protocols;
 mod services;
+mod setup;
+mod setup_files;
 mod sight;
 mod single;
 mod startup;

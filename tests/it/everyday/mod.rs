@@ -1,5 +1,6 @@
 //! Ordinary tools work inside with no extra flag.
 
+mod dotfiles;
 mod machine;
 mod needs_stores;
 pub mod odd_host;
