@@ -14,6 +14,7 @@ class Options(TypedDict, total=False):
 
     store: Path
     policy: Path
+    profile: str
     ro: Sequence[Path]
     rw: Sequence[Path]
     device: Sequence[Path]

@@ -3,16 +3,18 @@
 use std::ffi::OsString;
 use std::io::{self, IsTerminal, Read};
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::common::{ReportOutput, warn};
+use super::common::{ReportOutput, announce_workspace, warn};
 use super::options::Options;
+use super::profile::{self, Profile};
+use super::worktree::Worktree;
 use super::{Global, audit, print};
 use crate::error::Context;
 use crate::harness::{Agent, Cloud, FailureKind, Harness, Protocol, SingleAgent, Usage};
 use crate::harness::{AgentRole, trust::Consent};
 use crate::hoh::Config;
-use crate::policy::Policy;
+use crate::policy::{Policy, Role};
 use crate::store::Store;
 use crate::text::{printable, printable_lines};
 use crate::{Error, Result, exit_code};
@@ -24,8 +26,7 @@ const LONGEST_PROMPT: u64 = 8 << 20;
 #[command(after_help = "Examples:\n  coldroom agent codex\n  \
                         coldroom agent claude --protect tests --prompt 'Fix the build'")]
 pub(crate) struct Args {
-    /// codex, opencode, pi, claude or gemini
-    #[arg(required_unless_present = "config")]
+    /// codex, opencode, pi, claude or gemini [default: the file's, or the profile's]
     harness: Option<Harness>,
     /// Do this and print the final message [default: stdin, unless that is a terminal]
     #[arg(
@@ -45,6 +46,12 @@ pub(crate) struct Args {
     /// The project [default: the file's, else .]
     #[arg(short, long, value_name = "DIR")]
     workspace: Option<PathBuf>,
+    /// Work on this branch, in a git worktree beside the project; both are made if need be
+    #[arg(long, value_name = "NAME")]
+    worktree: Option<String>,
+    /// Do not read the profile named `default`
+    #[arg(long, conflicts_with = "profile")]
+    no_profile: bool,
     /// Take the Developer's agent and policy from a coldroom.toml; flags add to it
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -100,16 +107,30 @@ struct Model {
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store()?;
-    let (agent, policy, workspace) = args.settings(&store)?;
-    agent.check(&workspace, &policy)?;
+    let (agent, policy, project) = args.settings(&store)?;
+    agent.check(&project, &policy)?;
+    let Some(name) = &args.worktree else {
+        return run_in(&project, &args, &agent, policy, &store);
+    };
+    let worktree = Worktree::open(&store, &project, name, &policy)?;
+    let agent = agent.running_in(&store, &worktree.path, &policy);
+    let status = run_in(&worktree.path, &args, &agent, policy, &store);
+    worktree.print_next_steps();
+    status
+}
+
+fn run_in(
+    workspace: &Path,
+    args: &Args,
+    agent: &Agent,
+    policy: Policy,
+    store: &Store,
+) -> Result<u8> {
     for warning in agent.warnings() {
         print::warning(warning);
     }
-    let writable = || policy.writable(&workspace);
+    let writable = || policy.writable(workspace);
     let output = ReportOutput::new(args.report.as_deref(), &args.auditing, &writable)?;
-    let agent = &agent;
-    let store = &store;
-    let workspace = workspace.as_path();
     let single = SingleAgent { agent, store, policy, workspace, resume: args.resume, warn };
 
     let Some(prompt) = args.prompt()? else {
@@ -142,15 +163,25 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
 
 impl Args {
     fn settings(&self, store: &Store) -> Result<(Agent, Policy, PathBuf)> {
-        let mut agent = Agent::default();
-        let mut policy = Policy::new();
-        let mut workspace = ".".into();
-        if let Some(file) = &self.config {
-            let config = Config::read(file)?;
-            config.require_trust(store, if self.trust { Consent::Given } else { Consent::Ask })?;
-            policy = config.policy(AgentRole::Developer);
-            agent = config.developer.agent;
-            workspace = config.workspace;
+        let config = self.config.as_deref().map(Config::read).transpose()?;
+        let workspace = self.choose_workspace(config.as_ref());
+        let given = self.options.without_profile(&workspace)?;
+        let usual = Profile::default_name().filter(|_| !self.no_profile);
+        let profile = self.options.profile(usual, &given, &workspace)?;
+        let mut policy = profile.policy(profile::Usage::of(Role::Developer));
+        let agent = match config {
+            // The user approved the file's server for the file's key, so no profile's is mixed in.
+            Some(config) => {
+                let consent = if self.trust { Consent::Given } else { Consent::Ask };
+                config.require_trust(store, consent)?;
+                policy = policy.merge(config.policy(AgentRole::Developer));
+                config.developer.agent
+            }
+            None => profile.agent(self.harness),
+        };
+        if self.config.is_none() && self.harness.or(agent.harness).is_none() {
+            let message = "name the CLI to run: codex, opencode, pi, claude or gemini\n";
+            clap::Error::raw(clap::error::ErrorKind::MissingRequiredArgument, message).exit();
         }
         let flags = Agent {
             harness: self.harness,
@@ -165,11 +196,21 @@ impl Args {
             max_requests: self.model.max_requests,
             ..Agent::default()
         };
-        let workspace = self.workspace.clone().unwrap_or(workspace);
-        let mut policy = self.auditing.policy(policy.merge(self.options.policy_in(&workspace)?))?;
+        let mut policy = self.auditing.policy(policy.merge(given))?;
         policy.attended = true;
         policy.without_setup = self.no_setup;
         Ok((agent.merge(flags).running_in(store, &workspace, &policy), policy, workspace))
+    }
+
+    fn choose_workspace(&self, config: Option<&Config>) -> PathBuf {
+        match (&self.workspace, self.config.as_ref().zip(config)) {
+            (Some(named), _) => named.clone(),
+            (None, Some((file, config))) if !profile::is_in_settings(&config.workspace) => {
+                announce_workspace(file, &config.workspace);
+                config.workspace.clone()
+            }
+            (None, _) => ".".into(),
+        }
     }
 
     /// `None` when the CLI is to talk to the user itself.

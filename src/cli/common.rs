@@ -4,12 +4,14 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::options::Options;
+use super::profile::Usage;
 use super::{audit, print};
 use crate::Result;
 use crate::host_path::{Destination, Writable};
-use crate::policy::Policy;
+use crate::policy::{Policy, Role};
 use crate::sandbox::report::PublishedPort;
 use crate::sandbox::{Limit, Report};
+use crate::text::printable;
 
 // What `run` and `qa` share.
 #[derive(clap::Args)]
@@ -33,8 +35,8 @@ pub(crate) struct CommandArgs {
 }
 
 impl CommandArgs {
-    pub(super) fn policy(&self) -> Result<Policy> {
-        self.auditing.policy(self.options.policy_in(self.workspace())?)
+    pub(super) fn policy(&self, usage: impl FnOnce(Option<Role>) -> Usage) -> Result<Policy> {
+        self.auditing.policy(self.options.policy_in(self.workspace(), usage)?)
     }
 
     /// What hears each warning as it comes.
@@ -53,6 +55,15 @@ impl CommandArgs {
 
 pub(super) fn warn(warning: &str) {
     print::warning(warning);
+}
+
+/// A configuration's folder is its workspace unless it names another, which is easy to forget.
+pub(super) fn announce_workspace(config: &Path, workspace: &Path) {
+    let Ok(real) = workspace.canonicalize() else { return };
+    if std::env::current_dir().is_ok_and(|here| here != real) {
+        let [config, real] = [config, &real].map(printable);
+        print::note(format_args!("coldroom: the workspace is {real}, which is that of {config}"));
+    }
 }
 
 pub(super) fn announce(port: PublishedPort) {

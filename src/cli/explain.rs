@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use super::options::Options;
+use super::profile::Usage;
 use super::{Global, print, qa};
 use crate::policy::{Access, Blueprint, Kind, Mount, Role};
 use crate::sandbox::Sandbox;
@@ -39,8 +40,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
-    let policy = args.options.policy_in(&args.workspace)?;
-    let role = args.role.or(policy.role).unwrap_or(Role::Developer);
+    let choose = |named| args.role.or(named).unwrap_or(Role::Developer);
+    let policy = args.options.policy_in(&args.workspace, |named| Usage::of(choose(named)))?;
+    let role = choose(policy.role);
     let explanation = if role == Role::Tester {
         qa::tester(&global.store()?, None, Some(&args.workspace), policy)?.explain()?
     } else {

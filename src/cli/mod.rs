@@ -27,6 +27,7 @@ mod list;
 mod r#loop;
 mod options;
 mod print;
+mod profile;
 mod proof;
 mod ps;
 mod qa;
@@ -36,6 +37,7 @@ mod start;
 mod status;
 mod stop;
 mod verify;
+mod worktree;
 
 use std::process::ExitCode;
 

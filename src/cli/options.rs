@@ -3,14 +3,18 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use super::profile::{Profile, Usage};
 use crate::Result;
 use crate::policy::hosts::{HostRule, Publish};
 use crate::policy::units::HumanDuration;
-use crate::policy::{Audit, Layer, Limits, Policy, Source};
+use crate::policy::{Audit, Layer, Limits, Policy, Role, Source};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Policy")]
 pub(crate) struct Options {
+    /// Start from your usual flags, in ~/.config/coldroom/profiles/NAME.toml
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
     /// Read a policy file; flags add to it
     #[arg(long, value_name = "FILE")]
     policy: Vec<PathBuf>,
@@ -108,8 +112,32 @@ pub(crate) struct HostOptions {
 }
 
 impl Options {
+    /// The profile, the files and the flags together. `usage` is asked with the role that they name.
+    pub(super) fn policy_in(
+        &self,
+        workspace: &Path,
+        usage: impl FnOnce(Option<Role>) -> Usage,
+    ) -> Result<Policy> {
+        let given = self.without_profile(workspace)?;
+        let profile = self.profile(None, &given, workspace)?;
+        Ok(profile.policy(usage(given.role)).merge(given))
+    }
+
+    /// The profile that is named, or else the `usual` one.
+    pub(super) fn profile(
+        &self,
+        usual: Option<&str>,
+        given: &Policy,
+        workspace: &Path,
+    ) -> Result<Profile> {
+        match self.profile.as_deref().or(usual) {
+            Some(name) => Profile::read(name, &given.writable_for_reading(workspace)?),
+            None => Ok(Profile::default()),
+        }
+    }
+
     /// `workspace` is where a sandbox may have left a link or a FIFO in place of a policy file.
-    pub(crate) fn policy_in(&self, workspace: &Path) -> Result<Policy> {
+    pub(super) fn without_profile(&self, workspace: &Path) -> Result<Policy> {
         let mut flags = self.host.policy();
         flags.ro = self.ro.clone();
         flags.rw = self.rw.clone();

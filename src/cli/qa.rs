@@ -4,11 +4,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::common::{CommandArgs, ReportOutput};
+use super::profile::Usage;
 use super::{Global, base, print, proof};
 use crate::Result;
 use crate::audit::Op;
 use crate::error::Context;
 use crate::host_path::Destination;
+use crate::policy::Role;
 use crate::policy::host::Host;
 use crate::policy::{self, Policy};
 use crate::qa::Qa;
@@ -48,7 +50,8 @@ pub(crate) struct TesterArgs {
 }
 
 pub(crate) fn run(Args { extras, common }: Args, global: &Global) -> Result<u8> {
-    test(&extras, &common, common.policy()?, global)
+    let usage = Usage { role: Role::Tester, makes_proof: extras.base.is_some() };
+    test(&extras, &common, common.policy(|_| usage)?, global)
 }
 
 pub(super) fn test(

@@ -1,6 +1,7 @@
 //! `coldroom run`.
 
 use super::common::{CommandArgs, ReportOutput};
+use super::profile::Usage;
 use super::{Global, qa};
 use crate::Result;
 use crate::policy::Role;
@@ -18,8 +19,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(Args { role, common }: Args, global: &Global) -> Result<u8> {
-    let policy = common.policy()?;
-    let role = role.or(policy.role).unwrap_or(Role::Developer);
+    let choose = |named| role.or(named).unwrap_or(Role::Developer);
+    let policy = common.policy(|named| Usage::of(choose(named)))?;
+    let role = choose(policy.role);
     if role == Role::Tester {
         return qa::test(&qa::TesterArgs::default(), &common, policy, global);
     }

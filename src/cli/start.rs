@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use rustix::process::{Pid, PidfdFlags};
 
 use super::options::Options;
+use super::profile::Usage;
 use super::{Global, common, print, qa};
 use crate::error::Context;
 use crate::policy::Role;
@@ -92,13 +93,12 @@ fn supervise(args: &Args, global: &Global, caller: Option<Pid>) -> Result<()> {
     rustix::process::setsid().cannot("leave the caller's session")?;
     let lifetime = Lifetime { idle: args.idle_timeout.0, caller, signals: Signals::hold()? };
 
-    let policy = args.options.policy_in(args.workspace.as_deref().unwrap_or(".".as_ref()))?;
+    let usual = if args.candidate.is_some() { Role::Tester } else { Role::Developer };
+    let choose = |named| args.role.or(named).unwrap_or(usual);
+    let workspace = args.workspace.as_deref().unwrap_or(".".as_ref());
+    let policy = args.options.policy_in(workspace, |named| Usage::of(choose(named)))?;
     let store = global.store()?;
-    let role = args.role.or(policy.role).unwrap_or(if args.candidate.is_some() {
-        Role::Tester
-    } else {
-        Role::Developer
-    });
+    let role = choose(policy.role);
     let name = args.name.clone().unwrap_or_else(|| {
         let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
         format!("{role}-{:08x}", random as u32)

@@ -160,6 +160,7 @@ macro_rules! define_of_policy {
                 // These only take away.
                 hide: _,
                 protect: _,
+                may_be_absent: _,
                 $($limit: _,)+
                 // These stay within the project, or within the sandbox.
                 scratch: _,

@@ -47,6 +47,10 @@ impl Host {
         Some(self.home.as_ref()?.join(path))
     }
 
+    pub(crate) fn profiles(&self) -> Option<PathBuf> {
+        self.in_home(".config/coldroom/profiles".as_ref()).filter(|folder| folder.is_absolute())
+    }
+
     /// Whether `path` is HOME or a folder above it.
     pub(crate) fn home_is_in(&self, path: &Path) -> bool {
         self.home.as_deref().unwrap_or(Path::new("/")).starts_with(path)

@@ -155,6 +155,9 @@ macro_rules! define_policy {
             /// Files, such as the spec, that are protected where a sandbox could write them. Never globs.
             #[serde(skip)]
             pub(crate) protected_files: Vec<PathBuf>,
+            /// The entries of `protect` that need name nothing, since a profile gave them.
+            #[serde(skip)]
+            pub(crate) may_be_absent: Vec<PathBuf>,
             /// Whether this is a user's own agent, and no role of a loop.
             #[serde(skip)]
             pub(crate) attended: bool,
@@ -179,7 +182,8 @@ macro_rules! define_policy {
                 merge! {
                     other into self;
                     lists: ro rw device hide protect scratch exclude include allow_hosts host_ports
-                        publish sockets test_files source_files without protected_files locations;
+                        publish sockets test_files source_files without protected_files locations
+                        may_be_absent;
                     values: role ssh_agent checkpoint image workdir writable_root build overlay trial_budget
                         audit $($limit)+
                 }

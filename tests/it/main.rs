@@ -9,6 +9,7 @@ mod agents;
 mod api;
 mod audit;
 mod containment;
+mod daily;
 mod demo;
 mod doctor;
 mod embedding;

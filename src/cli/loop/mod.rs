@@ -58,6 +58,7 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let mut config = Config::read(&args.config)?.with_policy(&args.host.policy());
+    super::common::announce_workspace(&args.config, &config.workspace);
     let store = global.store()?;
     let resume = args.resume.as_ref().map(Option::as_deref);
     let resumed =

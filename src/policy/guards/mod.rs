@@ -11,6 +11,7 @@ mod repository;
 mod runtime;
 mod scan;
 pub(crate) mod unadopted;
+mod unasked;
 mod walk;
 
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ pub(crate) use self::scan::{OwnChange, PostRunScan};
 use self::unadopted::{Unadopted, UnadoptedRecord};
 use self::walk::Walk;
 use super::draft::Draft;
+use super::host::Host;
 use super::patterns::PathPattern;
 use super::{Access, Project};
 use crate::error::Context;
@@ -48,6 +50,7 @@ pub(super) fn add(
     record: &UnadoptedRecord,
 ) -> Result<Guards> {
     let policy = draft.policy;
+    let host = draft.host;
     let workspace = &draft.scope.workspace;
     let is_live = matches!(project, Project::Live);
     let is_writable = is_live && draft.role.writes_project();
@@ -71,14 +74,15 @@ pub(super) fn add(
 
     for rule in &rules {
         let exists = rule.apply(&mut masks).map_err(|error| error.at(rule.location.clone()))?;
-        if is_writable && !exists && rule.mask == Mask::Protect {
+        let may_be_absent = policy.may_be_absent.iter().any(|path| path == rule.written);
+        if is_writable && !exists && rule.mask == Mask::Protect && !may_be_absent {
             return Err(rule.names_nothing());
         }
         if !exists {
             masks.draft.warnings.extend(rule.stray_slash(workspace));
         }
     }
-    for path in steering {
+    for path in steering.iter().chain(&profiles(host)) {
         masks.path(&workspace.join(path), Mask::Protect, "it tells Coldroom what to do")?;
     }
     let unadopted =
@@ -91,6 +95,13 @@ pub(super) fn add(
     guards.shared_files = hard_links::shared_files(draft, &guards, &found);
     guards.scan.begin(roots, found, unadopted);
     Ok(guards)
+}
+
+/// The folder of the user's profiles, and each link in it, which may lead into a project of dotfiles.
+fn profiles(host: &Host) -> Vec<PathBuf> {
+    let Some(folder) = host.profiles() else { return Vec::new() };
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    entries.map(|entry| entry.path()).filter(|path| path.is_symlink()).chain([folder]).collect()
 }
 
 impl<'a> GuardRule<'a> {

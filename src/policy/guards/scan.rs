@@ -9,6 +9,7 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 use super::gitconfig::read_small;
 use super::repository;
 use super::unadopted::{NewRecord, Unadopted};
+use super::unasked::UnaskedFiles;
 use super::walk::{Found, Walk};
 use crate::Result;
 use crate::host_path::Folder;
@@ -54,12 +55,15 @@ pub(crate) struct PostRunScan {
     /// Warnings that are due if a directory holds anything after the run.
     if_filled: Vec<(PathBuf, String)>,
     unadopted: Option<Unadopted>,
+    unasked: UnaskedFiles,
 }
 
 pub(crate) struct Scanned {
     /// Each path that the user should look at, with the rest of a sentence about it.
     pub(crate) changes: BTreeMap<PathBuf, &'static str>,
     pub(crate) unadopted: Option<NewRecord>,
+    /// Warnings about what the user's tools will run.
+    pub(crate) unasked: Vec<String>,
 }
 
 /// A change to a file that is Coldroom's doing, and so no finding.
@@ -143,7 +147,14 @@ impl PostRunScan {
         self.unadopted = unadopted;
         self.start = Some((SystemTime::now(), Instant::now()));
         self.roots = roots;
+        self.unasked = self.read_unasked(&found);
         self.before = findings(found);
+    }
+
+    /// The first root is the workspace.
+    fn read_unasked(&self, found: &Found) -> UnaskedFiles {
+        let read = |workspace: &PathBuf| UnaskedFiles::read(workspace, &found.unasked);
+        self.roots.first().map(read).unwrap_or_default()
     }
 
     /// The earliest second that a change during the run can bear, even if the clock was set back.
@@ -161,6 +172,7 @@ impl PostRunScan {
         let found = Walk::after(&self.roots, self.earliest_change()).run()?;
         let unadopted =
             self.unadopted.as_ref().and_then(|it| it.record(&found, self.earliest_change()));
+        let unasked = self.read_unasked(&found).warnings_since(&self.unasked);
         for (path, (finding, stamp)) in findings(found) {
             let is_in_new_repository = finding == Finding::Changed
                 && path
@@ -174,7 +186,7 @@ impl PostRunScan {
         changes.extend(appeared.map(|path| (path.clone(), Finding::Appeared)));
         let changes =
             changes.into_iter().map(|(path, finding)| (path, finding.describe())).collect();
-        Ok(Scanned { changes, unadopted })
+        Ok(Scanned { changes, unadopted, unasked })
     }
 }
 
@@ -194,7 +206,10 @@ fn findings(found: Found) -> BTreeMap<PathBuf, (Finding, Stamp)> {
         stamp(entry, Finding::Redirects);
     }
     for folder in &found.git_folders {
-        for name in repository::FILES.iter().filter(|name| !is_as_if_missing(folder, name)) {
+        let is_harmless = |name: &str| {
+            is_as_if_missing(folder, name) || name == "commondir" && is_plain_worktree(folder)
+        };
+        for name in repository::FILES.iter().filter(|name| !is_harmless(name)) {
             stamp(folder.join(name), Finding::Changed);
         }
         let hooks = fs::read_dir(folder.join("hooks")).into_iter().flatten().flatten();
@@ -214,9 +229,25 @@ fn findings(found: Found) -> BTreeMap<PathBuf, (Finding, Stamp)> {
         found
             .git_folders
             .into_iter()
+            .filter(|folder| !is_plain_worktree(folder))
             .map(|path| (path, (Finding::NewRepository, Stamp::default()))),
     );
     all
+}
+
+/// Whether a git folder is that of a linked worktree, and takes its config and hooks from the
+/// repository around it. Another agent's appears during a run, and is no cause for alarm.
+fn is_plain_worktree(folder: &Path) -> bool {
+    let pointer = folder.join("commondir");
+    let list = folder.parent().filter(|list| list.ends_with("worktrees"));
+    let names_it_back = || {
+        let entry = repository::pointed_at(&folder.join("gitdir"), "").ok()??;
+        Some(repository::own_folder(&entry.real).ok()??.real == folder)
+    };
+    list.and_then(Path::parent).is_some_and(repository::is_repository)
+        && names_it_back() == Some(true)
+        && !pointer.is_symlink()
+        && read_small(&pointer).ok().flatten().as_deref() == Some(b"../..\n")
 }
 
 fn is_as_if_missing(folder: &Path, name: &str) -> bool {

@@ -1,4 +1,5 @@
-//! One pass over a tree, for globs, repositories and hard links. It follows no link.
+//! One pass over a tree, for globs, repositories, hard links and tools' settings.
+//! It follows no link.
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirEntry};
@@ -10,6 +11,7 @@ use rustix::fs::{Access, access};
 
 use super::globs::Search;
 use super::repository::is_repository;
+use super::unasked::known;
 use crate::text::printable;
 use crate::{Error, Result, parallel};
 
@@ -28,6 +30,8 @@ pub(super) struct Found {
     pub(super) unknown: Vec<PathBuf>,
     /// Files with more than one name.
     pub(super) linked: Vec<Linked>,
+    /// Entries that may be, or hold, what the user's tools run unasked.
+    pub(super) unasked: Vec<PathBuf>,
 }
 
 /// A device, and an inode number on it.
@@ -53,6 +57,7 @@ struct Folder<'a> {
     /// Whether more than globs are looked for.
     is_scanned: bool,
     is_git_internal: bool,
+    is_in_packages: bool,
     /// Each glob that may match here, with this folder's path as that glob sees it.
     globs: Vec<(&'a Search, PathBuf)>,
 }
@@ -119,6 +124,7 @@ impl<'a> Walk<'a> {
                 found.shut.extend(visit.found.shut);
                 found.unknown.extend(visit.found.unknown);
                 found.linked.extend(visit.found.linked);
+                found.unasked.extend(visit.found.unasked);
             }
         }
         Ok(found)
@@ -139,7 +145,13 @@ impl<'a> Folder<'a> {
 
     fn for_globs(path: &Path) -> Self {
         let is_git_internal = is_repository(path) && !path.join(".git").exists();
-        Self { path: path.to_owned(), is_scanned: false, is_git_internal, globs: Vec::new() }
+        Self {
+            path: path.to_owned(),
+            is_scanned: false,
+            is_git_internal,
+            is_in_packages: false,
+            globs: Vec::new(),
+        }
     }
 
     fn visit(&self, pass: Pass) -> Result<Visit<'a>> {
@@ -193,6 +205,9 @@ impl<'a> Folder<'a> {
             } else if self.is_git_internal && kind.is_symlink() && own_path().is_dir() {
                 found.unknown.push(own_path());
             }
+            if !self.is_git_internal && !self.is_in_packages && known::is_first_name(&name) {
+                found.unasked.push(own_path());
+            }
             if matches!(pass, Pass::Before | Pass::Links) && !kind.is_dir() {
                 found.linked.extend(Linked::of(entry.metadata(), own_path));
             }
@@ -201,7 +216,9 @@ impl<'a> Folder<'a> {
             let is_scanned = self.is_scanned && !self.skips_objects(entry, pass);
             if is_scanned || !globs.is_empty() {
                 let is_git_internal = self.is_git_internal || is_git;
-                visit.below.push(Self { path: own_path(), is_scanned, is_git_internal, globs });
+                let is_in_packages = self.is_in_packages || known::holds_packages(&name);
+                let path = own_path();
+                visit.below.push(Self { path, is_scanned, is_git_internal, is_in_packages, globs });
             }
         }
         Ok(())

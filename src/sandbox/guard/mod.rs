@@ -98,6 +98,7 @@ impl Guard {
             let more = changes.len() - MOST_WARNINGS;
             warnings.push(format!("{more} more paths changed, and may be repositories: do not run git before you have looked"));
         }
+        warnings.extend(scanned.unasked);
         warnings.extend(self.scan.due_warnings());
         warnings.extend(self.watch.shortfall());
         held
