@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use super::scan::PostRunScan;
+use super::walk::Inode;
 
 /// What must be done around the command, for the mounts to keep their promise.
 #[derive(Debug, Clone, Default)]
@@ -26,8 +27,7 @@ pub(crate) struct Guards {
 pub(crate) struct SharedFile {
     /// Its paths in the workspace. There is at least one.
     pub(crate) names: Vec<PathBuf>,
-    /// A device, and an inode number on it.
-    pub(crate) inode: (u64, u64),
+    pub(crate) inode: Inode,
     pub(crate) size: u64,
 }
 

@@ -129,6 +129,11 @@ impl PostRunScan {
         written.chain(filled.map(|(_, warning)| warning)).cloned().collect()
     }
 
+    /// Whether any change to this file would be a finding.
+    pub(crate) fn compares(&self, path: &Path) -> bool {
+        self.before.contains_key(path)
+    }
+
     /// Notes a change that Coldroom made itself, unless the file had changed before it.
     pub(crate) fn excuse(&mut self, change: &OwnChange) {
         if let Some((_, stamp)) = self.before.get_mut(&change.path)

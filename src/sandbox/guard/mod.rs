@@ -42,8 +42,9 @@ impl Guard {
     /// Runs before anything is mounted.
     pub(super) fn before(blueprint: &Blueprint) -> Result<Self> {
         let guards = &blueprint.guards;
-        let names = guards.shared_files.iter().flat_map(|file| file.names.clone());
-        let changes: Vec<OwnChange> = names.map(OwnChange::begin).collect();
+        let names = guards.shared_files.iter().flat_map(|file| &file.names);
+        let compared = names.filter(|name| guards.scan.compares(name)).cloned();
+        let changes: Vec<OwnChange> = compared.map(OwnChange::begin).collect();
         let copied = own_copies::make(&guards.shared_files)?;
         let mut scan = guards.scan.clone();
         changes.into_iter().for_each(|change| scan.excuse(&change.done()));
