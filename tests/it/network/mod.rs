@@ -10,3 +10,4 @@ mod programs;
 mod proxy;
 mod server;
 mod sockets;
+mod ssh_agent;
