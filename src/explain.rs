@@ -84,6 +84,11 @@ impl Explanation {
         self.0.network.allow_hosts.iter().map(ToString::to_string).collect()
     }
 
+    /// The rules for its secrets, as a policy has them. They hold no value.
+    pub fn secrets(&self) -> &[String] {
+        self.0.network.secrets.rules()
+    }
+
     /// The ports of the host's loopback that it reaches.
     pub fn host_ports(&self) -> &[u16] {
         &self.0.network.host_ports

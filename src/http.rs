@@ -4,18 +4,43 @@
 //! those in `SSL_CERT_FILE` and `SSL_CERT_DIR`.
 
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 
+use rustls::crypto::CryptoProvider;
 use url::{Host, Url};
 
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
+#[allow(deprecated, reason = "the post-quantum provider needs a large C library")]
+pub(crate) fn crypto() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// TLS for HTTP/1.1 that trusts what [`client`] does. The first call reads the authorities.
+#[cfg(feature = "network")]
+pub(crate) fn verifying_tls() -> Result<Arc<rustls::ClientConfig>, String> {
+    use std::sync::OnceLock;
+
+    use rustls_platform_verifier::BuilderVerifierExt;
+
+    static CONFIG: OnceLock<Arc<rustls::ClientConfig>> = OnceLock::new();
+    if let Some(config) = CONFIG.get() {
+        return Ok(config.clone());
+    }
+    let mut config = rustls::ClientConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()
+        .and_then(BuilderVerifierExt::with_platform_verifier)
+        .map_err(|error| format!("cannot verify any server: {}", setup_failure(&error)))?
+        .with_no_client_auth();
+    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    Ok(CONFIG.get_or_init(|| Arc::new(config)).clone())
+}
+
 /// A client builder with TLS ready. `reqwest::blocking::ClientBuilder::from` makes it blocking.
 pub(crate) fn client() -> reqwest::ClientBuilder {
     // An error means that the program which embeds Coldroom has chosen a provider already.
-    #[allow(deprecated, reason = "the post-quantum provider needs a large C library")]
-    let provider = rustls::crypto::ring::default_provider();
-    _ = provider.install_default();
+    _ = Arc::unwrap_or_clone(crypto()).install_default();
     reqwest::Client::builder()
         .user_agent(concat!("coldroom/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)
@@ -41,7 +66,7 @@ pub(crate) fn is_loopback(url: &Url) -> bool {
 }
 
 /// Why a client could not be built, with the variables that replaced the system's authorities.
-pub(crate) fn setup_failure(error: &reqwest::Error) -> String {
+pub(crate) fn setup_failure(error: &(dyn Error + 'static)) -> String {
     let mut text = causes(error);
     for name in ["SSL_CERT_FILE", "SSL_CERT_DIR"] {
         if let Some(value) = std::env::var_os(name) {

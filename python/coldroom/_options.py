@@ -25,6 +25,8 @@ class Options(TypedDict, total=False):
     #: Or a list of `NAME=VALUE`, and of `NAME` to pass on your own.
     env: Mapping[str, str] | Sequence[str]
     allow_hosts: Sequence[str]
+    #: A host for each variable, or a list of rules such as `TOKEN=example.com` and `github`.
+    secrets: Mapping[str, str] | Sequence[str]
     host_ports: Sequence[int]
     publish: Sequence[int | str]
     sockets: Sequence[Path]
@@ -50,7 +52,12 @@ class Options(TypedDict, total=False):
     force: bool
 
 
-_SINGULAR = {"allow_hosts": "allow_host", "host_ports": "host_port", "sockets": "socket"}
+_SINGULAR = {
+    "allow_hosts": "allow_host",
+    "host_ports": "host_port",
+    "secrets": "secret",
+    "sockets": "socket",
+}
 
 
 def flags(options: Mapping[str, object]) -> list[str]:

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Result;
 use crate::policy::hosts::{HostRule, Publish};
+use crate::policy::secrets::SecretRule;
 use crate::policy::units::HumanDuration;
 use crate::policy::{Audit, Layer, Limits, Policy, Source};
 
@@ -77,6 +78,9 @@ pub(crate) struct Options {
     /// Allow a host; `*.` may start the name
     #[arg(long, value_name = "HOST[:PORT]", help_heading = "Network")]
     allow_host: Vec<HostRule>,
+    /// Send a variable's value to one host, and keep it outside; or github, npm, pip or cargo
+    #[arg(long, value_name = "VARIABLE=HOST[:PORT]", help_heading = "Network")]
+    secret: Vec<SecretRule>,
     /// Reach a port of the host's loopback
     #[arg(long, value_name = "PORT", help_heading = "Network")]
     host_port: Vec<u16>,
@@ -129,6 +133,7 @@ impl Options {
         flags.source_files = self.source_files.clone();
         flags.trial_budget = self.trial_budget;
         flags.allow_hosts = self.allow_host.clone();
+        flags.secrets = self.secret.clone();
         flags.host_ports = self.host_port.clone();
         flags.publish = self.publish.clone();
         flags.sockets = self.socket.clone();

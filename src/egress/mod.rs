@@ -9,6 +9,7 @@ pub(crate) mod gateway;
 mod proxy;
 mod resolver;
 mod runtime;
+mod secrets;
 mod splice;
 mod stand_ins;
 mod unix;

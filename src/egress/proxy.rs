@@ -1,4 +1,5 @@
-//! The allow-list proxy: plain HTTP, upgrades and CONNECT tunnels. It never looks inside TLS.
+//! The allow-list proxy: plain HTTP, upgrades and CONNECT tunnels. It looks inside TLS only for the
+//! hosts of [`secrets`].
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -14,9 +15,10 @@ use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use super::bridge;
 use super::dial::{Connection, DialError, Dialer};
 use super::runtime::Slot;
+use super::{bridge, secrets};
+use crate::audit::Violation;
 use crate::policy::hosts::Destination;
 
 type Answer = Response<Either<Full<Bytes>, Incoming>>;
@@ -41,14 +43,17 @@ pub(super) async fn serve(dialer: Arc<Dialer>, client: TcpStream, slot: Slot) {
     _ = server.serve_connection(TokioIo::new(client), service).with_upgrades().await;
 }
 
-async fn answer(dialer: &Dialer, request: Request<Incoming>, slot: Slot) -> Answer {
+async fn answer(dialer: &Arc<Dialer>, request: Request<Incoming>, slot: Slot) -> Answer {
     let Some(to) = destination(&request) else {
         let why = "this proxy takes an http:// URL, or CONNECT HOST:PORT for anything else";
         return notice(StatusCode::BAD_REQUEST, why);
     };
     let to = dialer.meant_by(to);
+    let has_secret = dialer.network().secrets.are_for(&to);
     let answered = match *request.method() {
+        Method::CONNECT if has_secret => open_for_secrets(dialer, to, request, slot).await,
         Method::CONNECT => tunnel(dialer, &to, request, slot).await,
+        _ if has_secret => Err(DialError::Refused(secrets::refuse_plain(dialer, &to))),
         _ => forward(dialer, &to, request, slot).await,
     };
     match answered {
@@ -113,7 +118,7 @@ async fn forward(
 }
 
 /// The protocols, such as `websocket`, to which the client asks to switch.
-fn wanted_upgrade(request: &Request<Incoming>) -> Option<HeaderValue> {
+pub(super) fn wanted_upgrade<B>(request: &Request<B>) -> Option<HeaderValue> {
     let options = connection_options(request.headers());
     let is_asked = options.iter().any(|option| option.eq_ignore_ascii_case("upgrade"));
     let protocols = request.headers().get(UPGRADE)?;
@@ -130,6 +135,24 @@ async fn tunnel(
 ) -> Result<Answer, DialError> {
     let server = open_tunnel(dialer, to).await?;
     tokio::spawn(carry(upgrade::on(request), server, slot));
+    Ok(Response::new(Either::Left(Full::default())))
+}
+
+/// To the client this is a tunnel too, but its far end is here.
+async fn open_for_secrets(
+    dialer: &Arc<Dialer>,
+    to: Destination,
+    request: Request<Incoming>,
+    slot: Slot,
+) -> Result<Answer, DialError> {
+    let (server, _) = open_tunnel(dialer, &to).await?;
+    let dialer = Arc::clone(dialer);
+    tokio::spawn(async move {
+        if let Ok(client) = upgrade::on(request).await {
+            secrets::serve(dialer, to, TokioIo::new(client), Some(server)).await;
+        }
+        drop(slot);
+    });
     Ok(Response::new(Either::Left(Full::default())))
 }
 
@@ -201,7 +224,7 @@ where
 }
 
 /// With `upgrade`, the next hop is asked for that in turn.
-fn end_hop(headers: &mut HeaderMap, upgrade: Option<HeaderValue>) {
+pub(super) fn end_hop(headers: &mut HeaderMap, upgrade: Option<HeaderValue>) {
     for name in connection_options(headers).iter().map(String::as_str).chain(HOP_BY_HOP) {
         headers.remove(name);
     }
@@ -220,7 +243,11 @@ fn failed(cause: impl ToString) -> DialError {
     DialError::Failed(cause.to_string())
 }
 
-fn notice(status: StatusCode, why: &str) -> Answer {
+pub(super) fn record(_: &Dialer, violation: Violation) {
+    tracing::warn!(target = violation.target, rule = violation.rule, "refused");
+}
+
+pub(super) fn notice<B>(status: StatusCode, why: &str) -> Response<Either<Full<Bytes>, B>> {
     let mut answer = Response::new(Either::Left(format!("coldroom: {why}\n").into()));
     *answer.status_mut() = status;
     answer.headers_mut().insert("content-type", HeaderValue::from_static("text/plain"));

@@ -150,6 +150,7 @@ macro_rules! define_of_policy {
                 device,
                 env,
                 allow_hosts,
+                secrets,
                 host_ports,
                 publish,
                 sockets,
@@ -181,6 +182,7 @@ macro_rules! define_of_policy {
                 // No file can set these.
                 without: _,
                 force: _,
+                held_secrets: _,
                 attended: _,
                 without_setup: _,
             } = policy;
@@ -193,6 +195,7 @@ macro_rules! define_of_policy {
             let passed = env.0.iter().filter(|(_, value)| value.is_none());
             let others = (passed.map(|(name, _)| format!("read the variable {}", name.display())))
                 .chain(allow_hosts.iter().map(|host| format!("connect to {host}")))
+                .chain(secrets.iter().map(|rule| format!("use and send the secret {rule}")))
                 .chain(host_ports.iter().map(|port| format!("connect to local port {port}")))
                 .chain(publish.iter().map(|port| format!("listen on local port {port}")));
             requests.extend(others.map(Permission::Other));
@@ -316,6 +319,8 @@ mod tests {
             ("", "image = 'OCI:/opt/os'", "use the image OCI:/opt/os"),
             ("", "env = ['TOKEN']", "read the variable TOKEN"),
             ("", "allow_hosts = ['a.test']", "connect to a.test"),
+            ("", "secrets = ['KEY=a.test']", "use and send the secret KEY=a.test:443"),
+            ("", "secrets = ['github']", "use and send the secret GH_TOKEN=github"),
             ("", "host_ports = [5432]", "connect to local port 5432"),
             ("", "sockets = ['/users/me/app/s']", "connect to the socket /users/me/app/s"),
         ] {

@@ -14,9 +14,11 @@ use std::path::PathBuf;
 
 use serde::{Serialize, Serializer};
 
+use super::secrets::Secrets;
 use super::{Kind, Mount};
 pub(crate) use destination::{Destination, Host};
 pub(crate) use publish::Publish;
+pub(super) use publish::port;
 pub(crate) use routes::STAND_INS;
 pub(crate) use rule::HostRule;
 
@@ -32,6 +34,9 @@ pub(crate) struct Network {
     /// The real paths on the host of the granted Unix sockets.
     #[serde(serialize_with = "paths")]
     pub(crate) sockets: Vec<PathBuf>,
+    /// Their hosts are among `allow_hosts`.
+    #[serde(skip_serializing_if = "Secrets::is_empty")]
+    pub(crate) secrets: Secrets,
 }
 
 /// JSON has no bytes, so a path that is not UTF-8 is written with replacement characters.
@@ -77,7 +82,10 @@ impl Network {
 
     /// The ports to listen on at 127.0.0.1 inside the sandbox, before its command starts.
     pub(crate) fn listening_ports(&self) -> Vec<u16> {
-        self.bridged_ports().into_iter().chain(self.proxy_port()).collect()
+        let mut ports = self.bridged_ports();
+        // A bridge would carry requests past the secret's rules. Its port gets a listener of its own.
+        ports.retain(|&port| !self.secrets.on_loopback().iter().any(|to| to.port == port));
+        ports.into_iter().chain(self.proxy_port()).collect()
     }
 
     /// The port of the proxy inside, if there is one.

@@ -18,6 +18,7 @@ mod pnpm;
 mod resolve;
 mod role;
 mod search_path;
+pub(crate) mod secrets;
 pub(crate) mod selection;
 mod settings;
 mod source;

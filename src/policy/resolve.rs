@@ -13,7 +13,7 @@ use super::mounts::Mounts;
 use super::role::ProjectAccess;
 use super::{
     Access, Blueprint, Kind, Mount, Policy, Project, Role, RunSpec, Variables, grants, guards,
-    pnpm, search_path, stand_ins, system, toolchains,
+    pnpm, search_path, secrets, stand_ins, system, toolchains,
 };
 use crate::error::Context;
 use crate::text::printable;
@@ -118,6 +118,7 @@ impl RunSpec {
         search_path::compare(&mut draft);
         super::ssh::add_known_hosts(&mut draft);
         super::ssh_agent::add(&mut draft)?;
+        secrets::check_left_outside(&draft)?;
 
         Ok(Blueprint {
             version: 1,
@@ -288,9 +289,11 @@ fn show_live(draft: &mut Draft, workspace: &ResolvedPath, access: Access, rule: 
 }
 
 fn add_network(draft: &mut Draft, sockets: Vec<PathBuf>) -> Result<Network> {
-    let network = Network { sockets, ..draft.policy.network() };
+    let mut network = Network { sockets, ..draft.policy.network() };
+    secrets::add(draft, &mut network)?;
     network.check()?;
-    let clients = network.clients(|name| draft.host.var(name));
+    let clients = network.clients(draft);
+    draft.warnings.extend(clients.warnings);
     for (name, value) in clients.variables {
         draft.set(name, value);
     }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::hosts::{HostRule, Network, Publish};
 use super::limits::{Limits, with_limits};
+use super::secrets::{Secret, SecretRule};
 use super::units::{HumanDuration, Size};
 use super::variables::Variables;
 use super::words::words;
@@ -113,6 +114,9 @@ macro_rules! define_policy {
             /// Hosts to reach.
             #[schemars(with = "Vec<String>")]
             pub(crate) allow_hosts: Vec<HostRule>,
+            /// Variables whose values stay outside, each with the host that gets it.
+            #[schemars(with = "Vec<String>")]
+            pub(crate) secrets: Vec<SecretRule>,
             /// Ports of the host's loopback to reach directly.
             pub(crate) host_ports: Vec<u16>,
             /// Ports of the sandbox to offer on the host's loopback.
@@ -155,6 +159,9 @@ macro_rules! define_policy {
             /// Files, such as the spec, that are protected where a sandbox could write them. Never globs.
             #[serde(skip)]
             pub(crate) protected_files: Vec<PathBuf>,
+            /// Secrets that are in no variable, such as a login.
+            #[serde(skip)]
+            pub(crate) held_secrets: Vec<Secret>,
             /// Whether this is a user's own agent, and no role of a loop.
             #[serde(skip)]
             pub(crate) attended: bool,
@@ -179,7 +186,8 @@ macro_rules! define_policy {
                 merge! {
                     other into self;
                     lists: ro rw device hide protect scratch exclude include allow_hosts host_ports
-                        publish sockets test_files source_files without protected_files locations;
+                        secrets held_secrets publish sockets test_files source_files without
+                        protected_files locations;
                     values: role ssh_agent checkpoint image workdir writable_root build overlay trial_budget
                         audit $($limit)+
                 }
@@ -259,13 +267,13 @@ impl Policy {
         self.locations.get(&(key, path.to_owned())).cloned()
     }
 
-    /// Without the sockets, which are checked as other paths are.
+    /// Without the sockets and the secrets, which have checks of their own.
     pub(crate) fn network(&self) -> Network {
         Network {
             allow_hosts: self.allow_hosts.clone(),
             host_ports: self.host_ports.clone(),
             publish: self.publish.clone(),
-            sockets: Vec::new(),
+            ..Network::default()
         }
     }
 
@@ -288,6 +296,17 @@ impl Policy {
     pub fn allow_host(mut self, rule: &str) -> Result<Self> {
         Network::check_feature()?;
         self.allow_hosts.push(rule.parse().map_err(Error::invalid)?);
+        Ok(self)
+    }
+
+    /// Keeps a variable's value outside, and has the proxy send it to one host, which is thereby
+    /// allowed: `VARIABLE=[METHODS ]HOST[:PORT][/PATH]`, or a service such as `github`. Inside, the
+    /// variable holds a placeholder. That takes the `network` feature.
+    ///
+    /// The value is read from this program's environment, at each request.
+    pub fn secret(mut self, rule: &str) -> Result<Self> {
+        Network::check_feature()?;
+        self.secrets.push(rule.parse().map_err(Error::invalid)?);
         Ok(self)
     }
 

@@ -8,6 +8,7 @@
 //! So any port works, none is kept from the command's own servers, and no byte of a stream passes
 //! through the raw socket. The sandbox's network leads nowhere, with or without these routes.
 
+mod loopback;
 mod routes;
 mod syn;
 
@@ -29,8 +30,8 @@ use tokio::time::timeout;
 use self::syn::Syn;
 use super::bridge::{self, SocketMaker};
 use super::dial::Dialer;
-use super::proxy;
 use super::runtime::{Servers, Slots};
+use super::{proxy, secrets};
 use crate::policy::hosts::{Destination, Network};
 
 /// Connections that are open or wait for a slot. A SYN beyond these is left for its client to repeat.
@@ -62,6 +63,7 @@ pub(super) fn add(
     dialer: Arc<Dialer>,
     make_socket: Arc<SocketMaker>,
 ) -> io::Result<()> {
+    loopback::add(servers, network, &dialer, &*make_socket)?;
     let control = NetworkControl::of(make_socket(AddressFamily::INET)?.as_fd())?;
     let packets = Socket::from(control.packets);
     packets.attach_filter(&syn::ONLY_SYNS)?;
@@ -123,7 +125,10 @@ impl Direct {
                 return self.refuse(syn);
             }
         };
-        if client.write_all(&from_server).await.is_ok() {
+        let has_secret = self.dialer.network().secrets.are_for(&to);
+        if has_secret {
+            secrets::serve(self.dialer.clone(), to, client, Some(server)).await;
+        } else if client.write_all(&from_server).await.is_ok() {
             drop(from_server);
             bridge::join(client, Ok(server)).await;
         }

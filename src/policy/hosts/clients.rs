@@ -5,6 +5,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::Network;
+use crate::policy::draft::Draft;
+use crate::policy::{Kind, Origin};
 
 /// The sandbox's own servers, its bridges and the model gateway are reached directly.
 const DIRECT: [&str; 3] = ["localhost", "127.0.0.1", "::1"];
@@ -20,6 +22,20 @@ const AUTHORITIES: [&str; 7] = [
     "CARGO_HTTP_CAINFO",
 ];
 
+/// These are set only where the sandbox has an authority of its own.
+const MORE_AUTHORITIES: [&str; 3] = ["AWS_CA_BUNDLE", "DENO_CERT", "NIX_SSL_CERT_FILE"];
+
+/// The file that this one names adds to the program's own authorities. The others replace them.
+const ADDS: &str = "NODE_EXTRA_CA_CERTS";
+
+/// Where distributions keep the usual authorities.
+const SYSTEM_BUNDLES: [&str; 4] = [
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/ca-bundle.pem",
+    "/etc/ssl/cert.pem",
+];
+
 /// The bundle of a whole distribution is about 220 KB.
 const LARGEST_BUNDLE: u64 = 8 << 20;
 
@@ -28,17 +44,24 @@ const LARGEST_BUNDLE: u64 = 8 << 20;
 pub(crate) struct Clients {
     pub(crate) variables: Vec<(&'static str, String)>,
     pub(crate) files: Vec<(PathBuf, String)>,
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Network {
-    /// What programs need in order to use these grants. `caller` gives the caller's variables.
-    pub(crate) fn clients<'a>(&self, caller: impl Fn(&str) -> Option<&'a OsStr>) -> Clients {
+    /// What programs need in order to use these grants.
+    pub(in crate::policy) fn clients(&self, draft: &Draft) -> Clients {
         let mut clients = Clients::default();
         if let Some(port) = self.proxy_port() {
             clients.point_at_proxy(port);
         }
-        if !self.listening_ports().is_empty() {
-            clients.trust(caller);
+        if let Some(own) = self.secrets.certificate() {
+            clients.trust_also(own, draft);
+        } else if !self.listening_ports().is_empty() {
+            for name in AUTHORITIES {
+                if let Some(bundle) = of_caller(name, draft) {
+                    clients.trust(name, bundle);
+                }
+            }
         }
         clients
     }
@@ -65,23 +88,46 @@ impl Clients {
         self.set(&["MAVEN_OPTS", "GRADLE_OPTS"], &java);
     }
 
-    fn trust<'a>(&mut self, caller: impl Fn(&str) -> Option<&'a OsStr>) {
-        for name in AUTHORITIES {
-            let source = caller(name).or_else(|| caller(AUTHORITIES[0]));
-            let Some(bundle) = source.and_then(|path| certificates(path.as_ref())) else {
-                continue;
-            };
-            let path = match self.files.iter().find(|(_, known)| *known == bundle) {
-                Some((path, _)) => path.clone(),
-                None => {
-                    let path = PathBuf::from(format!("/coldroom/ca/{}.pem", self.files.len()));
-                    self.files.push((path.clone(), bundle));
-                    path
-                }
-            };
-            self.set(&[name], &path.to_string_lossy());
+    /// Adds the sandbox's own authority to those that each program would have trusted without it.
+    fn trust_also(&mut self, own: &str, draft: &Draft) {
+        let inside = |path: &Path| {
+            let real = draft.mounts.resolve(path).ok()?.real;
+            // No sandbox has written the system's folders or an image.
+            let mount = draft.mounts.supplying(&real);
+            let is_system = mount.kind == Kind::System || mount.origin == Origin::Image;
+            certificates(&draft.mounts.file_behind(&real).filter(|_| is_system)?)
+        };
+        let paths = || SYSTEM_BUNDLES.into_iter().map(Path::new);
+        let usual = paths().find_map(inside).or_else(|| paths().find_map(certificates));
+        for name in AUTHORITIES.into_iter().chain(MORE_AUTHORITIES) {
+            let of_image = || inside(draft.env.get(OsStr::new(name))?.as_ref());
+            let bundle = of_caller(name, draft).or_else(of_image);
+            let bundle = bundle.or_else(|| usual.clone().filter(|_| name != ADDS));
+            self.trust(name, bundle.unwrap_or_default() + own);
+            if draft.policy.env.0.contains_key(OsStr::new(name)) {
+                self.warnings.push(format!(
+                    "programs that read {name} will not trust the hosts of secrets: set it where you run Coldroom, and not with `--env`"
+                ));
+            }
         }
     }
+
+    fn trust(&mut self, name: &'static str, bundle: String) {
+        let path = match self.files.iter().find(|(_, known)| *known == bundle) {
+            Some((path, _)) => path.clone(),
+            None => {
+                let path = PathBuf::from(format!("/coldroom/ca/{}.pem", self.files.len()));
+                self.files.push((path.clone(), bundle));
+                path
+            }
+        };
+        self.set(&[name], &path.to_string_lossy());
+    }
+}
+
+/// The certificates that the caller's variables name for this one.
+fn of_caller(name: &str, draft: &Draft) -> Option<String> {
+    certificates(draft.host.var(name).or_else(|| draft.host.var(AUTHORITIES[0]))?.as_ref())
 }
 
 /// The certificates in a PEM file, without the private key that such a file may also hold.

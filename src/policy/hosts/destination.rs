@@ -1,7 +1,7 @@
 //! A host and a port, in their one normal spelling.
 
 use std::fmt;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 /// The proxy connects to exactly what it matched.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -24,6 +24,18 @@ impl Destination {
 
     pub(crate) fn at(address: IpAddr, port: u16) -> Self {
         Self { host: Host::Address(address.to_canonical()), port }
+    }
+
+    pub(crate) fn localhost(port: u16) -> Self {
+        Self::at(Ipv4Addr::LOCALHOST.into(), port)
+    }
+
+    /// Whether the host is 127.0.0.1, or its usual name.
+    pub(crate) fn is_localhost(&self) -> bool {
+        match &self.host {
+            Host::Domain(name) => name == "localhost",
+            Host::Address(address) => *address == Ipv4Addr::LOCALHOST,
+        }
     }
 
     /// The address, if the host is one and not a name.

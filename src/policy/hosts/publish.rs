@@ -23,7 +23,7 @@ enum Written {
     Text(String),
 }
 
-pub(super) fn port(text: &str) -> Result<u16, String> {
+pub(in crate::policy) fn port(text: &str) -> Result<u16, String> {
     let port = text.parse().map(NonZeroU16::get);
     port.map_err(|_| format!("a port is a number from 1 to 65535, not `{}`", printable(text)))
 }

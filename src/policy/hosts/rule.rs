@@ -38,6 +38,10 @@ enum Ports {
 }
 
 impl HostRule {
+    pub(crate) fn only(to: Destination) -> Self {
+        Self { hosts: Hosts::Exactly(to.host), ports: Ports::One(to.port) }
+    }
+
     pub(super) fn allows(&self, destination: &Destination) -> bool {
         let has_port = match self.ports {
             Ports::Web => [80, 443].contains(&destination.port),

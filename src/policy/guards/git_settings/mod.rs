@@ -13,9 +13,9 @@ use super::gitconfig::{Settings, quote};
 use super::repository::{common_folder, nearest_entry, own_folder};
 use super::scan::PostRunScan;
 use crate::Result;
-use crate::policy::HOME;
 use crate::policy::draft::Draft;
 use crate::policy::host::Host;
+use crate::policy::{HOME, secrets};
 
 /// One key to a line, in lower case.
 const COPIED: &str = include_str!("../../../../policies/git-settings.txt");
@@ -82,6 +82,9 @@ pub(super) fn add(draft: &mut Draft, is_live: bool, scan: &mut PostRunScan) -> R
     } else if is_live {
         // Even for `git status`, LFS writes to its storage, which is read-only here.
         config.set_path("lfs.storage", &Path::new(HOME).join(".git-lfs"));
+    }
+    for (key, value) in secrets::git_settings(draft.policy) {
+        config.set(&key, value);
     }
     config.0.extend(include_bytes!("../../../../policies/gitconfig"));
 

@@ -1,0 +1,220 @@
+//! Overwrites secrets in what a server sends, in each spelling that servers commonly give them.
+//!
+//! Nothing that the sandbox can see depends on a part of a secret. If a prefix were masked, or held
+//! back for longer than other text, an agent could have guesses echoed and learn the rest by byte.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD_NO_PAD, URL_SAFE_NO_PAD};
+use memchr::memmem::Finder;
+
+/// Lengths stay as they are, so a `Content-Length` holds and a body can stream.
+const COVER: u8 = b'*';
+
+pub(super) struct Mask {
+    spellings: Vec<(Spelling, Finder<'static>)>,
+}
+
+/// Always printable ASCII.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Spelling {
+    text: String,
+    /// In base64, the character on either side may hold some bits of the secret too.
+    before: usize,
+    after: usize,
+}
+
+impl Mask {
+    pub(super) fn new(values: Vec<String>) -> Self {
+        let values = BTreeSet::from_iter(values);
+        let all: BTreeSet<Spelling> = values.iter().flat_map(|value| spellings(value)).collect();
+        let with_finder = |spelling: Spelling| {
+            let finder = Finder::new(&spelling.text).into_owned();
+            (spelling, finder)
+        };
+        Self { spellings: all.into_iter().map(with_finder).collect() }
+    }
+
+    pub(super) fn in_bytes(&self, bytes: &[u8]) -> Vec<u8> {
+        let mut masked = bytes.to_vec();
+        self.find(bytes).for_each(|range| masked[range].fill(COVER));
+        masked
+    }
+
+    pub(super) fn in_text(&self, text: &str) -> String {
+        String::from_utf8_lossy(&self.in_bytes(text.as_bytes())).into_owned()
+    }
+
+    /// A header's name has lost its case by the time it is seen.
+    pub(super) fn is_in_name(&self, name: &str) -> bool {
+        let mut texts = self.spellings.iter().map(|(spelling, _)| &spelling.text);
+        texts.any(|text| text.len() <= name.len() && name.contains(&text.to_ascii_lowercase()))
+    }
+
+    fn find<'a>(&'a self, bytes: &'a [u8]) -> impl Iterator<Item = Range<usize>> {
+        self.spellings.iter().flat_map(move |(spelling, finder)| {
+            // Matches may overlap.
+            let next = move |at: usize| Some(at + finder.find(bytes.get(at..)?)?);
+            std::iter::successors(next(0), move |&start| next(start + 1)).map(move |start| {
+                let end = start + spelling.text.len() + spelling.after;
+                start.saturating_sub(spelling.before)..end.min(bytes.len())
+            })
+        })
+    }
+
+    fn longest(&self) -> usize {
+        let lengths = self.spellings.iter().map(|(it, _)| it.before + it.text.len() + it.after);
+        lengths.max().unwrap_or(0)
+    }
+}
+
+fn spellings(value: &str) -> Vec<Spelling> {
+    let escaped = |marks: &str, escape: &dyn Fn(u8) -> String| -> String {
+        let one = |c: char| if marks.contains(c) { escape(c as u8) } else { c.to_string() };
+        value.chars().map(one).collect()
+    };
+    let json = escaped("\"\\", &|c| format!("\\{}", char::from(c)));
+    let mut texts = vec![value.to_owned(), hex::encode(value), hex::encode_upper(value)];
+    // Encoders differ in the marks that they escape, and in the case of their digits.
+    for marks in ["+", "=", "<>&", "<>&='", "<>&'+"] {
+        let with = |escape: fn(u8) -> String| -> String {
+            let one = |c: char| if marks.contains(c) { escape(c as u8) } else { c.to_string() };
+            json.chars().map(one).collect()
+        };
+        texts.extend([with(|c| format!("\\u{c:04x}")), with(|c| format!("\\u{c:04X}"))]);
+    }
+    texts.extend([json.replace('/', "\\/"), json]);
+    let reserved = " !\"#$%&'()*+,:;<=>?@[\\]^`{|}";
+    for marks in [reserved.to_owned(), format!("{reserved}/")] {
+        texts.push(escaped(&marks, &|c| format!("%{c:02X}")));
+        texts.push(escaped(&marks, &|c| format!("%{c:02x}")));
+    }
+    let html = value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    texts.extend([html.replace('"', "&quot;"), html]);
+
+    let mut all: Vec<_> =
+        texts.into_iter().map(|text| Spelling { text, before: 0, after: 0 }).collect();
+    // In base64 a value has three spellings, by where it starts in a group of three bytes.
+    for offset in 0..3 {
+        let bytes = [&[0; 2][..offset], value.as_bytes()].concat();
+        let own = (offset * 8).div_ceil(6)..bytes.len() * 8 / 6;
+        for engine in [STANDARD_NO_PAD, URL_SAFE_NO_PAD] {
+            all.push(Spelling {
+                text: engine.encode(&bytes)[own.clone()].to_owned(),
+                before: usize::from(offset > 0),
+                after: usize::from(bytes.len() % 3 > 0),
+            });
+        }
+    }
+    all
+}
+
+/// Masks a body that comes in pieces.
+pub(super) struct MaskedStream {
+    mask: Mask,
+    /// As it came. A secret could start in it.
+    held: Vec<u8>,
+    /// How many bytes of `held` end a secret whose start has gone.
+    covered: usize,
+}
+
+impl MaskedStream {
+    pub(super) fn new(mask: Mask) -> Self {
+        Self { mask, held: Vec::new(), covered: 0 }
+    }
+
+    /// Gives what is safe to pass on. No secret spans a line break, so whole lines are not delayed.
+    pub(super) fn push(&mut self, piece: &[u8]) -> Vec<u8> {
+        self.held.extend_from_slice(piece);
+        let tail = self.held.iter().rev().take(self.mask.longest());
+        let kept = tail.take_while(|byte| matches!(byte, b' '..=b'~')).count();
+        self.release(self.held.len() - kept)
+    }
+
+    pub(super) fn finish(&mut self) -> Vec<u8> {
+        self.release(self.held.len())
+    }
+
+    fn release(&mut self, count: usize) -> Vec<u8> {
+        let mut released = self.held[..count].to_vec();
+        let earlier = 0..self.covered;
+        self.covered = 0;
+        for range in self.mask.find(&self.held).chain([earlier]) {
+            if range.start < count || range.start == 0 {
+                released[range.start..range.end.min(count)].fill(COVER);
+                self.covered = self.covered.max(range.end.saturating_sub(count));
+            }
+        }
+        self.held.drain(..count);
+        released
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::engine::general_purpose::STANDARD;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn mask(value: &str) -> Mask {
+        Mask::new(vec![value.to_owned()])
+    }
+
+    #[test]
+    fn a_secret_is_masked_in_each_common_spelling_and_nothing_else_is() {
+        let mask = mask("ab/c+d==&x");
+        for spelling in [
+            "ab/c+d==&x",
+            r"ab\/c+d==&x",
+            r"ab/c+d==\u0026x",
+            r"ab/c\u002Bd==\u0026x",
+            "ab%2Fc%2Bd%3D%3D%26x",
+            "ab/c%2bd%3d%3d%26x",
+            "ab/c+d==&amp;x",
+            "61622f632b643d3d2678",
+        ] {
+            let covered = "*".repeat(spelling.len());
+            assert_eq!(mask.in_text(&format!("<{spelling}>")), format!("<{covered}>"));
+        }
+        assert_eq!(mask.in_text("ab/c+d==&y b/c+d==&x"), "ab/c+d==&y b/c+d==&x");
+    }
+
+    #[test]
+    fn what_is_held_back_does_not_depend_on_the_secret() {
+        let released = |text: &str| MaskedStream::new(mask("made-up")).push(text.as_bytes()).len();
+        assert_eq!([released("a line\nmade-"), released("a line\nwrong")], [7, 7]);
+        assert_eq!(released("data: an event\n\n"), 16);
+        assert_eq!(released(&"x".repeat(100)), 100 - "made-up".len() * 2);
+    }
+
+    proptest! {
+        #![proptest_config(crate::policy::seeded())]
+
+        #[test]
+        fn no_bit_of_a_secret_is_left_in_base64(
+            before in "[a-z:]{0,7}", values in ["[!-~]{12}", "[!-~]{12}"], after in "[a-z]{0,4}",
+        ) {
+            let [one, other] = values.map(|value| {
+                mask(&value).in_text(&STANDARD.encode(format!("{before}{value}{after}")))
+            });
+            prop_assert_eq!(one, other);
+        }
+
+        #[test]
+        fn a_body_is_masked_the_same_however_it_is_cut(
+            parts in prop::collection::vec("abab|ababcc|YWJhYg|FiYW|[abc\n ]{1,30}", 0..12),
+            size in 1..20_usize,
+        ) {
+            let mask = || Mask::new(vec!["abab".into(), "ababcc".into()]);
+            let body = parts.concat();
+            let mut stream = MaskedStream::new(mask());
+            let mut passed: Vec<u8> =
+                body.as_bytes().chunks(size).flat_map(|piece| stream.push(piece)).collect();
+            passed.extend(stream.finish());
+            prop_assert_eq!(String::from_utf8(passed).unwrap(), mask().in_text(&body));
+        }
+    }
+}
