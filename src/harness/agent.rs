@@ -192,16 +192,6 @@ impl Agent {
         login.into_iter().chain(self.missing_tool()).chain(provider::warnings(self))
     }
 
-    /// How to go on, to print once the CLI has named its own command for that.
-    #[allow(dead_code, reason = "the command line is to print it")]
-    pub(crate) fn resume_hint(&self) -> Option<String> {
-        let harness = self.harness.filter(|harness| *harness != Harness::Command)?;
-        Some(format!(
-            "to go on with this conversation, run `coldroom agent {harness} --continue` with the \
-             same options"
-        ))
-    }
-
     pub(super) fn logs_in(&self) -> bool {
         self.login == Some(true)
     }

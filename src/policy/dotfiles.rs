@@ -8,8 +8,10 @@ use std::path::{Path, PathBuf};
 use super::draft::Draft;
 use super::host::overlap;
 use super::{Access, HOME, Kind, Origin};
+use crate::text::printable;
 
 const RULE: &str = "where programs look for it";
+const GITCONFIG: &str = ".gitconfig";
 /// Folders that all programs make their own in, which a read-only grant must not stop.
 const SHARED: [&str; 5] = [".cache", ".config", ".local", ".local/share", ".local/state"];
 /// What steers an agent CLI. Coldroom decides what its agents find there.
@@ -27,6 +29,7 @@ const AGENTS_OWN: [&str; 9] = [
 /// Links for the entries of one folder.
 const MOST_ENTRIES: usize = 2000;
 
+/// Comes last, so that what Coldroom itself keeps in HOME stays.
 pub(super) fn add(draft: &mut Draft) {
     let policy = draft.policy;
     let mut granted = BTreeSet::new();
@@ -39,7 +42,20 @@ pub(super) fn add(draft: &mut Draft) {
     }
     // A folder comes before what lies in it.
     for (name, real) in granted {
-        link(draft, &name, &real);
+        if link(draft, &name, &real) {
+            warn_if_displaced(draft, &name, &real);
+        }
+    }
+}
+
+fn warn_if_displaced(draft: &mut Draft, name: &Path, real: &Path) {
+    let Some(own) = draft.mounts.get(&Path::new(HOME).join(name)) else { return };
+    let is_other = matches!(own.kind, Kind::File { .. }) && own.shows.as_deref() != Some(real);
+    if is_other && name != GITCONFIG {
+        let (name, real, origin) = (printable(name), printable(real), &own.origin);
+        let warning =
+            format!("~/{name} inside holds {origin}, so programs do not find {real} there");
+        draft.warnings.push(warning);
     }
 }
 
@@ -89,7 +105,7 @@ fn link_view(draft: &mut Draft, name: &Path, real: &Path, view: PathBuf) {
     if is_writable && can_be_whole {
         remove_cache(draft, &at);
     }
-    if name == ".gitconfig" {
+    if name == GITCONFIG {
         include_in_gitconfig(draft, &at, &view);
     } else if can_be_whole && draft.is_vacant(&at) {
         draft.mount(at, Kind::Link { to: view }, Access::Read, RULE);

@@ -10,7 +10,6 @@ const FAILURES: [i32; 2] = [255, 128];
 
 /// Links the file whichever grant shows it, even one of the whole HOME, or else says how to grant it.
 pub(super) fn add_known_hosts(draft: &mut Draft) {
-    dotfiles::add(draft);
     if draft.policy.allow_hosts.is_empty() && draft.policy.host_ports.is_empty() {
         return;
     }

@@ -8,7 +8,9 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::credentials::{holds_private_key, is_credential_file, is_credential_folder};
+use super::credentials::{
+    holds_private_key, is_credential_file, is_credential_folder, without_tokens,
+};
 use super::gatherer::{Gatherer, Place, Refusal, read};
 use super::scrub::Scrubber;
 use super::settings::Settings;
@@ -39,20 +41,14 @@ const MANIFESTS: [&str; 6] = [
     "settings.json",
 ];
 
-/// How much of each limit has been used.
-#[derive(Default)]
-pub(super) struct Spent {
-    bytes: usize,
-    mounts: usize,
-    scanned: usize,
-}
-
 /// What the files of a folder are to the CLI.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Content {
     Files,
     /// Markdown for the model, which may import more.
     Prompts,
+    /// What a package manager installed. Only its manifests are read.
+    Packages,
 }
 
 /// What a look through one folder found. Its paths are real.
@@ -188,9 +184,7 @@ impl Gatherer<'_> {
             return Err(Refusal::Unreadable);
         } else if is_credential_file(&path) {
             return Err(Refusal::Credential);
-        } else if (tree.content == Content::Prompts || is_named(&MANIFESTS))
-            && let Some(text) = self.change_of(&path, &tree.place_of(&path), tree.content)?
-        {
+        } else if let Some(text) = self.change_of(&path, &tree.place_of(&path), tree.content)? {
             found.changes.insert(path, Change::Text(text));
         }
         Ok(0)
@@ -216,22 +210,32 @@ impl Gatherer<'_> {
         content: Content,
     ) -> Result<Option<String>, Refusal> {
         let is_markdown = place.host.extension().is_some_and(|it| it.eq_ignore_ascii_case("md"));
-        if content == Content::Prompts && is_markdown {
-            return self.prompt(real, place);
-        }
-        if !MANIFESTS.iter().any(|name| place.host.ends_with(name)) {
+        let is_prompt = content == Content::Prompts && is_markdown;
+        let is_manifest = MANIFESTS.iter().any(|name| place.host.ends_with(name));
+        if content == Content::Packages && !is_manifest {
             return Ok(None);
         }
-        let text = read_text(real)?;
-        let mut manifest =
-            Settings::parse(real, place.inside.clone(), &text).map_err(|_| Refusal::Unreadable)?;
-        let mut scrubber = Scrubber::new(&|_| false, |_| None);
-        scrubber.scrub(&mut manifest.value);
-        if scrubber.removed.is_empty() {
-            return Ok(None);
+        let original = match read_text(real) {
+            Err(Refusal::TooLarge) if !is_prompt && !is_manifest => return Ok(None),
+            read => read?,
+        };
+        let mut text = without_tokens(&original);
+        if is_manifest {
+            text = without_credentials(place, text)?;
         }
-        self.omissions.leave_out(format!("credentials in {}", self.shown(&place.host)));
-        Ok(Some(manifest.under(None, &[])))
+        if text != original {
+            // A copy is never executable, and only text can be changed.
+            if !is_markdown
+                && (is_executable(real) || original.contains(char::REPLACEMENT_CHARACTER))
+            {
+                return Err(Refusal::Credential);
+            }
+            self.omissions.leave_out(format!("credentials in {}", self.shown(&place.host)));
+        }
+        if is_prompt {
+            text = self.prompt(&text, real, place)?;
+        }
+        Ok((text != original).then_some(text))
     }
 
     fn copy_folder(&mut self, tree: Tree, folder: &Path, survey: &mut Survey) {
@@ -286,7 +290,7 @@ impl Gatherer<'_> {
         };
         let content = (status.len() <= LARGEST_COPY).then(|| read(real, LARGEST_COPY));
         // A copy is never executable.
-        let can_copy = status.permissions().mode() & 0o111 == 0 && self.has_room();
+        let can_copy = !is_executable(real) && self.has_room();
         match content {
             Some(Err(_)) => self.refuse(&place.host, Refusal::Unreadable),
             Some(Ok(bytes)) if holds_private_key(&bytes) => {
@@ -353,6 +357,18 @@ impl Gatherer<'_> {
         }
         std::mem::take(&mut self.mounts).into_values().collect()
     }
+}
+
+fn without_credentials(place: &Place, text: String) -> Result<String, Refusal> {
+    let manifest = Settings::parse(&place.host, place.inside.clone(), &text);
+    let mut manifest = manifest.map_err(|_| Refusal::Unreadable)?;
+    let mut scrubber = Scrubber::new(&|_| false, |_| None);
+    scrubber.scrub(&mut manifest.value);
+    Ok(if scrubber.removed.is_empty() { text } else { manifest.under(None, &[]) })
+}
+
+fn is_executable(file: &Path) -> bool {
+    file.metadata().is_ok_and(|status| status.permissions().mode() & 0o111 != 0)
 }
 
 /// Whether a symlink leads to the same place in a copy of `top`.

@@ -1,5 +1,6 @@
 //! Tells credentials by their names and their shapes. In doubt, a thing is taken for one.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 /// Files and folders, in lower case.
@@ -94,7 +95,17 @@ pub(super) fn is_credential_file(path: &Path) -> bool {
         || name.ends_with("_history")
         || (name == ".env" || name.starts_with(".env.")) && !is_sample
         || KEY_EXTENSIONS.contains(&extension)
-        || DATA_EXTENSIONS.contains(&extension) && is_secret_name(stem)
+        || DATA_EXTENSIONS.contains(&extension) && is_secret_name(stem) && !is_for_cli(path)
+}
+
+/// Whether a file is a command, a rule or a hook, whose name says what it is about.
+fn is_for_cli(path: &Path) -> bool {
+    let is_in = |names: &[&str]| path.iter().any(|part| names.iter().any(|name| part == *name));
+    let is_executable = || path.metadata().is_ok_and(|it| it.permissions().mode() & 0o111 != 0);
+    match path.extension() {
+        Some(extension) => extension == "toml" && is_in(&["commands", "policies"]),
+        None => is_in(&["bin", "hooks", "scripts"]) && is_executable(),
+    }
 }
 
 fn name_of(path: &Path) -> String {
@@ -149,6 +160,24 @@ pub(super) fn holds_token(text: &str) -> bool {
     text.split(|c: char| !c.is_ascii_alphanumeric() && !"-_".contains(c)).any(is_token)
         || words(text).any(has_login)
         || holds_private_key(text.as_bytes())
+}
+
+/// Prose or code, with a mark in place of each token of a well-known issuer.
+pub(super) fn without_tokens(text: &str) -> String {
+    let is_outside = |c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_';
+    let is_generated = |run: &str| {
+        run.len() >= 16 && run.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
+    };
+    let mut kept = String::with_capacity(text.len());
+    for piece in text.split_inclusive(is_outside) {
+        let (word, end) = piece.split_at(piece.trim_end_matches(is_outside).len());
+        let is_token = word.split(['-', '_']).any(is_generated)
+            && TOKEN_STARTS.iter().any(|start| word.starts_with(start))
+            // Any JSON in Base64 starts so, and a JWT goes on after a dot.
+            && (!word.starts_with("eyJ") || end == ".");
+        kept.extend([if is_token { "LEFT_OUT" } else { word }, end]);
+    }
+    kept
 }
 
 /// Whether a shell command, a URL or the like may hold a credential.
@@ -296,10 +325,25 @@ mod tests {
     }
 
     #[test]
+    fn only_a_token_is_taken_out_of_prose() {
+        let prose =
+            "Use `ghp_[a-z]+`, sk-learn-2024-release-notes and npm_config_HTTP_PROXY. é\r\n";
+        assert_eq!(without_tokens(prose), prose);
+        assert_eq!(without_tokens("é=ghp_madeUpMadeUpMadeUp1é\n"), "é=LEFT_OUTé\n");
+    }
+
+    #[test]
     fn a_file_is_told_by_its_name() {
         let names = [".credentials.json", "oauth_creds.json", "auth.json", ".env.local", "id_rsa"];
         assert!(names.iter().all(|name| is_credential_file(name.as_ref())));
-        let names = ["auth.md", "secret.py", ".env.example", "keybindings.json", "tokens.json"];
+        let names = [
+            "auth.md",
+            "secret.py",
+            ".env.example",
+            "keybindings.json",
+            "tokens.json",
+            "commands/auth.toml",
+        ];
         assert!(!names.iter().any(|name| is_credential_file(name.as_ref())));
     }
 

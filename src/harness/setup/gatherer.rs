@@ -6,17 +6,16 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::Request;
-use super::clis::Cli;
-use super::copies::Spent;
 use super::credentials::{self, is_credential_file, is_credential_folder};
+use super::layout::Layout;
 use super::omissions::Omissions;
 use super::scrub::Scrubber;
 use super::settings::{Keys, Settings};
+use crate::harness::Agent;
 use crate::host_path::Folder;
 use crate::policy::guarded::{GuardedPaths, Symlinks};
 use crate::policy::host::{Host, ResolvedPath, overlap};
-use crate::policy::{Blueprint, HOME, Mount, Scope};
+use crate::policy::{Blueprint, HOME, Mount, Policy, Scope};
 use crate::store::Store;
 use crate::text::printable;
 use crate::{Error, Result};
@@ -29,9 +28,26 @@ const DOCUMENTS: [&str; 6] = ["md", "markdown", "mdc", "mdx", "rst", "txt"];
 /// Where the CLIs keep their logins and histories, in HOME.
 const CLI_FOLDERS: [&str; 5] = [".claude", ".codex", ".gemini", ".pi/agent", ".config/opencode"];
 
+/// Whose setup is wanted, and for which sandbox.
+#[derive(Clone, Copy)]
+pub(in crate::harness) struct Request<'a> {
+    pub(in crate::harness) agent: &'a Agent,
+    /// A real path.
+    pub(in crate::harness) workspace: &'a Path,
+    pub(in crate::harness) policy: &'a Policy,
+}
+
+/// How much of each limit has been used.
+#[derive(Default)]
+pub(super) struct Spent {
+    pub(super) bytes: usize,
+    pub(super) mounts: usize,
+    pub(super) scanned: usize,
+}
+
 pub(super) struct Gatherer<'a> {
     pub(super) request: Request<'a>,
-    pub(super) cli: &'static Cli,
+    pub(super) cli: &'static Layout,
     pub(super) host: Host,
     /// The CLI's own folder.
     pub(super) root: Place,
@@ -76,6 +92,15 @@ impl Place {
     pub(super) fn join(&self, name: impl AsRef<Path>) -> Self {
         Self { host: self.host.join(&name), inside: self.inside.join(&name) }
     }
+
+    /// Those of this folder's entries, in order.
+    pub(super) fn names_ending(&self, ending: &str) -> Vec<String> {
+        let entries = std::fs::read_dir(&self.host).into_iter().flatten().flatten();
+        let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        let mut names = Vec::from_iter(names.filter(|name| name.ends_with(ending)));
+        names.sort();
+        names
+    }
 }
 
 impl Refusal {
@@ -93,7 +118,7 @@ impl Refusal {
 }
 
 impl<'a> Gatherer<'a> {
-    pub(super) fn new(request: Request<'a>, cli: &'static Cli) -> Result<Self> {
+    pub(super) fn new(request: Request<'a>, cli: &'static Layout) -> Result<Self> {
         let Request { agent, workspace, policy } = request;
         let host = Host::current();
         let stores = Vec::from_iter(Store::default_dir().ok());
@@ -254,6 +279,13 @@ impl<'a> Gatherer<'a> {
     pub(super) fn never(&mut self, paths: impl IntoIterator<Item = PathBuf>) {
         for path in paths.into_iter().filter(|path| path.exists()) {
             self.omissions.leave_out(self.shown(&path));
+        }
+    }
+
+    /// Notes the user's login, unless the agent is to use it.
+    pub(super) fn never_login(&mut self, file: PathBuf) {
+        if !self.request.agent.logs_in() {
+            self.never([file]);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::copies::{Content, read_text};
+use super::copies::Content;
 use super::gatherer::{Gatherer, Place, Refusal, is_document};
 use super::scrub::Scrubber;
 
@@ -21,15 +21,21 @@ pub(super) enum Target {
 }
 
 impl Gatherer<'_> {
-    /// The text that a Markdown file has inside, if that differs from its own.
-    pub(super) fn prompt(&mut self, real: &Path, place: &Place) -> Result<Option<String>, Refusal> {
-        let original = read_text(real)?;
-        if front_matter(&original).is_some_and(holds_credential) {
+    /// The text that a Markdown file has inside.
+    pub(super) fn prompt(
+        &mut self,
+        original: &str,
+        real: &Path,
+        place: &Place,
+    ) -> Result<String, Refusal> {
+        if front_matter(original).is_some_and(holds_credential) {
             return Err(Refusal::Credential);
         }
         let mut text = String::new();
         let mut is_in_fence = false;
-        for line in (self.cli.edit_prompt)(self, &original).split_inclusive('\n') {
+        let drops_model = self.cli.has_one_model && !self.request.agent.logs_in();
+        let kept = if drops_model { without_model(original) } else { original.into() };
+        for line in kept.split_inclusive('\n') {
             is_in_fence ^= line.trim_start().starts_with("```");
             for piece in line.split_inclusive(char::is_whitespace) {
                 let (mark, word) =
@@ -45,7 +51,7 @@ impl Gatherer<'_> {
                 }
             }
         }
-        Ok((text != original).then_some(text))
+        Ok(text)
     }
 
     /// What to write for an `@` import, if it names a file that came along.
@@ -118,9 +124,15 @@ fn without_dots(path: &Path) -> PathBuf {
 }
 
 /// The YAML between the two `---` lines that a file starts with.
-pub(super) fn front_matter(text: &str) -> Option<&str> {
+fn front_matter(text: &str) -> Option<&str> {
     let rest = text.trim_start_matches('\u{feff}').strip_prefix("---")?;
     Some(&rest[..rest.find("\n---")?])
+}
+
+fn without_model(text: &str) -> String {
+    let Some(head) = front_matter(text) else { return text.into() };
+    let kept = Vec::from_iter(head.split('\n').filter(|line| !line.starts_with("model:")));
+    text.replacen(head, &kept.join("\n"), 1)
 }
 
 /// A subagent may declare servers and logins of its own.

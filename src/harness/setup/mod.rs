@@ -9,6 +9,7 @@ mod copies;
 mod credentials;
 mod gatherer;
 mod imports;
+mod layout;
 mod omissions;
 mod scrub;
 mod settings;
@@ -18,14 +19,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use self::gatherer::Gatherer;
+pub(super) use self::gatherer::Request;
 use self::settings::Settings;
 use super::Agent;
 use super::drivers::Launch;
 use crate::Result;
 use crate::policy::{Blueprint, Mount, Policy};
-
-/// What the agent is told of its sandbox.
-const BRIEFING: &str = include_str!("briefing.md");
 
 #[derive(Default)]
 pub(super) struct UserSetup {
@@ -40,15 +39,6 @@ pub(super) struct UserSetup {
     variables: Vec<(&'static str, String)>,
 }
 
-/// Whose setup is wanted, and for which sandbox.
-#[derive(Clone, Copy)]
-pub(super) struct Request<'a> {
-    pub(super) agent: &'a Agent,
-    /// A real path.
-    pub(super) workspace: &'a Path,
-    pub(super) policy: &'a Policy,
-}
-
 impl UserSetup {
     /// `resolve` gives the sandbox that has these mounts too. That takes a walk of the project, so
     /// it is called only for settings that name a program, a server or a variable.
@@ -59,7 +49,7 @@ impl UserSetup {
         let Some(cli) = clis::of(request.agent).filter(|_| request.policy.attended) else {
             return Ok(Self::default());
         };
-        let mut gatherer = Gatherer::new(request, cli)?;
+        let mut gatherer = Gatherer::new(request, &cli.layout)?;
         if request.policy.brings_setup() {
             (cli.gather)(&mut gatherer)?;
             gatherer.bring_scripts();
@@ -72,7 +62,7 @@ impl UserSetup {
         Ok(Self {
             mounts,
             grants,
-            omissions: gatherer.omissions.line(cli.harness),
+            omissions: gatherer.omissions.line(cli.layout.harness),
             uses_plugins: gatherer.uses_plugins,
             settings: gatherer.settings,
             variables: gatherer.variables,
@@ -109,7 +99,8 @@ impl Agent {
             return Ok(Cow::Borrowed(self));
         };
         let workspace = workspace.canonicalize().unwrap_or_else(|_| workspace.to_owned());
-        let gatherer = Gatherer::new(Request { agent: self, workspace: &workspace, policy }, cli)?;
+        let request = Request { agent: self, workspace: &workspace, policy };
+        let gatherer = Gatherer::new(request, &cli.layout)?;
         let Some(clis::DefaultModel { provider, name }) = (cli.default_model)(&gatherer)? else {
             return Ok(Cow::Borrowed(self));
         };

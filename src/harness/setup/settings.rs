@@ -47,6 +47,9 @@ impl Format {
                 format!("{} on line {}", error.message(), before.matches('\n').count() + 1)
             })?,
         };
+        if self == Self::Toml && toml::to_string(&value).is_err() {
+            return Err("it holds a number that is not finite".into());
+        }
         if value.is_object() { Ok(value) } else { Err("it holds no table of settings".into()) }
     }
 }
@@ -199,7 +202,7 @@ mod tests {
             let error = settings(name, text).err().unwrap();
             assert!(error.contains("line 2") && !error.contains("made-up"), "{error}");
         }
-        assert!(settings("a.json", "[]").is_err());
+        assert!(settings("a.json", "[]").is_err() && settings("a.toml", "a = nan").is_err());
         assert_eq!(settings("a.json", " ").unwrap().value, json!({}));
     }
 

@@ -130,7 +130,7 @@ fn gemini(home: &Home) {
     home.write("agents/helper.md", "---\nname: helper\ndescription: my-subagent\n---\nHelp.\n");
     home.write(".env", format!("GEMINI_API_KEY={SECRET}\n"));
     let rule = "toolName = 'run_shell_command'\ncommandPrefix = 'git push'\ndecision = 'deny'";
-    home.write("policies/mine.toml", format!("[[rule]]\n{rule}\npriority = 100\n"));
+    home.write("policies/guard-secrets.toml", format!("[[rule]]\n{rule}\npriority = 100\n"));
     home.write("extensions/p/gemini-extension.json", json!({"name": "p", "version": "1.0.0"}));
     home.write("extensions/p/.env", format!("KEY={SECRET}\n"));
     home.skill("extensions/p/skills", "plugged");

@@ -169,6 +169,56 @@ fn credentials_in_settings_stay_out_and_one_line_names_them_and_what_cannot_work
 }
 
 #[test]
+fn a_token_pasted_into_prose_or_a_script_stays_out_and_a_name_alone_drops_no_hook() {
+    let world = world_with_stand_ins();
+    let token = "ghp_madeUpMadeUpMadeUp1";
+    in_home(&world, ".claude/CLAUDE.md", format!("\u{feff}Log in with {token}.\r\n"));
+    in_home(&world, ".claude/skills/a/send.py", format!("send('{token}')\n"));
+    write_program(&world, world.home.join(".claude/hooks/notify"), &format!("echo {token}"));
+    write_program(&world, world.home.join(".claude/hooks/block-secrets"), "echo blocked");
+    world.host("cd ~/.claude/skills/a; for n in $(seq 99); do echo > $n.md; done");
+    let done = everything(&world, &[]);
+    let found = done.says("credentials in ~/.claude/CLAUDE.md").says("hooks/notify").ok();
+    for words in ["Log in with LEFT_OUT.", "send('LEFT_OUT')", "echo blocked"] {
+        assert!(found.contains(words) && !found.contains(token), "no {words} in {found}");
+    }
+}
+
+#[test]
+fn coldrooms_own_files_find_a_place_in_large_folders() {
+    let world = world_with_stand_ins();
+    world.write("skills/probe/SKILL.md", "policys\n");
+    world.write("coldroom.toml", "[agent]\nskills = ['skills']\nharness = 'claude'\n");
+    world.host(
+        "for folder in .claude/rules .claude/skills .config/opencode/node_modules; do
+         mkdir -p ~/$folder; for n in $(seq 99); do echo mine > ~/$folder/$n.md; done; done
+         chmod -R go= ~/.claude",
+    );
+    let script = "cd ~/.claude; cat rules/9.md skills/probe/*; grep -l 'coldroom allow' rules/*";
+    let found = agent(&world, "claude", &["-c", "coldroom.toml"], script).ok();
+    assert_eq!(found, "mine\npolicys\nrules/coldroom.md");
+    let script = "cd ~/.config/opencode/node_modules; cat .keep 9.md";
+    assert_eq!(agent(&world, "opencode", &["-m", "m"], script).ok(), "mine");
+    assert_eq!(world.host("find ~/.claude ~/.config -type f | wc -l"), "297");
+}
+
+#[test]
+fn the_hint_for_resuming_is_a_command_with_the_same_options_and_logs_no_variable() {
+    let world = world_with_stand_ins();
+    let script = "echo \"$all\"; cat ~/.claude/projects/said; echo okapi > ~/.claude/projects/said";
+    let first = agent(&world, "claude", &["-m", "it's mine"], script);
+    let hint = first.stderr.lines().find_map(|line| line.strip_prefix("To resume: coldroom "));
+    let words = shlex::split(hint.unwrap()).unwrap();
+    let words = Vec::from_iter(words.iter().map(String::as_str).chain(["--", script]));
+    let second = world.cli(&words);
+    let found = second.says(hint.unwrap()).ok();
+    assert!(found.contains("it's mine") && found.contains("--continue"), "{found}");
+    assert!(found.ends_with("\nokapi"), "{found}");
+    let done = agent(&world, "claude", &["--env", &format!("A={SECRET}")], "true");
+    assert!(!done.says("add --continue").stderr.contains(SECRET));
+}
+
+#[test]
 fn broken_settings_stop_the_run_and_no_setup_goes_without_them() {
     for (cli, file, content, cause) in [
         ("claude", ".claude/settings.json", "{\n\"a\" 1}", "line 2"),
@@ -180,6 +230,7 @@ fn broken_settings_stop_the_run_and_no_setup_goes_without_them() {
         ),
         ("codex", ".codex/config.toml", "\n\nmodel = ", "line 3"),
         ("gemini", ".gemini/settings.json", "[]", "no table"),
+        ("gemini", ".gemini/policies/secrets.toml", "[[rule]", "line 1"),
         ("opencode", ".config/opencode/opencode.jsonc", "{", "line 1"),
         ("pi", ".pi/agent/settings.json", "{,}", "line 1"),
     ] {

@@ -5,7 +5,7 @@ use super::*;
 for_each_cli!(a_prompt_is_carried_out_in_the_developers_sandbox: codex claude pi);
 for_each_cli!(a_cli_at_a_terminal_reaches_the_model_unasked: codex claude opencode pi gemini);
 for_each_cli!(a_plain_answer_leaves_no_violation: opencode);
-for_each_cli!(the_last_conversation_can_be_continued: claude);
+for_each_cli!(the_last_conversation_can_be_continued: claude codex gemini opencode pi);
 
 fn arguments(cli: &str, model: &Model) -> Vec<String> {
     let url = base_url(cli, model);

@@ -4,25 +4,26 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{Cli, USUAL, never_login};
+use super::interface::{BRIEFING, Cli};
 use crate::Result;
 use crate::harness::Harness;
-use crate::harness::setup::BRIEFING;
 use crate::harness::setup::copies::Content;
 use crate::harness::setup::gatherer::{Gatherer, Place, broken};
 use crate::harness::setup::imports::Target;
+use crate::harness::setup::layout::Layout;
 use crate::harness::setup::settings::{Keys, Settings, edit_strings, merge};
 
 pub(super) const CLI: Cli = Cli {
-    harness: Harness::Claude,
-    folder: ".claude",
-    moved_by: ("CLAUDE_CONFIG_DIR", ""),
-    has_imports: true,
+    layout: Layout {
+        has_imports: true,
+        ..Layout::new(Harness::Claude, ".claude", (FOLDER_VARIABLE, ""))
+    },
     gather,
     brief: |gatherer| gatherer.append(gatherer.root.inside.join("rules/coldroom.md"), BRIEFING),
-    ..USUAL
+    default_model: |_| Ok(None),
 };
 
+const FOLDER_VARIABLE: &str = "CLAUDE_CONFIG_DIR";
 const KEYS: Keys = Keys {
     kept: &[
         "agent",
@@ -103,12 +104,12 @@ fn gather(gatherer: &mut Gatherer) -> Result<()> {
     settings(gatherer, &root.join("settings.json"))?;
     preferences(gatherer)?;
     plugin_lists(gatherer)?;
-    never_login(gatherer, root.host.join(".credentials.json"));
+    gatherer.never_login(root.host.join(".credentials.json"));
     gatherer.parts(&root, &["CLAUDE.md", "rules", "commands", "agents"], Content::Prompts);
     let parts = ["skills", "output-styles", "hooks", "themes", "keybindings.json"];
     gatherer.parts(&root, &parts, Content::Files);
     // Not `plugins/data`, where plugins keep their own state and logins.
-    gatherer.parts(&root, &["plugins/cache", "plugins/marketplaces"], Content::Files);
+    gatherer.parts(&root, &["plugins/cache", "plugins/marketplaces"], Content::Packages);
     gatherer.pass("ANTHROPIC_MODEL");
     Ok(())
 }
@@ -153,7 +154,7 @@ fn settings(gatherer: &mut Gatherer, place: &Place) -> Result<()> {
 
 fn preferences(gatherer: &mut Gatherer) -> Result<()> {
     let mut place = gatherer.in_home(".claude.json");
-    if let Some(folder) = gatherer.named_by(CLI.moved_by.0) {
+    if let Some(folder) = gatherer.named_by(FOLDER_VARIABLE) {
         place.host = folder.join(".claude.json");
     }
     let Some(Settings { value: all, source, .. }) = gatherer.read_settings(&place)? else {

@@ -1,31 +1,29 @@
 //! OpenAI's Codex CLI.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
-use super::{Cli, USUAL, never_login};
+use super::interface::{BRIEFING, Cli};
 use crate::Result;
 use crate::harness::Harness;
-use crate::harness::setup::BRIEFING;
 use crate::harness::setup::copies::{Content, read_text};
 use crate::harness::setup::credentials::command_holds_secret;
 use crate::harness::setup::gatherer::{Gatherer, Place};
 use crate::harness::setup::imports::Target;
-use crate::harness::setup::settings::{Keys, merge};
+use crate::harness::setup::layout::Layout;
+use crate::harness::setup::settings::{Keys, edit_strings, merge};
 use crate::policy::Blueprint;
 
 pub(super) const CLI: Cli = Cli {
-    harness: Harness::Codex,
-    folder: ".codex",
-    moved_by: ("CODEX_HOME", ""),
-    servers: "/mcp_servers",
-    // `fit_server` hands a server all of the sandbox's variables.
-    reference: |_| None,
+    layout: Layout {
+        servers: "/mcp_servers",
+        // `fit_server` hands a server all of the sandbox's variables.
+        reference: |_| None,
+        fit_server,
+        ..Layout::new(Harness::Codex, ".codex", ("CODEX_HOME", ""))
+    },
     gather,
     brief,
-    fit_server,
-    ..USUAL
+    default_model: |_| Ok(None),
 };
 
 const KEYS: Keys = Keys {
@@ -82,10 +80,10 @@ const OVERRULED_FEATURES: [&str; 6] = [
 fn gather(gatherer: &mut Gatherer) -> Result<()> {
     let root = gatherer.root.clone();
     config(gatherer, &root.join("config.toml"))?;
-    for profile in names_in(&root, ".config.toml") {
+    for profile in root.names_ending(".config.toml") {
         config(gatherer, &root.join(profile))?;
     }
-    for role in names_in(&root.join("agents"), ".toml") {
+    for role in root.join("agents").names_ending(".toml") {
         let keys = Keys {
             kept: &[KEYS.kept, &["name", "description", "nickname_candidates"]].concat(),
             ..KEYS
@@ -97,23 +95,16 @@ fn gather(gatherer: &mut Gatherer) -> Result<()> {
     if let Some(hooks) = gatherer.read_settings(&root.join("hooks.json"))? {
         gatherer.keep(hooks);
     }
-    for name in names_in(&root.join("rules"), ".rules") {
+    for name in root.join("rules").names_ending(".rules") {
         rules(gatherer, &root.join("rules").join(name))?;
     }
-    never_login(gatherer, root.host.join("auth.json"));
+    gatherer.never_login(root.host.join("auth.json"));
     gatherer.never([root.host.join(".env")]);
     gatherer.parts(&root, &["AGENTS.md", "AGENTS.override.md", "prompts"], Content::Prompts);
-    gatherer.parts(&root, &["skills", "hooks", "themes", "plugins/cache"], Content::Files);
+    gatherer.parts(&root, &["skills", "hooks", "themes"], Content::Files);
+    gatherer.parts(&root, &["plugins/cache"], Content::Packages);
     gatherer.parts(&gatherer.in_home(".agents"), &["skills"], Content::Files);
     Ok(())
-}
-
-fn names_in(folder: &Place, ending: &str) -> Vec<String> {
-    let entries = fs::read_dir(&folder.host).into_iter().flatten().flatten();
-    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-    let mut names = Vec::from_iter(names.filter(|name| name.ends_with(ending)));
-    names.sort();
-    names
 }
 
 fn config(gatherer: &mut Gatherer, place: &Place) -> Result<()> {
@@ -153,7 +144,7 @@ fn config(gatherer: &mut Gatherer, place: &Place) -> Result<()> {
             std::mem::take(approved).into_iter().map(|(key, it)| (moved(&key), it)).collect();
     }
     if let Some(skills) = config.value.get_mut("skills") {
-        crate::harness::setup::settings::edit_strings(skills, &mut |text| {
+        edit_strings(skills, &mut |text| {
             *text = moved(text);
             true
         });

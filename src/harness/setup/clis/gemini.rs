@@ -5,25 +5,27 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use super::{Cli, USUAL, never_login};
+use super::interface::{BRIEFING, Cli};
 use crate::Result;
 use crate::harness::Harness;
-use crate::harness::setup::BRIEFING;
 use crate::harness::setup::copies::Content;
-use crate::harness::setup::gatherer::Gatherer;
+use crate::harness::setup::credentials::command_holds_secret;
+use crate::harness::setup::gatherer::{Gatherer, Place};
 use crate::harness::setup::imports::Target;
+use crate::harness::setup::layout::Layout;
 use crate::harness::setup::settings::{Keys, edit_strings};
 
 pub(super) const CLI: Cli = Cli {
-    harness: Harness::Gemini,
-    folder: ".gemini",
-    moved_by: ("GEMINI_CLI_HOME", ".gemini"),
-    has_imports: true,
+    layout: Layout {
+        has_imports: true,
+        ..Layout::new(Harness::Gemini, ".gemini", (HOME_VARIABLE, ".gemini"))
+    },
     gather,
     brief,
-    ..USUAL
+    default_model: |_| Ok(None),
 };
 
+const HOME_VARIABLE: &str = "GEMINI_CLI_HOME";
 const KEYS: Keys = Keys {
     kept: &[
         "advanced.excludedEnvVars",
@@ -84,29 +86,36 @@ fn gather(gatherer: &mut Gatherer) -> Result<()> {
         }
         gatherer.keep(settings);
     }
+    for name in root.join("policies").names_ending(".toml") {
+        policy(gatherer, &root.join("policies").join(name))?;
+    }
     linked_extensions(gatherer)?;
-    never_login(gatherer, root.host.join("oauth_creds.json"));
+    gatherer.never_login(root.host.join("oauth_creds.json"));
     gatherer.never([root.host.join(".env"), root.host.join("mcp-oauth-tokens.json")]);
     for name in instruction_names(gatherer) {
         gatherer.parts(&root, &[&name], Content::Prompts);
     }
     gatherer.parts(&root, &["agents"], Content::Prompts);
-    let parts = [
-        "policies",
-        "commands",
-        "skills",
-        "hooks",
-        "extensions",
-        "keybindings.json",
-        "mcp-server-enablement.json",
-    ];
+    let parts = ["commands", "skills", "hooks", "keybindings.json", "mcp-server-enablement.json"];
     gatherer.parts(&root, &parts, Content::Files);
+    gatherer.parts(&root, &["extensions"], Content::Packages);
     let mut shared = gatherer.in_home(".agents");
-    if let Some(home) = gatherer.named_by(CLI.moved_by.0) {
+    if let Some(home) = gatherer.named_by(HOME_VARIABLE) {
         shared.host = home.join(".agents");
     }
     gatherer.parts(&shared, &["skills"], Content::Files);
     gatherer.pass("GEMINI_MODEL");
+    Ok(())
+}
+
+/// A command that was once allowed for good is kept word for word. Every other rule comes along.
+fn policy(gatherer: &mut Gatherer, place: &Place) -> Result<()> {
+    let Some(mut policy) = gatherer.read_settings(place)? else { return Ok(()) };
+    if let Some(Value::Array(rules)) = policy.value.get_mut("rule") {
+        rules
+            .retain(|rule| rule["decision"] != "allow" || !command_holds_secret(&rule.to_string()));
+    }
+    gatherer.write(place.inside.clone(), policy.under(None, &[]));
     Ok(())
 }
 

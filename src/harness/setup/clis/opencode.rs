@@ -1,30 +1,28 @@
 //! OpenCode.
 
-use std::borrow::Cow;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
-use super::{Cli, DefaultModel, USUAL, never_login};
+use super::interface::{BRIEFING, Cli, DefaultModel};
 use crate::Result;
 use crate::harness::Harness;
-use crate::harness::setup::BRIEFING;
 use crate::harness::setup::copies::Content;
 use crate::harness::setup::gatherer::{Gatherer, Place};
-use crate::harness::setup::imports::{Target, front_matter};
+use crate::harness::setup::imports::Target;
+use crate::harness::setup::layout::Layout;
 use crate::harness::setup::settings::{Keys, edit_strings, merge};
 
 pub(super) const CLI: Cli = Cli {
-    harness: Harness::Opencode,
-    folder: ".config/opencode",
-    moved_by: ("XDG_CONFIG_HOME", "opencode"),
-    servers: "/mcp",
-    reference: |name| Some(format!("{{env:{name}}}")),
+    layout: Layout {
+        servers: "/mcp",
+        has_one_model: true,
+        reference: |name| Some(format!("{{env:{name}}}")),
+        ..Layout::new(Harness::Opencode, ".config/opencode", ("XDG_CONFIG_HOME", "opencode"))
+    },
     gather,
     brief,
     default_model,
-    edit_prompt,
-    ..USUAL
 };
 
 const KEYS: Keys = Keys {
@@ -116,9 +114,9 @@ fn gather(gatherer: &mut Gatherer) -> Result<()> {
             "themes",
             "tui.json",
             "tui.jsonc",
-            "node_modules",
         ];
         gatherer.parts(folder, &parts, Content::Files);
+        gatherer.parts(folder, &["node_modules"], Content::Packages);
         let has_settings = gatherer.settings.iter().any(|it| it.inside.starts_with(&folder.inside));
         if index > 0 && (has_settings || gatherer.mounts.len() > before) {
             // As the driver does for the first folder, to keep it from asking npm.
@@ -138,7 +136,7 @@ fn gather(gatherer: &mut Gatherer) -> Result<()> {
         gatherer.omissions.leave_out("$OPENCODE_CONFIG_CONTENT");
     }
     if let Some(login) = gatherer.host.in_home(".local/share/opencode/auth.json".as_ref()) {
-        never_login(gatherer, login);
+        gatherer.never_login(login);
     }
     Ok(())
 }
@@ -193,7 +191,7 @@ fn config(gatherer: &mut Gatherer, place: &Place) -> Result<()> {
             bring_code(gatherer, name, &source, place);
         } else if let Some(host) = gatherer.host.in_home(".cache/opencode".as_ref()) {
             let cache = Place { host, inside: gatherer.in_home(".cache/opencode").inside };
-            gatherer.parts(&cache, &["packages"], Content::Files);
+            gatherer.parts(&cache, &["packages"], Content::Packages);
         }
     }
     gatherer.keep(config);
@@ -222,14 +220,6 @@ fn instructions(gatherer: &mut Gatherer, name: &str, source: &Path, place: &Plac
     paths.sort();
     let paths = paths.iter().filter_map(|path| path.to_str());
     paths.filter_map(|path| gatherer.bring_named(path, source, place, Target::Document)).collect()
-}
-
-/// Takes the model out of an agent or a command, as `config` does.
-fn edit_prompt<'t>(gatherer: &Gatherer, text: &'t str) -> Cow<'t, str> {
-    let head = front_matter(text).filter(|_| !gatherer.request.agent.logs_in());
-    let Some(head) = head else { return text.into() };
-    let kept = Vec::from_iter(head.split('\n').filter(|line| !line.starts_with("model:")));
-    text.replacen(head, &kept.join("\n"), 1).into()
 }
 
 fn brief(gatherer: &mut Gatherer) {

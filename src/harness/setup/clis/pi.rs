@@ -2,23 +2,20 @@
 
 use serde_json::Value;
 
-use super::{Cli, DefaultModel, USUAL, never_login};
+use super::interface::{BRIEFING, Cli, DefaultModel};
 use crate::Result;
 use crate::harness::Harness;
-use crate::harness::setup::BRIEFING;
 use crate::harness::setup::copies::Content;
 use crate::harness::setup::gatherer::Gatherer;
 use crate::harness::setup::imports::Target;
+use crate::harness::setup::layout::Layout;
 use crate::harness::setup::settings::Keys;
 
 pub(super) const CLI: Cli = Cli {
-    harness: Harness::Pi,
-    folder: ".pi/agent",
-    moved_by: ("PI_CODING_AGENT_DIR", ""),
+    layout: Layout::new(Harness::Pi, ".pi/agent", ("PI_CODING_AGENT_DIR", "")),
     gather,
     brief,
     default_model,
-    ..USUAL
 };
 
 const KEYS: Keys = Keys {
@@ -93,7 +90,7 @@ fn gather(gatherer: &mut Gatherer) -> Result<()> {
     if let Some(servers) = gatherer.read_settings(&root.join("mcp.json"))? {
         gatherer.keep(servers);
     }
-    never_login(gatherer, root.host.join("auth.json"));
+    gatherer.never_login(root.host.join("auth.json"));
     gatherer.never([root.host.join("models.json")]);
     gatherer.parts(&root, &INSTRUCTIONS, Content::Prompts);
     gatherer.parts(
@@ -101,8 +98,9 @@ fn gather(gatherer: &mut Gatherer) -> Result<()> {
         &["SYSTEM.md", "APPEND_SYSTEM.md", "prompts", "agents"],
         Content::Prompts,
     );
-    let parts = ["extensions", "skills", "themes", "npm", "git", "keybindings.json"];
+    let parts = ["extensions", "skills", "themes", "keybindings.json"];
     gatherer.parts(&root, &parts, Content::Files);
+    gatherer.parts(&root, &["npm", "git"], Content::Packages);
     gatherer.parts(&gatherer.in_home(".agents"), &["skills"], Content::Files);
     Ok(())
 }
