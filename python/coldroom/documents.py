@@ -226,6 +226,8 @@ class Network(TypedDict):
     publish: list[str]
     #: Real paths on the host.
     sockets: list[str]
+    #: The real path of the ssh-agent that is reached through a filter.
+    ssh_agent: str | None
 
 
 class Limits(TypedDict):

@@ -90,7 +90,7 @@ struct Model {
     /// The server's protocol: responses, chat, messages or gemini
     #[arg(long)]
     api: Option<Protocol>,
-    /// Use the CLI's subscription login, whose access token the agent can then read
+    /// Use the CLI's subscription login, whose tokens stay outside
     #[arg(long)]
     login: bool,
     /// Refuse model requests after this many

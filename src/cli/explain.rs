@@ -92,6 +92,7 @@ pub(super) fn print_blueprint(blueprint: &Blueprint) -> Result<()> {
     let ports = network.host_ports.iter().map(|port| format!("--host-port {port}"));
     let published = network.publish.iter().map(|p| format!("--publish {}:{}", p.host, p.inside));
     let sockets = network.sockets.iter().map(|path| format!("--socket {}", path.display()));
+    let sockets = sockets.chain(network.ssh_agent.iter().map(|_| "--ssh-agent".into()));
     let limits = json!(blueprint.limits);
     let limits = limits.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
     for (label, value) in [

@@ -11,6 +11,7 @@ mod resolver;
 mod runtime;
 mod secrets;
 mod splice;
+mod ssh_agent;
 mod stand_ins;
 mod unix;
 
@@ -76,7 +77,7 @@ pub(crate) fn start(network: &Network, inside: Inside, violations: &Violations) 
         }
     }
     for relay in relays {
-        relay.add_to(&servers, uids.clone()).cannot("relay a socket")?;
+        relay.add_to(&servers, uids.clone(), violations).cannot("relay a socket")?;
     }
     let published = network.publish.iter().map(|&port| publish(&servers, port, &make_socket));
     let published = published.collect::<Result<_>>()?;

@@ -61,7 +61,7 @@ pub(crate) struct Agent {
     pub(crate) vision: Option<bool>,
     /// The model's context window, for `opencode` and `pi`.
     pub(crate) context_tokens: Option<NonZero<u64>>,
-    /// Whether to use the CLI's subscription login, which the agent can then read.
+    /// Whether to use the CLI's subscription login, whose tokens stay outside.
     pub(crate) login: Option<bool>,
     /// MCP servers by name, started in the role's sandbox.
     pub(crate) mcp: BTreeMap<String, Server>,
@@ -185,8 +185,8 @@ impl Agent {
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> + use<> {
         let login = self.logs_in().then(|| {
             format!(
-                "with `login`, {self} and all that it runs can read your access token, and the \
-                 tokens used are the CLI's own count, which a budget checks only between calls"
+                "with `login`, the tokens used are {self}'s own count, which a budget checks only \
+                 between calls"
             )
         });
         login.into_iter().chain(self.missing_tool()).chain(provider::warnings(self))

@@ -159,7 +159,7 @@ impl<'a> AgentSandbox<'a> {
             }
         }
         if agent.logs_in() {
-            let (needed, files) = login::grant(driver)?;
+            let (needed, files) = login::grant(agent)?;
             policy = policy.merge(needed);
             extra.extend(files);
         }
@@ -302,6 +302,7 @@ impl<'a> AgentSandbox<'a> {
     }
 
     pub(super) fn run(&self, invocation: Invocation) -> Result<Report> {
+        let _login = login::InUse::begin(&self.policy)?;
         match self.assignment {
             Assignment::Tester { prepared, .. } => Qa::on(prepared, invocation).run(),
             _ => Sandbox { invocation }.run(),

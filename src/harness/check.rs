@@ -16,7 +16,7 @@ impl Agent {
         let driver = self.driver()?;
         self.check_keys(driver)?;
         if self.logs_in() {
-            login::grant(driver)?;
+            login::grant(self)?;
         }
         Endpoint::of(self)?.map(|endpoint| endpoint.gateway()).transpose()?;
         self.current_skills()?;

@@ -38,6 +38,7 @@ impl HiddenFiles {
         policy.allow_hosts.clear();
         policy.host_ports.clear();
         policy.sockets.clear();
+        policy.ssh_agent = None;
         *policy = std::mem::take(policy).merge(Policy::new().env("COLDROOM_HIDDEN", INSIDE));
         spec.extra.push(Mount::own(self.view.path(), INSIDE.into(), Access::Read));
     }

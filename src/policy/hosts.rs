@@ -37,11 +37,18 @@ pub(crate) struct Network {
     /// Their hosts are among `allow_hosts`.
     #[serde(skip_serializing_if = "Secrets::is_empty")]
     pub(crate) secrets: Secrets,
+    /// The real path of the user's ssh-agent, which the sandbox reaches through a filter.
+    #[serde(serialize_with = "maybe_path")]
+    pub(crate) ssh_agent: Option<PathBuf>,
 }
 
 /// JSON has no bytes, so a path that is not UTF-8 is written with replacement characters.
 fn paths<S: Serializer>(paths: &[PathBuf], to: S) -> Result<S::Ok, S::Error> {
     to.collect_seq(paths.iter().map(|path| path.to_string_lossy()))
+}
+
+fn maybe_path<S: Serializer>(path: &Option<PathBuf>, to: S) -> Result<S::Ok, S::Error> {
+    path.as_ref().map(|path| path.to_string_lossy()).serialize(to)
 }
 
 impl Network {
@@ -113,7 +120,8 @@ impl Network {
 
     /// Whether a mount shows one of the granted sockets.
     pub(crate) fn grants_socket(&self, mount: &Mount) -> bool {
-        matches!(&mount.kind, Kind::Bind { source } if self.sockets.contains(source))
+        let mut granted = self.sockets.iter().chain(&self.ssh_agent);
+        matches!(&mount.kind, Kind::Bind { source } if granted.any(|socket| socket == source))
     }
 
     /// Whether a name is allowed on any port, and so resolves inside.

@@ -24,7 +24,7 @@ mod settings;
 mod source;
 mod spec;
 mod ssh;
-mod ssh_agent;
+pub(crate) mod ssh_agent;
 mod stand_ins;
 mod system;
 #[cfg(test)]

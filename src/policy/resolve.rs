@@ -89,7 +89,7 @@ impl RunSpec {
         grants::add(&mut draft, rules.project)?;
         let sockets = grants::add_sockets(&mut draft, rules.project)?;
         self.keep_project_in_one_place(&mut draft, rules.project);
-        let network = add_network(&mut draft, sockets)?;
+        let mut network = add_network(&mut draft, sockets)?;
         self.add_extra(&mut draft);
 
         let folder = match (&policy.workdir, &self.project, image) {
@@ -109,6 +109,8 @@ impl RunSpec {
             stand_ins::add(&mut draft, user);
         }
 
+        super::ssh_agent::add(&mut draft, &mut network)?;
+
         // Last, so that they hold over every other mount.
         let image_source = image.and_then(|image| image.source.clone());
         let steering = policy.protected_files.iter().cloned().chain(rules.protect);
@@ -117,7 +119,6 @@ impl RunSpec {
         draft.finish_mounts()?;
         search_path::compare(&mut draft);
         super::ssh::add_known_hosts(&mut draft);
-        super::ssh_agent::add(&mut draft)?;
         secrets::check_left_outside(&draft)?;
 
         Ok(Blueprint {

@@ -41,6 +41,9 @@ impl NetworkServices {
         for socket in &network.sockets {
             egress.relays.extend(Relay::new(socket)?);
         }
+        if let Some(agent) = &network.ssh_agent {
+            egress.relays.push(Relay::to_ssh_agent(agent)?);
+        }
         let bind = |source: &std::path::Path| Kind::Bind { source: source.to_owned() };
         let relayed = egress.relays.iter().map(|relay| (bind(&relay.granted), bind(&relay.path)));
         Ok(Self { published: Vec::new(), warning: None, relayed: relayed.collect(), egress })

@@ -18,11 +18,7 @@ pub(super) const DRIVER: Driver = Driver {
     steering: &[".claude", ".mcp.json", "CLAUDE.md", "CLAUDE.local.md", "AGENTS.md"],
     skills: ".claude/skills",
     conversations: ".claude/projects",
-    login: Some(Login {
-        file: ".claude/.credentials.json",
-        moved_by: Some("CLAUDE_CONFIG_DIR"),
-        hosts: &["api.anthropic.com:443"],
-    }),
+    login: Some(Login { file: ".claude/.credentials.json", moved_by: Some("CLAUDE_CONFIG_DIR") }),
     launch,
     read: Some(read),
 };

@@ -17,11 +17,7 @@ pub(super) const DRIVER: Driver = Driver {
     steering: &[".codex", ".agents", "AGENTS.md", "AGENTS.override.md"],
     skills: ".agents/skills",
     conversations: ".codex/sessions",
-    login: Some(Login {
-        file: ".codex/auth.json",
-        moved_by: Some("CODEX_HOME"),
-        hosts: &["chatgpt.com:443"],
-    }),
+    login: Some(Login { file: ".codex/auth.json", moved_by: Some("CODEX_HOME") }),
     launch,
     read: Some(read),
 };

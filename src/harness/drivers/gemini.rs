@@ -18,11 +18,7 @@ pub(super) const DRIVER: Driver = Driver {
     steering: &[".gemini", ".agents", "GEMINI.md", ".geminiignore"],
     skills: ".gemini/skills",
     conversations: ".gemini/tmp",
-    login: Some(Login {
-        file: ".gemini/oauth_creds.json",
-        moved_by: None,
-        hosts: &["cloudcode-pa.googleapis.com:443", "oauth2.googleapis.com:443"],
-    }),
+    login: Some(Login { file: ".gemini/oauth_creds.json", moved_by: None }),
     launch,
     read: Some(read),
 };

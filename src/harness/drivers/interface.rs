@@ -30,12 +30,11 @@ pub(in crate::harness) struct Driver {
     pub(in crate::harness) read: Option<Reader>,
 }
 
-/// Where a CLI keeps a subscription's tokens, and the hosts that take them.
+/// Where a CLI keeps a subscription's tokens.
 pub(in crate::harness) struct Login {
     pub(in crate::harness) file: &'static str,
     /// The variable with which a user moves the file's folder.
     pub(in crate::harness) moved_by: Option<&'static str>,
-    pub(in crate::harness) hosts: &'static [&'static str],
 }
 
 /// What a driver is asked for.

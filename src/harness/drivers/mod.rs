@@ -10,6 +10,7 @@ mod pi;
 mod vendor;
 
 pub(super) use self::interface::{Driver, Launch, Login, Setup, in_home};
+pub(super) use self::vendor::vendor_host;
 use super::agent::{Agent, Harness};
 use crate::{Error, Result};
 

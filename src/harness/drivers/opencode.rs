@@ -29,7 +29,7 @@ pub(super) const DRIVER: Driver = Driver {
     ],
     skills: ".config/opencode/skills",
     conversations: ".opencode-sessions",
-    login: Some(Login { file: ".local/share/opencode/auth.json", moved_by: None, hosts: &[] }),
+    login: Some(Login { file: ".local/share/opencode/auth.json", moved_by: None }),
     launch,
     read: Some(read),
 };

@@ -19,11 +19,7 @@ pub(super) const DRIVER: Driver = Driver {
     steering: &[".pi", ".agents", "AGENTS.md", "AGENTS.override.md", "CLAUDE.md"],
     skills: ".pi/agent/skills",
     conversations: ".pi/agent/sessions",
-    login: Some(Login {
-        file: ".pi/agent/auth.json",
-        moved_by: Some("PI_CODING_AGENT_DIR"),
-        hosts: &[],
-    }),
+    login: Some(Login { file: ".pi/agent/auth.json", moved_by: Some("PI_CODING_AGENT_DIR") }),
     launch,
     read: Some(read),
 };

@@ -3,6 +3,7 @@
 //! Each keeps a catalog of models, and a provider's quirks, under the provider's name. They see
 //! only the gateway's loopback URL, so they have to be told.
 
+use crate::harness::Harness;
 use crate::harness::provider::Endpoint;
 
 /// The name of a server that neither catalog has.
@@ -50,6 +51,12 @@ impl Vendor {
     pub(super) fn making(model: &str) -> Option<&'static Self> {
         VENDORS.iter().find(|vendor| vendor.family.is_some_and(|start| model.starts_with(start)))
     }
+}
+
+/// The host of the provider that pi or OpenCode knows by this name.
+pub(in crate::harness) fn vendor_host(harness: Harness, name: &str) -> Option<&'static str> {
+    let own = |vendor: &Vendor| if harness == Harness::Pi { vendor.pi } else { vendor.opencode };
+    VENDORS.iter().find(|vendor| own(vendor) == name).map(|vendor| vendor.host)
 }
 
 static VENDORS: [Vendor; 17] = [

@@ -16,6 +16,7 @@ mod walk;
 use std::path::{Path, PathBuf};
 
 pub(crate) use self::git::is_guarded_repository;
+pub(super) use self::git_settings::remote_urls;
 use self::globs::Search;
 use self::masks::Masks;
 pub(crate) use self::repository::placeholder;

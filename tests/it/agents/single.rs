@@ -96,7 +96,7 @@ fn a_cli_at_a_terminal_reaches_the_model_unasked(cli: &str) {
 
 /// A stand-in for the CLI, since a real one would call its provider.
 #[test]
-fn a_login_is_copied_without_its_refresh_token_and_only_when_asked_for() {
+fn a_login_is_given_as_placeholders_and_only_when_asked_for() {
     let mut world = World::new();
     let login = json!({"tokens": {"access_token": "made-up-access", "refresh_token": "made-up"}});
     world.write(world.home.join(".codex/auth.json"), login.to_string());
@@ -108,8 +108,8 @@ fn a_login_is_copied_without_its_refresh_token_and_only_when_asked_for() {
     world.set_env("PATH", format!("{}/bin:/usr/bin:/bin", world.root.display()));
 
     let done = world.cli(&["agent", "codex", "--login", "--prompt", "Hello."]);
-    done.says("can read your access token").says("77 tokens in");
-    assert_eq!(done.ok(), "login: {tokens:{access_token:made-up-access,refresh_token:}}");
+    done.says("own count").says("77 tokens in");
+    assert!(done.ok().contains("access_token:") && !done.ok().contains("made-up"), "{done:?}");
     assert_eq!(world.read(world.home.join(".codex/auth.json")), login.to_string());
 
     world

@@ -40,6 +40,7 @@ pub fn differences(
             // `explain` does not list the directories that are held in place.
             _ if operation == RENAME_DIRECTORY => continue,
             (_, Some(sight)) if explained.network.sockets.contains(&sight.name) => true,
+            (_, Some(sight)) if explained.network.ssh_agent.as_ref() == Some(&sight.name) => true,
             (_, Some(sight)) => allows(scene, sight, operation),
             (_, None) => false,
         };

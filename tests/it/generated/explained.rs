@@ -28,6 +28,7 @@ pub struct Network {
     pub allow_hosts: Vec<String>,
     pub host_ports: Vec<u16>,
     pub sockets: Vec<PathBuf>,
+    pub ssh_agent: Option<PathBuf>,
 }
 
 /// A canary as one path shows it.

@@ -118,13 +118,14 @@ pub const OPTIONS: &[PolicyOption] = &[
     },
     PolicyOption {
         name: "network",
-        keys: &["host_ports", "allow_hosts", "sockets"],
+        keys: &["host_ports", "allow_hosts", "sockets", "ssh_agent"],
         values: &[
             NONE,
             ("host port", |scene| scene.open_network("--host-port", "")),
             ("allowed host", |scene| scene.open_network("--allow-host", "127.0.0.1:")),
             ("socket", |scene| scene.grant_socket("outside/socket")),
             ("socket in a grant", |scene| scene.grant_socket("shared/socket")),
+            ("ssh-agent", Scene::grant_ssh_agent),
         ],
     },
     PolicyOption {

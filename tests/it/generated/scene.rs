@@ -192,6 +192,22 @@ impl Scene {
         self.granted_socket = Some(path);
     }
 
+    /// An agent that claims one key, on a socket that some grants show.
+    pub fn grant_ssh_agent(&mut self) {
+        use std::io::{Read, Write};
+
+        let agent = self.sockets[SOCKETS.len() - 1].try_clone().unwrap();
+        self.world.set_env("SSH_AUTH_SOCK", self.world.root.join(SOCKETS[SOCKETS.len() - 1]));
+        self.flag(&["--ssh-agent"]);
+        std::thread::spawn(move || {
+            for mut client in agent.incoming().flatten() {
+                if client.read_exact(&mut [0; 5]).is_ok() {
+                    _ = client.write_all(&[0, 0, 0, 5, 12, 0, 0, 0, 1]);
+                }
+            }
+        });
+    }
+
     pub fn add_repository(&mut self) {
         self.world.host("git init -q --template=");
         let hook = self.plant(".git/hooks/pre-commit");

@@ -96,7 +96,9 @@ fn a_logins_limit_stops_the_run_and_a_resume_goes_on() {
     ] {
         let mut world = world();
         world.set_env("PATH", format!("{}/bin:/usr/bin:/bin", world.root.display()));
-        world.write(world.home.join(file), "{}");
+        let token = json!({"accessToken": "made-up", "access_token": "made-up"});
+        let login = json!({"claudeAiOauth": token, "tokens": token, "access_token": "made-up"});
+        world.write(world.home.join(file), login.to_string());
         let print = |events: &str| {
             let script = format!("#!/bin/sh\nprintf '%s\\n' '{events}'\n");
             write_program(&world, world.root.join("bin").join(cli), &script);

@@ -5,6 +5,7 @@ mod anthropic;
 mod azure;
 mod bedrock;
 mod final_errors;
+mod logins;
 mod model;
 mod openrouter;
 mod server;

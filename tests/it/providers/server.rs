@@ -1,12 +1,14 @@
 //! An HTTP server on loopback that hands each request to a mock.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
 #[derive(Clone, Debug)]
@@ -14,6 +16,7 @@ pub struct Request {
     pub path: String,
     pub query: String,
     headers: BTreeMap<String, String>,
+    /// A form is read as an object of strings.
     pub body: Value,
 }
 
@@ -41,7 +44,14 @@ impl Request {
         };
         let headers: BTreeMap<_, _> = lines.map_while(header).collect();
         let length = headers.get("content-length").map_or(0, |length| length.parse().unwrap());
-        let body = serde_json::from_reader(from.take(length)).unwrap_or_default();
+        let mut bytes = Vec::new();
+        from.take(length).read_to_end(&mut bytes)?;
+        let body = match headers.get("content-type") {
+            Some(kind) if kind.contains("urlencoded") => {
+                url::form_urlencoded::parse(&bytes).collect()
+            }
+            _ => serde_json::from_slice(&bytes).unwrap_or_default(),
+        };
         Ok(Self { path: path.into(), query: query.into(), headers, body })
     }
 }
@@ -76,6 +86,10 @@ impl Response {
     }
 }
 
+trait Stream: Read + Write {}
+
+impl<T: Read + Write> Stream for T {}
+
 pub struct Server {
     pub port: u16,
     requests: Arc<Mutex<Vec<Request>>>,
@@ -89,6 +103,35 @@ impl Server {
 
     /// The mock is also told how many requests came before.
     pub fn counting(mock: impl Fn(&Request, usize) -> Response + Send + 'static) -> Self {
+        Self::serving(|client| Ok(Box::new(client)), mock)
+    }
+
+    /// An HTTP proxy that answers every tunnel itself, as any of `hosts`. Gives its certificate too.
+    pub fn as_hosts(
+        hosts: &[&str],
+        mock: impl Fn(&Request) -> Response + Send + 'static,
+    ) -> (Self, String) {
+        let names: Vec<String> = hosts.iter().map(|&host| host.into()).collect();
+        let made = rcgen::generate_simple_self_signed(names).unwrap();
+        let key = rustls::pki_types::PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+        let config = rustls::ServerConfig::builder().with_no_client_auth();
+        let config = config.with_single_cert(vec![made.cert.der().clone()], key.into());
+        let config = Arc::new(config.unwrap());
+        let open = move |mut client: TcpStream| {
+            Request::read(BufReader::new(&client))?;
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+            let session = rustls::ServerConnection::new(config.clone()).unwrap();
+            Ok(Box::new(rustls::StreamOwned::new(session, client)) as _)
+        };
+        let encoded = STANDARD.encode(made.cert.der());
+        let pem = format!("-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n");
+        (Self::serving(open, move |request, _| mock(request)), pem)
+    }
+
+    fn serving(
+        open: impl Fn(TcpStream) -> io::Result<Box<dyn Stream>> + Send + Sync + 'static,
+        mock: impl Fn(&Request, usize) -> Response + Send + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();
         let server = Self { port, requests: Arc::default(), stopped: Arc::default() };
@@ -96,16 +139,26 @@ impl Server {
         let stopped = server.stopped.clone();
         thread::spawn(move || {
             let clients = listener.incoming().take_while(|_| !stopped.load(Ordering::Relaxed));
-            for mut client in clients.flatten() {
-                let Ok(request) = Request::read(BufReader::new(&client)) else { continue };
+            let mock = Mutex::new(mock);
+            // A client may open a connection long before it says anything.
+            let serve = |client| -> io::Result<()> {
+                let mut client = open(client)?;
+                let request = Request::read(BufReader::new(&mut client))?;
                 let mut requests = requests.lock().unwrap();
-                let Response { status, headers, body } = mock(&request, requests.len());
+                let Response { status, headers, body } =
+                    mock.lock().unwrap()(&request, requests.len());
                 requests.push(request);
                 let length = body.len();
                 let head = format!("{headers}content-length: {length}\r\nconnection: close");
-                _ = write!(client, "HTTP/1.1 {status} X\r\n{head}\r\n\r\n");
-                _ = client.write_all(&body);
-            }
+                write!(client, "HTTP/1.1 {status} X\r\n{head}\r\n\r\n")?;
+                client.write_all(&body)?;
+                client.flush()
+            };
+            thread::scope(|scope| {
+                for client in clients.flatten() {
+                    scope.spawn(|| serve(client));
+                }
+            });
         });
         server
     }

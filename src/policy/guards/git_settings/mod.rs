@@ -4,11 +4,13 @@
 
 mod drivers;
 mod paths;
+mod ssh;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+pub(in crate::policy) use self::ssh::remote_urls;
 use super::gitconfig::{Settings, quote};
 use super::repository::{common_folder, nearest_entry, own_folder};
 use super::scan::PostRunScan;
@@ -50,8 +52,7 @@ impl Config {
 pub(super) fn add(draft: &mut Draft, is_live: bool, scan: &mut PostRunScan) -> Result<Settings> {
     let host = draft.host;
     let workspace = &draft.scope.workspace;
-    let entry = nearest_entry(workspace).unwrap_or_else(|| workspace.join(".git"));
-    let git_folder = own_folder(&entry)?.map_or(entry, |own| own.real);
+    let git_folder = git_folder(workspace)?;
     let mut user = Settings::of_user(host, &git_folder)?;
     let can_commit = is_live && draft.role.writes_project();
     let mut project = Settings::default();
@@ -69,6 +70,7 @@ pub(super) fn add(draft: &mut Draft, is_live: bool, scan: &mut PostRunScan) -> R
         }
     }
     drivers::add(&mut config, &user, &project);
+    let can_sign = ssh::add_signing(draft, &mut config, &user, &project)?;
     let lists = paths::add_lists(draft, &mut config, &user)?;
     user.files.extend(lists);
     paths::check_project(draft, &project);
@@ -78,7 +80,7 @@ pub(super) fn add(draft: &mut Draft, is_live: bool, scan: &mut PostRunScan) -> R
         paths::hint_at_unseen_remotes(draft, &project);
         warn_of_lfs_without_hook(scan, &common_folder(&git_folder)?, &user, &project);
         warn_of_submodules(scan, workspace, &git_folder, &user, &project);
-        warn_after_a_commit(scan, git_folder, &user, &project, unseen_hooks);
+        warn_after_a_commit(scan, git_folder, &user, &project, unseen_hooks, can_sign);
     } else if is_live {
         // Even for `git status`, LFS writes to its storage, which is read-only here.
         config.set_path("lfs.storage", &Path::new(HOME).join(".git-lfs"));
@@ -93,6 +95,11 @@ pub(super) fn add(draft: &mut Draft, is_live: bool, scan: &mut PostRunScan) -> R
         draft.file(path, config.0, "your settings for git");
     }
     Ok(user)
+}
+
+fn git_folder(workspace: &Path) -> Result<PathBuf> {
+    let entry = nearest_entry(workspace).unwrap_or_else(|| workspace.join(".git"));
+    Ok(own_folder(&entry)?.map_or(entry, |own| own.real))
 }
 
 fn set_identity(config: &mut Config, host: &Host, user: &Settings) {
@@ -155,10 +162,11 @@ fn warn_after_a_commit(
     user: &Settings,
     project: &Settings,
     unseen_hooks: Option<String>,
+    can_sign: bool,
 ) {
     let mut warnings = Vec::new();
     let is_signing = user.get("commit.gpgsign").is_some_and(|setting| setting.is_true());
-    if is_signing && project.get("commit.gpgsign").is_none() {
+    if is_signing && !can_sign && project.get("commit.gpgsign").is_none() {
         warnings.push(
             "commits made inside are not signed, since your key is not there: `git rebase --force-rebase BASE` on the host signs them".into(),
         );

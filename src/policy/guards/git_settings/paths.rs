@@ -163,7 +163,7 @@ fn view_of(draft: &Draft, real: &Path) -> Option<PathBuf> {
     draft.mounts.views_of(real).into_iter().next()
 }
 
-fn could_be_planted(draft: &Draft, setting: &Setting) -> bool {
+pub(super) fn could_be_planted(draft: &Draft, setting: &Setting) -> bool {
     let Some(file) = &setting.file else { return false };
     existing(file).is_none_or(|file| {
         let mut steps = file.links.iter().map(|(link, _)| link).chain([&file.real]);
