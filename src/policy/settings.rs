@@ -159,6 +159,9 @@ macro_rules! define_policy {
             /// Files, such as the spec, that are protected where a sandbox could write them. Never globs.
             #[serde(skip)]
             pub(crate) protected_files: Vec<PathBuf>,
+            /// The entries of `protect` that need name nothing, since a profile gave them.
+            #[serde(skip)]
+            pub(crate) may_be_absent: Vec<PathBuf>,
             /// Secrets that are in no variable, such as a login.
             #[serde(skip)]
             pub(crate) held_secrets: Vec<Secret>,
@@ -187,7 +190,7 @@ macro_rules! define_policy {
                     other into self;
                     lists: ro rw device hide protect scratch exclude include allow_hosts host_ports
                         secrets held_secrets publish sockets test_files source_files without
-                        protected_files locations;
+                        protected_files locations may_be_absent;
                     values: role ssh_agent checkpoint image workdir writable_root build overlay trial_budget
                         audit $($limit)+
                 }
