@@ -183,12 +183,7 @@ impl Agent {
 
     /// What the user should know before a run.
     pub(crate) fn warnings(&self) -> impl Iterator<Item = String> + use<> {
-        let login = self.logs_in().then(|| {
-            format!(
-                "with `login`, the tokens used are {self}'s own count, which a budget checks only \
-                 between calls"
-            )
-        });
+        let login = super::login::warnings(self);
         login.into_iter().chain(self.missing_tool()).chain(provider::warnings(self))
     }
 

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde_json::{Value, json};
 
+use super::exposed::Exposed;
 use super::jwt;
 use super::refresh::Issued;
 use super::service::{ANTHROPIC, CODEX, GOOGLE, OPENAI, Service, Shape, XAI};
@@ -22,7 +23,11 @@ const NO_REFRESH: &str = "coldroom-refreshes-outside";
 const FAR_SECONDS: u64 = 4_102_444_800;
 /// For an answer that does not say.
 const USUAL_LIFE: Duration = Duration::from_secs(3600);
-const USE_GATEWAY: &str = "leave out `login`, and name a key with `api_key_env` and `base_url`";
+
+pub(super) enum Found {
+    Outside(Account),
+    Inside(Exposed),
+}
 
 /// One login in a CLI's file.
 #[derive(Debug, Clone)]
@@ -72,44 +77,54 @@ static OF_PROVIDER: Fields = Fields {
     shown: &["type", "accountId", "scopes"],
 };
 static OF_KEY: Fields = Fields { access: "key", refresh: "", expiry: None, shown: &["type"] };
+static OF_CODEX_KEY: Fields =
+    Fields { access: "OPENAI_API_KEY", refresh: "", expiry: None, shown: &["auth_mode"] };
 
 impl Account {
-    pub(super) fn find(harness: Harness, model: &str, file: &Value) -> Result<Self> {
-        match harness {
-            Harness::Claude => Ok(Self::of(Some("claudeAiOauth"), &OF_CLAUDE, &ANTHROPIC)),
-            Harness::Gemini => Ok(Self::of(None, &OF_GEMINI, &GOOGLE)),
-            Harness::Codex => Ok(Self::of(Some("tokens"), &OF_CODEX, &CODEX)),
-            _ => Self::of_provider(harness, model, file),
+    pub(super) fn find(harness: Harness, model: &str, file: &Value) -> Result<Found> {
+        Ok(match harness {
+            Harness::Claude => Self::of(Some("claudeAiOauth"), &OF_CLAUDE, &ANTHROPIC),
+            Harness::Gemini => Self::of(None, &OF_GEMINI, &GOOGLE),
+            Harness::Codex => Self::of_codex(file),
+            _ => Self::of_provider(harness, provider_of(harness, model, file)?, file),
+        })
+    }
+
+    fn of(entry: Option<&str>, fields: &'static Fields, service: &'static Service) -> Found {
+        let entry = entry.map(Into::into);
+        Found::Outside(Self { entry, fields, service: Some(service), host: None })
+    }
+
+    fn of_key(entry: Option<&str>, fields: &'static Fields, host: &'static str) -> Found {
+        let entry = entry.map(Into::into);
+        Found::Outside(Self { entry, fields, service: None, host: Some(host) })
+    }
+
+    fn of_codex(file: &Value) -> Found {
+        let usual = if file["tokens"].is_object() {
+            "chatgpt"
+        } else if file[OF_CODEX_KEY.access].is_string() {
+            "apikey"
+        } else if file["personal_access_token"].is_string() || !file["agent_identity"].is_null() {
+            "another"
+        } else {
+            "chatgpt"
+        };
+        match file["auth_mode"].as_str().unwrap_or(usual) {
+            "chatgpt" => Self::of(Some("tokens"), &OF_CODEX, &CODEX),
+            "apikey" => Self::of_key(None, &OF_CODEX_KEY, "api.openai.com"),
+            _ => {
+                let cause = "it is neither a ChatGPT login nor an API key".into();
+                Found::Inside(Exposed::new(file.clone(), cause))
+            }
         }
     }
 
-    fn of(entry: Option<&str>, fields: &'static Fields, service: &'static Service) -> Self {
-        Self { entry: entry.map(Into::into), fields, service: Some(service), host: None }
-    }
-
-    /// Of a file with many providers, only the model's.
-    fn of_provider(harness: Harness, model: &str, file: &Value) -> Result<Self> {
-        let saved: Vec<&String> = file.as_object().into_iter().flat_map(|all| all.keys()).collect();
-        let named = model.split_once('/').map(|(provider, _)| provider);
-        let provider = match (named, &saved[..]) {
-            (Some(provider), _) if file.get(provider).is_some() => provider,
-            (None, [only]) => only.as_str(),
-            _ => {
-                let saved = saved.iter().map(printable).collect::<Vec<_>>().join(", ");
-                let model = printable(model);
-                return Err(Error::invalid(format!(
-                    "{harness} has no login for the model {model}"
-                ))
-                .with_help(format!("write `model` as PROVIDER/NAME; it has logins for: {saved}")));
-            }
-        };
+    fn of_provider(harness: Harness, provider: &str, file: &Value) -> Found {
         let entry = &file[provider];
-        let unknown = |what: &str| {
-            let provider = printable(provider);
-            Error::unsupported(format!(
-                "{harness}'s login for {provider} cannot be kept outside: {what}"
-            ))
-            .with_help(USE_GATEWAY)
+        let exposed = |cause: &str| {
+            let cause = format!("{cause} {}", printable(provider));
+            Found::Inside(Exposed::new(json!({provider: entry}), cause))
         };
         let service = match (entry["type"].as_str(), harness, provider) {
             (Some("oauth"), Harness::Pi, "openai-codex") => &CODEX,
@@ -119,20 +134,16 @@ impl Account {
             (Some("oauth"), Harness::Pi, "xai") => &XAI,
             (Some("api" | "api_key"), ..) => {
                 if entry["key"].as_str().is_some_and(|key| key.starts_with(['!', '$'])) {
-                    return Err(unknown("it names a command or a variable"));
+                    return exposed("a command or a variable gives the key for");
                 }
-                let host = vendor_host(harness, provider)
-                    .ok_or_else(|| unknown("Coldroom does not know its host"))?;
-                return Ok(Self {
-                    entry: Some(provider.into()),
-                    fields: &OF_KEY,
-                    service: None,
-                    host: Some(host),
-                });
+                return match vendor_host(harness, provider) {
+                    Some(host) => Self::of_key(Some(provider), &OF_KEY, host),
+                    None => exposed("Coldroom does not know the host of"),
+                };
             }
-            _ => return Err(unknown("Coldroom does not know how it is refreshed")),
+            _ => return exposed("Coldroom does not know this kind of login for"),
         };
-        Ok(Self::of(Some(provider), &OF_PROVIDER, service))
+        Self::of(Some(provider), &OF_PROVIDER, service)
     }
 
     /// Where the access token may go.
@@ -244,6 +255,21 @@ impl Account {
         let Some(key) = &self.entry else { return entry };
         inside[key] = entry;
         inside
+    }
+}
+
+/// Of a file with many providers, only the model's is used.
+fn provider_of<'a>(harness: Harness, model: &'a str, file: &'a Value) -> Result<&'a str> {
+    let saved: Vec<&String> = file.as_object().into_iter().flat_map(|all| all.keys()).collect();
+    match (model.split_once('/'), &saved[..]) {
+        (Some((provider, _)), _) if file.get(provider).is_some() => Ok(provider),
+        (None, [only]) => Ok(only),
+        _ => {
+            let saved = saved.iter().map(printable).collect::<Vec<_>>().join(", ");
+            let model = printable(model);
+            Err(Error::invalid(format!("{harness} has no login for the model {model}"))
+                .with_help(format!("write `model` as PROVIDER/NAME; it has logins for: {saved}")))
+        }
     }
 }
 

@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::account::Account;
-use super::file::{self, Replacement};
-use super::{lock, refresh};
+use super::{file, lock, refresh};
 use crate::harness::Harness;
 use crate::text::printable;
 use crate::{Error, Result};
@@ -111,7 +110,7 @@ impl Keeper {
         if !self.account.issuer(&saved).is_none_or(is_usual) {
             return Err(format!("it is not from {}", service.token_url).into());
         }
-        let replacement = Replacement::of(&self.real)
+        file::reserve(&self.real)
             .map_err(|cause| format!("new tokens could not be saved: {cause}"))?;
         let issued = refresh::ask(service, self.account.client_id(&saved), spent)?;
 
@@ -124,7 +123,8 @@ impl Keeper {
         let is_answered = issued.access.is_some() || issued.refresh.is_some();
         if is_answered && self.account.refresh_token(&latest) == Some(spent) {
             self.account.update(&mut latest, &issued);
-            replacement.commit(&latest).map_err(|cause| Failure::Unsaved(cause.to_string()))?;
+            file::write(&self.real, &latest)
+                .map_err(|cause| Failure::Unsaved(cause.to_string()))?;
         }
         match issued.access {
             Some(_) => Ok(()),
@@ -132,7 +132,7 @@ impl Keeper {
         }
     }
 
-    /// pi and OpenCode write in place, so the file may be cut short for a moment.
+    /// Most of the CLIs truncate it and then write, so the file may be cut short for a moment.
     fn read(&self) -> Result<Value, String> {
         let mut read = file::read(&self.real);
         for _ in 0..10 {

@@ -49,7 +49,12 @@ pub(super) fn holding<T>(
             paths.extend(older.parent().is_some_and(can_make).then_some(older.clone()));
             paths.push(folder.join(".storage-write.lock"));
         }
-        Harness::Pi => paths.push(real.with_added_extension("lock")),
+        // It locks a symlink's own name to read and to log in, and its target to refresh.
+        Harness::Pi => {
+            let link = folder.canonicalize()?.join(named.file_name().unwrap_or_default());
+            paths.extend([&link, real].map(|path| path.with_added_extension("lock")));
+            paths.dedup();
+        }
         _ => {}
     }
     let held = paths.into_iter().map(|path| Directory::make(path, deadline));

@@ -4,6 +4,7 @@
 //! requests, and that token is refreshed here, in the file of the host's CLI.
 
 mod account;
+mod exposed;
 mod file;
 mod gemini;
 mod jwt;
@@ -15,7 +16,9 @@ mod service;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use self::account::Account;
+use serde_json::Value;
+
+use self::account::{Account, Found};
 use self::keeper::Keeper;
 use super::drivers::{Login, in_home};
 use super::{Agent, Harness};
@@ -25,38 +28,87 @@ use crate::policy::{Mount, Policy};
 use crate::text::printable;
 use crate::{Error, Result};
 
+/// The host's file, as it is now.
+struct Saved {
+    harness: Harness,
+    login: &'static Login,
+    /// The path at which the CLI looks.
+    named: PathBuf,
+    path: ResolvedPath,
+    content: Value,
+    found: Found,
+}
+
+impl Saved {
+    fn of(agent: &Agent) -> Result<Self> {
+        let driver = agent.driver()?;
+        let harness = driver.harness;
+        let login = (driver.login.as_ref())
+            .ok_or_else(|| Error::invalid(format!("the {harness} harness has no login")))?;
+        let named = on_host(harness, login);
+        let unreadable = |cause: String| {
+            let named = printable(&named);
+            let help = format!("log in with `{harness}` on the host, keeping the login in a file");
+            Error::invalid(format!("cannot read the {harness} login in {named}: {cause}"))
+                .with_help(help)
+        };
+        let path = ResolvedPath::existing(&named).map_err(|cause| unreadable(cause.to_string()))?;
+        check_out_of_reach(&path, &agent.writable)?;
+        let content = file::read(&path.real).map_err(|cause| unreadable(cause.to_string()))?;
+        let found = Account::find(harness, agent.model.as_deref().unwrap_or_default(), &content)?;
+        if matches!(&found, Found::Outside(account) if account.access_token(&content).is_none()) {
+            return Err(unreadable("it holds no access token".into()));
+        }
+        Ok(Self { harness, login, named, path, content, found })
+    }
+}
+
 /// What a sandbox needs to use the user's login: its grants, and its files. Nothing is refreshed.
 pub(super) fn grant(agent: &Agent) -> Result<(Policy, Vec<Mount>)> {
-    let driver = agent.driver()?;
-    let harness = driver.harness;
-    let login = (driver.login.as_ref())
-        .ok_or_else(|| Error::invalid(format!("the {harness} harness has no login")))?;
-    let named = on_host(harness, login);
-    let unreadable = |cause: String| {
-        Error::invalid(format!("cannot read the {harness} login in {}: {cause}", printable(&named)))
-            .with_help(format!("log in with `{harness}` on the host, keeping the login in a file"))
-    };
-    let found = ResolvedPath::existing(&named).map_err(|cause| unreadable(cause.to_string()))?;
-    check_out_of_reach(&found, &agent.writable)?;
-    let saved = file::read(&found.real).map_err(|cause| unreadable(cause.to_string()))?;
-    let account = Account::find(harness, agent.model.as_deref().unwrap_or_default(), &saved)?;
-    if account.access_token(&saved).is_none() {
-        return Err(unreadable("it holds no access token".into()));
-    }
-
-    let placeholder = account.placeholder(&saved);
-    let inside = account.file_inside(&saved, &placeholder).to_string();
-    let routes = account.routes().iter().map(|it| it.parse().map_err(Error::invalid));
-    let routes = routes.collect::<Result<_>>()?;
-    let headers = if account.service.is_some() { Headers::Authorization } else { Headers::Any };
+    let Saved { harness, login, named, path, content, found } = Saved::of(agent)?;
     // A grant may show the directory that holds it.
-    let mut policy = Policy::new().hide(&found.real);
-    let keeper = Keeper::new(harness, account, named.clone(), found.real);
-    let name = format!("{harness} login");
-    let mut secret = Secret::new(&name, placeholder, routes, Arc::new(move || keeper.token()));
-    secret.headers = headers;
-    policy.held_secrets.push(secret);
-    Ok((policy, vec![Mount::file(in_home(login.file), inside, "the agent's own file")]))
+    let mut policy = Policy::new().hide(&path.real);
+    let inside = match found {
+        Found::Outside(account) => {
+            let placeholder = account.placeholder(&content);
+            let inside = account.file_inside(&content, &placeholder);
+            let routes = account.routes().iter().map(|it| it.parse().map_err(Error::invalid));
+            let routes = routes.collect::<Result<_>>()?;
+            let is_key = account.service.is_none();
+            let keeper = Keeper::new(harness, account, named, path.real);
+            let source = Arc::new(move || keeper.token());
+            let mut secret = Secret::new(&format!("{harness} login"), placeholder, routes, source);
+            secret.headers = if is_key { Headers::Any } else { Headers::Authorization };
+            policy.held_secrets.push(secret);
+            inside
+        }
+        Found::Inside(exposed) => {
+            if harness == Harness::Codex {
+                policy = policy.allow_host("chatgpt.com:443")?;
+            }
+            exposed.copy
+        }
+    };
+    let file = Mount::file(in_home(login.file), inside.to_string(), "the agent's own file");
+    Ok((policy, vec![file]))
+}
+
+/// What the user should know before a run with a login. If that cannot be read, `grant` says why.
+pub(super) fn warnings(agent: &Agent) -> Vec<String> {
+    if !agent.logs_in() {
+        return Vec::new();
+    }
+    let mut warnings = vec![format!(
+        "with `login`, usage is {agent}'s own count, which a budget checks only between calls"
+    )];
+    if let Ok(Saved { found: Found::Inside(exposed), harness, .. }) = Saved::of(agent) {
+        warnings.push(format!(
+            "this login CANNOT BE KEPT OUTSIDE, since {}: {harness} and all that it runs can read \
+             its token or key, and it is not refreshed. A key in `api_key_env` stays outside",
+            exposed.cause
+        ));
+    }
+    warnings
 }
 
 /// Lasts as long as a sandbox that may have a login.
@@ -79,12 +131,12 @@ impl Drop for InUse {
 fn on_host(harness: Harness, login: &Login) -> PathBuf {
     let host = Host::current();
     let usual = Path::new(login.file);
-    let moved = login.moved_by.and_then(|name| host.var(name));
-    match (moved, host.var("GEMINI_CLI_HOME").filter(|_| harness == Harness::Gemini)) {
-        (Some(folder), _) => Path::new(folder).join(usual.file_name().unwrap_or_default()),
-        (None, Some(home)) => Path::new(home).join(usual),
-        (None, None) => host.in_home(usual).unwrap_or_else(|| Path::new("/").join(usual)),
+    if let Some(folder) = login.moved_by.and_then(|name| host.var(name)) {
+        return Path::new(folder).join(usual.file_name().unwrap_or_default());
     }
+    let home = host.var("GEMINI_CLI_HOME").filter(|_| harness == Harness::Gemini);
+    let moved = home.map(|home| Path::new(home).join(usual));
+    moved.or_else(|| host.in_home(usual)).unwrap_or_else(|| Path::new("/").join(usual))
 }
 
 /// There a sandbox could read new tokens as they are written, or have them written elsewhere.

@@ -7,7 +7,8 @@ use super::Request;
 
 pub const ANSWER: &str = "okapi";
 const CALL_ID: &str = "call_environments";
-const SCRIPT: &str = "cat /proc/[0-9]*/environ | tr '\\0' '\\n' | grep -e ROLE -e made | sort -u";
+const SCRIPT: &str = "(cat /proc/[0-9]*/environ | tr '\\0' '\\n' | grep -e ROLE -e made; \
+                      grep -rIhos 'made[-]up' ~/) | sort -u";
 
 /// The name and arguments of the call to make, if it has not been made.
 fn call(request: &Request) -> Option<(&'static str, Value)> {
