@@ -97,7 +97,7 @@ struct Model {
     /// The server's protocol: responses, chat, messages or gemini
     #[arg(long)]
     api: Option<Protocol>,
-    /// Use the CLI's subscription login, whose tokens stay outside
+    /// Use the CLI's subscription login. Its tokens stay outside, or a warning says that they cannot
     #[arg(long)]
     login: bool,
     /// Refuse model requests after this many

@@ -61,7 +61,7 @@ pub(crate) struct Agent {
     pub(crate) vision: Option<bool>,
     /// The model's context window, for `opencode` and `pi`.
     pub(crate) context_tokens: Option<NonZero<u64>>,
-    /// Whether to use the CLI's subscription login, whose tokens stay outside.
+    /// Whether to use the CLI's subscription login. Its tokens stay outside, or a warning says why not.
     pub(crate) login: Option<bool>,
     /// MCP servers by name, started in the role's sandbox.
     pub(crate) mcp: BTreeMap<String, Server>,

@@ -93,6 +93,14 @@ pub(super) fn grant(agent: &Agent) -> Result<(Policy, Vec<Mount>)> {
     Ok((policy, vec![file]))
 }
 
+/// Why the sandbox would get the token itself, if it would.
+pub(super) fn exposure(agent: &Agent) -> Option<String> {
+    match Saved::of(agent).ok()?.found {
+        Found::Inside(exposed) => Some(exposed.cause),
+        Found::Outside(_) => None,
+    }
+}
+
 /// What the user should know before a run with a login. If that cannot be read, `grant` says why.
 pub(super) fn warnings(agent: &Agent) -> Vec<String> {
     if !agent.logs_in() {
@@ -101,11 +109,10 @@ pub(super) fn warnings(agent: &Agent) -> Vec<String> {
     let mut warnings = vec![format!(
         "with `login`, usage is {agent}'s own count, which a budget checks only between calls"
     )];
-    if let Ok(Saved { found: Found::Inside(exposed), harness, .. }) = Saved::of(agent) {
+    if let Some(cause) = exposure(agent) {
         warnings.push(format!(
-            "this login CANNOT BE KEPT OUTSIDE, since {}: {harness} and all that it runs can read \
-             its token or key, and it is not refreshed. A key in `api_key_env` stays outside",
-            exposed.cause
+            "this login CANNOT BE KEPT OUTSIDE, since {cause}: {agent} and all that it runs can \
+             read its token or key, and it is not refreshed. A key in `api_key_env` stays outside"
         ));
     }
     warnings
