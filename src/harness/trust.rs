@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::Agent;
 use super::provider::Endpoint;
+use super::{Agent, login};
 use crate::error::Context;
 use crate::policy::Policy;
 use crate::policy::host::ResolvedPath;
@@ -18,6 +18,10 @@ use crate::policy::host::overlap;
 use crate::store::Store;
 use crate::text::printable;
 use crate::{Error, Result};
+
+/// How the keys of two approvals begin. Whoever has approved the second has approved the first.
+const USE_LOGIN: &str = "let the agent use your";
+const SHOW_LOGIN: &str = "show the agent your";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Consent {
@@ -49,7 +53,10 @@ pub(crate) fn require(
 
     let mut requests =
         ConfigScope { file: file.clone(), folder, home }.requests(roles, workspace)?;
-    requests.retain(|request| !record(request).exists());
+    requests.retain(|request| {
+        let wider = request.strip_prefix(USE_LOGIN).map(|rest| format!("{SHOW_LOGIN}{rest}"));
+        !wider.iter().chain([request]).any(|key| record(key).exists())
+    });
     if requests.is_empty() {
         return Ok(());
     }
@@ -135,7 +142,8 @@ fn of_agent(agent: &Agent) -> Result<Vec<Permission>> {
     }
     if agent.logs_in() {
         let harness = agent.driver()?.harness;
-        requests.push(Permission::Other(format!("show the agent your {harness} login")));
+        let verb = if login::exposure(agent).is_some() { SHOW_LOGIN } else { USE_LOGIN };
+        requests.push(Permission::Other(format!("{verb} {harness} login")));
     }
     Ok(requests)
 }
@@ -309,7 +317,7 @@ mod tests {
                 "",
                 r#"run ["a b", "c"] on the host, and send its output to http://localhost/"#,
             ),
-            ("login = true", "", "show the agent your codex login"),
+            ("login = true", "", "let the agent use your codex login"),
             ("", "ro = ['/users/me/app/../.ssh']", "read /users/me/.ssh"),
             ("", "ro = ['/users']", "read /users"),
             ("", "rw = ['/opt/tools']", "write /opt/tools"),

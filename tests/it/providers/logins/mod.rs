@@ -253,6 +253,26 @@ fn a_login_of_an_unknown_kind_is_copied_alone_and_with_a_warning() {
 }
 
 #[test]
+fn an_approval_to_show_a_login_covers_its_use_and_not_the_reverse() {
+    let copilot = Login { model: "github-copilot/m", access: "/github-copilot/access", ..PI_CODEX };
+    for (first, second, is_covered) in [(copilot, PI_CODEX, true), (PI_CODEX, copilot, false)] {
+        let mut world = world();
+        let path = first.install(&world, "true");
+        world.set_env("PATH", path);
+        let run = |login: Login, flags: &[&str]| {
+            login.save(&world, "old", HOUR);
+            let keys = format!("harness = 'pi'\nlogin = true\nmodel = '{}'", login.model);
+            world.write("coldroom.toml", format!("[agent]\n{keys}\n"));
+            world.cli(&[&["agent", "-c", "coldroom.toml", "--prompt", "Go."], flags].concat())
+        };
+        run(first, &["--trust"]);
+        let done = run(second, &[]);
+        assert_eq!(done.stderr.contains("asks to:"), !is_covered, "{done:?}");
+        assert_eq!(done.stderr.contains("show the agent your pi login"), !is_covered);
+    }
+}
+
+#[test]
 fn a_login_that_cannot_be_used_is_refused_with_the_cause() {
     let world = world();
     let run = |flags: &[&str]| PI_CLAUDE.start(&world, flags, "true").finish("");
