@@ -166,7 +166,7 @@ impl<'a> AgentSandbox<'a> {
             }
         }
         if agent.logs_in() {
-            let (needed, files) = login::grant(driver)?;
+            let (needed, files) = login::grant(agent)?;
             policy = policy.merge(needed);
             extra.extend(files);
         }
@@ -327,6 +327,7 @@ impl<'a> AgentSandbox<'a> {
     }
 
     pub(super) fn run(&self, invocation: Invocation) -> Result<Report> {
+        let _login = login::InUse::begin(&self.policy)?;
         let omissions = &self.user_setup.omissions;
         if let (Some(hear), Some(line)) = (invocation.on_warning, omissions) {
             hear(line);
