@@ -119,6 +119,7 @@ impl RunSpec {
         draft.finish_mounts()?;
         search_path::compare(&mut draft);
         super::ssh::add_known_hosts(&mut draft);
+        super::dotfiles::add(&mut draft);
         secrets::check_left_outside(&draft)?;
 
         Ok(Blueprint {
