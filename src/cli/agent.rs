@@ -138,6 +138,7 @@ fn run_in(
         if let Some(meter) = meter {
             print_usage(meter.usage(), meter.requests());
         }
+        super::resume::print_hint();
         return output.finish(&report);
     };
     let (reply, transcript) = single.ask(&prompt)?;

@@ -32,6 +32,7 @@ mod proof;
 mod ps;
 mod qa;
 mod report;
+mod resume;
 mod run;
 mod start;
 mod status;
