@@ -166,7 +166,7 @@ impl<'a> AgentSandbox<'a> {
             }
         }
         if agent.logs_in() {
-            let (needed, files) = login::grant(agent)?;
+            let (needed, files) = login::grant(&agent)?;
             policy = policy.merge(needed);
             extra.extend(files);
         }
