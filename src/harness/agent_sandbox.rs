@@ -302,7 +302,7 @@ impl<'a> AgentSandbox<'a> {
         };
         let mut launch = Launch::default();
         (self.driver.launch)(&setup, &mut launch);
-        self.user_setup.join(&mut launch);
+        self.user_setup.join(&mut launch, &setup);
 
         let mut command = self.argv.clone();
         command.extend(launch.args.into_iter().map(Into::into));

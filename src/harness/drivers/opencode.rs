@@ -86,8 +86,6 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     if setup.headless {
         // Without a title it asks the model for one.
         launch.args(["run", "--format=json", "--auto", "--title=coldroom"]);
-    } else if setup.has_users_rules {
-        launch.args(["--auto"]);
     }
     if setup.resume {
         launch.args(["--continue"]);

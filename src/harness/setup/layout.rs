@@ -20,6 +20,8 @@ pub(super) struct Layout {
     /// How a server's variable takes the value of one of the sandbox's.
     pub(super) reference: fn(&str) -> Option<String>,
     pub(super) fit_server: fn(&mut Value, &Blueprint),
+    /// Changes its settings for a run with nobody to ask.
+    pub(super) fit_headless: fn(&mut Value),
 }
 
 impl Layout {
@@ -38,6 +40,7 @@ impl Layout {
             has_one_model: false,
             reference: |name| Some(format!("${{{name}}}")),
             fit_server: |_, _| {},
+            fit_headless: |_| {},
         }
     }
 }

@@ -20,9 +20,10 @@ use std::sync::Arc;
 
 use self::gatherer::Gatherer;
 pub(super) use self::gatherer::Request;
+use self::layout::Layout;
 use self::settings::Settings;
 use super::Agent;
-use super::drivers::Launch;
+use super::drivers::{Launch, Setup};
 use crate::Result;
 use crate::policy::{Blueprint, Mount, Policy};
 
@@ -35,6 +36,7 @@ pub(super) struct UserSetup {
     pub(super) omissions: Option<String>,
     /// Whether the user has turned on a plugin.
     pub(super) uses_plugins: bool,
+    layout: Option<&'static Layout>,
     settings: Vec<Settings>,
     variables: Vec<(&'static str, String)>,
 }
@@ -64,15 +66,19 @@ impl UserSetup {
             grants,
             omissions: gatherer.omissions.line(cli.layout.harness),
             uses_plugins: gatherer.uses_plugins,
+            layout: Some(&cli.layout),
             settings: gatherer.settings,
             variables: gatherer.variables,
         })
     }
 
     /// Adds the user's settings to a driver's. Where both set something, the driver's stands.
-    pub(super) fn join(&self, launch: &mut Launch) {
+    pub(super) fn join(&self, launch: &mut Launch, setup: &Setup) {
         launch.env.splice(..0, self.variables.iter().cloned());
-        for settings in &self.settings {
+        for mut settings in self.settings.iter().cloned() {
+            if let Some(layout) = self.layout.filter(|_| setup.headless) {
+                (layout.fit_headless)(&mut settings.value);
+            }
             let own = launch.files.iter().position(|(path, _)| *path == settings.inside);
             let own = own.map(|index| launch.files.remove(index).1);
             let set = Vec::from_iter(launch.env.iter().map(|(name, _)| *name));

@@ -12,6 +12,7 @@ pub(super) enum Format {
     Toml,
 }
 
+#[derive(Clone)]
 pub(super) struct Settings {
     pub(super) inside: PathBuf,
     /// The host's file.

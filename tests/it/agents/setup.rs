@@ -244,3 +244,29 @@ fn the_users_setup_works_and_its_deny_rule_holds(cli: &str) {
     // The control is the same push, by a command that the rule does not name.
     assert_eq!(world.host("ls remote/refs/heads"), "allowed");
 }
+
+for_each_cli!(a_rule_that_asks_denies_when_nobody_can_answer: claude codex gemini opencode);
+
+fn a_rule_that_asks_denies_when_nobody_can_answer(cli: &str) {
+    let world = world_with_clis();
+    let (file, rule) = match cli {
+        "claude" => (".claude/settings.json", r#"{"permissions": {"ask": ["Bash(touch:*)"]}}"#),
+        "codex" => (".codex/rules/a.rules", r#"prefix_rule(pattern=["touch"], decision="prompt")"#),
+        "gemini" => (
+            ".gemini/policies/a.toml",
+            "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'touch'\n\
+             decision = 'ask_user'\npriority = 100",
+        ),
+        _ => (
+            ".config/opencode/opencode.json",
+            r#"{"permission": {"bash": {"*": "ask", "touch *": "ask"}}}"#,
+        ),
+    };
+    world.write(world.home.join(file), format!("\u{feff}{rule}\r\n"));
+    let model = Model::start(|_| {
+        let steps = ["touch denied", "mkdir allowed"].map(|script| Step::Shell(script.into()));
+        steps.into_iter().chain([Step::Say("okapi".into())]).collect()
+    });
+    assert_eq!(single::ask(&world, cli, &model, &[]).ok(), "okapi");
+    assert!(!world.workspace.join("denied").exists() && world.workspace.join("allowed").exists());
+}

@@ -5,7 +5,7 @@ use super::*;
 for_each_cli!(a_prompt_is_carried_out_in_the_developers_sandbox: codex claude pi);
 for_each_cli!(a_cli_at_a_terminal_reaches_the_model_unasked: codex claude opencode pi gemini);
 for_each_cli!(a_plain_answer_leaves_no_violation: opencode);
-for_each_cli!(the_last_conversation_can_be_continued: claude codex gemini opencode pi);
+for_each_cli!(the_last_conversation_can_be_continued: claude);
 
 fn arguments(cli: &str, model: &Model) -> Vec<String> {
     let url = base_url(cli, model);
@@ -58,16 +58,17 @@ fn the_last_conversation_can_be_continued(cli: &str) {
     }
 }
 
-/// Runs its arguments on a terminal until that shows the model's word.
+/// Runs its arguments on a terminal until that shows the model's word, and the CLI has saved it.
 const TERMINAL: &str = r#"
-import fcntl, os, pty, select, struct, sys, termios, time
+import fcntl, os, pty, select, struct, subprocess, sys, termios, time
 pid, screen = pty.fork()
 if pid == 0:
     fcntl.ioctl(0, termios.TIOCSWINSZ, struct.pack("4H", 40, 120, 0, 0))
     os.execvpe(sys.argv[1], sys.argv[1:], {**os.environ, "TERM": "xterm-256color"})
 shown, end = b"", time.time() + 300
+is_saved = lambda: subprocess.call(["grep", "-rqs", "okapi", os.environ["SAVED_IN"]]) == 0
 try:
-    while b"okapi" not in shown and time.time() < end:
+    while not (b"okapi" in shown and is_saved()) and time.time() < end:
         if select.select([screen], [], [], 1)[0]:
             piece = os.read(screen, 65536)
             shown += piece
@@ -88,9 +89,13 @@ fn a_cli_at_a_terminal_reaches_the_model_unasked(cli: &str) {
         "gemini" => "--prompt-interactive=Hello.",
         _ => "Hello.",
     };
-    let mut terminal = world.command("python3");
-    terminal.args(["-c", TERMINAL]).arg(world::binary()).args(arguments(cli, &model));
-    world.run(terminal.args(["--", opening]), "").exits(0);
+    // The second is the hint for resuming, which shows the word without a prompt.
+    for last in [&["--", opening][..], &["--continue"]] {
+        let mut terminal = world.command("python3");
+        terminal.env("SAVED_IN", world.store.join("sessions"));
+        terminal.args(["-c", TERMINAL]).arg(world::binary()).args(arguments(cli, &model));
+        world.run(terminal.args(last), "").exits(0);
+    }
     assert!(model.requests().iter().all(|request| request.head.contains(KEY)));
 }
 

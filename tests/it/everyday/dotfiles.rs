@@ -90,20 +90,26 @@ fn a_granted_gitconfig_joins_coldrooms_own() {
     assert_eq!(world.sh(DEVELOPER, &["--ro", text(&file)], script), "mine\n0");
 }
 
-#[test]
-fn the_files_of_a_secret_and_of_the_ssh_agent_stay_and_a_warning_says_so() {
-    let mut world = World::new();
-    let socket = world.root.join("outside/agent");
-    let _agent = std::os::unix::net::UnixListener::bind(&socket).unwrap();
-    world.set_env("SSH_AUTH_SOCK", socket);
-    world.set_env("NPM_TOKEN", "made-up-token");
-    let npmrc = in_home(&world, ".npmrc");
-    in_home(&world, ".ssh/other");
-    let ssh = world.home.join(".ssh");
-    let grants = ["run", "--ro", &npmrc, "--ro", text(&ssh)];
-    let script =
-        "cat ~/.ssh/other; grep -q UserKnownHostsFile ~/.ssh/config; grep -q _auth ~/.npmrc";
-    let rest = ["--ssh-agent", "--secret", "NPM_TOKEN=npm", "--", "sh", "-ec", script];
-    let done = world.cli(&[&grants[..], &rest].concat());
-    assert_eq!(done.says("~/.npmrc inside holds").ok(), ".ssh/other");
+mod needs_clients {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs ssh-agent"]
+    fn the_files_of_a_secret_and_of_the_ssh_agent_stay_and_a_warning_says_so() {
+        let mut world = World::new();
+        let socket = world.root.join("outside/agent");
+        let _agent = world.spawn(world.command("ssh-agent").args(["-D", "-a", text(&socket)]));
+        assert!(crate::world::soon(|| std::os::unix::net::UnixStream::connect(&socket).is_ok()));
+        world.set_env("SSH_AUTH_SOCK", socket);
+        world.set_env("NPM_TOKEN", "made-up-token");
+        let npmrc = in_home(&world, ".npmrc");
+        in_home(&world, ".ssh/other");
+        let ssh = world.home.join(".ssh");
+        let grants = ["run", "--ro", &npmrc, "--ro", text(&ssh)];
+        let script =
+            "cat ~/.ssh/other; grep -q UserKnownHostsFile ~/.ssh/config; grep -q _auth ~/.npmrc";
+        let rest = ["--ssh-agent", "--secret", "NPM_TOKEN=npm", "--", "sh", "-ec", script];
+        let done = world.cli(&[&grants[..], &rest].concat());
+        assert_eq!(done.says("~/.npmrc inside holds").ok(), ".ssh/other");
+    }
 }

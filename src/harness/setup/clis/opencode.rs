@@ -17,6 +17,7 @@ pub(super) const CLI: Cli = Cli {
     layout: Layout {
         servers: "/mcp",
         has_one_model: true,
+        fit_headless: deny_questions,
         reference: |name| Some(format!("{{env:{name}}}")),
         ..Layout::new(Harness::Opencode, ".config/opencode", ("XDG_CONFIG_HOME", "opencode"))
     },
@@ -97,6 +98,7 @@ fn gather(gatherer: &mut Gatherer) -> Result<()> {
     for place in files(gatherer) {
         config(gatherer, &place)?;
     }
+    allow_the_rest(gatherer);
     if let Some(file) = custom_file(gatherer).filter(|file| file.host.exists()) {
         gatherer.variables.push((CUSTOM_FILE, file.inside.to_string_lossy().into()));
     }
@@ -196,6 +198,35 @@ fn config(gatherer: &mut Gatherer, place: &Place) -> Result<()> {
     }
     gatherer.keep(config);
     Ok(())
+}
+
+/// Of its rules the last one wins, so this goes first in the first file.
+fn allow_the_rest(gatherer: &mut Gatherer) {
+    let has_default = gatherer.settings.iter().any(|settings| {
+        let rules = &settings.value["permission"];
+        rules.is_string() || rules.get("*").is_some()
+    });
+    if !has_default {
+        let first = gatherer.root.inside.join("config.json");
+        merge(gatherer.settings_at(first), json!({"permission": {"*": "allow"}}));
+    }
+}
+
+/// `--auto` would approve a command that the user wants to be asked about. An `ask` for a whole
+/// tool is one of the prompts that Coldroom turns off.
+fn deny_questions(settings: &mut Value) {
+    for (key, inner) in settings.as_object_mut().into_iter().flatten() {
+        if key != "permission" {
+            deny_questions(inner);
+            continue;
+        }
+        let tools = inner.as_object_mut().into_iter().flatten();
+        for (pattern, action) in tools.filter_map(|(_, rules)| rules.as_object_mut()).flatten() {
+            if pattern != "*" && action == "ask" {
+                *action = "deny".into();
+            }
+        }
+    }
 }
 
 fn bring_code(gatherer: &mut Gatherer, path: &mut String, source: &Path, place: &Place) -> bool {
