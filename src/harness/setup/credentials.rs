@@ -3,6 +3,8 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use memchr::memmem;
+
 /// Files and folders, in lower case.
 const KNOWN_NAMES: &[&str] = &[
     ".aws",
@@ -114,11 +116,12 @@ fn name_of(path: &Path) -> String {
 
 /// Whether text holds a PEM or OpenPGP private key, and does not only speak of one.
 pub(super) fn holds_private_key(content: &[u8]) -> bool {
-    let mut lines = content.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-    let is_header = |line: &[u8]| {
-        line.starts_with(b"-----BEGIN ") && memchr::memmem::find(line, b"PRIVATE KEY").is_some()
-    };
-    lines.any(is_header)
+    memmem::find_iter(content, b"PRIVATE KEY").any(|at| {
+        // A header is shorter than this, and a line may be very long.
+        let before = &content[at.saturating_sub(200)..at];
+        let line = before.rsplit(|&byte| byte == b'\n').next().unwrap_or(before);
+        line.trim_ascii_start().starts_with(b"-----BEGIN ")
+    })
 }
 
 /// The variable that a value stands for, if it is only `$NAME`, `${NAME}` or `{env:NAME}`, perhaps
@@ -168,16 +171,23 @@ pub(super) fn without_tokens(text: &str) -> String {
     let is_generated = |run: &str| {
         run.len() >= 16 && run.contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
     };
+    let starts = TOKEN_STARTS.iter().flat_map(|start| memmem::find_iter(text.as_bytes(), start));
+    let mut starts =
+        Vec::from_iter(starts.filter(|&at| at == 0 || text[..at].ends_with(is_outside)));
+    starts.sort_unstable();
     let mut kept = String::with_capacity(text.len());
-    for piece in text.split_inclusive(is_outside) {
-        let (word, end) = piece.split_at(piece.trim_end_matches(is_outside).len());
-        let is_token = word.split(['-', '_']).any(is_generated)
-            && TOKEN_STARTS.iter().any(|start| word.starts_with(start))
-            // Any JSON in Base64 starts so, and a JWT goes on after a dot.
-            && (!word.starts_with("eyJ") || end == ".");
-        kept.extend([if is_token { "LEFT_OUT" } else { word }, end]);
+    let mut done = 0;
+    for at in starts {
+        let rest = &text[at..];
+        let (word, after) = rest.split_at(rest.find(is_outside).unwrap_or(rest.len()));
+        // Any JSON in Base64 starts so, and a JWT goes on after a dot.
+        let is_other_json = word.starts_with("eyJ") && !after.starts_with('.');
+        if word.split(['-', '_']).any(is_generated) && !is_other_json {
+            kept.extend([&text[done..at], "LEFT_OUT"]);
+            done = at + word.len();
+        }
     }
-    kept
+    kept + &text[done..]
 }
 
 /// Whether a shell command, a URL or the like may hold a credential.
@@ -358,6 +368,12 @@ mod tests {
         ) {
             let command = format!("{before} {key} {after}");
             prop_assert!(command_holds_secret(&command));
+        }
+
+        #[test]
+        fn a_token_is_taken_out_of_any_text(around in "(sk-|eyJ|ghp_|[ .é\\n]|[a-zA-Z0-9]{16}){0,9}") {
+            let text = without_tokens(&format!("{around} ghp_madeUpMadeUpMadeUp1 {around}"));
+            prop_assert!(text.contains(" LEFT_OUT ") && !text.contains("madeUp"));
         }
     }
 }
