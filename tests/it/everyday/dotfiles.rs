@@ -105,6 +105,9 @@ mod needs_clients {
         let npmrc = in_home(&world, ".npmrc");
         in_home(&world, ".ssh/other");
         let ssh = world.home.join(".ssh");
+        // Outside, the test's own uid may have no name, which ssh-keygen insists on.
+        world.sh(DEVELOPER, &["-w", text(&ssh)], "ssh-keygen -q -t ed25519 -N '' -f key");
+        world.host("ssh-add -q ~/.ssh/key");
         let grants = ["run", "--ro", &npmrc, "--ro", text(&ssh)];
         let script =
             "cat ~/.ssh/other; grep -q UserKnownHostsFile ~/.ssh/config; grep -q _auth ~/.npmrc";
