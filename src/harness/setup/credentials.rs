@@ -209,8 +209,9 @@ pub(super) fn arguments_hold_secret(arguments: &[&str]) -> bool {
             !next.ends_with(':')
                 && !["bearer", "basic", "token"].contains(&next.to_lowercase().as_str())
         });
+        let is_json_key = words.get(index + 1) == Some(&":");
         let takes_secret = LOGIN_FLAGS.contains(word) && !is_plain_header(words.get(index + 1))
-            || (word.starts_with('-') || word.ends_with(':'))
+            || (word.starts_with('-') || word.ends_with(':') || is_json_key)
                 && !word.contains('=')
                 && is_secret_name(word);
         let is_login = *word == "-u" && words.get(index + 1).is_some_and(|next| next.contains(':'));
