@@ -64,6 +64,10 @@ impl Dialer {
         &self.network
     }
 
+    pub(super) fn record(&self, violation: Violation) {
+        self.violations.record(violation);
+    }
+
     /// The name behind an address that the resolver gave, or else the destination as it is.
     pub(super) fn meant_by(&self, to: Destination) -> Destination {
         self.stand_ins.meant_by(to)

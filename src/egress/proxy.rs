@@ -18,7 +18,6 @@ use tokio::net::TcpStream;
 use super::dial::{Connection, DialError, Dialer};
 use super::runtime::Slot;
 use super::{bridge, secrets};
-use crate::audit::Violation;
 use crate::policy::hosts::Destination;
 
 type Answer = Response<Either<Full<Bytes>, Incoming>>;
@@ -241,10 +240,6 @@ fn connection_options(headers: &HeaderMap) -> Vec<String> {
 
 fn failed(cause: impl ToString) -> DialError {
     DialError::Failed(cause.to_string())
-}
-
-pub(super) fn record(_: &Dialer, violation: Violation) {
-    tracing::warn!(target = violation.target, rule = violation.rule, "refused");
 }
 
 pub(super) fn notice<B>(status: StatusCode, why: &str) -> Response<Either<Full<Bytes>, B>> {

@@ -91,7 +91,7 @@ pub(super) fn refuse_plain(dialer: &Dialer, to: &Destination) -> String {
 
 fn refuse(dialer: &Dialer, target: String, rule: &str) -> String {
     let words = format!("{target} is refused: {rule}");
-    super::proxy::record(dialer, Violation::new(Op::Connect, target, rule, Source::Proxy));
+    dialer.record(Violation::new(Op::Connect, target, rule, Source::Proxy));
     words
 }
 
