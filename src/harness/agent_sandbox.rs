@@ -273,7 +273,7 @@ impl<'a> AgentSandbox<'a> {
             variables: mode.server_variables,
             headless: mode.interface == Interface::Headless,
             guarded: self.assignment.role() != Role::Developer,
-            offline: self.policy.allow_hosts.is_empty(),
+            offline: self.policy.allow_hosts.is_empty() && self.policy.secrets.is_empty(),
             resume: mode.conversation.is_some_and(|conversation| conversation.resume),
         };
         let mut launch = Launch::default();

@@ -35,6 +35,8 @@ impl HiddenFiles {
         let policy = &mut spec.policy;
         let writable = std::mem::take(&mut policy.rw);
         policy.ro.extend(writable);
+        policy.secrets.clear();
+        policy.held_secrets.clear();
         policy.allow_hosts.clear();
         policy.host_ports.clear();
         policy.sockets.clear();

@@ -45,6 +45,7 @@ impl Phase {
         }
         if self.limits_hosts {
             user.allow_hosts.clear();
+            user.secrets.clear();
         }
         Ok(user.merge(self.policy.clone()))
     }

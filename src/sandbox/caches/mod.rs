@@ -49,7 +49,8 @@ pub(super) struct CacheUser<'a> {
 
 impl CacheUser<'_> {
     fn can_download(&self) -> bool {
-        self.role.writes_project() && !self.policy.network().listening_ports().is_empty()
+        let has_ports = !self.policy.network().listening_ports().is_empty();
+        self.role.writes_project() && (has_ports || !self.policy.secrets.is_empty())
     }
 
     fn seed(&self, cache: &Cache) -> Option<PathBuf> {
