@@ -221,6 +221,8 @@ class User(TypedDict):
 
 class Network(TypedDict):
     allow_hosts: list[str]
+    #: The rules, which hold no value.
+    secrets: list[str]
     host_ports: list[int]
     #: Each is `HOSTPORT:PORT`.
     publish: list[str]

@@ -103,6 +103,7 @@ pub(super) fn print_blueprint(blueprint: &Blueprint) -> Result<()> {
         ("user", format!("uid {}, gid {}", user.uid, user.gid)),
         ("image", list(&blueprint.image)),
         ("network", list(hosts.chain(ports).chain(published).chain(sockets))),
+        ("secrets", list(network.secrets.rules())),
         ("limits", list(limits.map(|(name, value)| format!("{name} = {value}")))),
         ("audit", audit.to_string()),
         ("without", list(&blueprint.without)),

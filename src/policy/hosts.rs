@@ -35,7 +35,6 @@ pub(crate) struct Network {
     #[serde(serialize_with = "paths")]
     pub(crate) sockets: Vec<PathBuf>,
     /// Their hosts are among `allow_hosts`.
-    #[serde(skip_serializing_if = "Secrets::is_empty")]
     pub(crate) secrets: Secrets,
 }
 

@@ -113,6 +113,8 @@ kept! {
 kept! {
     Policy::role => fn(Policy, Role) -> Policy;
     Policy::socket => fn(Policy, PathBuf) -> Policy;
+    Policy::secret => fn(Policy, &str) -> Result<Policy>;
+    Explanation::secrets => fn(&Explanation) -> &[String];
     Policy::pass_env => fn(Policy, Text) -> Policy;
     Policy::publish => fn(Policy, u16, u16) -> Result<Policy>;
     Policy::tmpfs_size, Policy::scratch_size => fn(Policy, u64) -> Policy;

@@ -70,6 +70,11 @@ pub(crate) fn about_host(blueprint: &Blueprint, typed: &str) -> Result<Answer> {
     let yes =
         |rule| Answer { op: Op::Connect, target: target.clone(), allowed: true, rule, allow: None };
     let no = |rule: &str, grant| Answer { allowed: false, allow: Some(grant), ..yes(rule.into()) };
+    let routes = network.secrets.routes().filter(|route| route.to == to);
+    let routes: Vec<String> = routes.map(ToString::to_string).collect();
+    if !routes.is_empty() && !network.secrets.is_open(&to) {
+        return Ok(yes(format!("--secret, over HTTPS and only for {}", routes.join(" and "))));
+    }
     if is_local && network.host_ports.contains(&to.port) {
         return Ok(yes(format!("--host-port {}", to.port)));
     }
