@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use super::profile::{Profile, Usage};
 use crate::Result;
 use crate::policy::hosts::{HostRule, Publish};
-use crate::policy::secrets::SecretRule;
 use crate::policy::units::HumanDuration;
 use crate::policy::{Audit, Layer, Limits, Policy, Role, Source};
 
@@ -84,7 +83,7 @@ pub(crate) struct Options {
     allow_host: Vec<HostRule>,
     /// Send a variable's value to one host, and keep it outside; or github, npm, pip or cargo
     #[arg(long, value_name = "VARIABLE=HOST[:PORT]", help_heading = "Network")]
-    secret: Vec<SecretRule>,
+    secret: Vec<String>,
     /// Reach a port of the host's loopback
     #[arg(long, value_name = "PORT", help_heading = "Network")]
     host_port: Vec<u16>,
@@ -161,7 +160,10 @@ impl Options {
         flags.source_files = self.source_files.clone();
         flags.trial_budget = self.trial_budget;
         flags.allow_hosts = self.allow_host.clone();
-        flags.secrets = self.secret.clone();
+        // Not clap's to parse: its errors quote the text, which by a slip may be the value.
+        for rule in &self.secret {
+            flags = flags.secret(rule)?;
+        }
         flags.host_ports = self.host_port.clone();
         flags.publish = self.publish.clone();
         flags.sockets = self.socket.clone();

@@ -25,7 +25,7 @@ pub(super) fn check_variable(draft: &mut Draft, secret: &Secret) -> Result<()> {
     if let Some(fault) = fault_of(value.as_bytes()) {
         return Err(Error::invalid(format!("the secret {name} {fault}")));
     }
-    if secret.routes.iter().any(|route| value.eq_ignore_ascii_case(route.to.host.to_string())) {
+    if value.to_string_lossy().parse().is_ok_and(|route| secret.routes.contains(&route)) {
         return Err(Error::invalid(format!("the secret {name} is given its own value as a host"))
             .with_help(format!("write {name}=HOST, and leave the value in the variable")));
     }

@@ -78,7 +78,9 @@ fn parse_destination(text: &str) -> Result<Destination, String> {
         Some((host, _)) if host.contains(':') && !host.starts_with('[') => {
             return Err("an IPv6 address goes in brackets, such as [fd00::1]:8443".into());
         }
-        Some((host, number)) if !text.ends_with(']') => (host, port(number)?),
+        Some((host, number)) if !text.ends_with(']') => {
+            (host, port(number).map_err(|_| "a port is a number from 1 to 65535")?)
+        }
         _ => (text, HTTPS),
     };
     if number == 80 {

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use super::Route;
 use crate::policy::words;
-use crate::text::printable;
 
 words! {
     /// A service whose hosts and clients Coldroom knows.
@@ -123,7 +122,8 @@ impl FromStr for SecretRule {
     fn from_str(typed: &str) -> Result<Self, String> {
         const FORMS: &str = "write VARIABLE=HOST[:PORT], or one of github, npm, pip and cargo";
 
-        let wrong = |why: &str| format!("`{}` is not a rule for a secret: {why}", printable(typed));
+        // A slip such as `TOKEN=$TOKEN` puts the value here, so no error quotes the text.
+        let wrong = |why: &str| format!("a rule for a secret is wrong: {why}");
         if cfg!(not(feature = "network")) {
             return Err(wrong("this build of Coldroom lacks the `network` feature"));
         }
