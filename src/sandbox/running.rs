@@ -15,6 +15,7 @@ use super::observer::{self, Observer};
 use super::report::Enforced;
 use crate::audit::Violations;
 use crate::error::Context;
+use crate::policy::secrets::Inherited;
 use crate::policy::{Access, Audit, Blueprint, HOME, Kind, Layer};
 use crate::{Error, Result};
 
@@ -34,7 +35,10 @@ impl RunningSandbox {
     pub(crate) fn start(blueprint: &Arc<Blueprint>, violations: &Violations) -> Result<Self> {
         let mut guard = Guard::before(blueprint)?;
         let mut network = NetworkServices::new(&blueprint.network)?;
-        let starting = Starting::new(&for_jail(blueprint, &network.relayed)).map_err(explained)?;
+        let mut inherited = Inherited::new(&blueprint.network.secrets);
+        let for_jail = for_jail(blueprint, &network.relayed);
+        let starting = Starting::watched(&for_jail, |init| inherited.open(init));
+        let starting = starting.map_err(explained)?;
         tracing::debug!("started init");
 
         let mut observer = None;
@@ -49,6 +53,7 @@ impl RunningSandbox {
             error => explained(error),
         })?;
         tracing::debug!(host_uid = jail.applied.host_uid, "every layer is on");
+        inherited.wipe()?;
 
         guard.attach(jail.namespaces.take());
         if let Some((observer, listener)) = observer.as_mut().zip(jail.listener.take()) {

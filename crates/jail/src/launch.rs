@@ -79,11 +79,17 @@ impl Drop for Init {
 impl Starting {
     /// Forks init, and lets it build the jail.
     pub fn new(blueprint: &Blueprint) -> Result<Self> {
+        Self::watched(blueprint, |_| {})
+    }
+
+    /// The same, and calls `on_fork` with init's pid while its files in /proc can still be opened.
+    pub fn watched(blueprint: &Blueprint, on_fork: impl FnOnce(i32)) -> Result<Self> {
         let cgroup = Cgroup::create(&blueprint.limits)?;
         let mut ids = Ids::choose(blueprint.user)?;
         let rules = Rules::of(blueprint);
         let plan = Plan::new(blueprint, &rules, &mut ids, &cgroup)?;
         let (init, channel) = fork_init(&plan)?;
+        on_fork(init.0.pid.as_raw_pid());
         let applied = Applied {
             landlock_abi: plan.landlock.as_ref().map(|landlock| landlock.abi),
             seccomp: plan.filter.is_some(),

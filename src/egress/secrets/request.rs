@@ -104,10 +104,7 @@ pub(super) async fn prepare<B>(
         hidden.push(value);
     }
     // A server may also give back what an earlier request, or an earlier run, has left with it.
-    for secret in secrets.iter() {
-        hidden.extend(secret.is_variable.then(|| secret.value().ok()).flatten());
-        hidden.extend(secret.recent_values());
-    }
+    hidden.extend(secrets.known_values());
     Ok((request, Mask::new(hidden)))
 }
 

@@ -1,16 +1,16 @@
 //! Secrets that stay outside. A sandbox holds a placeholder for each, and the proxy puts the real
 //! value into requests to the secret's own hosts.
-//!
-//! Nothing here keeps a variable's value: init is a fork, and would have a copy of it.
 
 #[cfg(feature = "network")]
 mod authority;
 mod checks;
+mod inherited;
 pub(crate) mod path;
 mod ready;
 mod route;
 mod rule;
 mod secret;
+pub(crate) mod spelling;
 
 use std::fmt;
 use std::path::Path;
@@ -21,6 +21,7 @@ use serde::{Serialize, Serializer};
 #[cfg(feature = "network")]
 pub(crate) use self::authority::Authority;
 pub(super) use self::checks::check_left_outside;
+pub(crate) use self::inherited::Inherited;
 use self::ready::Setup;
 pub(crate) use self::route::Route;
 pub(crate) use self::rule::SecretRule;
@@ -49,6 +50,16 @@ impl Secrets {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Arc<Secret>> {
         self.list.iter()
+    }
+
+    /// Each value that is known without waiting for a source: the variables', and the recent ones.
+    pub(crate) fn known_values(&self) -> Vec<String> {
+        let mut values = Vec::new();
+        for secret in &self.list {
+            values.extend(secret.is_variable.then(|| secret.value().ok()).flatten());
+            values.extend(secret.recent_values());
+        }
+        values
     }
 
     pub(crate) fn rules(&self) -> &[String] {
