@@ -133,6 +133,18 @@ pub const OPTIONS: &[PolicyOption] = &[
         keys: &[],
         values: &[("no", |_| {}), ("yes", |scene| scene.is_started = true)],
     },
+    PolicyOption {
+        name: "secret",
+        keys: &["secrets"],
+        values: &[
+            NONE,
+            // The probe tries this port at 127.0.0.1, which the secret must not open.
+            ("one", |scene| {
+                let rule = format!("HOST_SECRET=127.0.0.2:{}", scene.machine.other_port);
+                scene.flag(&["--secret", &rule]);
+            }),
+        ],
+    },
     PolicyOption { name: "build", keys: &["build"], values: &[NONE, ("probe", Scene::use_build)] },
     PolicyOption {
         name: "overlay",
