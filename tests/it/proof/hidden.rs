@@ -20,7 +20,9 @@ fn no_role_learns_more_than_whether_it_passed() {
     let [hidden, shared] = [&hidden, &shared].map(|path| text(path));
     let connect =
         format!("python3 -c 'import socket; socket.create_connection((\"127.0.0.1\", {port}))'");
-    let leak = |name| format!("echo sent > {shared}/{name}; {connect} && echo connected");
+    let leak = |name| {
+        format!("echo sent > {shared}/{name}; echo $HOST_SECRET; {connect} && echo connected")
+    };
     project.write(
         "../agent/held.sh",
         format!("cat $COLDROOM_HIDDEN/secret; {}; exit 73", leak("held")),
@@ -32,7 +34,7 @@ fn no_role_learns_more_than_whether_it_passed() {
     project.configure(
         "loops = 2",
         &format!(
-            "rw = ['{shared}']\nhost_ports = [{port}]\n\
+            "rw = ['{shared}']\nhost_ports = [{port}]\nsecrets = ['HOST_SECRET=127.0.0.2']\n\
              [[checks]]\nid = 'held'\nhidden = '{hidden}'\nrun = 'sh ../agent/held.sh'\n\
              [[checks]]\nid = 'open'\nrun = 'sh ../agent/open.sh'"
         ),
@@ -48,6 +50,7 @@ fn no_role_learns_more_than_whether_it_passed() {
     // The controls: the check read its file, and an ordinary check can write and connect.
     let log = kept(&summary, "loop-1/checks-1.log");
     assert_eq!((log.matches("okapi").count(), log.matches("connected").count()), (1, 1), "{log}");
+    assert_eq!(log.matches("coldroom_placeholder").count(), 1, "{log}");
     assert_eq!(project.host(&format!("ls {shared}")), "keep\nopen");
 
     let mut told = vec![project.read("seen"), summary["issues"].to_string()];
