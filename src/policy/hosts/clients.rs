@@ -28,6 +28,9 @@ const MORE_AUTHORITIES: [&str; 3] = ["AWS_CA_BUNDLE", "DENO_CERT", "NIX_SSL_CERT
 /// The file that this one names adds to the program's own authorities. The others replace them.
 const ADDS: &str = "NODE_EXTRA_CA_CERTS";
 
+/// A `cafile` in any npmrc would replace all of Node's authorities. This one comes before those.
+const NPM: &str = "npm_config_cafile";
+
 /// Where distributions keep the usual authorities.
 const SYSTEM_BUNDLES: [&str; 4] = [
     "/etc/ssl/certs/ca-certificates.crt",
@@ -110,6 +113,8 @@ impl Clients {
                 ));
             }
         }
+        let added = of_caller(ADDS, draft).unwrap_or_default();
+        self.trust(NPM, usual.unwrap_or_default() + &added + own);
     }
 
     fn trust(&mut self, name: &'static str, bundle: String) {

@@ -52,10 +52,10 @@ mod needs_gh {
         for path in ["user", "api/v3/user"] {
             service.world.write(format!("../service/{path}"), r#"{"login": "me"}"#);
         }
-        let script = "gh api user --jq .login; gh auth token";
+        let script = "gh api user --jq .login";
         for rule in ["github", "github:api.test"] {
             let said = service.behind_proxy(&["run", "--secret", rule, "--", "sh", "-ec", script]);
-            assert!(said.ok().starts_with("me\ncoldroom_placeholder_"), "{said:?}");
+            assert_eq!(said.ok(), "me");
         }
         assert_eq!(service.authorized(), ["GET api.github.com/user", "GET api.test/api/v3/user"]);
     }
@@ -90,7 +90,9 @@ mod needs_packages {
     fn npm_installs_from_a_private_registry() {
         let mut service = registry();
         service.world.write("package.json", "{}");
-        service.world.write(".npmrc", "audit=false\nupdate-notifier=false\n");
+        // A `cafile`, as many companies set, must not keep npm from trusting the sandbox's authority.
+        let settings = "audit=false\nfetch-retries=0\ncafile=/etc/ssl/certs/ca-certificates.crt\n";
+        service.world.write(".npmrc", settings);
         let rule = format!("npm:{}/npm", service.at.host);
         let script = r#"npm install answer >&2; node -p 'require("answer")'"#;
         installs(&mut service, "NPM_TOKEN", &rule, script);

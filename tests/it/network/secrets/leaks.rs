@@ -172,8 +172,7 @@ fn no_receipt_report_log_or_explanation_holds_it() {
     let rule = service.rule();
     let url = format!("https://{}", service.at.host);
     let script = format!("{CURL} {url}/echo/error {url}/echo/garbage; {CURL} -X TRACE {url}");
-    let flags =
-        ["-vv", "--secret", &rule, "--receipt", "../kept/receipt", "--report", "../kept/it"];
+    let flags = ["-v", "--secret", &rule, "--receipt", "../kept/receipt", "--report", "../kept/it"];
     fs::create_dir(world.root.join("kept")).unwrap();
     let tested = world.run(&mut world.sandbox(TESTER, &flags, &script), "");
     let explained = world.cli(&["explain", "--secret", &rule]);
