@@ -81,3 +81,28 @@ fn escaped_byte(text: &[u8]) -> Option<u8> {
     hex::decode_to_slice(text.get(..2)?, &mut byte).ok()?;
     Some(byte[0])
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::policy::seeded())]
+
+        #[test]
+        fn a_normal_path_stays_as_it_is_and_has_no_way_up(
+            path in r"(/|a|%61|\.|%2e|%2E|%252e|%2f|%5c|\\|;|%){0,12}",
+        ) {
+            if let Some(normal) = normal(&format!("/{path}")) {
+                prop_assert_eq!(super::normal(&normal), Some(normal.clone()));
+                let mut decoded = normal.to_lowercase();
+                for (escape, mark) in [("%25", "%"), ("%2e", "."), ("%2f", "/"), ("%5c", "/")] {
+                    decoded = decoded.replace(escape, mark);
+                }
+                prop_assert!(decoded.split(['/', '\\', ';']).all(|part| part != ".."), "{normal}");
+            }
+        }
+    }
+}

@@ -170,3 +170,24 @@ impl From<SecretRule> for String {
         rule.to_string()
     }
 }
+
+#[cfg(all(test, feature = "network"))]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::policy::seeded())]
+
+        /// Approvals and receipts keep a rule as it is printed.
+        #[test]
+        fn a_printed_rule_reads_back_the_same(
+            typed in r"(KEY=)?(GET,PUT |github:|npm:@?(me@)?|pip:(me@)?|cargo:own@)?(A\.test|npm|github\.com|\[::1\])(:8443)?(/|/a|/%61|/\*){0,3}",
+        ) {
+            if let Ok(rule) = typed.parse::<SecretRule>() {
+                prop_assert_eq!(rule.to_string().parse(), Ok(rule));
+            }
+        }
+    }
+}

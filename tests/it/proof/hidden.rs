@@ -51,6 +51,7 @@ fn no_role_learns_more_than_whether_it_passed() {
     let log = kept(&summary, "loop-1/checks-1.log");
     assert_eq!((log.matches("okapi").count(), log.matches("connected").count()), (1, 1), "{log}");
     assert_eq!(log.matches("coldroom_placeholder").count(), 1, "{log}");
+    assert_eq!(project.host("grep -rl made-up-secret ../store || true"), "");
     assert_eq!(project.host(&format!("ls {shared}")), "keep\nopen");
 
     let mut told = vec![project.read("seen"), summary["issues"].to_string()];

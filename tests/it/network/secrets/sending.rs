@@ -114,6 +114,13 @@ fn large_bodies_pass_unchanged_both_ways() {
 }
 
 #[test]
+fn a_clients_connection_outlives_the_servers() {
+    let service = Service::new();
+    let said = service.sh(&format!("{CURL} $URL/echo/closing -d data $URL/next"));
+    assert!(said.ends_with("*welcome"), "{said}");
+}
+
+#[test]
 fn two_secrets_each_go_to_their_own_host() {
     let mut service = Service::new();
     service.world.set_env("SECOND", format!("{TOKEN}-second").replace("Qx7", "other"));
