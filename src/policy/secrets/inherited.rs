@@ -19,7 +19,8 @@ const PIECE: usize = 8;
 /// How much is read at once.
 const STEP: usize = 64 << 10;
 
-type Pieces = BTreeSet<[u8; PIECE]>;
+/// As numbers, which compare faster than bytes.
+type Pieces = BTreeSet<u64>;
 
 pub(crate) struct Inherited<'a> {
     secrets: &'a Secrets,
@@ -93,7 +94,7 @@ fn anonymous_range(line: &str) -> Option<Range<u64>> {
 fn pieces_of(values: &[String]) -> Pieces {
     let mut pieces = Pieces::new();
     for spelling in values.iter().flat_map(|value| spellings(value)) {
-        pieces.extend(spelling.text.as_bytes().array_windows());
+        pieces.extend(spelling.text.as_bytes().array_windows().map(|it| u64::from_ne_bytes(*it)));
     }
     pieces
 }
@@ -107,7 +108,7 @@ fn find(bytes: &[u8], pieces: &Pieces) -> Vec<usize> {
         match window.iter().rposition(|byte| !matches!(byte, b' '..=b'~')) {
             Some(last) => at += last + 1,
             None => {
-                found.extend(pieces.contains(window).then_some(at));
+                found.extend(pieces.contains(&u64::from_ne_bytes(*window)).then_some(at));
                 at += 1;
             }
         }

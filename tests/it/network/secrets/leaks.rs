@@ -63,6 +63,10 @@ fn no_process_inside_has_it_in_memory_not_even_init() {
     let build = format!("{request} > /dev/null");
     assert_eq!(holders(&["qa", "--secret", &rule, "--build", &build]), [""; 0]);
     assert_eq!(service.authorized().len(), 3);
+    // Whether a freed copy lasts is chance. This one is in use when init is forked.
+    let report = format!("--report=../{TOKEN}");
+    assert_eq!(holders(&["run", &report, "--secret", &rule]), [""; 0]);
+    assert_eq!(holders(&["run", &report]), ["coldroom-init"]);
     let passed = holders(&["run", "--env", "TOKEN", "--allow-host", &service.at.host]);
     assert_eq!(passed, ["coldroom-init", "sh"]);
 }

@@ -75,6 +75,21 @@ fn a_started_sandbox_sends_it_for_a_caller_who_lacks_it() {
 }
 
 #[test]
+fn a_projects_agent_sends_it_only_once_that_is_approved() {
+    let service = Service::new();
+    let world = &service.world;
+    world.write("work.sh", format!("{CURL} https://{}/echo/plain", service.at.host));
+    let agent = "harness = 'command'\ncommand = ['sh', 'work.sh']";
+    let rule = service.rule();
+    world.write("coldroom.toml", format!("[agent]\n{agent}\n[sandbox]\nsecrets = ['{rule}']"));
+    let args = ["agent", "-c", "coldroom.toml", "--prompt", "Work."];
+    world.cli(&args).exits(125).says(&format!("use and send the secret {rule}"));
+    assert!(service.heard().is_empty());
+    assert!(world.cli(&[&args[..], &["--trust"]].concat()).ok().starts_with("Bearer ***"));
+    assert_eq!(world.host(&format!("grep -rl {TOKEN} ../store || true")), "");
+}
+
+#[test]
 fn an_image_with_no_authorities_trusts_the_sandboxs_own() {
     let service = Service::new();
     let world = &service.world;
