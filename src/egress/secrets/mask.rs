@@ -49,8 +49,10 @@ impl Mask {
             // Matches may overlap.
             let next = move |at: usize| Some(at + finder.find(bytes.get(at..)?)?);
             std::iter::successors(next(0), move |&start| next(start + 1)).map(move |start| {
-                let end = start + spelling.text.len() + spelling.after;
-                start.saturating_sub(spelling.before)..end.min(bytes.len())
+                let end = start + spelling.text.len();
+                let before = bytes[..start].iter().rev().take(spelling.before).filter(is_base64);
+                let after = bytes[end..].iter().take(spelling.after).filter(is_base64);
+                start - before.count()..end + after.count()
             })
         })
     }
@@ -59,6 +61,10 @@ impl Mask {
         let lengths = self.spellings.iter().map(|(it, _)| it.before + it.text.len() + it.after);
         lengths.max().unwrap_or(0)
     }
+}
+
+fn is_base64(byte: &&u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"+/-_".contains(byte)
 }
 
 /// Masks a body that comes in pieces.
