@@ -1,7 +1,6 @@
 //! The ready names, with each service's real clients.
 
 use super::service::{Service, TOKEN};
-use crate::world::DEVELOPER;
 
 const GIT: &str = "git -c user.name=test -c user.email=test@example.invalid";
 
@@ -64,12 +63,12 @@ mod needs_gh {
 mod needs_packages {
     use super::*;
 
-    /// The service, as a registry of the package `answer`.
+    /// The service, as a registry of the package `answer` at api.test.
     fn registry() -> Service {
         let service = Service::new();
         let world = &service.world;
         let mut fill = world.command("python3");
-        fill.args(["-", &format!("https://{}", service.at.host)]);
+        fill.args(["-", "https://api.test"]);
         world
             .run(fill.current_dir(world.root.join("service")), include_str!("../registry.py"))
             .ok();
@@ -78,11 +77,12 @@ mod needs_packages {
 
     /// Shows that `script` prints 42 with the secret, and fails with a wrong value for it.
     fn installs(service: &mut Service, variable: &str, rule: &str, script: &str) {
+        let args = ["run", "--secret", rule, "--", "sh", "-ec", script];
         service.world.set_env(variable, "made-up-and-wrong");
-        assert!(!service.world.can(DEVELOPER, &["--secret", rule], script));
-        assert!(!service.heard().is_empty());
+        assert_ne!(service.behind_proxy(&args).code, 0);
+        assert!(service.heard().iter().any(|request| request.starts_with("GET ")));
         service.world.set_env(variable, TOKEN);
-        assert_eq!(service.world.sh(DEVELOPER, &["--secret", rule], script), "42");
+        assert_eq!(service.behind_proxy(&args).ok(), "42");
     }
 
     #[test]
@@ -93,9 +93,8 @@ mod needs_packages {
         // A `cafile`, as many companies set, must not keep npm from trusting the sandbox's authority.
         let settings = "audit=false\nfetch-retries=0\ncafile=/etc/ssl/certs/ca-certificates.crt\n";
         service.world.write(".npmrc", settings);
-        let rule = format!("npm:{}/npm", service.at.host);
         let script = r#"npm install answer >&2; node -p 'require("answer")'"#;
-        installs(&mut service, "NPM_TOKEN", &rule, script);
+        installs(&mut service, "NPM_TOKEN", "npm:api.test/npm", script);
     }
 
     #[test]
@@ -104,11 +103,10 @@ mod needs_packages {
         let mut service = registry();
         let page = r#"<!DOCTYPE html><a href="/pip/answer-1.0-py3-none-any.whl">answer</a>"#;
         service.world.write("../service/simple/answer/index.html", page);
-        let rule = format!("pip:{}", service.at.host);
         let script = "/usr/bin/python3 -m pip install --no-input --disable-pip-version-check \
                           --target /tmp/to answer >&2
                       cd /tmp/to; python3 -c 'import answer; print(answer.ANSWER)'";
-        installs(&mut service, "PYPI_TOKEN", &rule, script);
+        installs(&mut service, "PYPI_TOKEN", "pip:api.test", script);
     }
 
     #[test]
@@ -117,14 +115,17 @@ mod needs_packages {
         let mut service = registry();
         service.world.show_rust();
         // "Registry Authentication" in the Cargo Book: with this, every request has the token.
-        let config =
-            format!(r#"{{"dl": "https://{}/cargo", "auth-required": true}}"#, service.at.host);
+        let config = r#"{"dl": "https://api.test/cargo", "auth-required": true}"#;
         service.world.write("../service/cargo/config.json", config);
         let manifest = "package = { name = 'app', edition = '2021' }
                         dependencies.answer = { version = '1', registry = 'own' }";
         service.world.write("Cargo.toml", manifest);
         service.world.write("src/main.rs", r#"fn main() { println!("{}", answer::ANSWER) }"#);
-        let rule = format!("cargo:own@{}/cargo", service.at.host);
-        installs(&mut service, "CARGO_REGISTRIES_OWN_TOKEN", &rule, "cargo run");
+        installs(
+            &mut service,
+            "CARGO_REGISTRIES_OWN_TOKEN",
+            "cargo:own@api.test/cargo",
+            "cargo run",
+        );
     }
 }

@@ -1,10 +1,12 @@
 //! The value is nowhere inside, does not come back from its host, and is in nothing that is kept.
 
-use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::FileExt;
+use std::fs;
+use std::io::{IoSliceMut, Read};
 
 use memchr::memmem;
+use nix::errno::Errno;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
 
 use super::service::{CURL, Service, TOKEN};
 use crate::everyday::odd_host::as_caller;
@@ -89,14 +91,16 @@ fn descendants(pid: u32) -> Vec<u32> {
 }
 
 fn has_in_memory(pid: u32, text: &str) -> bool {
-    let memory = File::open(format!("/proc/{pid}/mem")).unwrap();
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
     maps.lines().filter(|line| line.contains(" rw-")).any(|line| {
-        let mut bounds = line.split(['-', ' ']).map(|it| u64::from_str_radix(it, 16).unwrap());
-        let start = bounds.next().unwrap();
-        let mut bytes = vec![0; (bounds.next().unwrap() - start) as usize];
+        let mut bounds = line.split(['-', ' ']).map(|it| usize::from_str_radix(it, 16).unwrap());
+        let base = bounds.next().unwrap();
+        let len = bounds.next().unwrap() - base;
+        let mut bytes = vec![0; len];
+        let into = &mut [IoSliceMut::new(&mut bytes)];
+        let read = process_vm_readv(Pid::from_raw(pid as i32), into, &[RemoteIoVec { base, len }]);
         // A running process may have unmapped it meanwhile.
-        _ = memory.read_exact_at(&mut bytes, start);
+        assert!(matches!(read, Ok(_) | Err(Errno::EFAULT)), "{read:?}");
         memmem::find(&bytes, text.as_bytes()).is_some()
     })
 }
@@ -175,7 +179,7 @@ fn no_receipt_report_log_or_explanation_holds_it() {
     let world = &service.world;
     let rule = service.rule();
     let url = format!("https://{}", service.at.host);
-    let script = format!("{CURL} {url}/echo/error {url}/echo/garbage; {CURL} -X TRACE {url}");
+    let script = format!("{CURL} {url}/echo/garbage {url}/echo/error; {CURL} -X TRACE {url}");
     let flags = ["-v", "--secret", &rule, "--receipt", "../kept/receipt", "--report", "../kept/it"];
     fs::create_dir(world.root.join("kept")).unwrap();
     let tested = world.run(&mut world.sandbox(TESTER, &flags, &script), "");
