@@ -191,7 +191,10 @@ fn no_receipt_report_log_or_explanation_holds_it() {
         assert!(!format!("{:?}", done.exits(0)).contains(tail()), "{done:?}");
     }
     assert_eq!(service.authorized().len(), 2);
+    world.host(
+        r#"cd ../kept; grep -o '"payload": *"[^"]*' receipt | cut -d'"' -f4 | base64 -d > said"#,
+    );
     let search = |text: &str| world.host(&format!("grep -rlF {text} ../kept ../store || true"));
-    assert!(search(&rule).contains("receipt"));
+    assert!(search(&rule).contains("kept/said"));
     assert_eq!(search(tail()), "");
 }
