@@ -297,6 +297,7 @@ fn every_key_of_a_policy_has_a_builder() -> Result<()> {
     let paths = Policy::new().ro("a").rw("a").device("a").hide("a").protect("a").workdir("a");
     let candidate = Policy::new().scratch("a").exclude("a").include("a").build("a").overlay(true);
     let network = Policy::new().allow_host("a.invalid")?.host_port(1).socket("a").publish(2, 3)?;
+    let network = network.secret("A=a.invalid")?;
     let limits = Policy::new().timeout(Duration::from_secs(1)).memory(1).pids(1).cpus(1.0);
     let sizes = Policy::new().tmpfs_size(1).scratch_size(1).max_output(1);
     let sizes = sizes.checkpoint(true).ssh_agent(true);
