@@ -58,6 +58,11 @@ pub(super) static CODEX: Service = Service {
         "GET chatgpt.com/backend-api/codex/models",
         "POST chatgpt.com/backend-api/codex/responses",
         "GET chatgpt.com/backend-api/wham/usage",
+        // Codex asks here which server has the account, before any model request.
+        "GET chatgpt.com/backend-api/wham/accounts/check",
+        // The user's settings, and what an organisation requires.
+        "GET chatgpt.com/backend-api/wham/settings/user",
+        "GET chatgpt.com/backend-api/wham/config",
     ],
     token_url: "https://auth.openai.com/oauth/token",
     client: Client::Public("app_EMoamEEZ73f0CkXaXp7hrann"),
@@ -100,6 +105,7 @@ pub(super) static GOOGLE: Service = Service {
         "GET cloudcode-pa.googleapis.com/v1internal/operations",
         // The CLI checks its token here when it starts.
         "POST oauth2.googleapis.com/tokeninfo",
+        "GET www.googleapis.com/oauth2/v2/userinfo",
     ],
     token_url: "https://oauth2.googleapis.com/token",
     client: Client::InGemini,

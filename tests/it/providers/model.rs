@@ -77,14 +77,29 @@ pub fn chat_billed(request: &Request, usage: Value) -> Vec<Value> {
 pub fn responses(request: &Request) -> Vec<Value> {
     let item = match call(request) {
         Some((name, arguments)) => json!({"type": "function_call", "id": "f", "call_id": CALL_ID,
+                                          "status": "completed",
                                           "name": name, "arguments": arguments.to_string()}),
         None => json!({"type": "message", "id": "m", "role": "assistant",
                        "content": [{"type": "output_text", "text": ANSWER}]}),
     };
     let usage = json!({"input_tokens": 700, "input_tokens_details": {"cached_tokens": 300},
                        "output_tokens": 40, "total_tokens": 740});
+    let mut empty = item.clone();
+    let (kind, delta) = match item["arguments"].as_str() {
+        Some(arguments) => {
+            empty["arguments"] = "".into();
+            ("response.function_call_arguments.delta", arguments)
+        }
+        None => {
+            empty["content"] = json!([]);
+            ("response.output_text.delta", ANSWER)
+        }
+    };
     vec![
-        json!({"type": "response.created", "response": {"id": "r"}}),
+        json!({"type": "response.created", "response": {"id": "r", "created_at": 1, "model": "m"}}),
+        json!({"type": "response.output_item.added", "output_index": 0, "item": empty}),
+        json!({"type": kind, "item_id": item["id"], "output_index": 0, "content_index": 0,
+               "delta": delta}),
         json!({"type": "response.output_item.done", "output_index": 0, "item": item}),
         json!({"type": "response.completed", "response": {"id": "r", "usage": usage}}),
     ]

@@ -114,6 +114,7 @@ impl Server {
         let names: Vec<String> = hosts.iter().map(|&host| host.into()).collect();
         let made = rcgen::generate_simple_self_signed(names).unwrap();
         let key = rustls::pki_types::PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+        #[allow(deprecated, reason = "the crate is built with one provider")]
         let config = rustls::ServerConfig::builder().with_no_client_auth();
         let config = config.with_single_cert(vec![made.cert.der().clone()], key.into());
         let config = Arc::new(config.unwrap());

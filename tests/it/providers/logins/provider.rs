@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use crate::providers::{Request, Response, Server, model, write_program};
 use crate::world::{Running, World};
 
-pub const HOSTS: [&str; 9] = [
+pub const HOSTS: [&str; 10] = [
     "api.anthropic.com",
     "platform.claude.com",
     "chatgpt.com",
@@ -27,6 +27,7 @@ pub const HOSTS: [&str; 9] = [
     "auth.x.ai",
     "cloudcode-pa.googleapis.com",
     "oauth2.googleapis.com",
+    "www.googleapis.com",
 ];
 pub const HOUR: u64 = 3600;
 
@@ -126,11 +127,11 @@ pub const PI_XAI: Login = Login {
 pub const ALL: [Login; 8] =
     [CLAUDE, CODEX, GEMINI, OPENCODE, PI_CODEX, PI_CLAUDE, PI_OPENAI, PI_XAI];
 
-/// Every access token is a JWT that ends in its name, which only Codex looks into.
+/// Every access token is a JWT that ends in its name. pi knows Anthropic's by the words before that.
 fn token(name: &str, life: u64) -> String {
     let account = json!({"chatgpt_account_id": "account", "chatgpt_plan_type": "plus"});
     let claims = json!({"exp": now() + life, "https://api.openai.com/auth": account});
-    format!("e30.{}.made-up-{name}", URL_SAFE_NO_PAD.encode(claims.to_string()))
+    format!("e30.{}.sk-ant-oat01-made-up-{name}", URL_SAFE_NO_PAD.encode(claims.to_string()))
 }
 
 fn now() -> u64 {
@@ -190,6 +191,9 @@ impl Login {
             }
             meanwhile();
             let mut issued = json!({"access_token": token("new", HOUR), "expires_in": HOUR});
+            if self.token_url == CLAUDE.token_url {
+                issued["scope"] = "user:inference user:profile".into();
+            }
             if self.cli != "gemini" {
                 issued["refresh_token"] = "made-up-refresh-new".into();
             }
@@ -213,7 +217,7 @@ impl Login {
 it = json.load(sys.stdin)
 for key in "{access}".split("/")[1:]: it = it[key]
 print(it)' < ~/{file})
-            ask() {{ curl -sS -H "authorization: Bearer $token" -d '{{}}' "https://${{1-{api}}}"; }}
+            ask() {{ curl -sS -H "authorization: Bearer $token" --json '{{}}' "https://${{1-{api}}}"; }}
             {script}"#
         );
         let path = world.root.join("bin").join(cli);
@@ -235,7 +239,7 @@ pub fn url_of(request: &Request) -> String {
     format!("{}{}", request.header("host"), request.path)
 }
 
-/// The API. To a stand-in's empty request it echoes the token, and names it.
+/// The API. To a stand-in it echoes the token, and names it.
 fn answer(request: &Request) -> Response {
     let token = request.bearer().unwrap_or(request.header("x-api-key"));
     let Some((_, name)) = token.rsplit_once("made-up-").filter(|_| !has_expired(token)) else {
@@ -248,14 +252,23 @@ fn answer(request: &Request) -> Response {
     };
     match request.path.as_str() {
         _ if !request.header("upgrade").is_empty() => Response::json(426, json!({})),
-        _ if request.body == json!({}) => {
+        _ if request.header("user-agent").starts_with("curl") => {
             Response::new(200, "text/plain", format!("{token} is {name};"))
         }
-        _ if !has_headers => Response::json(401, json!({"error": "a header is missing"})),
+        "/v1/messages" | "/backend-api/codex/responses" if !has_headers => {
+            Response::json(401, json!({"error": "a header is missing"}))
+        }
         "/v1/messages" => Response::events(model::messages(request)),
         "/backend-api/codex/responses" | "/v1/responses" => {
             Response::events(model::responses(request))
         }
+        // As Codex's own tests answer it.
+        "/backend-api/wham/accounts/check" => Response::json(
+            200,
+            json!({"accounts": [{"id": "account", "workspace_backend_origin": "https://chatgpt.com",
+                                 "account_routing_override": "NO_CONSTRAINT"}]}),
+        ),
+        "/oauth2/v2/userinfo" => Response::json(200, json!({"email": "me@example.test"})),
         "/tokeninfo" => Response::json(200, json!({"expires_in": HOUR, "scope": "openid"})),
         "/v1internal:loadCodeAssist" => Response::json(
             200,
