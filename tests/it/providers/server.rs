@@ -46,6 +46,9 @@ impl Request {
         let length = headers.get("content-length").map_or(0, |length| length.parse().unwrap());
         let mut bytes = Vec::new();
         from.take(length).read_to_end(&mut bytes)?;
+        if headers.get("content-encoding").is_some_and(|coding| coding == "zstd") {
+            bytes = zstd::decode_all(&bytes[..])?;
+        }
         let body = match headers.get("content-type") {
             Some(kind) if kind.contains("urlencoded") => {
                 url::form_urlencoded::parse(&bytes).collect()

@@ -31,9 +31,9 @@ fn converses(mut world: World, login: Login) {
 fn start_as_hosts_own(world: &World, login: Login) -> Running {
     let arguments = match login.cli {
         "claude" | "pi" => "--print",
-        "codex" => "exec --skip-git-repo-check -c features.enable_request_compression=false",
+        "codex" => "exec --skip-git-repo-check",
         "gemini" => "--skip-trust",
-        _ => "run --title=t",
+        _ => "run --title=t --auto",
     };
     let lock = json!({"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}});
     world.write(world.home.join(".config/opencode/package-lock.json"), lock.to_string());
