@@ -32,6 +32,23 @@ pub(super) fn read(path: &Path) -> io::Result<Value> {
     }
 }
 
+/// Every token and key in a file, whichever provider it is for.
+pub(super) fn credentials(content: &Value) -> Vec<String> {
+    let is_credential = |name: &str| {
+        let name = name.to_ascii_lowercase();
+        ["access", "refresh"].contains(&name.as_str())
+            || ["token", "key", "secret"].iter().any(|end| name.ends_with(end))
+    };
+    let mut found = Vec::new();
+    for (name, value) in content.as_object().into_iter().flatten() {
+        match value {
+            Value::String(text) if is_credential(name) => found.push(text.clone()),
+            _ => found.extend(credentials(value)),
+        }
+    }
+    found
+}
+
 /// Makes room on the disk for new tokens, and changes no byte. Once a refresh token is spent it is
 /// too late to learn that its successor cannot be kept.
 pub(super) fn reserve(path: &Path) -> io::Result<()> {

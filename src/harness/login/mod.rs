@@ -75,10 +75,14 @@ pub(super) fn grant(agent: &Agent) -> Result<(Policy, Vec<Mount>)> {
             let routes = account.routes().iter().map(|it| it.parse().map_err(Error::invalid));
             let routes = routes.collect::<Result<_>>()?;
             let is_key = account.service.is_none();
-            let keeper = Keeper::new(harness, account, named, path.real);
+            let keeper = Keeper::new(harness, account, named, path.real.clone());
             let source = Arc::new(move || keeper.token());
             let mut secret = Secret::new(&format!("{harness} login"), placeholder, routes, source);
             secret.headers = if is_key { Headers::Any } else { Headers::Authorization };
+            secret.companions = Arc::new(move || {
+                let latest = file::read(&path.real).unwrap_or_default();
+                [&content, &latest].into_iter().flat_map(file::credentials).collect()
+            });
             policy.held_secrets.push(secret);
             inside
         }

@@ -48,7 +48,9 @@ impl<'a> Inherited<'a> {
     /// needs for that could by chance hold a piece of a secret.
     pub(crate) fn wipe(self) -> Result<()> {
         let Some(memory) = self.memory else { return Ok(()) };
-        let pieces = pieces_of(&self.secrets.known_values());
+        let mut values = self.secrets.known_values();
+        values.extend(self.secrets.iter().flat_map(|secret| (secret.companions)()));
+        let pieces = pieces_of(&values);
         let wiped = memory.and_then(|memory| memory.wipe(&pieces));
         wiped.cannot("wipe the secrets from the memory of the sandbox's init").map_err(|error| {
             error.with_help("that takes /proc/PID/mem, which kernel.yama.ptrace_scope = 3 forbids")

@@ -37,6 +37,8 @@ pub(crate) struct Secret {
     pub(crate) headers: Headers,
     /// Whether the value is in the caller's variable `name`, and so costs nothing to get.
     pub(crate) is_variable: bool,
+    /// Gives what is read along with the value and is as secret, such as a refresh token.
+    pub(crate) companions: Arc<dyn Fn() -> Vec<String> + Send + Sync>,
     source: ValueSource,
     recent: Arc<Mutex<VecDeque<String>>>,
 }
@@ -56,6 +58,7 @@ impl Secret {
             routes,
             headers: Headers::Authorization,
             is_variable: false,
+            companions: Arc::new(Vec::new),
             source,
             recent: Arc::default(),
         }

@@ -8,7 +8,7 @@ mod needs_packages;
 mod needs_stores;
 mod programs;
 mod proxy;
-mod secrets;
+pub mod secrets;
 mod server;
 mod sockets;
 mod ssh_agent;

@@ -71,7 +71,7 @@ fn name_of(pid: u32) -> String {
     fs::read_to_string(format!("/proc/{pid}/comm")).unwrap().trim().to_owned()
 }
 
-fn descendants(pid: u32) -> Vec<u32> {
+pub fn descendants(pid: u32) -> Vec<u32> {
     let parent = format!("\nPPid:\t{pid}\n");
     let mut all = Vec::new();
     for entry in fs::read_dir("/proc").unwrap().flatten() {
@@ -84,7 +84,7 @@ fn descendants(pid: u32) -> Vec<u32> {
     all
 }
 
-fn has_in_memory(pid: u32, text: &str) -> bool {
+pub fn has_in_memory(pid: u32, text: &str) -> bool {
     let memory = File::open(format!("/proc/{pid}/mem")).unwrap();
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
     maps.lines().filter(|line| line.contains(" rw-")).any(|line| {

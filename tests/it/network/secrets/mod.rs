@@ -1,7 +1,7 @@
 //! `--secret`: the value reaches its host, and is never inside.
 
 mod clients;
-mod leaks;
+pub mod leaks;
 mod rules;
 mod sending;
 mod service;

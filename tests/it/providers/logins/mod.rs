@@ -9,7 +9,9 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use self::provider::*;
 use super::*;
+use crate::everyday::odd_host::as_caller;
 use crate::hoh::script::{Project, adds, plan, qa};
+use crate::network::secrets::leaks::{descendants, has_in_memory};
 use crate::world::{Running, soon, text};
 
 #[test]
@@ -94,6 +96,31 @@ fn a_search_finds_no_token_after_a_refresh_in_a_directory_that_is_shown() {
     for place in ["auth.json", "environ", "in memory"] {
         assert!(found.contains(place), "the control: {found}");
     }
+}
+
+#[test]
+fn init_keeps_nothing_of_the_file_that_coldroom_read() {
+    let mut world = world();
+    let _server = PI_CODEX.serve(&mut world, || ());
+    PI_CODEX.save(&world, "old", 0);
+    let path = PI_CODEX.install(&world, "touch ready; until [ -e go ]; do sleep 0.02; done");
+    world.set_env("PATH", path);
+    let args = ["agent", "pi", "--login", "--model", PI_CODEX.model, "--prompt", "Go."];
+    let running = world.spawn(&mut as_caller(&world, "", &args));
+    assert!(soon(|| world.workspace.join("ready").exists()));
+    let coldroom = running.child.id();
+    assert!(has_in_memory(coldroom, "up-other"), "the control");
+    let inside = descendants(coldroom);
+    // The others are short-lived, and a command can search those itself.
+    let is_init = |pid: &u32| {
+        fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|it| it == "coldroom-init\n")
+    };
+    let init = inside.into_iter().find(is_init).unwrap();
+    for end in ["up-other", "fresh-old", "fresh-new", "e-up-old", "e-up-new"] {
+        assert!(!has_in_memory(init, end), "{end}");
+    }
+    world.write("go", "");
+    running.finish("");
 }
 
 #[test]
