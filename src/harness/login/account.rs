@@ -236,6 +236,10 @@ impl Account {
         for (name, value) in shown.iter().filter_map(|&name| Some((name, real.get(name)?))) {
             entry[name] = value.clone();
         }
+        // With this one Claude Code would ask for the account's connectors, which no route allows.
+        if let Some(scopes) = entry.get_mut("scopes").and_then(Value::as_array_mut) {
+            scopes.retain(|scope| scope != "user:mcp_servers");
+        }
         let mut inside = json!({});
         match (self.service, expiry) {
             (None, _) => {}

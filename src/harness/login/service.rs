@@ -58,6 +58,7 @@ pub(super) static CODEX: Service = Service {
         "GET chatgpt.com/backend-api/codex/models",
         "POST chatgpt.com/backend-api/codex/responses",
         "GET chatgpt.com/backend-api/wham/usage",
+        "GET chatgpt.com/backend-api/wham/rate-limit-reset-credits",
         // Codex asks here which server has the account, before any model request.
         "GET chatgpt.com/backend-api/wham/accounts/check",
         // The user's settings, and what an organisation requires.

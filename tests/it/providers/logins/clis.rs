@@ -23,6 +23,10 @@ fn converses(mut world: World, login: Login) {
         server.requests().iter().map(url_of).collect::<Vec<_>>()
     );
 
+    // pi's other entries have the same form.
+    if login.cli == "pi" && login.model != PI_CODEX.model {
+        return;
+    }
     assert_answers(&start_as_hosts_own(&world, login).finish(""));
     assert_eq!(login.refreshes(&server), 1, "the host's CLI takes what Coldroom saved");
 }

@@ -39,6 +39,7 @@ fn a_login_stays_outside_and_is_refreshed_there_under_the_clis_locks() {
         )
         .into_owned();
         assert!(seen.contains(" is new;") && !seen.contains("made-up"), "{}: {seen}", login.model);
+        assert!(!seen.contains("user:mcp_servers"), "{seen}");
         let urls: Vec<_> = server.requests().iter().map(url_of).collect();
         assert_eq!(urls, [login.token_url, login.api]);
 

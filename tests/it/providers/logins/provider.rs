@@ -147,7 +147,8 @@ impl Login {
         let mut file = match self.cli {
             "claude" => json!({"claudeAiOauth": {
                 "accessToken": access, "refreshToken": refresh, "expiresAt": end,
-                "scopes": ["user:inference", "user:profile"], "subscriptionType": "max",
+                "scopes": ["user:inference", "user:profile", "user:mcp_servers"],
+                "subscriptionType": "max",
             }}),
             "codex" => json!({"last_refresh": "2020-01-01T00:00:00Z", "tokens": {
                 "access_token": access, "refresh_token": refresh, "id_token": token("id", life),
