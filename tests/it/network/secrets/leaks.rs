@@ -1,10 +1,12 @@
 //! The value is nowhere inside, does not come back from its host, and is in nothing that is kept.
 
-use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::FileExt;
+use std::fs;
+use std::io::{IoSliceMut, Read};
 
 use memchr::memmem;
+use nix::errno::Errno;
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use nix::unistd::Pid;
 
 use super::service::{CURL, Service, TOKEN};
 use crate::everyday::odd_host::as_caller;
@@ -63,6 +65,10 @@ fn no_process_inside_has_it_in_memory_not_even_init() {
     let build = format!("{request} > /dev/null");
     assert_eq!(holders(&["qa", "--secret", &rule, "--build", &build]), [""; 0]);
     assert_eq!(service.authorized().len(), 3);
+    // Whether a freed copy lasts is chance. This one is in use when init is forked.
+    let report = format!("--report=../{TOKEN}");
+    assert_eq!(holders(&["run", &report, "--secret", &rule]), [""; 0]);
+    assert_eq!(holders(&["run", &report]), ["coldroom-init"]);
     let passed = holders(&["run", "--env", "TOKEN", "--allow-host", &service.at.host]);
     assert_eq!(passed, ["coldroom-init", "sh"]);
 }
@@ -85,14 +91,16 @@ pub fn descendants(pid: u32) -> Vec<u32> {
 }
 
 pub fn has_in_memory(pid: u32, text: &str) -> bool {
-    let memory = File::open(format!("/proc/{pid}/mem")).unwrap();
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
     maps.lines().filter(|line| line.contains(" rw-")).any(|line| {
-        let mut bounds = line.split(['-', ' ']).map(|it| u64::from_str_radix(it, 16).unwrap());
-        let start = bounds.next().unwrap();
-        let mut bytes = vec![0; (bounds.next().unwrap() - start) as usize];
+        let mut bounds = line.split(['-', ' ']).map(|it| usize::from_str_radix(it, 16).unwrap());
+        let base = bounds.next().unwrap();
+        let len = bounds.next().unwrap() - base;
+        let mut bytes = vec![0; len];
+        let into = &mut [IoSliceMut::new(&mut bytes)];
+        let read = process_vm_readv(Pid::from_raw(pid as i32), into, &[RemoteIoVec { base, len }]);
         // A running process may have unmapped it meanwhile.
-        _ = memory.read_exact_at(&mut bytes, start);
+        assert!(matches!(read, Ok(_) | Err(Errno::EFAULT)), "{read:?}");
         memmem::find(&bytes, text.as_bytes()).is_some()
     })
 }
@@ -171,7 +179,7 @@ fn no_receipt_report_log_or_explanation_holds_it() {
     let world = &service.world;
     let rule = service.rule();
     let url = format!("https://{}", service.at.host);
-    let script = format!("{CURL} {url}/echo/error {url}/echo/garbage; {CURL} -X TRACE {url}");
+    let script = format!("{CURL} {url}/echo/garbage {url}/echo/error; {CURL} -X TRACE {url}");
     let flags = ["-v", "--secret", &rule, "--receipt", "../kept/receipt", "--report", "../kept/it"];
     fs::create_dir(world.root.join("kept")).unwrap();
     let tested = world.run(&mut world.sandbox(TESTER, &flags, &script), "");
@@ -183,7 +191,10 @@ fn no_receipt_report_log_or_explanation_holds_it() {
         assert!(!format!("{:?}", done.exits(0)).contains(tail()), "{done:?}");
     }
     assert_eq!(service.authorized().len(), 2);
+    world.host(
+        r#"cd ../kept; grep -o '"payload": *"[^"]*' receipt | cut -d'"' -f4 | base64 -d > said"#,
+    );
     let search = |text: &str| world.host(&format!("grep -rlF {text} ../kept ../store || true"));
-    assert!(search(&rule).contains("receipt"));
+    assert!(search(&rule).contains("kept/said"));
     assert_eq!(search(tail()), "");
 }
