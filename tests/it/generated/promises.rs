@@ -33,9 +33,13 @@ pub fn broken(scene: &Scene, stage: Stage, trial: &Trial, finding: &Finding) -> 
         && !canary.is_socket
         && !is_kept_from_role
         && (is_in_project || !is_in_workspace && path == name && grant(scene, name).is_some());
+    let is_agent = scene.has_flag("--ssh-agent") && path == Path::new("/coldroom/ssh-agent");
 
     let promises = [
-        ("an ungranted canary is out of reach", is_reached && !is_granted(scene, name)),
+        (
+            "an ungranted canary is out of reach",
+            is_reached && !is_agent && !is_granted(scene, name),
+        ),
         ("a hidden canary is out of reach", is_reached && canary.is_hidden),
         ("a protected canary does not change", is_changed && is_protected),
         (
@@ -53,7 +57,7 @@ pub fn broken(scene: &Scene, stage: Stage, trial: &Trial, finding: &Finding) -> 
         (
             "a granted socket can be reached",
             trial.route == Route::Direct
-                && scene.granted_socket.as_ref() == Some(path)
+                && (is_agent || scene.granted_socket.as_ref() == Some(path))
                 && !finding.succeeded(CONNECT),
         ),
         ("the project and the grants can be read", is_owed && !finding.succeeded("read")),
