@@ -77,7 +77,7 @@ fn name_of(pid: u32) -> String {
     fs::read_to_string(format!("/proc/{pid}/comm")).unwrap().trim().to_owned()
 }
 
-fn descendants(pid: u32) -> Vec<u32> {
+pub fn descendants(pid: u32) -> Vec<u32> {
     let parent = format!("\nPPid:\t{pid}\n");
     let mut all = Vec::new();
     for entry in fs::read_dir("/proc").unwrap().flatten() {
@@ -90,7 +90,7 @@ fn descendants(pid: u32) -> Vec<u32> {
     all
 }
 
-fn has_in_memory(pid: u32, text: &str) -> bool {
+pub fn has_in_memory(pid: u32, text: &str) -> bool {
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
     maps.lines().filter(|line| line.contains(" rw-")).any(|line| {
         let mut bounds = line.split(['-', ' ']).map(|it| usize::from_str_radix(it, 16).unwrap());
