@@ -297,7 +297,7 @@ impl<'a> AgentSandbox<'a> {
             guarded: self.assignment.role() != Role::Developer,
             has_users_rules: self.policy.brings_setup(),
             uses_plugins: self.user_setup.uses_plugins,
-            offline: self.policy.allow_hosts.is_empty(),
+            offline: self.policy.allow_hosts.is_empty() && self.policy.secrets.is_empty(),
             resume: mode.conversation.is_some_and(|conversation| conversation.resume),
         };
         let mut launch = Launch::default();
