@@ -116,6 +116,7 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod audit;
+mod checkpoint;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
@@ -154,6 +155,7 @@ mod store;
 mod text;
 
 pub use audit::{Op, Source, Violation};
+pub use checkpoint::CheckpointReport;
 pub use error::{Error, ErrorKind, Result};
 pub use explain::{Decision, Explanation, Grant, Mount, MountKind, PublishedPort};
 pub use policy::selection::Selection;

@@ -43,6 +43,16 @@ class Usage(TypedDict):
     peak_memory: int
 
 
+class Checkpoints(TypedDict):
+    """The checkpoints of a run, for `coldroom changes` and `coldroom undo`."""
+
+    run: str
+    #: With those before and after the run.
+    count: int
+    #: How many paths it changed. `None` if its end has no checkpoint.
+    changed: int | None
+
+
 class Enforced(TypedDict):
     """The protections that were in force."""
 
@@ -56,6 +66,8 @@ class Enforced(TypedDict):
     audit: Audit
     without: list[Layer]
     image: str | None
+    #: If the run can be undone.
+    checkpoints: NotRequired[Checkpoints]
 
 
 class Grant(TypedDict, total=False):

@@ -1,4 +1,5 @@
-//! Keeps the run of a single command: every `qa`, and a `run` that was denied something.
+//! Keeps the run of a single command: every `qa`, and a `run` that has checkpoints or was denied
+//! something.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -93,6 +94,15 @@ impl Recorder {
     pub(crate) fn begin(&self) {
         let mut journal = self.0.journal.lock().unwrap_or_else(PoisonError::into_inner);
         journal.get_or_insert_with(|| self.0.start());
+    }
+
+    /// Starts the record now, and gives the run's name.
+    pub(crate) fn name(&self) -> Result<String> {
+        let mut slot = self.0.journal.lock().unwrap_or_else(PoisonError::into_inner);
+        let journal = slot.take().unwrap_or_else(|| self.0.start())?;
+        let name = journal.name().into();
+        *slot = Some(Ok(journal));
+        Ok(name)
     }
 
     /// From now on a drop, too, leaves the record as interrupted.

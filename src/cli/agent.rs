@@ -42,6 +42,9 @@ pub(crate) struct Args {
     /// Leave out your own settings, instructions and plugins for the CLI
     #[arg(long)]
     no_setup: bool,
+    /// Take no checkpoints, so that the run cannot be undone
+    #[arg(long, conflicts_with = "checkpoint")]
+    no_checkpoint: bool,
     /// The project [default: the file's, else .]
     #[arg(short, long, value_name = "DIR")]
     workspace: Option<PathBuf>,
@@ -168,6 +171,7 @@ impl Args {
         let workspace = self.workspace.clone().unwrap_or(workspace);
         let mut policy = self.auditing.policy(policy.merge(self.options.policy_in(&workspace)?))?;
         policy.attended = true;
+        policy.checkpoint = Some(!self.no_checkpoint && policy.checkpoint != Some(false));
         policy.without_setup = self.no_setup;
         Ok((agent.merge(flags).running_in(store, &workspace, &policy), policy, workspace))
     }

@@ -95,7 +95,15 @@ impl ReportOutput {
             return Ok(report.exit_status());
         }
         print_limits(report.limits_hit());
-        self.auditing.draw(report)
+        let status = self.auditing.draw(report)?;
+        print_changes(report);
+        Ok(status)
+    }
+}
+
+fn print_changes(report: &Report) {
+    if let Some(checkpoints) = report.enforced().checkpoints() {
+        print::note(format_args!("coldroom: {}", checkpoints.summary()));
     }
 }
 

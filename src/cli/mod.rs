@@ -3,6 +3,7 @@
 mod agent;
 mod audit;
 mod base;
+mod changes;
 mod checkout;
 mod common;
 mod completions;
@@ -35,6 +36,7 @@ mod run;
 mod start;
 mod status;
 mod stop;
+mod undo;
 mod verify;
 
 use std::process::ExitCode;
@@ -64,6 +66,8 @@ enum Command {
     Run(run::Args),
     Qa(qa::Args),
     Agent(agent::Args),
+    Changes(changes::Args),
+    Undo(undo::Args),
     Init(init::Args),
     Loop(r#loop::Args),
     Status(status::Args),
@@ -98,6 +102,8 @@ impl Command {
             Self::Run(args) => run::run(args, global),
             Self::Qa(args) => qa::run(args, global),
             Self::Agent(args) => agent::run(args, global),
+            Self::Changes(args) => changes::run(args, global),
+            Self::Undo(args) => undo::run(args, global),
             Self::Init(args) => init::run(args, global),
             Self::Loop(args) => r#loop::run(args, global),
             Self::Status(args) => status::run(args, global),

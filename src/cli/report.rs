@@ -1,16 +1,18 @@
 //! `coldroom report`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::r#loop::outcome;
 use super::{Global, print};
-use crate::audit::{PublicKey, verify};
+use crate::audit::{PublicKey, runs, verify};
+use crate::checkpoint::{Changes, CheckpointedRun};
 use crate::hoh::Run;
 use crate::host_path::{Destination, Writable};
-use crate::report::page;
+use crate::report::{checkpoints, page};
+use crate::store::Store;
 use crate::{Result, exit_code};
 
-/// Show a run of loops, or write it as one self-contained page
+/// Show a run of loops or one with checkpoints, or write it as one self-contained page
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  coldroom report --html run.html")]
 pub(crate) struct Args {
@@ -23,18 +25,56 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store()?;
-    let run = Run::find(store.path(), args.run.as_deref())?;
+    let loops = Run::find(store.path(), args.run.as_deref());
+    match with_checkpoints(&store, args.run.as_deref(), loops.as_ref().ok())? {
+        Some(run) => show_changes(&store, &run, args.html.as_deref())?,
+        None => show_loops(&store, &loops?, args.html.as_deref())?,
+    }
+    Ok(exit_code::SUCCESS)
+}
+
+/// The run with checkpoints that is meant, if it is not `loops`.
+fn with_checkpoints(
+    store: &Store,
+    name: Option<&str>,
+    loops: Option<&Run>,
+) -> Result<Option<CheckpointedRun>> {
+    let here = std::env::current_dir().unwrap_or_default();
+    let run = match name {
+        Some(_) if loops.is_some() => return Ok(None),
+        None | Some("last") => CheckpointedRun::latest(store, &here).ok(),
+        Some(name) => CheckpointedRun::named(store, name).ok(),
+    };
+    let Some(loops) = loops.filter(|loops| here.starts_with(&loops.state.start.workspace)) else {
+        return Ok(run);
+    };
+    let order: Vec<String> = runs::list(store.path())?.iter().map(|dir| runs::name(dir)).collect();
+    let place = |name: &str| order.iter().position(|other| other == name);
+    Ok(run.filter(|run| place(run.name()) > place(&loops.name)))
+}
+
+fn show_changes(store: &Store, run: &CheckpointedRun, html: Option<&Path>) -> Result<()> {
+    if let Some(path) = html {
+        return write(path, &run.scope.workspace, &checkpoints::render(store, run)?);
+    }
+    let first = run.checkpoint(0)?;
+    let end = run.end()?;
+    let changes = Changes::between(store, &run.scope, &first, &end)?;
+    let what = if changes.is_empty() { "changed nothing" } else { "changed" };
+    print::line(format_args!("{} {what}{}", run.name(), changes.outline()))
+}
+
+fn show_loops(store: &Store, run: &Run, html: Option<&Path>) -> Result<()> {
     let seal = PublicKey::of(store.path()).and_then(|key| verify::run(&run.dir, &key)).map(drop);
     if let Err(error) = &seal {
         print::warning(format!("the run's records could not be verified: {error}"));
     }
-    match args.html {
-        Some(path) => {
-            let page = page::render(&store, &run, &seal)?;
-            let writable = Writable::here().and(&run.state.start.workspace);
-            Destination::choose(&path, &writable)?.write(page.as_bytes())?;
-        }
-        None => print::line(outcome(&run))?,
+    match html {
+        Some(path) => write(path, &run.state.start.workspace, &page::render(store, run, &seal)?),
+        None => print::line(outcome(run)),
     }
-    Ok(exit_code::SUCCESS)
+}
+
+fn write(path: &Path, workspace: impl AsRef<Path>, page: &str) -> Result<()> {
+    Destination::choose(path, &Writable::here().and(workspace.as_ref()))?.write(page.as_bytes())
 }

@@ -1,6 +1,7 @@
 //! One role's call: a prompt in, a final message out, through whatever the model server does.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -13,6 +14,7 @@ use super::transcript::{Shared, Tail, Transcript, output_to};
 use super::{Agent, Failure, FailureKind, Harness, Usage, final_message, startup};
 use crate::Result;
 use crate::audit::Log;
+use crate::checkpoint::Tracker;
 use crate::egress::gateway::Gateway;
 use crate::policy::Policy;
 use crate::policy::units::HumanDuration;
@@ -60,6 +62,19 @@ pub(crate) struct Reply {
 
 /// An error means that Coldroom could not run the agent. What the agent did is in the reply.
 pub(crate) fn call(call: CallRequest) -> Result<Reply> {
+    call_tracked(call, None)
+}
+
+/// Has the gateway take a checkpoint between the model's turns.
+pub(super) fn track_turns(sandbox: &mut AgentSandbox, tracker: Option<Arc<Tracker>>) {
+    if let Some(tracker) = tracker {
+        let gateway = sandbox.gateway.take();
+        sandbox.gateway =
+            gateway.map(|gateway| gateway.between_turns(move || tracker.after_turn()));
+    }
+}
+
+pub(super) fn call_tracked(call: CallRequest, tracker: Option<Arc<Tracker>>) -> Result<Reply> {
     let workspace = match call.assignment {
         Assignment::Planner { workspace }
         | Assignment::BlindPlanner { workspace }
@@ -67,9 +82,10 @@ pub(crate) fn call(call: CallRequest) -> Result<Reply> {
         Assignment::Tester { prepared, .. } => prepared.workspace(),
     };
     let agent = call.agent.clone().running_in(call.store, workspace, &call.policy);
-    let sandbox = AgentSandbox::new(&agent, call.store, call.assignment, call.policy.clone())?
+    let mut sandbox = AgentSandbox::new(&agent, call.store, call.assignment, call.policy.clone())?
         .for_loop(call.loop_index, call.files)
         .with_log(call.log.clone());
+    track_turns(&mut sandbox, tracker);
     let mut caller = Caller {
         stdout: Transcript::create(call.transcript, STDOUT_LIMIT)?,
         stderr: Transcript::create(&call.transcript.with_extension("stderr"), STDERR_LIMIT)?,

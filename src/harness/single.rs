@@ -5,13 +5,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::agent_sandbox::{AgentSandbox, Conversation, Interface, LaunchMode};
+use super::call::{call_tracked, track_turns};
 use super::probe::{self, Probe};
 use super::{Agent, Assignment, CallRequest, Reply};
 use crate::Result;
+use crate::audit::Recorder;
 use crate::egress::gateway::Meter;
 use crate::error::Context;
-use crate::policy::Policy;
-use crate::sandbox::{Cancel, Report, Streams};
+use crate::policy::{Policy, Role};
+use crate::sandbox::{Cancel, Report, RunRecord, Sandbox, Streams};
 use crate::store::Store;
 
 pub(crate) struct SingleAgent<'a> {
@@ -29,6 +31,7 @@ impl SingleAgent<'_> {
     pub(crate) fn ask(self, prompt: &str) -> Result<(Reply, PathBuf)> {
         let folder = self.conversation_folder()?;
         let transcript = folder.with_extension("stdout");
+        let record = self.record(&[])?;
         let call = CallRequest {
             agent: self.agent,
             store: self.store,
@@ -41,21 +44,42 @@ impl SingleAgent<'_> {
             tokens_left: None,
             conversation: Some(Conversation { folder: &folder, resume: self.resume }),
             cancel: &Cancel::new(),
-            log: None,
+            log: Some(record.log()),
             notice: &self.warn,
             progress: &drop,
         };
-        let reply = super::call(call)?;
+        let mut reply = match call_tracked(call, record.tracker()) {
+            Ok(reply) => reply,
+            Err(error) => return Err(record.abandon(error)),
+        };
         reply.report.warnings.iter().for_each(|warning| (self.warn)(warning));
+        record.finish(&mut reply.report);
         Ok((reply, transcript))
     }
 
     /// Hands the CLI this program's terminal. The user sees its errors, so nothing is retried for
     /// it, and nothing ends it but the policy.
     pub(crate) fn attach(self, arguments: &[OsString]) -> Result<(Report, Option<Meter>)> {
+        let record = self.record(arguments)?;
+        match self.run_attached(arguments, &record) {
+            Ok((mut report, meter)) => {
+                record.finish(&mut report);
+                Ok((report, meter))
+            }
+            Err(error) => Err(record.abandon(error)),
+        }
+    }
+
+    fn run_attached(
+        self,
+        arguments: &[OsString],
+        record: &RunRecord,
+    ) -> Result<(Report, Option<Meter>)> {
         let folder = self.conversation_folder()?;
         let assignment = Assignment::Developer { workspace: self.workspace };
         let sandbox = AgentSandbox::new(self.agent, self.store, assignment, self.policy)?;
+        let mut sandbox = sandbox.with_log(Some(record.log()));
+        track_turns(&mut sandbox, record.tracker());
         let variables = match probe::servers(&sandbox)? {
             Probe::Started { variables } => variables,
             Probe::Broken(failure, _) => return Err(failure.into()),
@@ -74,6 +98,20 @@ impl SingleAgent<'_> {
         invocation.foreground = true;
         invocation.on_warning = Some(self.warn);
         Ok((sandbox.run(invocation)?, meter))
+    }
+
+    /// One record for all of the agent's sandboxes: the probes of its servers, and every attempt.
+    fn record(&self, arguments: &[OsString]) -> Result<RunRecord> {
+        let harness = self.agent.driver()?.harness.to_string();
+        let command = [&[harness.into()], arguments].concat();
+        let recorder = Recorder::new(self.store.path(), "agent", &command);
+        let mut record = RunRecord::new(recorder, Some(self.warn));
+        if self.policy.checkpoint == Some(true) {
+            let sandbox = Sandbox::new(Role::Developer, self.workspace).store(self.store);
+            let blueprint = sandbox.policy(self.policy.clone()).blueprint()?;
+            record.checkpoint(self.store, &blueprint, &self.policy)?;
+        }
+        Ok(record)
     }
 
     /// The folder that keeps this CLI's conversations about this workspace.

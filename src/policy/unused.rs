@@ -21,6 +21,11 @@ pub(crate) fn for_any_role(policy: &Policy) -> Vec<String> {
     if policy.audit == Some(Audit::All) && policy.without.contains(&Layer::Seccomp) {
         warnings.push(warning("audit = all", "without seccomp, no read is seen"));
     }
+    // Whoever takes checkpoints has taken this setting out.
+    if policy.checkpoint == Some(true) {
+        let reason = "only `run` and `agent` take checkpoints, of a developer's project";
+        warnings.push(warning("checkpoint", reason));
+    }
     warnings
 }
 

@@ -1,13 +1,15 @@
-//! What a loop changed, as diffs of a bounded size.
+//! What a loop or a run changed, as diffs of a bounded size.
 
 use std::time::Duration;
 
 use serde::Serialize;
 use similar::TextDiff;
 
+use super::patch::text_of;
 use crate::Result;
 use crate::proof::Code;
-use crate::store::{Candidate, CandidateId, ChangeKind, Kind, Store, diff};
+use crate::store::history::{Blobs, Node};
+use crate::store::{Candidate, CandidateId, Change, ChangeKind, Kind, Store, diff};
 use crate::text::printable;
 
 const FILES: usize = 100;
@@ -19,6 +21,8 @@ pub(super) const LINES: usize = 30_000;
 
 #[derive(Default, Serialize)]
 pub(super) struct Changes {
+    /// A line for each repository whose data changed.
+    repositories: Vec<String>,
     files: Vec<File>,
     /// Files past the limit.
     more: usize,
@@ -79,22 +83,52 @@ fn read(
             let bytes = tree.read(&change.path, LARGEST_FILE)?.filter(|bytes| !bytes.contains(&0));
             Ok(bytes.and_then(|bytes| String::from_utf8(bytes).ok()))
         };
-        let path = printable(&change.path);
-        let untested: Vec<&Code> = untested.iter().filter(|code| code.path == path).collect();
-        let mut lines = Vec::new();
-        let mut cut = true;
-        if *room > 0
-            && let Some((before, after)) = text(&old)?.zip(text(&new)?)
-        {
-            lines = patch(&before, &after, &untested);
-            let shown = LINES_OF_A_FILE.min(*room);
-            cut = lines.len() > shown;
-            lines.truncate(shown);
-            *room -= lines.len();
-        }
-        files.push(File { path, kind: change.kind, lines, untested: !untested.is_empty(), cut });
+        files.push(file(&change, untested, room, || Ok(text(&old)?.zip(text(&new)?)))?);
     }
-    Ok(Changes { files, more, problem: None })
+    Ok(Changes { files, more, ..Changes::default() })
+}
+
+pub(super) fn of_run(
+    changes: &crate::checkpoint::Changes,
+    blobs: &Blobs,
+    room: &mut usize,
+) -> Result<Changes> {
+    let is_file = |node: &&Node| !node.is_folder();
+    let mut pairs = changes.paths.iter().filter(|pair| {
+        pair.kind() == ChangeKind::Mode || pair.old.iter().chain(&pair.new).any(is_file)
+    });
+    let mut files = Vec::new();
+    for pair in pairs.by_ref().take(FILES) {
+        let text = |node: Option<&Node>| text_of(node.filter(is_file), blobs, LARGEST_FILE);
+        files.push(file(&changes.change(pair), &[], room, || {
+            Ok(text(pair.old)?.zip(text(pair.new)?))
+        })?);
+    }
+    let repositories = changes.repositories.iter().map(ToString::to_string).collect();
+    Ok(Changes { repositories, files, more: pairs.count(), problem: None })
+}
+
+/// `texts` gives the old and the new one, if both are text.
+fn file(
+    change: &Change,
+    untested: &[Code],
+    room: &mut usize,
+    texts: impl FnOnce() -> Result<Option<(String, String)>>,
+) -> Result<File> {
+    let path = printable(&change.path);
+    let untested: Vec<&Code> = untested.iter().filter(|code| code.path == path).collect();
+    let mut lines = Vec::new();
+    let mut cut = true;
+    if *room > 0
+        && let Some((before, after)) = texts()?
+    {
+        lines = patch(&before, &after, &untested);
+        let shown = LINES_OF_A_FILE.min(*room);
+        cut = lines.len() > shown;
+        lines.truncate(shown);
+        *room -= lines.len();
+    }
+    Ok(File { path, kind: change.kind, lines, untested: !untested.is_empty(), cut })
 }
 
 fn patch(before: &str, after: &str, untested: &[&Code]) -> Vec<Line> {

@@ -1,6 +1,8 @@
 //! Views of stored records.
 
 mod changes;
+pub(crate) mod checkpoints;
 mod grid;
 pub(crate) mod page;
+pub(crate) mod patch;
 mod pictures;

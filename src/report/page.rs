@@ -24,7 +24,7 @@ pub(crate) fn render(store: &Store, run: &Run, seal: &Result<()>) -> Result<Stri
     // The latest loops matter most, so they come first, and get the room.
     let loops =
         state.results().rev().map(|(each, round)| detail(store, run, each, round, &mut room));
-    let mut context = json!({
+    let context = json!({
         "loops": loops.collect::<Vec<_>>(),
         "run": run.summary(),
         "grid": grid::rows(state),
@@ -35,8 +35,11 @@ pub(crate) fn render(store: &Store, run: &Run, seal: &Result<()>) -> Result<Stri
         "has_checks": !state.settings.checks.is_empty(),
         "most_tokens": state.loops.iter().map(|each| each.usage.total()).max().unwrap_or(0),
     });
-    make_plain(&mut context);
+    fill("page.html", context)
+}
 
+pub(super) fn fill(template: &str, mut context: Value) -> Result<String> {
+    make_plain(&mut context);
     let mut templates = Environment::new();
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     templates.add_filter("number", |number: u64| HumanCount(number).to_string());
@@ -47,11 +50,13 @@ pub(crate) fn render(store: &Store, run: &Run, seal: &Result<()>) -> Result<Stri
     for (name, text) in [
         ("page.html", include_str!("page.html")),
         ("loop.html", include_str!("loop.html")),
+        ("checkpoints.html", include_str!("checkpoints.html")),
+        ("changes.html", include_str!("changes.html")),
         ("page.css", include_str!("page.css")),
     ] {
         templates.add_template(name, text).cannot("read the page's template")?;
     }
-    (templates.get_template("page.html"))
+    (templates.get_template(template))
         .and_then(|page| page.render(minijinja::Value::from(Serde(&context))))
         .cannot("write the page")
 }

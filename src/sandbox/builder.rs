@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::invocation::{Invocation, builder_methods};
-use super::{PreparedSandbox, Purpose, Report};
+use super::{PreparedSandbox, Purpose, Report, RunRecord};
 use crate::Result;
 use crate::audit::Recorder;
 use crate::policy::unused::{self, Freezing};
@@ -84,8 +84,14 @@ impl Sandbox {
     pub(crate) fn checked_spec(&self) -> RunSpec {
         let mut spec = self.invocation.spec.clone();
         // A step of a larger run has that run's log, and shares its policy with the other steps.
-        if self.invocation.log.is_none() {
-            spec.warnings = unused::without_candidate(&spec.policy, Freezing::Never);
+        if self.invocation.log.is_none() || spec.policy.attended {
+            let mut rest = spec.policy.clone();
+            if self.has_checkpoints() {
+                rest.checkpoint = None;
+                rest.scratch.clear();
+                rest.include.clear();
+            }
+            spec.warnings = unused::without_candidate(&rest, Freezing::Never);
             if !self.has_project() {
                 spec.warnings.extend(unused::without_project(&spec.policy));
             }
@@ -93,25 +99,34 @@ impl Sandbox {
         spec
     }
 
+    fn has_checkpoints(&self) -> bool {
+        let RunSpec { role, policy, .. } = &self.invocation.spec;
+        policy.checkpoint == Some(true) && role.writes_project() && self.has_project()
+    }
+
     /// Runs the command to its end. Nothing that it started is left.
     pub fn run(mut self) -> Result<Report> {
         let blueprint = PreparedSandbox::new(&self.checked_spec(), Purpose::Run)?;
-        let recorder = self.recorder();
-        let on_warning = self.invocation.on_warning;
-        let mut report = self.invocation.run(&blueprint)?;
-        let Some(recorder) = recorder else { return Ok(report) };
-        // The command has run, and the report has its violations even if the store cannot.
-        match recorder.finish(&report) {
-            Ok(run) => report.run = run,
-            Err(error) => {
-                let warning = format!("this run's violations are not kept: {error}");
-                if let Some(hear) = on_warning {
-                    hear(&warning);
-                }
-                report.warnings.push(warning);
+        let store = match self.has_checkpoints() && self.invocation.log.is_none() {
+            true => Some(self.invocation.spec.store.clone().map_or_else(Store::default_dir, Ok)?),
+            false => None,
+        };
+        let Some(recorder) = self.recorder() else { return self.invocation.run(&blueprint) };
+        let mut record = RunRecord::new(recorder, self.invocation.on_warning);
+        if let Some(store) = store {
+            let mut store = Store::open(store)?;
+            if self.invocation.foreground {
+                store = store.with_progress();
             }
+            record.checkpoint(&store, &blueprint, &self.invocation.spec.policy)?;
         }
-        Ok(report)
+        match self.invocation.run(&blueprint) {
+            Ok(mut report) => {
+                record.finish(&mut report);
+                Ok(report)
+            }
+            Err(error) => Err(record.abandon(error)),
+        }
     }
 
     /// A caller with no HOME may have no store, and then only the report has the violations.

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::streams::Stream;
 use crate::audit::{Denied, Violation};
+use crate::checkpoint::CheckpointReport;
 use crate::exit_code;
 use crate::policy::hosts::Publish;
 use crate::policy::{Access, Audit, Blueprint, Kind, Layer, Role, Version, words};
@@ -119,6 +120,9 @@ pub struct Enforced {
     pub(crate) without: Vec<Layer>,
     /// The digest of the image that stood in for the host's system folders.
     image: Option<String>,
+    /// If the run can be undone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) checkpoints: Option<CheckpointReport>,
 }
 
 impl Enforced {
@@ -143,6 +147,7 @@ impl Enforced {
             audit: blueprint.audit,
             without: blueprint.without.clone(),
             image: blueprint.image.clone(),
+            checkpoints: None,
         }
     }
 }
@@ -191,6 +196,11 @@ impl Enforced {
     /// The digest of the image that stood in for the host's system folders.
     pub fn image(&self) -> Option<&str> {
         self.image.as_deref()
+    }
+
+    /// The run's [checkpoints](crate::Policy::checkpoint), if it can be undone.
+    pub fn checkpoints(&self) -> Option<&CheckpointReport> {
+        self.checkpoints.as_ref()
     }
 }
 

@@ -143,7 +143,7 @@ impl Store {
             .with_help("it was changed or cut short: export it again"));
         }
         receipts.iter().try_for_each(|receipt| adopt(found, receipt))?;
-        batch.commit(self, vec![writer])?;
+        batch.commit(&super::layout::packs(&self.path), vec![writer])?;
         let candidate = self.record(&temp, Manifest { origin: PathBuf::new(), entries })?;
         candidate.touch().map(|()| candidate)
     }

@@ -10,7 +10,7 @@ use super::pack::{Batch, Objects, Writer};
 use super::stamps::{self, Stamp, StampCache};
 use super::tree::{self, Entry, Kind};
 use super::walk::{Walk, changing, unchanged, walk};
-use super::{Candidate, Folder, Progress, Store, parallel};
+use super::{Candidate, Folder, Progress, Store, layout, parallel};
 use crate::error::Context;
 use crate::policy::selection::Selection;
 use crate::text::printable;
@@ -102,7 +102,7 @@ impl Store {
         // Files may have grown since the walk.
         let mut budget = tree::Budget::default();
         walked.entries.iter().try_for_each(|entry| budget.spend(entry))?;
-        batch.commit(self, writers).map(drop)
+        batch.commit(&layout::packs(&self.path), writers).map(drop)
     }
 }
 

@@ -24,7 +24,9 @@ use crate::{ErrorKind, Result};
 pub(crate) struct Collected {
     pub(crate) removed: Vec<CandidateId>,
     pub(crate) kept: usize,
-    /// The bytes of the files that no kept candidate holds.
+    /// The names of the runs that were past their retention.
+    pub(crate) runs: Vec<String>,
+    /// The bytes of the files that no kept candidate or checkpoint holds.
     pub(crate) bytes: u64,
     pub(crate) views: usize,
     /// What killed runs left, and the package caches of workspaces that are gone.
@@ -37,6 +39,15 @@ pub(crate) struct Collected {
 pub(crate) enum GcMode {
     Remove,
     DryRun,
+}
+
+/// The runs that are past their retention.
+#[derive(Default)]
+pub(crate) struct Released {
+    /// Those with checkpoints, that ended at least this long ago.
+    pub(crate) checkpoints_after: Option<Duration>,
+    /// The directories of others.
+    pub(crate) runs: Vec<PathBuf>,
 }
 
 /// A pack, with those of its objects that a kept candidate holds.
@@ -78,9 +89,14 @@ impl Store {
         owner.try_exists().unwrap_or(true).then_some(owner)
     }
 
-    /// Removes idle views, leftovers, and each candidate that is not pinned, in use, or frozen
-    /// within `recent`.
-    pub(crate) fn gc(&self, recent: Duration, mode: GcMode) -> Result<Collected> {
+    /// Removes idle views, leftovers, the `released` runs, and each candidate that is not pinned, in
+    /// use, or frozen within `recent`.
+    pub(crate) fn gc(
+        &self,
+        recent: Duration,
+        released: &Released,
+        mode: GcMode,
+    ) -> Result<Collected> {
         let dry_run = mode == GcMode::DryRun;
         let _alone = self.lock(File::lock)?;
         let remove = |path: &Path| if dry_run { Ok(()) } else { remove_tree(path) };
@@ -101,7 +117,17 @@ impl Store {
             }
             remove(path).map(|()| true)
         })?;
-        let pins = self.pins()?;
+        let mut pins = self.pins()?;
+        for run in &released.runs {
+            // A loop may have been resumed since it was chosen.
+            let Some(_idle) = FileLock::if_idle(&run.join(layout::run::JOURNAL))? else { continue };
+            remove(run)?;
+            collected.runs.extend(run.file_name().map(crate::text::printable));
+            pins.values_mut().for_each(|owners| owners.retain(|owner| owner != run));
+        }
+        pins.retain(|_, owners| !owners.is_empty());
+        let in_checkpoints =
+            self.expire_series(released.checkpoints_after, mode, &mut collected)?;
         let mut live = HashSet::new();
         for id in self.ids()? {
             let path = layout::candidate(&self.path, id);
@@ -133,23 +159,37 @@ impl Store {
             }
         }
 
-        let objects = Objects::load(self)?;
+        collected.bytes +=
+            self.sweep_packs(&layout::checkpoint_packs(&self.path), &in_checkpoints, mode)?;
+        collected.bytes += self.sweep_packs(&layout::packs(&self.path), &live, mode)?;
+        Ok(collected)
+    }
+
+    /// Drops the objects that are not `live` from the packs in `dir`, and counts their bytes.
+    fn sweep_packs(&self, dir: &Path, live: &HashSet<Digest>, mode: GcMode) -> Result<u64> {
+        let objects = Objects::load_from(dir)?;
+        let mut bytes = 0;
         let mut kept = vec![Vec::new(); objects.packs.len()];
         for (digest, &extent) in &objects.extents {
             if live.contains(digest) {
                 kept[extent.pack as usize].push((*digest, extent));
             } else {
-                collected.bytes += extent.length;
+                bytes += extent.length;
             }
         }
-        if !dry_run {
-            self.repack(&objects, kept)?;
+        if mode == GcMode::Remove {
+            self.repack(dir, &objects, kept)?;
         }
-        Ok(collected)
+        Ok(bytes)
     }
 
     /// Drops dead packs, and merges what lives in partly dead and small ones.
-    fn repack(&self, objects: &Objects, kept: Vec<Vec<(Digest, Extent)>>) -> Result<()> {
+    fn repack(
+        &self,
+        dir: &Path,
+        objects: &Objects,
+        kept: Vec<Vec<(Digest, Extent)>>,
+    ) -> Result<()> {
         let mut groups: Vec<Vec<LivePack>> = Vec::new();
         let mut room = 0;
         for ((path, rows), live) in objects.packs.iter().zip(kept) {
@@ -182,9 +222,9 @@ impl Store {
                     }
                 }
             }
-            let packs = batch.commit(self, vec![writer])?;
+            let packs = batch.commit(dir, vec![writer])?;
             // The old packs may be the only copy that a power cut would leave.
-            for path in packs.iter().chain([&layout::packs(&self.path)]) {
+            for path in packs.iter().map(PathBuf::as_path).chain([dir]) {
                 File::open(path).and_then(|file| file.sync_all()).cannot_at("flush", path)?;
             }
             group.iter().try_for_each(|pack| remove_tree(pack.path))?;

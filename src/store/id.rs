@@ -9,7 +9,7 @@ use crate::text::printable;
 use crate::{Error, Result};
 
 /// A SHA-256 hash.
-pub(super) type Digest = [u8; 32];
+pub(crate) type Digest = [u8; 32];
 
 /// The root of a candidate's Merkle tree, written `sha256:` and 64 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]

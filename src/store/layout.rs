@@ -16,6 +16,18 @@ pub(crate) mod run {
     pub(crate) const VIOLATIONS: &str = "violations.jsonl";
 }
 
+/// The names in the directory of a run's checkpoints. Each checkpoint is named by its number.
+pub(super) mod series {
+    pub(crate) const SCOPE: &str = "scope";
+    /// The listing that checkpoint 0 amends. Runs of one workspace share it by a hard link.
+    pub(crate) const BASE: &str = "base";
+    /// Locked while the run lasts. Its mtime is the last moment at which the run was seen alive.
+    pub(crate) const ALIVE: &str = "alive";
+    pub(crate) const FINISHED: &str = "finished";
+    /// Marks an undo that reverted only a part of a run.
+    pub(crate) const PARTIAL: &str = "partial";
+}
+
 /// The names in a view's directory.
 pub(super) mod view {
     pub(crate) const TREE: &str = "tree";
@@ -65,6 +77,20 @@ pub(super) fn candidate(store: &Path, id: CandidateId) -> PathBuf {
 
 pub(super) fn packs(store: &Path) -> PathBuf {
     store.join("packs")
+}
+
+/// Apart from the candidates' packs, so that the `gc` of a release without checkpoints spares them.
+pub(super) fn checkpoint_packs(store: &Path) -> PathBuf {
+    store.join("checkpoints/packs")
+}
+
+pub(super) fn histories(store: &Path) -> PathBuf {
+    store.join("checkpoints/workspaces")
+}
+
+/// Holds a directory for each run of a workspace that has checkpoints.
+pub(super) fn history_of(store: &Path, workspace: &Path) -> PathBuf {
+    histories(store).join(hash(workspace))
 }
 
 pub(super) fn pins(store: &Path) -> PathBuf {

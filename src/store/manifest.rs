@@ -78,7 +78,7 @@ fn parse(mut rest: &[u8]) -> Option<Manifest> {
 }
 
 /// `Path::join` in one allocation, which matters once for each entry of a large tree.
-pub(super) fn join(folder: &Path, name: &OsStr) -> PathBuf {
+pub(crate) fn join(folder: &Path, name: &OsStr) -> PathBuf {
     let mut path = PathBuf::with_capacity(folder.as_os_str().len() + 1 + name.len());
     path.push(folder);
     path.push(name);
@@ -91,7 +91,7 @@ pub(super) fn take<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
     Some(*first)
 }
 
-fn string<'a>(rest: &mut &'a [u8]) -> Option<&'a OsStr> {
+pub(super) fn string<'a>(rest: &mut &'a [u8]) -> Option<&'a OsStr> {
     let text = CStr::from_bytes_until_nul(rest).ok()?.to_bytes();
     *rest = &rest[text.len() + 1..];
     Some(OsStr::from_bytes(text))

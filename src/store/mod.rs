@@ -1,4 +1,4 @@
-//! Frozen candidates, by content. [`layout`] says where each thing is on disk.
+//! Frozen candidates and checkpoints, by content. [`layout`] says where each thing is on disk.
 //!
 //! Two rules keep a shared store valid. Everything is made in `tmp/` and renamed into place, the
 //! data before the record that refers to it. And whoever uses a thing holds an `flock` on it,
@@ -13,6 +13,7 @@ mod freeze;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod gc;
+pub(crate) mod history;
 mod id;
 pub(crate) mod layout;
 mod manifest;
@@ -20,7 +21,7 @@ mod pack;
 mod placeholders;
 mod progress;
 mod restore;
-mod stamps;
+pub(crate) mod stamps;
 #[cfg(feature = "images")]
 pub(crate) mod tarball;
 #[cfg(test)]
@@ -39,8 +40,9 @@ pub use candidate::Candidate;
 pub use diff::{Change, ChangeKind, diff};
 pub(crate) use files::{FileLock, TempDir, lock_if_idle, names_in, write_sparse};
 pub use freeze::Frozen;
-pub(crate) use gc::GcMode;
+pub(crate) use gc::{GcMode, Released};
 pub use id::CandidateId;
+pub(crate) use manifest::join;
 pub(crate) use progress::Progress;
 pub(crate) use tree::{Entry, Kind};
 pub(crate) use variant::Edit;
@@ -127,7 +129,7 @@ impl Store {
     }
 
     /// Keeps `gc` waiting, so that packs stay where they are and nothing new looks abandoned.
-    fn hold(&self) -> Result<FileLock> {
+    pub(crate) fn hold(&self) -> Result<FileLock> {
         self.lock(File::lock_shared)
     }
 

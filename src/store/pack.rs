@@ -52,9 +52,12 @@ pub(super) struct Objects {
 
 impl Objects {
     pub(super) fn load(store: &Store) -> Result<Self> {
-        let dir = layout::packs(&store.path);
+        Self::load_from(&layout::packs(&store.path))
+    }
+
+    pub(super) fn load_from(dir: &Path) -> Result<Self> {
         let mut objects = Self::default();
-        for name in names_in(&dir)? {
+        for name in names_in(dir)? {
             let path = dir.join(name);
             let pack = objects.packs.len() as u32;
             let index = read_index(&path)?;
@@ -180,17 +183,21 @@ impl<'a> Batch<'a> {
         Writer { batch: self, buffer: vec![0; BUFFER], draft: None }
     }
 
-    /// Moves the packs into the store, and gives their paths.
-    pub(super) fn commit(&self, store: &Store, writers: Vec<Writer>) -> Result<Vec<PathBuf>> {
+    /// Moves the packs into `dir`, and gives their paths.
+    pub(super) fn commit(&self, dir: &Path, writers: Vec<Writer>) -> Result<Vec<PathBuf>> {
         for draft in writers.into_iter().filter_map(|writer| writer.draft) {
             draft.seal(self)?;
         }
-        let dir = layout::packs(&store.path);
         let add = |name: &String| {
             let path = dir.join(name);
             fs::rename(self.temp.path().join(name), &path).cannot_at("create", &path).map(|()| path)
         };
         self.drafts.lock().expect("a worker panicked").iter().map(add).collect()
+    }
+
+    /// Notes an object that the store has, though `known` lacks it.
+    pub(super) fn assume(&self, digest: Digest) {
+        self.is_new(digest);
     }
 
     fn is_new(&self, digest: Digest) -> bool {
@@ -199,7 +206,7 @@ impl<'a> Batch<'a> {
     }
 }
 
-pub(super) struct Writer<'a> {
+pub(crate) struct Writer<'a> {
     batch: &'a Batch<'a>,
     buffer: Vec<u8>,
     draft: Option<Draft>,
@@ -207,7 +214,7 @@ pub(super) struct Writer<'a> {
 
 impl Writer<'_> {
     /// Stores what `source` gives, unless the store has it. The digest is of the very bytes stored.
-    pub(super) fn add(
+    pub(crate) fn add(
         &mut self,
         source: impl Read,
         shown: &Path,

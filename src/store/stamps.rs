@@ -19,10 +19,10 @@ const SECOND: i64 = 1_000_000_000;
 
 /// Device, inode, mtime and ctime. No program can choose a file's ctime. The default matches no file.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Stamp([i64; 4]);
+pub(crate) struct Stamp(pub(super) [i64; 4]);
 
 impl Stamp {
-    pub(super) fn of(status: &Stat) -> Self {
+    pub(crate) fn of(status: &Stat) -> Self {
         Self([
             status.st_dev as i64,
             status.st_ino as i64,
@@ -31,9 +31,19 @@ impl Stamp {
         ])
     }
 
+    /// When the inode last changed, in nanoseconds since 1970.
+    pub(crate) fn changed_at(self) -> i64 {
+        self.0[3]
+    }
+
+    /// Whether both are of one inode, with no write between them. A new link or mode is no write.
+    pub(crate) fn is_unwritten_since(self, earlier: Self) -> bool {
+        self.0[..3] == earlier.0[..3]
+    }
+
     /// The stamp, if any write after `start` is sure to move it. A file's clock ticks coarsely, so
     /// a second write within one tick would not.
-    pub(super) fn if_settled(self, start: i64) -> Self {
+    pub(crate) fn if_settled(self, start: i64) -> Self {
         let [.., ctime] = self.0;
         let tick = if ctime % SECOND == 0 { 2 * SECOND } else { SECOND / 50 };
         if ctime.saturating_add(tick) < start { self } else { Self::default() }
@@ -41,7 +51,7 @@ impl Stamp {
 }
 
 /// The time on the clock that stamps files.
-pub(super) fn now() -> i64 {
+pub(crate) fn now() -> i64 {
     let time = clock_gettime(ClockId::RealtimeCoarse);
     nanoseconds(time.tv_sec, time.tv_nsec)
 }

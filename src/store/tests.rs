@@ -129,7 +129,7 @@ let there = Fixture::new();
 let mut archive = Vec::new();
         drop(here.freeze(&garbage));
         let candidate = here.freeze(&tree);
-        here.store.gc(Duration::ZERO, GcMode::Remove)?;
+        here.store.gc(Duration::ZERO, &Released::default(), GcMode::Remove)?;
         candidate.export(&[], &mut archive)?;
         let imported = there.store.import(&archive[..], |_, _| Ok(()))?;
         prop_assert_eq!(imported.id(), candidate.id());
@@ -167,7 +167,7 @@ fn a_view_in_use_is_shared_and_neither_patched_nor_collected() {
     assert_eq!(view.path(), again.path());
     drop((old, again));
     drop(fixture.freeze_with(&["b"]).view().unwrap());
-    let collected = fixture.store.gc(Duration::ZERO, GcMode::Remove).unwrap();
+    let collected = fixture.store.gc(Duration::ZERO, &Released::default(), GcMode::Remove).unwrap();
     assert_eq!((collected.views, collected.removed.len(), collected.kept), (1, 1, 1));
     assert!(view.rehash().unwrap().changed.is_empty());
 }
@@ -225,10 +225,13 @@ fn a_pin_holds_while_its_owner_exists_even_in_a_moved_store() {
     let moved = fixture.folder.path().join("moved");
     fs::rename(&fixture.store.path, &moved).unwrap();
     let store = Store::open(&moved).unwrap();
-    assert_eq!(store.gc(Duration::ZERO, GcMode::Remove).unwrap().removed, []);
+    assert_eq!(store.gc(Duration::ZERO, &Released::default(), GcMode::Remove).unwrap().removed, []);
     assert_eq!(store.candidate(id.short()).unwrap().read("a", 1).unwrap().unwrap(), b"a");
     remove_tree(moved.join("runs/1")).unwrap();
-    assert_eq!(store.gc(Duration::ZERO, GcMode::Remove).unwrap().removed, [id]);
+    assert_eq!(
+        store.gc(Duration::ZERO, &Released::default(), GcMode::Remove).unwrap().removed,
+        [id]
+    );
 }
 
 #[test]
@@ -247,7 +250,7 @@ fn removal_copes_with_depth_and_locked_folders_and_follows_no_link() {
     }
     drop(here);
     assert_eq!(
-        fixture.store.gc(Duration::ZERO, GcMode::Remove).unwrap().leftovers,
+        fixture.store.gc(Duration::ZERO, &Released::default(), GcMode::Remove).unwrap().leftovers,
         0,
         "it is in use"
     );

@@ -23,6 +23,7 @@ pub(crate) struct Gateway {
     pub(super) max_tokens: u64,
     pub(super) idle_timeout: Duration,
     pub(super) observer: Arc<Observer>,
+    pub(super) between_turns: Option<Arc<dyn Fn() + Send + Sync>>,
     pub(super) meter: Meter,
 }
 
@@ -67,6 +68,7 @@ impl Gateway {
             max_tokens: u64::MAX,
             idle_timeout: Duration::from_secs(600),
             observer: Arc::new(|_| None),
+            between_turns: None,
             meter: Meter::default(),
         })
     }
@@ -115,6 +117,13 @@ impl Gateway {
         observer: impl Fn(Result<(), &Fault>) -> Option<Duration> + Send + Sync + 'static,
     ) -> Self {
         self.observer = Arc::new(observer);
+        self
+    }
+
+    /// Runs `job` before each request to generate is forwarded, when the agent has acted on the
+    /// last reply. It may block.
+    pub(crate) fn between_turns(mut self, job: impl Fn() + Send + Sync + 'static) -> Self {
+        self.between_turns = Some(Arc::new(job));
         self
     }
 

@@ -125,6 +125,9 @@ impl Upstream {
     }
 
     async fn generate(&self, request: &Outgoing, agent: oneshot::Sender<Answer>) {
+        if let Some(job) = self.gateway.between_turns.clone() {
+            _ = tokio::task::spawn_blocking(move || job()).await;
+        }
         let response = loop {
             while let Some(end) = self.hold() {
                 sleep_until(end).await;
