@@ -28,6 +28,7 @@ mod list;
 mod r#loop;
 mod options;
 mod print;
+mod profile;
 mod proof;
 mod ps;
 mod qa;
@@ -38,6 +39,7 @@ mod status;
 mod stop;
 mod undo;
 mod verify;
+mod worktree;
 
 use std::process::ExitCode;
 
