@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use self::git::is_guarded_repository;
 use self::globs::Search;
 use self::masks::Masks;
-pub(crate) use self::repository::placeholder;
+pub(crate) use self::repository::{nearest_entry, own_folder, placeholder, pointed_at};
 pub(crate) use self::runtime::{Guards, Mask, SharedFile, Watched};
 pub(crate) use self::scan::{OwnChange, PostRunScan};
 use self::unadopted::{Unadopted, UnadoptedRecord};
@@ -94,6 +94,7 @@ pub(super) fn add(
     hard_links::refuse_second_names(draft, &guards, shared.as_deref())?;
     guards.shared_files = hard_links::shared_files(draft, &guards, &found);
     guards.scan.begin(roots, found, unadopted);
+    guards.outside_repository = shared;
     Ok(guards)
 }
 

@@ -33,13 +33,13 @@ pub(super) fn is_repository(folder: &Path) -> bool {
 }
 
 /// The `.git` that git finds first from a directory.
-pub(super) fn nearest_entry(directory: &Path) -> Option<PathBuf> {
+pub(crate) fn nearest_entry(directory: &Path) -> Option<PathBuf> {
     let mut entries = directory.ancestors().map(|above| above.join(".git"));
     entries.find(|entry| entry.symlink_metadata().is_ok())
 }
 
 /// The git folder that a `.git` is, links to or names.
-pub(super) fn own_folder(entry: &Path) -> Result<Option<ResolvedPath>> {
+pub(crate) fn own_folder(entry: &Path) -> Result<Option<ResolvedPath>> {
     Ok(pointed_at(entry, "gitdir: ")?.or_else(|| ResolvedPath::existing(entry).ok()))
 }
 
@@ -49,7 +49,7 @@ pub(super) fn common_folder(own: &Path) -> Result<PathBuf> {
 }
 
 /// The path that a file holds after `prefix`, which starts at the file's folder.
-pub(super) fn pointed_at(file: &Path, prefix: &str) -> Result<Option<ResolvedPath>> {
+pub(crate) fn pointed_at(file: &Path, prefix: &str) -> Result<Option<ResolvedPath>> {
     let text = read_small(file)?.unwrap_or_default();
     let length = text.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
     let path = text[..length].strip_prefix(prefix.as_bytes()).filter(|path| !path.is_empty());

@@ -20,6 +20,8 @@ pub(crate) struct Guards {
     /// These are copied before the command starts.
     pub(crate) shared_files: Vec<SharedFile>,
     pub(crate) scan: PostRunScan,
+    /// The project's repository, if it is in view and lies outside the workspace.
+    pub(crate) outside_repository: Option<PathBuf>,
 }
 
 /// A writable file that has a hard link outside the workspace.
