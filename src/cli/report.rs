@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use super::r#loop::outcome;
 use super::{Global, print};
 use crate::audit::{PublicKey, runs, verify};
-use crate::checkpoint::{Changes, CheckpointedRun};
+use crate::checkpoint::CheckpointedRun;
 use crate::hoh::Run;
 use crate::host_path::{Destination, Writable};
 use crate::report::{checkpoints, page};
 use crate::store::Store;
-use crate::{Result, exit_code};
+use crate::{ErrorKind, Result, exit_code};
 
 /// Show a run of loops or one with checkpoints, or write it as one self-contained page
 #[derive(clap::Args)]
@@ -40,10 +40,12 @@ fn with_checkpoints(
     loops: Option<&Run>,
 ) -> Result<Option<CheckpointedRun>> {
     let here = std::env::current_dir().unwrap_or_default();
-    let run = match name {
-        Some(_) if loops.is_some() => return Ok(None),
-        None | Some("last") => CheckpointedRun::latest(store, &here).ok(),
-        Some(name) => CheckpointedRun::named(store, name).ok(),
+    if name.is_some_and(|name| name != "last") && loops.is_some() {
+        return Ok(None);
+    }
+    let run = match CheckpointedRun::find(store, name, &here) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Invalid) => None,
+        found => Some(found?),
     };
     let Some(loops) = loops.filter(|loops| here.starts_with(&loops.state.start.workspace)) else {
         return Ok(run);
@@ -54,14 +56,10 @@ fn with_checkpoints(
 }
 
 fn show_changes(store: &Store, run: &CheckpointedRun, html: Option<&Path>) -> Result<()> {
-    if let Some(path) = html {
-        return write(path, &run.scope.workspace, &checkpoints::render(store, run)?);
+    match html {
+        Some(path) => write(path, &run.scope.workspace, &checkpoints::render(store, run)?),
+        None => print::line(checkpoints::text(store, run)?),
     }
-    let first = run.checkpoint(0)?;
-    let end = run.end()?;
-    let changes = Changes::between(store, &run.scope, &first, &end)?;
-    let what = if changes.is_empty() { "changed nothing" } else { "changed" };
-    print::line(format_args!("{} {what}{}", run.name(), changes.outline()))
 }
 
 fn show_loops(store: &Store, run: &Run, html: Option<&Path>) -> Result<()> {

@@ -183,7 +183,7 @@ pub(crate) fn add_rights(handle: &OwnedFd, rights: Mode) -> io::Result<Option<Mo
 }
 
 /// fchmod refuses an O_PATH descriptor, and chmod by name could follow a link.
-fn set_mode(handle: &OwnedFd, mode: Mode) -> rustix::io::Result<()> {
+pub(crate) fn set_mode(handle: &OwnedFd, mode: Mode) -> rustix::io::Result<()> {
     rustix::fs::chmod(format!("/proc/self/fd/{}", handle.as_raw_fd()), mode)
 }
 

@@ -13,6 +13,6 @@ pub(crate) mod tar;
 
 pub(crate) use destination::Destination;
 pub(crate) use draft::{DraftFile, DraftFolder};
-pub(crate) use folder::{Folder, add_rights, draft_name, make_readable, remove_tree};
+pub(crate) use folder::{Folder, add_rights, draft_name, make_readable, remove_tree, set_mode};
 pub(crate) use locate::{LastLink, Located, Writable};
 pub(crate) use stream::write_stream;

@@ -20,7 +20,7 @@ pub enum ChangeKind {
     Removed,
     /// A file's bytes or a link's target differ.
     Modified,
-    /// Only the exec bit differs.
+    /// Only the mode differs: in a candidate, the exec bit.
     Mode,
     /// A file, folder or link became another of the three.
     Replaced,

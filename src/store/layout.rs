@@ -24,8 +24,8 @@ pub(super) mod series {
     /// Locked while the run lasts. Its mtime is the last moment at which the run was seen alive.
     pub(crate) const ALIVE: &str = "alive";
     pub(crate) const FINISHED: &str = "finished";
-    /// Marks an undo that reverted only a part of a run.
-    pub(crate) const PARTIAL: &str = "partial";
+    /// Marks a run that was killed, once what it left has been dealt with.
+    pub(crate) const KILLED: &str = "killed";
 }
 
 /// The names in a view's directory.

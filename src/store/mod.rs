@@ -109,6 +109,11 @@ impl Store {
         Self { progress: true, ..self }
     }
 
+    /// For steps that run while a command has the terminal.
+    pub(crate) fn without_progress(self) -> Self {
+        Self { progress: false, ..self }
+    }
+
     pub(crate) fn progress(&self, step: &'static str, bytes: u64) -> Progress {
         let progress = Progress::hidden(step, bytes);
         if self.progress { progress.shown_on_terminal() } else { progress }

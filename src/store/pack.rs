@@ -58,19 +58,23 @@ impl Objects {
     pub(super) fn load_from(dir: &Path) -> Result<Self> {
         let mut objects = Self::default();
         for name in names_in(dir)? {
-            let path = dir.join(name);
-            let pack = objects.packs.len() as u32;
-            let index = read_index(&path)?;
-            let rows = index.rchunks_exact(ROW).zip(0..).filter_map(|(mut rest, row)| {
-                let digest = take(&mut rest).filter(|digest| *digest != STRUCK)?;
-                let [offset, length] = [take(&mut rest)?, take(&mut rest)?].map(u64::from_le_bytes);
-                Some((digest, Extent { pack, row, offset, length }))
-            });
-            objects.extents.reserve(index.len() / ROW);
-            objects.extents.extend(rows);
-            objects.packs.push((path, index.len() / ROW));
+            objects.add_pack(dir.join(name))?;
         }
         Ok(objects)
+    }
+
+    pub(super) fn add_pack(&mut self, path: PathBuf) -> Result<()> {
+        let pack = self.packs.len() as u32;
+        let index = read_index(&path)?;
+        let rows = index.rchunks_exact(ROW).zip(0..).filter_map(|(mut rest, row)| {
+            let digest = take(&mut rest).filter(|digest| *digest != STRUCK)?;
+            let [offset, length] = [take(&mut rest)?, take(&mut rest)?].map(u64::from_le_bytes);
+            Some((digest, Extent { pack, row, offset, length }))
+        });
+        self.extents.reserve(index.len() / ROW);
+        self.extents.extend(rows);
+        self.packs.push((path, index.len() / ROW));
+        Ok(())
     }
 
     /// The bytes of an extent, unchecked.
@@ -114,16 +118,20 @@ impl Objects {
             Err(error) if error.kind() == ErrorKind::Corrupt => {}
             other => return other.map(|()| true),
         }
-        if let Some(extent) = self.extents.get(&entry.digest) {
-            let path = &self.packs[extent.pack as usize].0;
-            let strike = || {
-                let file = File::options().write(true).open(path)?;
-                let row = file.metadata()?.len() - 8 - (u64::from(extent.row) + 1) * ROW as u64;
-                file.write_all_at(&STRUCK, row)
-            };
-            strike().cannot_at("mark the damage in", path)?;
+        if let Some(&extent) = self.extents.get(&entry.digest) {
+            self.strike(extent)?;
         }
         Ok(false)
+    }
+
+    pub(super) fn strike(&self, extent: Extent) -> Result<()> {
+        let path = &self.packs[extent.pack as usize].0;
+        let strike = || {
+            let file = File::options().write(true).open(path)?;
+            let row = file.metadata()?.len() - 8 - (u64::from(extent.row) + 1) * ROW as u64;
+            file.write_all_at(&STRUCK, row)
+        };
+        strike().cannot_at("mark the damage in", path)
     }
 }
 
@@ -193,11 +201,6 @@ impl<'a> Batch<'a> {
             fs::rename(self.temp.path().join(name), &path).cannot_at("create", &path).map(|()| path)
         };
         self.drafts.lock().expect("a worker panicked").iter().map(add).collect()
-    }
-
-    /// Notes an object that the store has, though `known` lacks it.
-    pub(super) fn assume(&self, digest: Digest) {
-        self.is_new(digest);
     }
 
     fn is_new(&self, digest: Digest) -> bool {
