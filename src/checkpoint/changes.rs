@@ -44,9 +44,18 @@ impl Pair {
 }
 
 impl Changes {
-    pub(crate) fn between(blobs: &Blobs, scope: &Scope, old: &Listing, new: &Listing) -> Result<Self> {
+    pub(crate) fn between(
+        blobs: &Blobs,
+        scope: &Scope,
+        old: &Listing,
+        new: &Listing,
+    ) -> Result<Self> {
         let (files, in_repositories) = git::split(scope, &[old, new], old.differences(new));
-        let pair = |path: PathBuf| Pair { old: old.get(&path).cloned(), new: new.get(&path).cloned(), path };
+        let pair = |path: PathBuf| Pair {
+            old: old.get(&path).cloned(),
+            new: new.get(&path).cloned(),
+            path,
+        };
         let mut repositories = Vec::new();
         for (root, paths) in &in_repositories {
             repositories.extend(RepositoryChange::of(blobs, scope, root, [old, new], paths)?);
@@ -93,7 +102,11 @@ impl Changes {
             _ = write!(text, "\n  and {more} more");
         }
         for path in self.lost.iter().take(OUTLINE_LINES) {
-            _ = write!(text, "\n  the scratch directory {} is gone, and no checkpoint has it", shown(path));
+            _ = write!(
+                text,
+                "\n  the scratch directory {} is gone, and no checkpoint has it",
+                shown(path)
+            );
         }
         text
     }

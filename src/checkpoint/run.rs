@@ -98,8 +98,11 @@ impl CheckpointedRun {
             return Ok(number);
         }
         let run = self.name();
-        Err(Error::invalid(format!("{run} has the checkpoints 0 to {}, and no {number}", count - 1))
-            .with_help(format!("`coldroom report {run}` lists them")))
+        Err(Error::invalid(format!(
+            "{run} has the checkpoints 0 to {}, and no {number}",
+            count - 1
+        ))
+        .with_help(format!("`coldroom report {run}` lists them")))
     }
 
     fn present(&self, store: &Store, blobs: &mut Blobs, known: &[Listing]) -> Result<Listing> {
@@ -142,7 +145,10 @@ fn changes_until(end: i64, last: &Listing, now: &Listing) -> Edits {
         let is_new_mode = is_folder(last, path) && is_folder(now, path);
         if is_new_mode || node.is_none_or(|node| node.stamp.changed_at() <= end) {
             // A directory's time moves with every entry that is added later.
-            let above = path.ancestors().skip(1).filter(|above| node.is_some() && differences.contains(*above));
+            let above = path
+                .ancestors()
+                .skip(1)
+                .filter(|above| node.is_some() && differences.contains(*above));
             edits.extend(above.map(|above| (PathBuf::from(above), now.get(above).cloned())));
             edits.insert(path.clone(), node.cloned());
         }

@@ -176,7 +176,8 @@ impl Scanner<'_> {
         }
         let below = self.leave_out(visit, &mut entries);
         let directory = Directory { node, entries };
-        let directory = old.filter(|old| ***old == directory).cloned().unwrap_or_else(|| directory.into());
+        let directory =
+            old.filter(|old| ***old == directory).cloned().unwrap_or_else(|| directory.into());
         Ok(Some(Visited { directory, below }))
     }
 
@@ -367,7 +368,9 @@ impl Scanner<'_> {
                 set_mode(&handle, mode)?;
                 Ok((file?, status))
             }
-            file => file.and_then(|file| Ok((rustix::fs::fstat(&file)?, file))).map(|(a, b)| (b, a)),
+            file => {
+                file.and_then(|file| Ok((rustix::fs::fstat(&file)?, file))).map(|(a, b)| (b, a))
+            }
         }
     }
 }

@@ -62,7 +62,8 @@ impl Scope {
         fields.extend(self.git_folder.as_deref().map(|path| ("git-folder", path)));
         fields.extend(self.undoes.as_ref().map(|run| ("undoes", Path::new(run))));
         fields.extend(self.is_partial.then_some(("partial", Path::new(""))));
-        let sets = [("hidden", &self.hidden), ("scratch", &self.scratch), ("include", &self.include)];
+        let sets =
+            [("hidden", &self.hidden), ("scratch", &self.scratch), ("include", &self.include)];
         for (key, paths) in sets {
             fields.extend(paths.iter().map(|path| (key, path.as_path())));
         }

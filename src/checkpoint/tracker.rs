@@ -49,9 +49,8 @@ impl CheckpointReport {
     /// What changed, and how to undo it.
     pub(crate) fn summary(&self) -> String {
         let Self { run, outline, .. } = self;
-        let how = format!(
-            "to see it:  coldroom changes {run} --patch\nto undo it: coldroom undo {run}"
-        );
+        let how =
+            format!("to see it:  coldroom changes {run} --patch\nto undo it: coldroom undo {run}");
         match self.changed {
             Some(0) => format!("the run changed nothing{outline}"),
             Some(_) => format!("the run changed{outline}\n{how}"),

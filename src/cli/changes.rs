@@ -111,7 +111,11 @@ fn list_runs(store: &Store, which: &Which) -> Result<()> {
             State::Abandoned | State::Killed => "killed",
             State::Finished => "finished",
         };
-        print::line(format_args!("{:<28}  {state:<8}  checkpoints {}", series.run, series.count()))?;
+        print::line(format_args!(
+            "{:<28}  {state:<8}  checkpoints {}",
+            series.run,
+            series.count()
+        ))?;
     }
     Ok(())
 }

@@ -44,7 +44,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         _ => OnConflict::Stop,
     };
     let is_dry_run = args.dry_run;
-    let request = Request { store: &store, run: &run, to: args.to, paths: &paths, on_conflict, is_dry_run };
+    let request =
+        Request { store: &store, run: &run, to: args.to, paths: &paths, on_conflict, is_dry_run };
     let outcome = request.undo()?;
 
     let word = match on_conflict {
@@ -54,9 +55,11 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     };
     outcome.conflicts.iter().for_each(|line| print::note(format_args!("{word:<8}  {line}")));
     if on_conflict == OnConflict::Stop && !outcome.conflicts.is_empty() {
-        print::error(&Error::refused("nothing was undone, since that would lose later work").with_help(
-            "`--skip-conflicts` leaves those paths as they are, and `--force` reverts them too",
-        ));
+        print::error(
+            &Error::refused("nothing was undone, since that would lose later work").with_help(
+                "`--skip-conflicts` leaves those paths as they are, and `--force` reverts them too",
+            ),
+        );
         return Ok(exit_code::NEGATIVE);
     }
     print_list(&outcome.changes)?;
@@ -85,6 +88,10 @@ fn in_workspace(path: &Path, here: &Path, workspace: &Path) -> Result<PathBuf> {
     let is_workspace = |above: &&Path| above.canonicalize().is_ok_and(|real| real == workspace);
     let top = whole.ancestors().filter(is_workspace).last().unwrap_or(workspace);
     whole.strip_prefix(top).map(Path::to_owned).map_err(|_| {
-        Error::invalid(format!("{} is not in the workspace {}", printable(path), printable(workspace)))
+        Error::invalid(format!(
+            "{} is not in the workspace {}",
+            printable(path),
+            printable(workspace)
+        ))
     })
 }

@@ -95,11 +95,13 @@ pub(super) fn of_run(
 ) -> Result<Changes> {
     let is_file = |node: &&Node| !node.is_folder();
     let mut pairs = changes.paths.iter().filter(|pair| {
-        pair.kind() == ChangeKind::Mode || pair.old.iter().chain(&pair.new).any(|node| is_file(&node))
+        pair.kind() == ChangeKind::Mode
+            || pair.old.iter().chain(&pair.new).any(|node| is_file(&node))
     });
     let mut files = Vec::new();
     for pair in pairs.by_ref().take(FILES) {
-        let text = |node: Option<&Node>| text_of(node.filter(is_file), &pair.path, blobs, LARGEST_FILE);
+        let text =
+            |node: Option<&Node>| text_of(node.filter(is_file), &pair.path, blobs, LARGEST_FILE);
         files.push(file(&pair.change(), &[], room, || {
             Ok(text(pair.old.as_ref())?.zip(text(pair.new.as_ref())?))
         })?);

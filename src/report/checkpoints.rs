@@ -37,7 +37,9 @@ pub(crate) fn render(store: &Store, run: &CheckpointedRun) -> Result<String> {
     let mut steps = Vec::new();
     for number in (1..count).filter(|_| count > 2) {
         let changes = between(number - 1, number)?;
-        steps.push(json!({"number": number, "title": title(run, number, count)?, "changes": changes}));
+        steps.push(
+            json!({"number": number, "title": title(run, number, count)?, "changes": changes}),
+        );
     }
     let context = json!({
         "run": run.name(),
@@ -54,7 +56,9 @@ fn title(run: &CheckpointedRun, number: usize, count: usize) -> Result<String> {
         _ if number == 0 => "before the run",
         _ if number + 1 < count => "after a turn",
         State::Running => return Ok("now, while it runs".into()),
-        State::Abandoned | State::Killed => return Ok(format!("checkpoint {number}, when it was killed")),
+        State::Abandoned | State::Killed => {
+            return Ok(format!("checkpoint {number}, when it was killed"));
+        }
         State::Finished => "at the end",
     };
     let time = Time(run.series.taken_at(number)?).to_string();

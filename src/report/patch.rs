@@ -13,7 +13,12 @@ use crate::store::history::{Blobs, Content, Node};
 const LARGEST_FILE: u64 = 16 << 20;
 
 /// The text of a file or a symlink, which is empty for none. `None` if it is no text, or too large.
-pub(super) fn text_of(node: Option<&Node>, path: &Path, blobs: &Blobs, limit: u64) -> Result<Option<String>> {
+pub(super) fn text_of(
+    node: Option<&Node>,
+    path: &Path,
+    blobs: &Blobs,
+    limit: u64,
+) -> Result<Option<String>> {
     let Some(node) = node else { return Ok(Some(String::new())) };
     if let Content::Link(target) = &node.content {
         return Ok(target.to_str().map(Into::into));
@@ -24,7 +29,8 @@ pub(super) fn text_of(node: Option<&Node>, path: &Path, blobs: &Blobs, limit: u6
 
 /// Empty for what git does not track, such as a directory or a read bit.
 pub(crate) fn of(pair: &Pair, blobs: &Blobs) -> Result<String> {
-    let [old, new] = [&pair.old, &pair.new].map(|node| node.as_ref().filter(|it| git_mode(it).is_some()));
+    let [old, new] =
+        [&pair.old, &pair.new].map(|node| node.as_ref().filter(|it| git_mode(it).is_some()));
     let is_link = |node: &Node| matches!(node.content, Content::Link(_));
     match (old, new) {
         (None, None) => Ok(String::new()),

@@ -23,8 +23,14 @@ impl RunRecord {
     }
 
     /// Takes the checkpoint before the run.
-    pub(crate) fn checkpoint(&mut self, store: &Store, blueprint: &Blueprint, policy: &Policy) -> Result<()> {
-        let tracker = Tracker::begin(store, Scope::new(blueprint, policy)?, &self.recorder.name()?)?;
+    pub(crate) fn checkpoint(
+        &mut self,
+        store: &Store,
+        blueprint: &Blueprint,
+        policy: &Policy,
+    ) -> Result<()> {
+        let tracker =
+            Tracker::begin(store, Scope::new(blueprint, policy)?, &self.recorder.name()?)?;
         self.warn(tracker.shortfall());
         self.tracker = Some(Arc::new(tracker));
         Ok(())

@@ -75,7 +75,8 @@ mod tests {
     fn no_bytes_make_the_parser_panic() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..5000 {
-            let mut index = [&b"DIRC\0\0\0"[..], &[random.u8(2..5), 0, 0, 0, random.u8(..3)]].concat();
+            let mut index =
+                [&b"DIRC\0\0\0"[..], &[random.u8(2..5), 0, 0, 0, random.u8(..3)]].concat();
             let length = random.usize(..200);
             index.extend((0..length).map(|_| [0, 0, 1, 0x40, 0xff][random.usize(..5)]));
             if index[11] > 0 && length < 62 {

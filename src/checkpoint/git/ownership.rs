@@ -65,7 +65,9 @@ impl Ownership {
         if self.is_of_another_worktree(path) {
             return false;
         }
-        self.linked.as_ref().is_none_or(|own| path.starts_with(own) || self.own_branches.contains(name))
+        self.linked
+            .as_ref()
+            .is_none_or(|own| path.starts_with(own) || self.own_branches.contains(name))
     }
 
     pub(crate) fn is_of_another_worktree(&self, path: &Path) -> bool {
@@ -79,8 +81,13 @@ impl Ownership {
     }
 }
 
-fn branches_visited(before: Repository, after: Repository, own: &Path) -> Result<BTreeSet<PathBuf>> {
-    let mut branches: BTreeSet<_> = before.branch(own)?.into_iter().chain(after.branch(own)?).collect();
+fn branches_visited(
+    before: Repository,
+    after: Repository,
+    own: &Path,
+) -> Result<BTreeSet<PathBuf>> {
+    let mut branches: BTreeSet<_> =
+        before.branch(own)?.into_iter().chain(after.branch(own)?).collect();
     let log = own.join("logs/HEAD");
     let (old, new) = (before.read(&log)?, after.read(&log)?);
     for line in new.strip_prefix(&old[..]).unwrap_or_default().split(|&byte| byte == b'\n') {
@@ -94,11 +101,17 @@ fn branches_visited(before: Repository, after: Repository, own: &Path) -> Result
 
 /// A command can write such a folder too. So one that is not `trusted` counts only if a tree outside
 /// the workspace names it back.
-fn is_of_another_tree(scope: &Scope, state: Repository, folder: &Path, trusted: bool) -> Result<bool> {
+fn is_of_another_tree(
+    scope: &Scope,
+    state: Repository,
+    folder: &Path,
+    trusted: bool,
+) -> Result<bool> {
     let on_disk = scope.workspace.join(state.root).join(folder);
     let named = state.read(folder.join("gitdir"))?;
     let entry = on_disk.join(OsStr::from_bytes(named.trim_ascii_end()));
     let entry = entry.canonicalize().unwrap_or(entry);
-    let names_back = || pointed_at(&entry, "gitdir: ").ok().flatten().is_some_and(|to| to.real == on_disk);
+    let names_back =
+        || pointed_at(&entry, "gitdir: ").ok().flatten().is_some_and(|to| to.real == on_disk);
     Ok(!entry.starts_with(&scope.workspace) && (trusted || names_back()))
 }

@@ -103,7 +103,11 @@ fn check_unchanged(parent: &OwnedFd, name: &OsStr, old: Option<&Node>) -> io::Re
     let is_same = |old: &Node| {
         Stamp::of(&status).is_unwritten_since(old.stamp) && status.st_size as u64 == old.size
     };
-    if old.is_some_and(is_same) { Ok(()) } else { Err(io::Error::other("it has just been changed")) }
+    if old.is_some_and(is_same) {
+        Ok(())
+    } else {
+        Err(io::Error::other("it has just been changed"))
+    }
 }
 
 fn create_folder(roots: &Roots, path: &Path, node: &Node) -> io::Result<()> {
@@ -113,7 +117,13 @@ fn create_folder(roots: &Roots, path: &Path, node: &Node) -> io::Result<()> {
     Ok(())
 }
 
-fn replace(roots: &Roots, blobs: &Blobs, path: &Path, old: Option<&Node>, new: &Node) -> io::Result<()> {
+fn replace(
+    roots: &Roots,
+    blobs: &Blobs,
+    path: &Path,
+    old: Option<&Node>,
+    new: &Node,
+) -> io::Result<()> {
     let (parent, name) = roots.parent(path)?;
     let replaced = write_draft(&parent, blobs, path, new).and_then(|()| {
         check_unchanged(&parent, name, old)?;
@@ -127,7 +137,9 @@ fn replace(roots: &Roots, blobs: &Blobs, path: &Path, old: Option<&Node>, new: &
 
 fn write_draft(parent: &OwnedFd, blobs: &Blobs, path: &Path, node: &Node) -> io::Result<()> {
     let private = Mode::RUSR | Mode::WUSR;
-    let open = |flags, mode| rustix::fs::openat(parent, DRAFT, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, mode);
+    let open = |flags, mode| {
+        rustix::fs::openat(parent, DRAFT, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, mode)
+    };
     let draft = match &node.content {
         Content::Link(target) => {
             rustix::fs::symlinkat(&**target, parent, DRAFT)?;
@@ -179,11 +191,14 @@ pub(super) fn leftovers(before: &Listing, after: &Listing, now: &Listing) -> Edi
                 if now.any(&draft).is_some() && before.any(&draft).is_none() {
                     edits.insert(draft, None);
                 }
-                let folders: Vec<&Node> = new.into_iter().chain(old).filter(|it| it.is_folder()).collect();
+                let folders: Vec<&Node> =
+                    new.into_iter().chain(old).filter(|it| it.is_folder()).collect();
                 let is_passing = found.mode & 0o777 == 0o700 && !old.is_some_and(Node::is_folder)
                     || old.is_some_and(|old| old.mode | 0o700 == found.mode);
                 if is_passing && folders.iter().all(|folder| folder.mode != found.mode) {
-                    edits.extend(folders.first().map(|&folder| (path.to_owned(), Some(folder.clone()))));
+                    edits.extend(
+                        folders.first().map(|&folder| (path.to_owned(), Some(folder.clone()))),
+                    );
                 }
             }
             None if new.is_some() && old.is_some_and(|old| !stays_in_place(old, new)) => {

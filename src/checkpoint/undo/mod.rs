@@ -94,7 +94,13 @@ impl Request<'_> {
         Ok(())
     }
 
-    fn plan(&self, blobs: &mut Blobs, target: &Listing, end: &Listing, now: &Listing) -> Result<Plan> {
+    fn plan(
+        &self,
+        blobs: &mut Blobs,
+        target: &Listing,
+        end: &Listing,
+        now: &Listing,
+    ) -> Result<Plan> {
         let scope = &self.run.scope;
         // What a killed run last wrote to a path is unknown if that was written again.
         let takes_all = self.on_conflict == OnConflict::Force
@@ -129,13 +135,18 @@ impl Request<'_> {
         self.paths.is_empty() || self.paths.iter().any(|named| path.starts_with(named))
     }
 
-    fn check_paths(&self, files: &[PathBuf], repositories: &BTreeMap<PathBuf, Vec<PathBuf>>) -> Result<()> {
+    fn check_paths(
+        &self,
+        files: &[PathBuf],
+        repositories: &BTreeMap<PathBuf, Vec<PathBuf>>,
+    ) -> Result<()> {
         for named in self.paths {
             let mut changed = files.iter().chain(repositories.keys());
             if changed.any(|path| as_named(path).starts_with(named)) {
                 continue;
             }
-            let error = Error::invalid(format!("{} did not change {}", self.run.name(), shown(named)));
+            let error =
+                Error::invalid(format!("{} did not change {}", self.run.name(), shown(named)));
             return Err(match repositories.keys().find(|root| named.starts_with(as_named(root))) {
                 Some(root) => Error::invalid("a repository is undone as a whole, or not at all")
                     .with_help(format!("name {}", shown(as_named(root)))),
@@ -145,11 +156,19 @@ impl Request<'_> {
         Ok(())
     }
 
-    fn outcome(&self, blobs: &Blobs, plan: &Plan, now: &Listing, after: &Listing) -> Result<Outcome> {
+    fn outcome(
+        &self,
+        blobs: &Blobs,
+        plan: &Plan,
+        now: &Listing,
+        after: &Listing,
+    ) -> Result<Outcome> {
         let conflicts = plan.conflicts.iter().map(|(path, why)| format!("{}: {why}", shown(path)));
         let mut notes = Vec::from_iter(plan.notes.iter().cloned());
         if self.run.scope.undoes.is_none() && self.run.series.state()? == State::Killed {
-            notes.push("the run was killed: what was written later than a second after that stays".into());
+            notes.push(
+                "the run was killed: what was written later than a second after that stays".into(),
+            );
         }
         Ok(Outcome {
             changes: Changes::between(blobs, &self.own_scope(plan), now, after)?,
@@ -177,8 +196,9 @@ impl Request<'_> {
         now: &Listing,
         after: &Listing,
     ) -> Result<String> {
-        apply::verify(blobs, &plan.edits)
-            .map_err(|error| error.with_help("nothing was touched; name the other paths to undo those"))?;
+        apply::verify(blobs, &plan.edits).map_err(|error| {
+            error.with_help("nothing was touched; name the other paths to undo those")
+        })?;
         let recorder = Recorder::new(self.store.path(), "undo", &["undo", self.run.name()]);
         let name = recorder.name()?;
         let scope = self.own_scope(plan);
@@ -186,10 +206,13 @@ impl Request<'_> {
         recorder.keep();
         series.append(now, after)?;
         apply::apply(blobs, &scope, now, &plan.edits).map_err(|error| {
-            error.with_help(format!("run the same command to go on, or `coldroom undo {name}` to go back"))
+            error.with_help(format!(
+                "run the same command to go on, or `coldroom undo {name}` to go back"
+            ))
         })?;
         series.mark_finished()?;
-        recorder.finish(&serde_json::json!({"version": 1, "outcome": {"kind": "exited", "code": 0}}))?;
+        recorder
+            .finish(&serde_json::json!({"version": 1, "outcome": {"kind": "exited", "code": 0}}))?;
         Ok(name)
     }
 }
@@ -208,7 +231,8 @@ fn killed_undos(history: &History, now: &Listing) -> Result<Vec<Leftovers>> {
     let mut found = Vec::new();
     let mut seen = BTreeSet::new();
     for series in history.series()? {
-        let is_undo = || CheckpointedRun::open(series.clone()).is_ok_and(|run| run.scope.undoes.is_some());
+        let is_undo =
+            || CheckpointedRun::open(series.clone()).is_ok_and(|run| run.scope.undoes.is_some());
         if series.state()? == State::Abandoned && is_undo() {
             let mut edits = match &series.checkpoints()?[..] {
                 [before, after] => apply::leftovers(before, after, now),

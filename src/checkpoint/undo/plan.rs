@@ -79,7 +79,8 @@ impl Planner<'_> {
 
     fn can_restore(&mut self, path: &Path) -> bool {
         for above in path.ancestors() {
-            let [target, now] = [self.target, self.now].map(|it| it.any(above).map(|it| &it.content));
+            let [target, now] =
+                [self.target, self.now].map(|it| it.any(above).map(|it| &it.content));
             let reason = match (target, now) {
                 (Some(Content::Unread), _) => "the checkpoint has no copy of it",
                 (Some(Content::Hidden), _) | (_, Some(Content::Hidden)) => "it is hidden",
@@ -141,8 +142,12 @@ impl Planner<'_> {
         let now = self.now.get(parent);
         let is_free = match now {
             None => true,
-            Some(node) if node.content == Content::Unread => self.overrides(parent, Conflict::NoCopy),
-            Some(node) => node.is_folder() || same(self.end.get(parent), now) || self.overrides_change(parent),
+            Some(node) if node.content == Content::Unread => {
+                self.overrides(parent, Conflict::NoCopy)
+            }
+            Some(node) => {
+                node.is_folder() || same(self.end.get(parent), now) || self.overrides_change(parent)
+            }
         };
         // The target has no directory for a ref that it has packed.
         let mut models = parent.ancestors().filter_map(|above| self.target.get(above));

@@ -47,7 +47,11 @@ pub(super) fn plan(
     }
     let ownership = Ownership::of(scope, &[target, end, now])?;
     let mut undo = Undo { planner, paths, target, end, now, ownership, new_files: Vec::new() };
-    if target.exists() { undo.revert()? } else { undo.remove()? }
+    if target.exists() {
+        undo.revert()?
+    } else {
+        undo.remove()?
+    }
     Ok(undo.new_files)
 }
 
@@ -87,7 +91,9 @@ impl Undo<'_, '_> {
         }
         self.revert_refs()?;
         // Half of a repository's changes would make no sense.
-        if self.planner.plan.conflicts.len() > conflicts && self.planner.on_conflict != OnConflict::Force {
+        if self.planner.plan.conflicts.len() > conflicts
+            && self.planner.on_conflict != OnConflict::Force
+        {
             self.planner.plan.edits.retain(|path, _| !path.starts_with(root));
             self.new_files.clear();
         }
@@ -118,7 +124,8 @@ impl Undo<'_, '_> {
             // The guards of a later sandbox may be mounted on it.
             _ if path == "hooks" && target.get(path).is_none() => {}
             FileKind::Index if end.stages_same(now, path)? => self.restore(path),
-            FileKind::Index if target.stages_same(end, path)? || target.stages_same(now, path)? => {}
+            FileKind::Index
+                if target.stages_same(end, path)? || target.stages_same(now, path)? => {}
             _ => self.planner.revert(&target.root.join(path)),
         }
         Ok(())
@@ -160,14 +167,18 @@ impl Undo<'_, '_> {
         }
 
         for name in others {
-            let was = target.get(name).map_or("missing".into(), |id| printable(&*String::from_utf8_lossy(id)));
-            let reason = format!("another worktree may have changed it (before the run it was {was})");
+            let was = target
+                .get(name)
+                .map_or("missing".into(), |id| printable(&*String::from_utf8_lossy(id)));
+            let reason =
+                format!("another worktree may have changed it (before the run it was {was})");
             self.planner.note(name, &reason);
         }
         let mut removed = BTreeSet::new();
         for name in own.into_iter().filter(|name| now.get(*name) != target.get(*name)) {
             let path = self.paths.root.join(name);
-            let conflict = if now.contains_key(name) { Conflict::Changed } else { Conflict::Removed };
+            let conflict =
+                if now.contains_key(name) { Conflict::Changed } else { Conflict::Removed };
             if now.get(name) != end.get(name) && !self.planner.overrides(&path, conflict) {
                 continue;
             }

@@ -113,7 +113,10 @@ impl Listing {
 
     pub(crate) fn children(&self, path: &Path) -> Vec<PathBuf> {
         let entries = self.directories.get(path).into_iter().flat_map(|found| &found.entries);
-        entries.map(|(name, _)| path.join(&**name)).filter(|path| self.any(path).is_some()).collect()
+        entries
+            .map(|(name, _)| path.join(&**name))
+            .filter(|path| self.any(path).is_some())
+            .collect()
     }
 
     pub(crate) fn descendants(&self, path: &Path) -> Vec<PathBuf> {

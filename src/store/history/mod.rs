@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use self::blobs::Blobs;
 pub(crate) use self::listing::{Content, Directory, Edits, Listing, Node, same};
-pub(crate) use self::series::{Latest, Series, State};
+pub(crate) use self::series::{Series, State};
 pub(crate) use super::pack::Writer;
 use super::{FileLock, Store, layout, names_in};
 use crate::Result;
