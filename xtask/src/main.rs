@@ -11,9 +11,11 @@ mod isolate;
 mod lint;
 mod needs;
 mod policies;
+mod seeded;
 mod servers;
 mod test;
 mod trusted;
+mod undo;
 mod vm;
 
 use std::process::Command;
@@ -30,6 +32,7 @@ enum Task {
     /// Install and fetch all that the tests need, and build nothing
     Fetch,
     Policies(policies::Args),
+    Undo(undo::Args),
     Bench(bench::Args),
     Differential(differential::Args),
     /// Make the Debian package and the wheel, in target/dist
@@ -55,6 +58,7 @@ fn main() -> Result<()> {
         Task::Lint => lint::run(),
         Task::Image(args) => image::run(&args),
         Task::Policies(args) => policies::run(&args),
+        Task::Undo(args) => undo::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Differential(args) => differential::run(&args),
         Task::AtHome(args) => differential::home::run(&args),

@@ -1,13 +1,8 @@
 //! `cargo xtask policies`.
 
-use std::path::PathBuf;
-use std::time::SystemTime;
+use anyhow::Result;
 
-use anyhow::{Context, Result, ensure};
-
-use crate::cargo;
-use crate::isolate::User;
-use crate::needs::Need;
+use crate::seeded::{self, Trial};
 
 /// Test random policies against `explain` and the docs: as root, also as an ordinary user
 #[derive(clap::Args)]
@@ -15,44 +10,12 @@ pub(crate) struct Args {
     /// How many policies each user runs
     #[arg(long, default_value_t = 5000)]
     count: u64,
-    /// [default: a new one, which is printed]
-    #[arg(long, value_name = "N")]
-    seed: Option<u64>,
-    /// Run only the case with this number
-    #[arg(long, value_name = "N", requires = "seed")]
-    case: Option<u64>,
-    /// Test this Coldroom; a release build is much quicker
-    #[arg(long, value_name = "FILE")]
-    binary: Option<PathBuf>,
+    #[command(flatten)]
+    seeded: seeded::Args,
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let base = Need::provide("base")?;
-    ensure!(base.is_met(&User::Caller)?, "this task {}", base.advice());
-    let built = cargo::build(&["test", "--no-run", "--test", "it"])?;
-    let program = built.tests.first().context("cargo built no test program")?;
-    let binary = args.binary.as_ref().unwrap_or(&built.coldroom).canonicalize()?;
-    let seed = match args.seed {
-        Some(seed) => seed,
-        None => SystemTime::UNIX_EPOCH.elapsed()?.as_secs(),
-    };
-
-    let mut failed = Vec::new();
-    for user in User::all()? {
-        println!("\n== Policies of seed {seed} as {user}");
-        let mut command = user.command(program)?;
-        command.args(["--nocapture", "generated::"]);
-        command.env("COLDROOM_BIN", user.sees(&binary)?);
-        command.env("COLDROOM_CHECKOUT", user.sees(cargo::checkout())?);
-        command.env("COLDROOM_POLICIES", args.count.to_string());
-        command.env("COLDROOM_SEED", seed.to_string());
-        if let Some(case) = args.case {
-            command.env("COLDROOM_CASE", case.to_string());
-        }
-        if !command.status()?.success() {
-            failed.push(user.to_string());
-        }
-    }
-    ensure!(failed.is_empty(), "seed {seed} failed as {}", failed.join(" and "));
-    Ok(())
+    let trial =
+        Trial { title: "Policies", filter: "generated::", count_variable: "COLDROOM_POLICIES" };
+    trial.run(args.count, &args.seeded)
 }

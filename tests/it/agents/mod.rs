@@ -40,6 +40,7 @@ mod startup;
 mod steering;
 mod tools;
 mod trust;
+mod undo;
 mod vendors;
 
 use std::cell::Cell;

@@ -2,6 +2,7 @@
 
 mod profiles;
 mod unasked;
+pub mod undo;
 mod worktrees;
 
 use std::process::Command;

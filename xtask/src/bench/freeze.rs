@@ -29,6 +29,14 @@ pub(super) const LINES: &[Line] = &[
         measure: freeze_after_edits,
     },
     Line {
+        name: "run with checkpoints",
+        peer: "git add -A && git write-tree",
+        unit: "ms",
+        target: 2.0,
+        needs: &["base"],
+        measure: checkpoints_after_edits,
+    },
+    Line {
         name: "qa after ten edits",
         peer: "cp -a, then sha256sum twice",
         unit: "ms",
@@ -56,9 +64,17 @@ fn first_freeze(bench: &Bench) -> Result<Samples> {
 }
 
 fn freeze_after_edits(bench: &Bench) -> Result<Samples> {
+    beside_git(bench, &["freeze"])
+}
+
+fn checkpoints_after_edits(bench: &Bench) -> Result<Samples> {
+    beside_git(bench, &["run", "--checkpoint", "--", "true"])
+}
+
+fn beside_git(bench: &Bench, args: &[&str]) -> Result<Samples> {
     let tree = Tree::plant(bench)?;
     let mut ours = bench.coldroom();
-    ours.arg("freeze").arg(&tree.0);
+    ours.args(args).current_dir(&tree.0);
     let mut peer = tree.shell("git add -A && git write-tree");
     peer.env("GIT_CONFIG_GLOBAL", "/dev/null").env("GIT_CONFIG_SYSTEM", "/dev/null");
     // The untimed first pass does without compression, which would take it a minute.
