@@ -140,6 +140,11 @@ pub const OPTIONS: &[PolicyOption] = &[
         values: &[NONE, ("on", |scene| scene.flag(&["--overlay"]))],
     },
     PolicyOption {
+        name: "checkpoint",
+        keys: &["checkpoint"],
+        values: &[NONE, ("on", |scene| scene.flag(&["--checkpoint"]))],
+    },
+    PolicyOption {
         name: "landlock",
         keys: &[],
         values: &[("on", |_| {}), ("off", |scene| scene.flag(&["--without", "landlock"]))],
