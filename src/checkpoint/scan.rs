@@ -326,7 +326,9 @@ impl Scanner<'_> {
         let Known::Before(_) = self.known else { return Ok(()) };
         let workspace = printable(&self.scope.workspace);
         Err(Error::refused(format!("{workspace} has more than a checkpoint's limit of {limit}"))
-            .with_help("leave a directory out with `--scratch DIR`, or do without checkpoints"))
+            .with_help(
+                "leave a directory out with `--scratch DIR`, or give `agent` `--no-checkpoint`",
+            ))
     }
 
     /// `None` if the file may not be read. One that keeps changing is stored as it was last read.

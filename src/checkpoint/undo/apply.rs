@@ -2,7 +2,7 @@
 //!
 //! No file is written in place: it may be a hard link to one elsewhere.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
@@ -180,8 +180,7 @@ fn give_to_owner(handle: &OwnedFd, node: &Node) -> bool {
 /// each path is as in one of the two, unless someone has changed it since.
 pub(super) fn leftovers(before: &Listing, after: &Listing, now: &Listing) -> Edits {
     let planned = before.differences(after);
-    let touched: std::collections::BTreeSet<&Path> =
-        planned.iter().flat_map(|path| path.ancestors()).collect();
+    let touched: BTreeSet<&Path> = planned.iter().flat_map(|path| path.ancestors()).collect();
     let mut edits = Edits::new();
     for path in touched {
         let (old, new) = (before.get(path), after.get(path));
@@ -194,7 +193,7 @@ pub(super) fn leftovers(before: &Listing, after: &Listing, now: &Listing) -> Edi
                 let folders: Vec<&Node> =
                     new.into_iter().chain(old).filter(|it| it.is_folder()).collect();
                 let is_passing = found.mode & 0o777 == 0o700 && !old.is_some_and(Node::is_folder)
-                    || old.is_some_and(|old| old.mode | 0o700 == found.mode);
+                    || folders.iter().any(|folder| folder.mode | 0o700 == found.mode);
                 if is_passing && folders.iter().all(|folder| folder.mode != found.mode) {
                     edits.extend(
                         folders.first().map(|&folder| (path.to_owned(), Some(folder.clone()))),

@@ -6,7 +6,7 @@ mod apply;
 mod plan;
 mod repository;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 pub(crate) use self::plan::OnConflict;
@@ -17,7 +17,7 @@ use super::scope::shown;
 use super::{Changes, CheckpointedRun, Scope, git};
 use crate::audit::Recorder;
 use crate::store::Store;
-use crate::store::history::{Blobs, Edits, History, Listing, Series, State};
+use crate::store::history::{Blobs, Edits, History, Listing, Series, State, same};
 use crate::{Error, Result};
 
 pub(crate) struct Request<'a> {
@@ -41,8 +41,19 @@ pub(crate) struct Outcome {
     pub(crate) name: Option<String>,
 }
 
-/// An undo that was killed, and the edits that tidy up after it.
-type Leftovers = (Series, Edits);
+struct KilledUndo {
+    series: Series,
+    undoes: String,
+    before: Listing,
+    after: Listing,
+}
+
+struct States<'a> {
+    /// What undoing the undo goes back to.
+    before: &'a Listing,
+    now: &'a Listing,
+    after: &'a Listing,
+}
 
 impl Request<'_> {
     pub(crate) fn undo(&self) -> Result<Outcome> {
@@ -55,13 +66,18 @@ impl Request<'_> {
         CheckpointedRun::close_if_abandoned(store, &mut blobs, &run.series)?;
         let checkpoints = run.series.checkpoints()?;
         let target = &checkpoints[run.check_number(self.to, checkpoints.len())?];
-        let end = checkpoints.last().expect("there is at least one");
+        let end = &self.end_after_undos(&history, &checkpoints)?;
+        self.check_paths(&checkpoints, end)?;
 
-        let mut is_tidy = false;
+        let killed = killed_undos(&history)?;
+        let mut is_tidy = killed.is_empty();
         loop {
             let found = scan(store, &mut blobs, scope, Known::During(&[target, end]))?;
-            let leftovers = if is_tidy { Vec::new() } else { killed_undos(&history, &found)? };
-            let now = leftovers.iter().fold(found.clone(), |now, (_, edits)| now.with(edits));
+            let mut leftovers = Edits::new();
+            for undo in killed.iter().filter(|_| !is_tidy) {
+                leftovers.extend(apply::leftovers(&undo.before, &undo.after, &found));
+            }
+            let now = found.with(&leftovers);
             let plan = self.plan(&mut blobs, target, end, &now)?;
             let after = now.with(&plan.edits);
             let mut outcome = self.outcome(&blobs, &plan, &now, &after)?;
@@ -69,19 +85,45 @@ impl Request<'_> {
             if self.is_dry_run || is_stopped {
                 return Ok(outcome);
             }
+            is_tidy = true;
             if !leftovers.is_empty() {
-                for (series, edits) in &leftovers {
-                    apply::apply(&blobs, scope, &found, edits)?;
-                    series.mark_killed()?;
-                }
-                is_tidy = true;
+                apply::apply(&blobs, scope, &found, &leftovers)?;
                 continue;
             }
-            if !plan.edits.is_empty() {
-                outcome.name = Some(self.carry_out(&blobs, &history, &plan, &now, &after)?);
+            // To undo this undo is to undo the attempts that it completes, too.
+            let attempts = killed.iter().rev().filter(|undo| undo.undoes == run.name());
+            let before = attempts.fold(now.clone(), |state, undo| undo.taken_back(&state));
+            if !before.differences(&after).is_empty() || !plan.edits.is_empty() {
+                let states = States { before: &before, now: &now, after: &after };
+                outcome.name = Some(self.carry_out(&blobs, &history, &plan, &states)?);
             }
+            killed.iter().try_for_each(|undo| undo.series.mark_killed())?;
             return Ok(outcome);
         }
+    }
+
+    /// The run's end, with each path that an undo has set to another of its checkpoints as it is there.
+    fn end_after_undos(&self, history: &History, checkpoints: &[Listing]) -> Result<Listing> {
+        let last = checkpoints.last().expect("there is at least one");
+        let mut end = last.clone();
+        let mut family = vec![self.run.name().to_owned()];
+        for series in history.series()?.into_iter().skip_while(|it| it.run != self.run.name()) {
+            let undoes = CheckpointedRun::open(series.clone()).ok().and_then(|it| it.scope.undoes);
+            if undoes.is_some_and(|undone| family.contains(&undone))
+                && series.state()? == State::Finished
+                && let [before, after] = &series.checkpoints()?[..]
+            {
+                let edit = |path: PathBuf| {
+                    let is_known =
+                        checkpoints.iter().any(|it| same(it.get(&path), after.get(&path)));
+                    let node = if is_known { after.get(&path) } else { last.get(&path) };
+                    (path, node.cloned())
+                };
+                end = end.with(&before.differences(after).into_iter().map(edit).collect());
+                family.push(series.run);
+            }
+        }
+        Ok(end)
     }
 
     fn refuse_while_running(&self, history: &History) -> Result<()> {
@@ -102,16 +144,11 @@ impl Request<'_> {
         now: &Listing,
     ) -> Result<Plan> {
         let scope = &self.run.scope;
-        // What a killed run last wrote to a path is unknown if that was written again.
-        let takes_all = self.on_conflict == OnConflict::Force
-            && !self.paths.is_empty()
-            && self.run.series.state()? == State::Killed;
-        let end = if takes_all { now } else { end };
+        let end = if self.takes_all()? { now } else { end };
         let split = |a: &Listing, b| git::split(scope, &[target, end, now], a.differences(b));
         let (files, by_run) = split(target, end);
         let (_, since) = split(end, now);
         let (_, overall) = split(target, now);
-        self.check_paths(&files, &by_run)?;
 
         let on_conflict = self.on_conflict;
         let mut planner = Planner { target, end, now, on_conflict, plan: Plan::default() };
@@ -130,16 +167,27 @@ impl Request<'_> {
         Ok(planner.finish())
     }
 
+    /// Whether the named paths are reverted whoever changed them. It cannot be known if a killed run
+    /// wrote to a path that was written again later.
+    fn takes_all(&self) -> Result<bool> {
+        let is_asked = self.on_conflict == OnConflict::Force && !self.paths.is_empty();
+        Ok(is_asked && self.run.series.state()? == State::Killed)
+    }
+
     fn selects(&self, path: &Path) -> bool {
         let path = as_named(path);
         self.paths.is_empty() || self.paths.iter().any(|named| path.starts_with(named))
     }
 
-    fn check_paths(
-        &self,
-        files: &[PathBuf],
-        repositories: &BTreeMap<PathBuf, Vec<PathBuf>>,
-    ) -> Result<()> {
+    /// Refuses a path that no undo of this run could revert.
+    fn check_paths(&self, checkpoints: &[Listing], end: &Listing) -> Result<()> {
+        if self.paths.is_empty() || self.takes_all()? {
+            return Ok(());
+        }
+        let [first, last] = [&checkpoints[0], &checkpoints[checkpoints.len() - 1]];
+        let listings = [first, &checkpoints[self.to], last, end];
+        let changed = listings.iter().flat_map(|listing| listing.differences(last)).collect();
+        let (files, repositories) = git::split(&self.run.scope, &listings, changed);
         for named in self.paths {
             let mut changed = files.iter().chain(repositories.keys());
             if changed.any(|path| as_named(path).starts_with(named)) {
@@ -193,18 +241,18 @@ impl Request<'_> {
         blobs: &Blobs,
         history: &History,
         plan: &Plan,
-        now: &Listing,
-        after: &Listing,
+        states: &States,
     ) -> Result<String> {
+        let States { before, now, after } = *states;
         apply::verify(blobs, &plan.edits).map_err(|error| {
             error.with_help("nothing was touched; name the other paths to undo those")
         })?;
         let recorder = Recorder::new(self.store.path(), "undo", &["undo", self.run.name()]);
         let name = recorder.name()?;
         let scope = self.own_scope(plan);
-        let (series, _alive) = history.begin(&name, &scope.encode(), &history.latest(), now)?;
+        let (series, _alive) = history.begin(&name, &scope.encode(), &history.latest(), before)?;
         recorder.keep();
-        series.append(now, after)?;
+        series.append(before, after)?;
         apply::apply(blobs, &scope, now, &plan.edits).map_err(|error| {
             error.with_help(format!(
                 "run the same command to go on, or `coldroom undo {name}` to go back"
@@ -227,19 +275,34 @@ fn within<'a>(root: &Path, paths: &'a BTreeMap<PathBuf, Vec<PathBuf>>) -> Vec<&'
     paths.filter_map(|path| path.strip_prefix(root).ok()).collect()
 }
 
-fn killed_undos(history: &History, now: &Listing) -> Result<Vec<Leftovers>> {
+impl KilledUndo {
+    /// `state` without what this undo did to it.
+    fn taken_back(&self, state: &Listing) -> Listing {
+        let mut planner = Planner {
+            target: &self.before,
+            end: &self.after,
+            now: state,
+            on_conflict: OnConflict::Skip,
+            plan: Plan::default(),
+        };
+        self.before.differences(&self.after).iter().for_each(|path| planner.revert(path));
+        state.with(&planner.finish().edits)
+    }
+}
+
+/// Those that no later undo has dealt with, oldest first.
+fn killed_undos(history: &History) -> Result<Vec<KilledUndo>> {
     let mut found = Vec::new();
-    let mut seen = BTreeSet::new();
     for series in history.series()? {
-        let is_undo =
-            || CheckpointedRun::open(series.clone()).is_ok_and(|run| run.scope.undoes.is_some());
-        if series.state()? == State::Abandoned && is_undo() {
-            let mut edits = match &series.checkpoints()?[..] {
-                [before, after] => apply::leftovers(before, after, now),
-                _ => Edits::new(),
-            };
-            edits.retain(|path, _| seen.insert(path.clone()));
-            found.push((series, edits));
+        if series.state()? == State::Abandoned
+            && let Ok(run) = CheckpointedRun::open(series.clone())
+            && let Some(undoes) = run.scope.undoes
+        {
+            // With one checkpoint only, it had not begun.
+            let mut checkpoints = series.checkpoints()?;
+            let after = checkpoints.pop().expect("there is at least one");
+            let before = checkpoints.pop().unwrap_or_else(|| after.clone());
+            found.push(KilledUndo { series, undoes, before, after });
         }
     }
     Ok(found)

@@ -31,7 +31,7 @@ macro_rules! for_current_pi {
 
 mod failures;
 mod loops;
-mod model;
+pub mod model;
 mod protocols;
 mod services;
 mod sight;

@@ -6,6 +6,7 @@ mod random;
 mod showing;
 pub mod tree;
 mod trouble;
+mod turns;
 
 use self::tree::Tree;
 use super::*;

@@ -93,7 +93,8 @@ fn play(case: u64, mut random: Rng, tally: &mut Tally) {
     let done = undo(&world, &flags);
     done.exits(0);
     tree(&world).assert_is(&expected);
-    if !is_undo_killed && done.stderr.contains("to take that back") {
+    // An undo that ended before the kill has left this one nothing to do.
+    if done.stderr.contains("to take that back") {
         undo(&world, &[]).exits(0);
         tree(&world).assert_is(&now);
     }

@@ -29,11 +29,13 @@ fn a_file_past_the_limit_does_not_stand_in_the_way_of_an_undo() {
     let before = tree(&world);
     let deep = "for i in $(seq 25); do n=$(printf %0200d 0); mkdir $n; cd -P $n; done";
     run(&world, &[], &format!("rm -r src; truncate -s 100G huge; {deep}"));
-    let mut next = world.sandbox(DEVELOPER, &["--checkpoint"], "true");
-    world.run(&mut next, "").exits(125).says("limit of 64 GiB");
     undo(&world, &[]).exits(1).says("huge: is unreadable or too large");
     undo(&world, &["--force"]).exits(0);
     tree(&world).assert_is(&before);
+
+    world.host("truncate -s 100G huge");
+    let mut next = world.sandbox(DEVELOPER, &["--checkpoint"], "true");
+    world.run(&mut next, "").exits(125).says("limit of 64 GiB");
 }
 
 #[test]
