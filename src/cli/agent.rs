@@ -171,7 +171,9 @@ impl Args {
         let given = self.options.without_profile(&workspace)?;
         let usual = Profile::default_name().filter(|_| !self.no_profile);
         let profile = self.options.profile(usual, &given, &workspace)?;
-        let mut policy = profile.policy(profile::Usage::of(Role::Developer));
+        let mut usage = profile::Usage::of(Role::Developer);
+        usage.has_checkpoints = !self.no_checkpoint;
+        let mut policy = profile.policy(usage);
         let agent = match config {
             // The user approved the file's server for the file's key, so no profile's is mixed in.
             Some(config) => {

@@ -124,7 +124,8 @@ impl Options {
     ) -> Result<Policy> {
         let given = self.without_profile(workspace)?;
         let profile = self.profile(None, &given, workspace)?;
-        Ok(profile.policy(usage(given.role)).merge(given))
+        let usage = Usage { has_checkpoints: given.checkpoint == Some(true), ..usage(given.role) };
+        Ok(profile.policy(usage).merge(given))
     }
 
     /// The profile that is named, or else the `usual` one.

@@ -39,11 +39,13 @@ const AGENT_TABLES: &[&str] = &["agent", "codex", "opencode", "pi", "claude", "g
 pub(super) struct Usage {
     pub(super) role: Role,
     pub(super) makes_proof: bool,
+    /// Whether it takes checkpoints, whatever the profile says.
+    pub(super) has_checkpoints: bool,
 }
 
 impl Usage {
     pub(super) fn of(role: Role) -> Self {
-        Self { role, makes_proof: false }
+        Self { role, makes_proof: false, has_checkpoints: false }
     }
 }
 
@@ -76,8 +78,11 @@ impl Profile {
             policy.build = None;
             policy.overlay = None;
             policy.scratch_size = None;
-            policy.scratch.clear();
             policy.exclude.clear();
+        }
+        let has_checkpoints = usage.has_checkpoints || policy.checkpoint == Some(true);
+        if usage.role != Role::Tester && !(usage.role == Role::Developer && has_checkpoints) {
+            policy.scratch.clear();
             policy.include.clear();
         }
         if usage.role != Role::Developer {

@@ -50,7 +50,7 @@ pub(crate) struct TesterArgs {
 }
 
 pub(crate) fn run(Args { extras, common }: Args, global: &Global) -> Result<u8> {
-    let usage = Usage { role: Role::Tester, makes_proof: extras.base.is_some() };
+    let usage = Usage { makes_proof: extras.base.is_some(), ..Usage::of(Role::Tester) };
     test(&extras, &common, common.policy(|_| usage)?, global)
 }
 

@@ -114,7 +114,8 @@ fn scratch_is_left_out_but_a_run_cannot_make_a_directory_scratch() {
     world.host("touch Cargo.toml; mkdir target build data; for d in target build data; do echo old > $d/a; done");
     let script =
         "rm Cargo.toml; touch CMakeLists.txt; for d in target build data; do echo new > $d/a; done";
-    run(&world, &["--scratch", "data"], script);
+    world.write(world.home.join(".config/coldroom/profiles/big.toml"), "scratch = ['data']");
+    run(&world, &["--profile", "big"], script);
     undo(&world, &[]).exits(0);
     assert_eq!(world.host("cat target/a build/a data/a"), "new\nold\nnew");
     run(&world, &["--include", "target"], "rm -r target");
