@@ -78,8 +78,14 @@ impl Request<'_> {
                 leftovers.extend(apply::leftovers(&undo.before, &undo.after, &found));
             }
             let now = found.with(&leftovers);
-            let plan = self.plan(&mut blobs, target, end, &now)?;
-            let after = now.with(&plan.edits);
+            // Half an undo may be no sound repository, so the plan starts from the whole of it.
+            let related =
+                killed.iter().filter(|it| [&it.undoes, &it.series.run].contains(&&run.series.run));
+            let whole =
+                related.fold(now.clone(), |state, it| replay(&it.before, &it.after, &state));
+            let mut plan = self.plan(&mut blobs, target, end, &whole)?;
+            let after = whole.with(&plan.edits);
+            plan.edits = edits_between(&now, &after);
             let mut outcome = self.outcome(&blobs, &plan, &now, &after)?;
             let is_stopped = self.on_conflict == OnConflict::Stop && !plan.conflicts.is_empty();
             if self.is_dry_run || is_stopped {
@@ -92,7 +98,8 @@ impl Request<'_> {
             }
             // To undo this undo is to undo the attempts that it completes, too.
             let attempts = killed.iter().rev().filter(|undo| undo.undoes == run.name());
-            let before = attempts.fold(now.clone(), |state, undo| undo.taken_back(&state));
+            let before =
+                attempts.fold(now.clone(), |state, it| replay(&it.after, &it.before, &state));
             if !before.differences(&after).is_empty() || !plan.edits.is_empty() {
                 let states = States { before: &before, now: &now, after: &after };
                 outcome.name = Some(self.carry_out(&blobs, &history, &plan, &states)?);
@@ -275,19 +282,26 @@ fn within<'a>(root: &Path, paths: &'a BTreeMap<PathBuf, Vec<PathBuf>>) -> Vec<&'
     paths.filter_map(|path| path.strip_prefix(root).ok()).collect()
 }
 
-impl KilledUndo {
-    /// `state` without what this undo did to it.
-    fn taken_back(&self, state: &Listing) -> Listing {
-        let mut planner = Planner {
-            target: &self.before,
-            end: &self.after,
-            now: state,
-            on_conflict: OnConflict::Skip,
-            plan: Plan::default(),
-        };
-        self.before.differences(&self.after).iter().for_each(|path| planner.revert(path));
-        state.with(&planner.finish().edits)
+/// `state`, with each path that is as in `from` made as in `to`.
+fn replay(from: &Listing, to: &Listing, state: &Listing) -> Listing {
+    let on_conflict = OnConflict::Skip;
+    let mut planner =
+        Planner { target: to, end: from, now: state, on_conflict, plan: Plan::default() };
+    from.differences(to).iter().for_each(|path| planner.revert(path));
+    state.with(&planner.finish().edits)
+}
+
+fn edits_between(now: &Listing, after: &Listing) -> Edits {
+    let mut edits = Edits::new();
+    for path in now.differences(after) {
+        if !after.directories.contains_key(&path) {
+            // What is left out of a listing goes with its directory.
+            edits.extend(now.children(&path).into_iter().map(|child| (child, None)));
+        }
+        let node = after.get(&path).cloned();
+        edits.insert(path, node);
     }
+    edits
 }
 
 /// Those that no later undo has dealt with, oldest first.

@@ -166,8 +166,9 @@ impl Planner<'_> {
         let holds_scratch = staying.iter().any(|child| content(child) == Some(&Content::Scratch));
         let is_replaced = self.outcome(path).is_some();
         if staying.is_empty() {
-            self.plan.edits.extend(self.now.children(path).into_iter().map(|path| (path, None)));
-        } else if is_replaced && self.overrides(path, Conflict::HoldsMore) {
+            return;
+        }
+        if is_replaced && self.overrides(path, Conflict::HoldsMore) {
             self.plan.edits.extend(self.now.descendants(path).into_iter().map(|path| (path, None)));
         } else {
             self.plan.edits.remove(path);

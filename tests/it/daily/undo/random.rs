@@ -38,7 +38,7 @@ struct Tally {
 
 fn play(case: u64, mut random: Rng, tally: &mut Tally) {
     let random = &mut random;
-    let has_git = random.bool();
+    let has_git = random.bool() || case == 1;
     let world = if has_git { crate::git::repository() } else { World::new() };
     let [is_run_killed, is_undo_killed] = [0, 1].map(|rest| case % 20 == rest);
     let mut setup = edits(random, 20, has_git);
@@ -46,6 +46,7 @@ fn play(case: u64, mut random: Rng, tally: &mut Tally) {
     if is_undo_killed {
         // Enough work for the kill to land in.
         let bulk = "for d in $(seq 30); do mkdir -p bulk/$d; for f in 1 2 3 4; do echo $d > bulk/$d/$f; done; done";
+        script.extend(has_git.then(|| "git gc".into()));
         setup.push(format!("{bulk}; chmod 555 bulk/1*"));
         script
             .push("chmod -R u+w bulk; rm -r bulk/?? bulk/5; echo > bulk/5; chmod 500 bulk".into());
