@@ -200,10 +200,11 @@ pub(super) fn leftovers(before: &Listing, after: &Listing, now: &Listing) -> Edi
                     );
                 }
             }
-            None if new.is_some() && old.is_some_and(|old| !stays_in_place(old, new)) => {
-                if path.parent().and_then(|parent| now.get(parent)).is_some_and(Node::is_folder) {
-                    edits.insert(path.to_owned(), new.cloned());
-                }
+            None if new.is_some()
+                && old.is_some_and(|old| !stays_in_place(old, new))
+                && path.parent().is_some_and(|parent| now.directories.contains_key(parent)) =>
+            {
+                edits.insert(path.to_owned(), new.cloned());
             }
             _ => {}
         }
