@@ -173,7 +173,8 @@ def test_every_policy_key_is_a_keyword_that_the_program_takes(app):
     keys = set(schema("policy")["properties"]) - {"version", "role"}
     assert keys <= set(coldroom.Options.__annotations__)
     lists = {"env": "A=1", "allow_hosts": "a.invalid", "host_ports": 1, "publish": 2}
-    single = {"audit": "all", "writable_root": True, "overlay": True}
+    switches = ("writable_root", "overlay", "ssh_agent", "checkpoint")
+    single = {"audit": "all", **dict.fromkeys(switches, True)}
     for key in keys:
         value = [lists[key]] if key in lists else single.get(key, "1")
         # The flags are read before the policy file is found to be missing.
