@@ -173,6 +173,7 @@ def test_every_policy_key_is_a_keyword_that_the_program_takes(app):
     keys = set(schema("policy")["properties"]) - {"version", "role"}
     assert keys <= set(coldroom.Options.__annotations__)
     lists = {"env": "A=1", "allow_hosts": "a.invalid", "host_ports": 1, "publish": 2}
+    lists["secrets"] = "github"
     switches = ("writable_root", "overlay", "ssh_agent", "checkpoint")
     single = {"audit": "all", **dict.fromkeys(switches, True)}
     for key in keys:

@@ -46,6 +46,9 @@ impl Request {
         let length = headers.get("content-length").map_or(0, |length| length.parse().unwrap());
         let mut bytes = Vec::new();
         from.take(length).read_to_end(&mut bytes)?;
+        if headers.get("content-encoding").is_some_and(|coding| coding == "zstd") {
+            bytes = zstd::decode_all(&bytes[..])?;
+        }
         let body = match headers.get("content-type") {
             Some(kind) if kind.contains("urlencoded") => {
                 url::form_urlencoded::parse(&bytes).collect()
@@ -114,6 +117,7 @@ impl Server {
         let names: Vec<String> = hosts.iter().map(|&host| host.into()).collect();
         let made = rcgen::generate_simple_self_signed(names).unwrap();
         let key = rustls::pki_types::PrivatePkcs8KeyDer::from(made.signing_key.serialize_der());
+        #[allow(deprecated, reason = "the crate is built with one provider")]
         let config = rustls::ServerConfig::builder().with_no_client_auth();
         let config = config.with_single_cert(vec![made.cert.der().clone()], key.into());
         let config = Arc::new(config.unwrap());
