@@ -43,6 +43,9 @@ pub(crate) struct Args {
     /// Leave out your own settings, instructions and plugins for the CLI
     #[arg(long)]
     no_setup: bool,
+    /// Take no checkpoints, so that the run cannot be undone
+    #[arg(long, conflicts_with = "checkpoint")]
+    no_checkpoint: bool,
     /// The project [default: the file's, else .]
     #[arg(short, long, value_name = "DIR")]
     workspace: Option<PathBuf>,
@@ -169,7 +172,9 @@ impl Args {
         let given = self.options.without_profile(&workspace)?;
         let usual = Profile::default_name().filter(|_| !self.no_profile);
         let profile = self.options.profile(usual, &given, &workspace)?;
-        let mut policy = profile.policy(profile::Usage::of(Role::Developer));
+        let mut usage = profile::Usage::of(Role::Developer);
+        usage.has_checkpoints = !self.no_checkpoint;
+        let mut policy = profile.policy(usage);
         let agent = match config {
             // The user approved the file's server for the file's key, so no profile's is mixed in.
             Some(config) => {
@@ -199,6 +204,7 @@ impl Args {
         };
         let mut policy = self.auditing.policy(policy.merge(given))?;
         policy.attended = true;
+        policy.checkpoint = Some(!self.no_checkpoint && policy.checkpoint != Some(false));
         policy.without_setup = self.no_setup;
         Ok((agent.merge(flags).running_in(store, &workspace, &policy), policy, workspace))
     }

@@ -1,4 +1,4 @@
-//! Frozen candidates, by content. [`layout`] says where each thing is on disk.
+//! Frozen candidates and checkpoints, by content. [`layout`] says where each thing is on disk.
 //!
 //! Two rules keep a shared store valid. Everything is made in `tmp/` and renamed into place, the
 //! data before the record that refers to it. And whoever uses a thing holds an `flock` on it,
@@ -13,6 +13,7 @@ mod freeze;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod gc;
+pub(crate) mod history;
 mod id;
 pub(crate) mod layout;
 mod manifest;
@@ -20,7 +21,7 @@ mod pack;
 mod placeholders;
 mod progress;
 mod restore;
-mod stamps;
+pub(crate) mod stamps;
 #[cfg(feature = "images")]
 pub(crate) mod tarball;
 #[cfg(test)]
@@ -39,8 +40,9 @@ pub use candidate::Candidate;
 pub use diff::{Change, ChangeKind, diff};
 pub(crate) use files::{FileLock, TempDir, lock_if_idle, names_in, write_sparse};
 pub use freeze::Frozen;
-pub(crate) use gc::GcMode;
+pub(crate) use gc::{GcMode, Released};
 pub use id::CandidateId;
+pub(crate) use manifest::join;
 pub(crate) use progress::Progress;
 pub(crate) use tree::{Entry, Kind};
 pub(crate) use variant::Edit;
@@ -107,6 +109,11 @@ impl Store {
         Self { progress: true, ..self }
     }
 
+    /// For steps that run while a command has the terminal.
+    pub(crate) fn without_progress(self) -> Self {
+        Self { progress: false, ..self }
+    }
+
     pub(crate) fn progress(&self, step: &'static str, bytes: u64) -> Progress {
         let progress = Progress::hidden(step, bytes);
         if self.progress { progress.shown_on_terminal() } else { progress }
@@ -127,7 +134,7 @@ impl Store {
     }
 
     /// Keeps `gc` waiting, so that packs stay where they are and nothing new looks abandoned.
-    fn hold(&self) -> Result<FileLock> {
+    pub(crate) fn hold(&self) -> Result<FileLock> {
         self.lock(File::lock_shared)
     }
 

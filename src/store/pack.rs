@@ -52,22 +52,29 @@ pub(super) struct Objects {
 
 impl Objects {
     pub(super) fn load(store: &Store) -> Result<Self> {
-        let dir = layout::packs(&store.path);
+        Self::load_from(&layout::packs(&store.path))
+    }
+
+    pub(super) fn load_from(dir: &Path) -> Result<Self> {
         let mut objects = Self::default();
-        for name in names_in(&dir)? {
-            let path = dir.join(name);
-            let pack = objects.packs.len() as u32;
-            let index = read_index(&path)?;
-            let rows = index.rchunks_exact(ROW).zip(0..).filter_map(|(mut rest, row)| {
-                let digest = take(&mut rest).filter(|digest| *digest != STRUCK)?;
-                let [offset, length] = [take(&mut rest)?, take(&mut rest)?].map(u64::from_le_bytes);
-                Some((digest, Extent { pack, row, offset, length }))
-            });
-            objects.extents.reserve(index.len() / ROW);
-            objects.extents.extend(rows);
-            objects.packs.push((path, index.len() / ROW));
+        for name in names_in(dir)? {
+            objects.add_pack(dir.join(name))?;
         }
         Ok(objects)
+    }
+
+    pub(super) fn add_pack(&mut self, path: PathBuf) -> Result<()> {
+        let pack = self.packs.len() as u32;
+        let index = read_index(&path)?;
+        let rows = index.rchunks_exact(ROW).zip(0..).filter_map(|(mut rest, row)| {
+            let digest = take(&mut rest).filter(|digest| *digest != STRUCK)?;
+            let [offset, length] = [take(&mut rest)?, take(&mut rest)?].map(u64::from_le_bytes);
+            Some((digest, Extent { pack, row, offset, length }))
+        });
+        self.extents.reserve(index.len() / ROW);
+        self.extents.extend(rows);
+        self.packs.push((path, index.len() / ROW));
+        Ok(())
     }
 
     /// The bytes of an extent, unchecked.
@@ -111,16 +118,20 @@ impl Objects {
             Err(error) if error.kind() == ErrorKind::Corrupt => {}
             other => return other.map(|()| true),
         }
-        if let Some(extent) = self.extents.get(&entry.digest) {
-            let path = &self.packs[extent.pack as usize].0;
-            let strike = || {
-                let file = File::options().write(true).open(path)?;
-                let row = file.metadata()?.len() - 8 - (u64::from(extent.row) + 1) * ROW as u64;
-                file.write_all_at(&STRUCK, row)
-            };
-            strike().cannot_at("mark the damage in", path)?;
+        if let Some(&extent) = self.extents.get(&entry.digest) {
+            self.strike(extent)?;
         }
         Ok(false)
+    }
+
+    pub(super) fn strike(&self, extent: Extent) -> Result<()> {
+        let path = &self.packs[extent.pack as usize].0;
+        let strike = || {
+            let file = File::options().write(true).open(path)?;
+            let row = file.metadata()?.len() - 8 - (u64::from(extent.row) + 1) * ROW as u64;
+            file.write_all_at(&STRUCK, row)
+        };
+        strike().cannot_at("mark the damage in", path)
     }
 }
 
@@ -180,12 +191,11 @@ impl<'a> Batch<'a> {
         Writer { batch: self, buffer: vec![0; BUFFER], draft: None }
     }
 
-    /// Moves the packs into the store, and gives their paths.
-    pub(super) fn commit(&self, store: &Store, writers: Vec<Writer>) -> Result<Vec<PathBuf>> {
+    /// Moves the packs into `dir`, and gives their paths.
+    pub(super) fn commit(&self, dir: &Path, writers: Vec<Writer>) -> Result<Vec<PathBuf>> {
         for draft in writers.into_iter().filter_map(|writer| writer.draft) {
             draft.seal(self)?;
         }
-        let dir = layout::packs(&store.path);
         let add = |name: &String| {
             let path = dir.join(name);
             fs::rename(self.temp.path().join(name), &path).cannot_at("create", &path).map(|()| path)
@@ -199,7 +209,7 @@ impl<'a> Batch<'a> {
     }
 }
 
-pub(super) struct Writer<'a> {
+pub(crate) struct Writer<'a> {
     batch: &'a Batch<'a>,
     buffer: Vec<u8>,
     draft: Option<Draft>,
@@ -207,7 +217,7 @@ pub(super) struct Writer<'a> {
 
 impl Writer<'_> {
     /// Stores what `source` gives, unless the store has it. The digest is of the very bytes stored.
-    pub(super) fn add(
+    pub(crate) fn add(
         &mut self,
         source: impl Read,
         shown: &Path,

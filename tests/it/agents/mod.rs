@@ -31,7 +31,7 @@ macro_rules! for_current_pi {
 
 mod failures;
 mod loops;
-mod model;
+pub mod model;
 mod protocols;
 mod services;
 mod setup;
@@ -42,6 +42,7 @@ mod startup;
 mod steering;
 mod tools;
 mod trust;
+mod undo;
 mod vendors;
 
 use std::cell::Cell;
