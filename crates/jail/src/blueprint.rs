@@ -26,7 +26,7 @@ pub struct Blueprint<'a> {
     /// The calls that a [`Listener`](crate::Listener) hears before they are made. If there are
     /// any, it also hears those that the filter refuses.
     pub watched_calls: Vec<WatchedCall>,
-    /// Whether to keep the [`Namespaces`](crate::Namespaces), to put masks back later.
+    /// Whether to keep the [`Namespaces`](crate::Namespaces), to put masks back or add mounts later.
     pub keep_namespaces: bool,
 }
 

@@ -32,7 +32,7 @@ const BLOCKS: u32 = 0xFFE;
 const MAPPERS: &str = "/usr/bin";
 
 pub(crate) struct Ids {
-    inside: User,
+    pub(crate) inside: User,
     pub(crate) host: User,
     is_root: bool,
     /// The first subordinate ids of an ordinary caller, for uid 0 inside.
@@ -76,6 +76,11 @@ impl Ids {
             device_groups: Vec::new(),
             idmaps: BTreeMap::new(),
         }
+    }
+
+    /// As much of these as [`Self::source`] needs.
+    pub(crate) fn for_sources(&self) -> Self {
+        Self { is_root: self.is_root, ..Self::ordinary(self.inside, self.host) }
     }
 
     /// Gives a new init its ids. Uid 0 inside gets a whole block, where the caller has one to give.

@@ -121,7 +121,7 @@ impl Jail {
         ids.map(init)?;
         self.cgroup.join(init)?;
         if blueprint.keep_namespaces {
-            self.namespaces = Some(Namespaces::of(init)?);
+            self.namespaces = Some(Namespaces::of(init, ids)?);
         }
         Ok(())
     }

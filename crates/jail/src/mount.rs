@@ -4,11 +4,16 @@ use std::ffi::{CStr, CString, OsStr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags};
-use rustix::io::Result;
-use rustix::mount::{MoveMountFlags, OpenTreeFlags};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::{Errno, Result};
+use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
 use crate::error::Context;
+use crate::plan::FileSystem;
+use crate::sys::{self, Depth};
+
+pub(crate) const DIRECTORY_MODE: Mode = Mode::from_raw_mode(0o755);
+pub(crate) const FILE_MODE: Mode = Mode::from_raw_mode(0o644);
 
 /// Inside every jail, for a hidden path that the host has replaced to be covered with.
 pub(crate) const EMPTY_FILE: &CStr = c"/coldroom/empty/file";
@@ -58,6 +63,56 @@ pub(crate) fn copy(from: BorrowedFd, path: &CStr) -> Result<OwnedFd> {
 pub(crate) fn attach(tree: &OwnedFd, mount_point: impl AsFd) -> Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
     rustix::mount::move_mount(tree, c"", mount_point, c"", flags)
+}
+
+/// Opens the directory that `names` lead to from `top`, and makes those that are missing.
+pub(crate) fn make_directories(top: BorrowedFd, names: &[CString]) -> Result<OwnedFd> {
+    let mut directory = None;
+    for name in names {
+        let above = directory.as_ref().map_or(top, OwnedFd::as_fd);
+        directory = Some(match open(above, name) {
+            Err(Errno::NOENT) => {
+                rustix::fs::mkdirat(above, name, DIRECTORY_MODE)?;
+                open(above, name)?
+            }
+            found => found?,
+        });
+    }
+    directory.map_or_else(|| open(top, c"."), Ok)
+}
+
+/// Makes an empty directory or file, unless something has that name.
+pub(crate) fn make_in(above: &OwnedFd, name: &CStr, node: Node) -> Result<()> {
+    let made = match node {
+        Node::Directory => rustix::fs::mkdirat(above, name, DIRECTORY_MODE),
+        Node::File => rustix::fs::mknodat(above, name, FileType::RegularFile, FILE_MODE, 0),
+    };
+    if made == Err(Errno::EXIST) { Ok(()) } else { made }
+}
+
+/// A detached mount of something on the host.
+pub(crate) fn take(source: &Source, attributes: MountAttrFlags) -> Result<OwnedFd> {
+    let tree = match source {
+        Source::System(path) => copy(CWD, path)?,
+        Source::Real(path) => copy(open(CWD, path)?.as_fd(), c"")?,
+        Source::Opened(tree) => rustix::io::fcntl_dupfd_cloexec(tree, 0)?,
+    };
+    sys::set_mount_attributes(tree.as_fd(), attributes, Depth::Recursive, None)?;
+    Ok(tree)
+}
+
+/// A detached mount of a new file system.
+pub(crate) fn create(system: &FileSystem, attributes: MountAttrFlags) -> Result<OwnedFd> {
+    let context = rustix::mount::fsopen(system.kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    rustix::mount::fsconfig_set_string(&context, c"source", system.kind)?;
+    for (key, value) in &system.options {
+        match value {
+            Some(value) => rustix::mount::fsconfig_set_string(&context, *key, value)?,
+            None => rustix::mount::fsconfig_set_flag(&context, *key)?,
+        }
+    }
+    rustix::mount::fsconfig_create(&context)?;
+    rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
 }
 
 pub(crate) fn c_string(text: impl AsRef<OsStr>) -> crate::error::Result<CString> {

@@ -4,7 +4,7 @@
 use std::ffi::{CStr, CString};
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -15,6 +15,7 @@ use rustix::process::Pid;
 use rustix::thread::move_into_link_name_space;
 
 use crate::error::{Context, Result};
+use crate::ids::Ids;
 use crate::mount::{EMPTY_DIRECTORY, EMPTY_FILE, Node, attach, copy, open};
 use crate::sys::{self, Depth};
 
@@ -29,18 +30,21 @@ pub enum Mask {
 
 /// A jail's user and mount namespaces.
 pub struct Namespaces {
-    user: File,
-    mounts: File,
+    pub(crate) user: OwnedFd,
+    pub(crate) mounts: OwnedFd,
+    pub(crate) ids: Ids,
+    /// Where a relative path starts.
+    pub(crate) start: Option<OwnedFd>,
 }
 
 impl Namespaces {
     /// This works only until init takes the jail's user id.
-    pub(crate) fn of(init: Pid) -> Result<Self> {
+    pub(crate) fn of(init: Pid, ids: &Ids) -> Result<Self> {
         let open = |name| {
             let path = format!("/proc/{init}/ns/{name}");
-            File::open(&path).cannot_at("open", path)
+            File::open(&path).map(OwnedFd::from).cannot_at("open", path)
         };
-        Ok(Self { user: open("user")?, mounts: open("mnt")? })
+        Ok(Self { user: open("user")?, mounts: open("mnt")?, ids: ids.for_sources(), start: None })
     }
 
     /// Masks each path inside that exists and is not a mount point.
@@ -69,8 +73,9 @@ impl Namespaces {
     fn enter_and_mask(&self, masks: &[(CString, Mask)]) -> Result<(), Errno> {
         move_into_link_name_space(self.user.as_fd(), None)?;
         move_into_link_name_space(self.mounts.as_fd(), None)?;
+        let start = self.start.as_ref().map_or(CWD, OwnedFd::as_fd);
         for (path, mask) in masks {
-            match mask_one(path, *mask) {
+            match mask_one(start, path, *mask) {
                 // It has been replaced once more, and the caller will hear of that.
                 Err(Errno::NOENT) => {}
                 masked => masked?,
@@ -80,8 +85,8 @@ impl Namespaces {
     }
 }
 
-fn mask_one(path: &CStr, mask: Mask) -> Result<(), Errno> {
-    let mount_point = open(CWD, path)?;
+fn mask_one(start: BorrowedFd, path: &CStr, mask: Mask) -> Result<(), Errno> {
+    let mount_point = open(start, path)?;
     let found = rustix::fs::statx(&mount_point, c"", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
     if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
         return Ok(());

@@ -78,4 +78,8 @@ steps! {
     StartCommand = "start the command in its folder",
     WatchCommand = "watch the command",
     KillCommand = "kill the command",
+
+    // Mounts that are added later.
+    JoinJail = "join the sandbox's namespaces",
+    Graft = "put the new mounts in view",
 }

@@ -20,7 +20,7 @@ pub(super) fn leave_groups(plan: &Plan) -> Outcome<'static> {
 }
 
 /// These are the raw calls: libc's would wait for threads that the copy does not have.
-pub(super) fn become_user(user: User) -> Result<()> {
+pub(crate) fn become_user(user: User) -> Result<()> {
     let uid = Uid::from_raw(user.uid);
     let gid = Gid::from_raw(user.gid);
     rustix::thread::set_thread_res_gid(gid, gid, gid)?;

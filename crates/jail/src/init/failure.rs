@@ -5,9 +5,9 @@ use std::ffi::CStr;
 use crate::message::Failure;
 use crate::step::Step;
 
-pub(super) type Outcome<'a, T = ()> = Result<T, Failure<'a>>;
+pub(crate) type Outcome<'a, T = ()> = Result<T, Failure<'a>>;
 
-pub(super) trait During<T>: Sized {
+pub(crate) trait During<T>: Sized {
     fn during_at(self, step: Step, path: &CStr) -> Outcome<'_, T>;
 
     fn during(self, step: Step) -> Outcome<'static, T> {

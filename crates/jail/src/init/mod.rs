@@ -16,7 +16,9 @@ use std::os::fd::{BorrowedFd, RawFd};
 
 use nix::sched::CloneFlags;
 
-use self::failure::{During, Outcome};
+pub(crate) use self::confine::become_user;
+pub(crate) use self::failure::{During, Outcome};
+pub(crate) use self::rootfs::{NEW_ROOT, hide, make_staging};
 use crate::blueprint::HOSTNAME;
 use crate::channel::Channel;
 use crate::message::{Event, Request};

@@ -6,22 +6,20 @@
 use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
+    MountAttrFlags, MountPropagationFlags, MoveMountFlags,
     OpenTreeFlags, UnmountFlags,
 };
 
 use super::failure::{During, Outcome};
 use super::verify;
-use crate::mount::{Node, Source, attach, copy, open};
+use crate::mount::{DIRECTORY_MODE, FILE_MODE, Node, attach, copy, create, make_directories, make_in, open, take};
 use crate::plan::{Action, FileSystem, Operation, Overlay, Plan, SandboxPath};
 use crate::step::Step;
 use crate::sys::{self, Depth};
 
-const DIRECTORY_MODE: Mode = Mode::from_raw_mode(0o755);
-const FILE_MODE: Mode = Mode::from_raw_mode(0o644);
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 
 /// The view is built in a tmpfs over the host's /proc, which Coldroom needs anyway and no grant lies
@@ -29,7 +27,7 @@ const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
 /// unmount after `pivot_root` would remove that instead of the old root.
 const STAGING: &CStr = c"/proc";
 // Names in that tmpfs, which goes with the old root.
-const NEW_ROOT: &CStr = c"root";
+pub(crate) const NEW_ROOT: &CStr = c"root";
 const STAGED_FILE: &CStr = c"file";
 const STAGED_DIRECTORY: &CStr = c"directory";
 
@@ -51,7 +49,7 @@ fn pivot(new_root: &OwnedFd) -> Result<()> {
 }
 
 fn build(plan: &Plan) -> Outcome<'_, OwnedFd> {
-    let staging = make_staging(plan).during(Step::MakeStaging)?;
+    let staging = make_staging(&plan.staging).during(Step::MakeStaging)?;
     let (first, rest) = plan.operations.split_first().expect("the root is mounted first");
     let mount_point = open(staging.as_fd(), NEW_ROOT).during(Step::MakeStaging)?;
     let root = View { root: mount_point.as_fd(), staging: &staging }.apply(first)?;
@@ -73,13 +71,28 @@ fn build(plan: &Plan) -> Outcome<'_, OwnedFd> {
     Ok(root)
 }
 
-fn make_staging(plan: &Plan) -> Result<OwnedFd> {
-    let staging = create(&plan.staging, MountAttrFlags::empty())?;
+pub(crate) fn make_staging(tmpfs: &FileSystem) -> Result<OwnedFd> {
+    let staging = create(tmpfs, MountAttrFlags::empty())?;
     attach(&staging, open(CWD, STAGING)?)?;
     make_in(&staging, NEW_ROOT, Node::Directory)?;
     make_in(&staging, STAGED_DIRECTORY, Node::Directory)?;
     make_in(&staging, STAGED_FILE, Node::File)?;
     Ok(staging)
+}
+
+fn empty(staging: &OwnedFd, node: Node) -> Result<OwnedFd> {
+    match node {
+        Node::Directory => copy(staging.as_fd(), STAGED_DIRECTORY),
+        Node::File => copy(staging.as_fd(), STAGED_FILE),
+    }
+}
+
+/// Covers a mount point with an empty file or directory, and returns that mount.
+pub(crate) fn hide(staging: &OwnedFd, mount_point: OwnedFd, attributes: MountAttrFlags) -> Result<OwnedFd> {
+    let tree = empty(staging, Node::of(&mount_point)?)?;
+    sys::set_mount_attributes(tree.as_fd(), attributes, Depth::Top, None)?;
+    attach(&tree, mount_point)?;
+    Ok(tree)
 }
 
 fn step_of(action: &Action) -> Step {
@@ -191,7 +204,7 @@ impl View<'_> {
                 Action::Bind(_) => self.open(path)?,
                 _ => self.make(path, Node::Directory)?,
             };
-            attach(&self.empty(Node::Directory)?, mount_point)?;
+            attach(&empty(self.staging, Node::Directory)?, mount_point)?;
         }
         attach(&cover, mounted)?;
         Ok(cover)
@@ -205,7 +218,7 @@ impl View<'_> {
         attach(&copy, self.make(keep_at, Node::Directory)?)?;
         let in_copy = View { root: copy.as_fd(), staging: self.staging };
         for path in pins {
-            attach(&self.empty(Node::Directory)?, in_copy.make(path, Node::Directory)?)?;
+            attach(&empty(self.staging, Node::Directory)?, in_copy.make(path, Node::Directory)?)?;
         }
         self.hide(keep_at, READ_ONLY)?;
         Ok(())
@@ -219,22 +232,11 @@ impl View<'_> {
     }
 
     fn hide(&self, path: &SandboxPath, attributes: MountAttrFlags) -> Result<OwnedFd> {
-        let mount_point = self.open(path)?;
-        let tree = self.empty(Node::of(&mount_point)?)?;
-        sys::set_mount_attributes(tree.as_fd(), attributes, Depth::Top, None)?;
-        attach(&tree, mount_point)?;
-        Ok(tree)
+        hide(self.staging, self.open(path)?, attributes)
     }
 
     fn seal(&self, path: &SandboxPath) -> Result<()> {
         sys::set_mount_attributes(self.open(path)?.as_fd(), READ_ONLY, Depth::Top, None)
-    }
-
-    fn empty(&self, node: Node) -> Result<OwnedFd> {
-        match node {
-            Node::Directory => copy(self.staging.as_fd(), STAGED_DIRECTORY),
-            Node::File => copy(self.staging.as_fd(), STAGED_FILE),
-        }
     }
 
     fn write(&self, path: &SandboxPath, mut content: &[u8]) -> Result<()> {
@@ -269,51 +271,6 @@ impl View<'_> {
     }
 
     fn make_directories(&self, names: &[CString]) -> Result<OwnedFd> {
-        let mut directory = None;
-        for name in names {
-            let above = directory.as_ref().map_or(self.root, OwnedFd::as_fd);
-            directory = Some(match open(above, name) {
-                Err(Errno::NOENT) => {
-                    rustix::fs::mkdirat(above, name, DIRECTORY_MODE)?;
-                    open(above, name)?
-                }
-                found => found?,
-            });
-        }
-        directory.map_or_else(|| open(self.root, c"."), Ok)
+        make_directories(self.root, names)
     }
-}
-
-/// Makes an empty directory or file, unless something has that name.
-fn make_in(above: &OwnedFd, name: &CStr, node: Node) -> Result<()> {
-    let made = match node {
-        Node::Directory => rustix::fs::mkdirat(above, name, DIRECTORY_MODE),
-        Node::File => rustix::fs::mknodat(above, name, FileType::RegularFile, FILE_MODE, 0),
-    };
-    if made == Err(Errno::EXIST) { Ok(()) } else { made }
-}
-
-/// A detached mount of something on the host.
-fn take(source: &Source, attributes: MountAttrFlags) -> Result<OwnedFd> {
-    let tree = match source {
-        Source::System(path) => copy(CWD, path)?,
-        Source::Real(path) => copy(open(CWD, path)?.as_fd(), c"")?,
-        Source::Opened(tree) => rustix::io::fcntl_dupfd_cloexec(tree, 0)?,
-    };
-    sys::set_mount_attributes(tree.as_fd(), attributes, Depth::Recursive, None)?;
-    Ok(tree)
-}
-
-/// A detached mount of a new file system.
-fn create(system: &FileSystem, attributes: MountAttrFlags) -> Result<OwnedFd> {
-    let context = rustix::mount::fsopen(system.kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
-    rustix::mount::fsconfig_set_string(&context, c"source", system.kind)?;
-    for (key, value) in &system.options {
-        match value {
-            Some(value) => rustix::mount::fsconfig_set_string(&context, *key, value)?,
-            None => rustix::mount::fsconfig_set_flag(&context, *key)?,
-        }
-    }
-    rustix::mount::fsconfig_create(&context)?;
-    rustix::mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
 }

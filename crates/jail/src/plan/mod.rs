@@ -14,7 +14,7 @@ use caps::Capability;
 use rustix::process::Gid;
 
 pub(crate) use self::landlock::Landlock;
-pub(crate) use self::operations::{Action, FileSystem, Operation, Overlay};
+pub(crate) use self::operations::{Action, FileSystem, Operation, Overlay, attributes};
 pub(crate) use self::path::SandboxPath;
 use crate::blueprint::{Blueprint, User};
 use crate::cgroup::{Cgroup, Controller};

@@ -86,7 +86,7 @@ impl Operation {
 }
 
 impl FileSystem {
-    pub(super) fn tmpfs(mode: &CStr, size: Option<u64>) -> Result<Self> {
+    pub(crate) fn tmpfs(mode: &CStr, size: Option<u64>) -> Result<Self> {
         let mut options = vec![(c"mode", Some(mode.to_owned()))];
         if let Some(bytes) = size {
             // The kernel takes 0 for no limit, and so a number that overflows when it is rounded up.
@@ -205,7 +205,7 @@ fn action(mount: &Mount, holder: Option<Holder>, home: &Path, ids: &mut Ids) -> 
     })
 }
 
-fn attributes(access: Access) -> MountAttrFlags {
+pub(crate) fn attributes(access: Access) -> MountAttrFlags {
     let always = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
     if access == Access::Write { always } else { always | MountAttrFlags::MOUNT_ATTR_RDONLY }
 }

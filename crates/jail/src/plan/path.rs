@@ -14,7 +14,7 @@ pub(crate) struct SandboxPath {
 }
 
 impl SandboxPath {
-    pub(super) fn new(path: impl AsRef<Path>) -> Result<Self> {
+    pub(crate) fn new(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let names = path.iter().skip(1).map(c_string).collect::<Result<_>>()?;
         Ok(Self { absolute: c_string(path)?, names })

@@ -32,6 +32,17 @@ pub(crate) fn set_mount_attributes(
         propagation: libc::MS_PRIVATE,
         userns_fd: idmap.map_or(0, |fd| fd.as_raw_fd() as u64),
     };
+    change_mounts(tree, depth, change)
+}
+
+/// Takes the read-only attribute from one mount. The kernel refuses if the host gave it.
+pub(crate) fn make_writable(mount: BorrowedFd) -> Result<()> {
+    let attr_clr = libc::MOUNT_ATTR_RDONLY;
+    let change = libc::mount_attr { attr_set: 0, attr_clr, propagation: 0, userns_fd: 0 };
+    change_mounts(mount, Depth::Top, change)
+}
+
+fn change_mounts(tree: BorrowedFd, depth: Depth, change: libc::mount_attr) -> Result<()> {
     let flags = match depth {
         Depth::Top => libc::AT_EMPTY_PATH,
         Depth::Recursive => libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
