@@ -73,6 +73,14 @@ impl HostRule {
         }
     }
 
+    /// Whether the rule names IPv6 addresses, which only the proxy leads to.
+    pub(crate) fn is_ipv6(&self) -> bool {
+        matches!(
+            self.hosts,
+            Hosts::Exactly(Host::Address(IpAddr::V6(_))) | Hosts::Range(IpNet::V6(_))
+        )
+    }
+
     /// The port, if this rule is `address:PORT`.
     pub(super) fn port_of(&self, address: IpAddr) -> Option<u16> {
         match (&self.hosts, self.ports) {
