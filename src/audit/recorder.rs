@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::files::{self, Digests};
 use super::journal::Durability;
+use super::log::GrantJournal;
 use super::{Journal, Log, Time, receipt};
 use crate::Result;
 use crate::error::Context;
@@ -22,6 +23,7 @@ use crate::store::{Store, remove_tree};
 #[serde(tag = "event", rename_all = "snake_case")]
 enum Record {
     Started { command: Vec<String> },
+    Granted { grant: Value },
     Ended { report: Value },
 }
 
@@ -110,6 +112,7 @@ impl Recorder {
                 journal.write_log(line);
             }
         })
+        .with_journal(self.0.clone())
     }
 
     /// Ends a plain run. Gives its folder, if it has one.
@@ -158,12 +161,28 @@ impl Drop for Recorder {
 }
 
 impl LazyJournal {
+    fn with_kept<T>(&self, work: impl FnOnce(&mut Journal<Record>) -> Result<T>) -> Result<T> {
+        let mut journal = self.journal.lock().unwrap_or_else(PoisonError::into_inner);
+        self.is_kept.store(true, Ordering::Relaxed);
+        work(journal.get_or_insert_with(|| self.start()).as_mut().map_err(|error| error.clone())?)
+    }
+
     fn start(&self) -> Result<Journal<Record>> {
         // Nothing resumes such a run, so it does not wait for the disk.
         let store = Store::open(&self.store)?;
         let mut journal = Journal::start(store.path(), self.kind, Durability::Unsynced)?;
         journal.append(&Record::Started { command: self.command.clone() })?;
         Ok(journal)
+    }
+}
+
+impl GrantJournal for LazyJournal {
+    fn grant(&self, grant: Value) -> Result<()> {
+        self.with_kept(|journal| journal.append(&Record::Granted { grant }))
+    }
+
+    fn dir(&self) -> Result<PathBuf> {
+        self.with_kept(|journal| Ok(journal.dir().to_owned()))
     }
 }
 
