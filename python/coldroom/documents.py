@@ -93,6 +93,17 @@ class PublishedPort(TypedDict):
     inside: int
 
 
+class LateGrant(TypedDict):
+    """What a sandbox was granted while it ran."""
+
+    time: str
+    ro: list[str]
+    allow_hosts: list[str]
+    host_ports: list[int]
+    published: list[PublishedPort]
+    warnings: list[str]
+
+
 class Build(TypedDict):
     command: str
     outcome: Outcome
@@ -174,6 +185,8 @@ class Report(CommandReport):
     violations_dropped: int
     #: Of any role, if it published a port.
     published: NotRequired[list[PublishedPort]]
+    #: If it was granted more while it ran.
+    granted: NotRequired[list[LateGrant]]
     commands: NotRequired[list[Command]]
     candidate: NotRequired[str]
     hash_before: NotRequired[str]

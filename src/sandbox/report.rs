@@ -9,10 +9,11 @@ use coldroom_jail::Applied;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::late::LateGrant;
+pub use super::port::PublishedPort;
 use super::streams::Stream;
 use crate::audit::{Denied, Violation};
 use crate::exit_code;
-use crate::policy::hosts::Publish;
 use crate::policy::{Access, Audit, Blueprint, Kind, Layer, Role, Version, words};
 use crate::proof::ProofReport;
 use crate::store::CandidateId;
@@ -356,28 +357,6 @@ impl StreamSize {
     }
 }
 
-/// A port of the sandbox that is offered on the host's loopback.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct PublishedPort {
-    /// The port on the host. It is 0 only before the start, where a free one is to be picked.
-    pub host: u16,
-    /// The port in the sandbox.
-    pub inside: u16,
-}
-
-impl From<Publish> for PublishedPort {
-    fn from(Publish { host, inside }: Publish) -> Self {
-        Self { host, inside }
-    }
-}
-
-impl std::fmt::Display for PublishedPort {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "port {} is published at 127.0.0.1:{}", self.inside, self.host)
-    }
-}
-
 /// The account of one command. Serialised, it is the document that `--report` writes.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Report {
@@ -404,6 +383,9 @@ pub struct Report {
     /// The ports that were offered on the host's loopback.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) published: Vec<PublishedPort>,
+    /// What the sandbox was granted while it ran.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) granted: Vec<LateGrant>,
     #[serde(flatten)]
     pub(crate) denied: Denied,
     pub(crate) warnings: Vec<String>,
@@ -438,6 +420,11 @@ impl Report {
     /// Every command of a Tester's session.
     pub fn commands(&self) -> &[CommandReport] {
         &self.commands
+    }
+
+    /// What the sandbox was [granted while it ran](crate::Session::allow), in order.
+    pub fn granted(&self) -> &[LateGrant] {
+        &self.granted
     }
 
     /// The project's real path on the host.
