@@ -15,7 +15,7 @@ mod syn;
 use std::collections::HashSet;
 use std::io;
 use std::net::SocketAddrV4;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -44,8 +44,17 @@ const REPAIR_ON: u32 = 1;
 /// The kernel's `TCP_REPAIR_OFF_NO_WP`.
 const REPAIR_OFF: u32 = u32::MAX;
 
+/// Leads addresses in the sandbox to the raw socket.
+pub(super) struct Routes(OwnedFd);
+
+impl Routes {
+    /// One that is there already stays.
+    pub(super) fn add(&self, network: &Network) -> io::Result<()> {
+        network.routes().try_for_each(|range| routes::add(&self.0, range))
+    }
+}
+
 struct Direct {
-    network: Network,
     dialer: Arc<Dialer>,
     /// The raw socket, which is read and written as a UDP socket is.
     packets: UdpSocket,
@@ -57,13 +66,13 @@ struct Direct {
     turn: tokio::sync::Mutex<()>,
 }
 
+/// Nothing arrives until the routes are added.
 pub(super) fn add(
     servers: &Servers,
-    network: &Network,
     dialer: Arc<Dialer>,
     make_socket: Arc<SocketMaker>,
-) -> io::Result<()> {
-    loopback::add(servers, network, &dialer, &*make_socket)?;
+) -> io::Result<Routes> {
+    loopback::add(servers, &dialer.network(), &dialer, &*make_socket)?;
     let control = NetworkControl::of(make_socket(AddressFamily::INET)?.as_fd())?;
     let packets = Socket::from(control.packets);
     packets.attach_filter(&syn::ONLY_SYNS)?;
@@ -73,7 +82,6 @@ pub(super) fn add(
     packets.set_nonblocking(true)?;
     let _entered = servers.enter();
     let direct = Direct {
-        network: network.clone(),
         dialer,
         packets: UdpSocket::from_std(packets.into())?,
         make_socket,
@@ -82,7 +90,7 @@ pub(super) fn add(
         turn: tokio::sync::Mutex::default(),
     };
     tokio::spawn(Arc::new(direct).serve());
-    network.routes().try_for_each(|range| routes::add(&control.routes, range))
+    Ok(Routes(control.routes))
 }
 
 impl Direct {
@@ -91,7 +99,7 @@ impl Direct {
         loop {
             let Ok(length) = self.packets.recv(&mut packet).await else { return };
             let Some(syn) = Syn::parse(&packet[..length]) else { continue };
-            if !self.network.is_routed((*syn.to.ip()).into()) {
+            if !self.dialer.network().is_routed((*syn.to.ip()).into()) {
                 continue;
             }
             let key = (syn.from, syn.to, syn.sequence);
