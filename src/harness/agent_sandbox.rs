@@ -293,7 +293,10 @@ impl<'a> AgentSandbox<'a> {
             mounts.push(Mount::own(folder, inside, Access::Write));
         }
         let mut invocation = self.invocation_of(command, policy, mounts);
-        invocation.is_reachable = self.policy.attended;
+        if self.policy.attended {
+            let harness = self.driver.harness.to_string();
+            crate::session::agent::make_reachable(&mut invocation, self.store.path(), harness);
+        }
         if let Some(gateway) = gateway {
             let serve = move |listener| Ok(Box::new(gateway.serve(listener)?) as _);
             invocation.servers.push((GATEWAY_PORT, Box::new(serve)));

@@ -16,7 +16,7 @@ use crate::audit::Log;
 use crate::egress::gateway::Gateway;
 use crate::policy::Policy;
 use crate::policy::units::HumanDuration;
-use crate::sandbox::{Cancel, Input, Report, Verdict};
+use crate::sandbox::{Cancel, Input, LateGrant, Report, Verdict};
 use crate::store::Store;
 
 /// A CLI can ask for ever, at no cost in tokens.
@@ -76,6 +76,7 @@ pub(crate) fn call(call: CallRequest) -> Result<Reply> {
         retries: Shared::new(Retries::new(call.agent.retries)),
         deadline: call.policy.timeout.and_then(|limit| Instant::now().checked_add(limit.0)),
         own_count: Usage::default(),
+        granted: Vec::new(),
         call: &call,
         sandbox,
     };
@@ -104,6 +105,8 @@ struct Caller<'a> {
     deadline: Option<Instant>,
     /// The usage that the CLI reported.
     own_count: Usage,
+    /// What the user granted to earlier attempts.
+    granted: Vec<LateGrant>,
 }
 
 impl Caller<'_> {
@@ -112,6 +115,7 @@ impl Caller<'_> {
         let (mut message, mut report) = self.attempt(mode)?;
         // A fresh attempt must not wash out a Tester's change to the candidate.
         while report.verdict() != Some(Verdict::Void)
+            && !(self.call.policy.attended && report.cancelled)
             && let Err(failure) = &message
         {
             let step = self.retries.lock().after_call(failure);
@@ -128,7 +132,9 @@ impl Caller<'_> {
                 RetryAction::Pass => break,
             }
             let earlier = report.denied;
+            self.granted = report.granted;
             (message, report) = self.attempt(mode)?;
+            report.granted.splice(..0, self.granted.drain(..));
             report.denied.violations.splice(..0, earlier.violations);
             report.denied.dropped += earlier.dropped;
         }
@@ -157,6 +163,9 @@ impl Caller<'_> {
         let (sender, receiver) = mpsc::channel();
         let gateway = sandbox.gateway.clone().map(|gateway| self.watch(gateway, &stop, &sender));
         let mut invocation = sandbox.invocation(mode, gateway)?;
+        for grant in &self.granted {
+            invocation.spec.policy = grant.add_to(invocation.spec.policy)?;
+        }
         let left = self.deadline.map(|end| end.saturating_duration_since(Instant::now()));
         invocation.spec.policy.timeout = left.map(|left| HumanDuration(left.max(TICK)));
         // A plain program need print nothing before its answer.
