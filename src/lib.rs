@@ -162,6 +162,6 @@ pub use proof::{BaseTests, Code, ProofReport};
 pub use qa::Qa;
 pub use receipt::{PublicKey, Receipt};
 pub use sandbox::report::{BuildReport, CommandReport, Enforced, QaReport, StreamSize, Usage};
-pub use sandbox::{Cancel, Input, Limit, Outcome, Output, Report, Sandbox, Verdict};
+pub use sandbox::{Cancel, Input, LateGrant, Limit, Outcome, Output, Report, Sandbox, Verdict};
 pub use session::{Exec, Finished, Session};
 pub use store::{Candidate, CandidateId, Change, ChangeKind, Frozen, Store, diff};

@@ -14,7 +14,7 @@ from ._errors import ColdroomError
 from ._options import Options, Path, flags
 from ._process import Listener, Streams
 from ._result import Result
-from .documents import PublishedPort, Role
+from .documents import LateGrant, PublishedPort, Role
 
 #: The largest file that `read_file` takes, unless it is told otherwise.
 MAX_FILE = 100 << 20
@@ -28,6 +28,15 @@ class Step(TypedDict, total=False):
     user: str | None
     timeout: float | None
     max_output: int
+
+
+class Grants(TypedDict, total=False):
+    """What a sandbox can be given while it runs."""
+
+    ro: Sequence[Path]
+    allow_hosts: Sequence[str]
+    host_ports: Sequence[int]
+    publish: Sequence[int | str]
 
 
 def _result(reply: Reply) -> Result:
@@ -143,6 +152,15 @@ class _Calls:
 
         return Call("ps", [*self._store, "--json"], read)
 
+    def _allow(self, grants: Grants) -> Call[LateGrant]:
+        def read(reply: Reply) -> LateGrant:
+            granted: LateGrant = json.loads(reply.stdout)
+            for warning in granted["warnings"]:
+                log.warning("%s", warning)
+            return granted
+
+        return Call("allow", [*self._store, *flags(grants), "--json", self._running_name()], read)
+
     def _freeze(self) -> Call[str]:
         return Call("freeze", [*self._store, f"--sandbox={self._running_name()}"], line)
 
@@ -201,6 +219,10 @@ class Sandbox(_Calls):
         """For each published port of the sandbox, its port on the host's loopback."""
         return self._published().run()
 
+    def allow(self, **grants: Unpack[Grants]) -> LateGrant:
+        """Grants more, with the checks of a start. Commands that are running see it at once."""
+        return self._allow(grants).run()
+
     def freeze(self) -> str:
         """Freezes the workspace, and gives the candidate's id. All commands wait meanwhile."""
         return self._freeze().run()
@@ -257,6 +279,9 @@ class AsyncSandbox(_Calls):
 
     async def published(self) -> dict[int, int]:
         return await self._published().run_async()
+
+    async def allow(self, **grants: Unpack[Grants]) -> LateGrant:
+        return await self._allow(grants).run_async()
 
     async def freeze(self) -> str:
         return await self._freeze().run_async()

@@ -10,16 +10,20 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{Denied, Violation, files};
-use crate::Result;
 use crate::error::Context;
 use crate::policy::Version;
 use crate::store::layout::run::VIOLATIONS;
+use crate::{Error, Result};
 
 #[derive(Serialize, Deserialize)]
 struct Line {
     version: Version,
+    /// The sandbox's name, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sandbox: Option<String>,
     #[serde(flatten)]
     event: Event,
 }
@@ -33,13 +37,48 @@ enum Event {
 
 /// Where the sandboxes of one run write their violations.
 #[derive(Clone)]
-pub(crate) struct Log(Arc<Sink>);
+pub(crate) struct Log {
+    sink: Arc<Sink>,
+    journal: Option<Arc<dyn GrantJournal>>,
+    sandbox: Option<String>,
+}
+
+/// The journal of a run whose sandbox can be granted more.
+pub(super) trait GrantJournal: Send + Sync {
+    fn grant(&self, grant: Value) -> Result<()>;
+
+    /// The run's directory, which is made now if need be.
+    fn dir(&self) -> Result<PathBuf>;
+}
 
 type Sink = dyn Fn(&[u8]) + Send + Sync;
 
 impl Log {
     pub(super) fn new(write_line: impl Fn(&[u8]) + Send + Sync + 'static) -> Self {
-        Self(Arc::new(write_line))
+        Self { sink: Arc::new(write_line), journal: None, sandbox: None }
+    }
+
+    pub(super) fn with_journal(self, journal: Arc<dyn GrantJournal>) -> Self {
+        Self { journal: Some(journal), ..self }
+    }
+
+    pub(super) fn for_sandbox(self, name: Option<String>) -> Self {
+        Self { sandbox: name, ..self }
+    }
+
+    /// Puts a late grant into the run's journal.
+    pub(crate) fn grant(&self, grant: Value) -> Result<()> {
+        self.journal()?.grant(grant)
+    }
+
+    /// The run's directory, which is made now if need be.
+    pub(crate) fn run(&self) -> Result<PathBuf> {
+        self.journal()?.dir()
+    }
+
+    fn journal(&self) -> Result<&dyn GrantJournal> {
+        let lacking = || Error::refused("this sandbox is one step of a larger run");
+        self.journal.as_deref().ok_or_else(lacking)
     }
 
     pub(super) fn violation(&self, violation: &Violation) {
@@ -51,9 +90,10 @@ impl Log {
     }
 
     fn event(&self, event: Event) {
-        let mut line = serde_json::to_vec(&Line { version: Version, event }).expect("plain data");
+        let line = Line { version: Version, sandbox: self.sandbox.clone(), event };
+        let mut line = serde_json::to_vec(&line).expect("plain data");
         line.push(b'\n');
-        (self.0)(&line);
+        (self.sink)(&line);
     }
 }
 
@@ -76,11 +116,13 @@ pub(super) fn lines_after(mut file: &File, offset: u64) -> std::io::Result<Vec<u
 pub(crate) struct Reader {
     path: PathBuf,
     offset: u64,
+    /// The name that the last line gave its sandbox.
+    pub(crate) sandbox: Option<String>,
 }
 
 impl Reader {
     pub(crate) fn new(run: &Path) -> Self {
-        Self { path: run.join(VIOLATIONS), offset: 0 }
+        Self { path: run.join(VIOLATIONS), offset: 0, sandbox: None }
     }
 
     /// What was written since the last call, with repeats added up.
@@ -92,7 +134,9 @@ impl Reader {
         let mut denied = Denied::default();
         let mut indices = BTreeMap::new();
         for line in serde_json::Deserializer::from_slice(&bytes).into_iter::<Line>() {
-            match line.cannot_at("read", &self.path)?.event {
+            let line = line.cannot_at("read", &self.path)?;
+            self.sandbox = line.sandbox;
+            match line.event {
                 Event::Dropped { dropped } => denied.dropped += dropped,
                 Event::Violation(violation) => {
                     let kept = &mut denied.violations;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::violation::Identity;
 use super::{Denied, Log, Violation};
 use crate::policy::Role;
+use crate::policy::explain::Grant;
 
 /// The most violations that are kept.
 const MOST: usize = 1000;
@@ -20,6 +21,7 @@ pub(crate) struct Violations(Arc<Mutex<Tally>>);
 
 struct Tally {
     role: Role,
+    sandbox: Option<String>,
     log: Option<Log>,
     denied: Denied,
     indices: BTreeMap<Identity, usize>,
@@ -27,15 +29,27 @@ struct Tally {
 }
 
 impl Violations {
-    /// With a `log`, each new violation is also written there at once.
+    #[cfg(test)]
     pub(crate) fn new(role: Role, log: Option<Log>) -> Self {
+        Self::of_sandbox(role, log, None)
+    }
+
+    /// With a `log`, each new violation is also written there at once. `name` is how `allow`
+    /// reaches the sandbox.
+    pub(crate) fn of_sandbox(role: Role, log: Option<Log>, name: Option<String>) -> Self {
         Self(Arc::new(Mutex::new(Tally {
             role,
-            log,
+            log: log.map(|log| log.for_sandbox(name.clone())),
+            sandbox: name,
             denied: Denied::default(),
             indices: BTreeMap::new(),
             under_rule: BTreeMap::new(),
         })))
+    }
+
+    /// What the user could run to give the sandbox `grant` now.
+    pub(crate) fn command_for(&self, grant: &Grant) -> Option<String> {
+        grant.as_command(self.0.lock().unwrap_or_else(PoisonError::into_inner).sandbox.as_ref()?)
     }
 
     pub(crate) fn record(&self, violation: Violation) {

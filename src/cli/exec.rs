@@ -10,11 +10,13 @@ use crate::policy::units::{HumanDuration, Size};
 use crate::session::Exec;
 use crate::session::named::Named;
 
-/// Run a command in a started sandbox
+const SHELL: [&str; 3] = ["/bin/sh", "-c", r#"exec "${SHELL:-/bin/sh}""#];
+
+/// Run a command, or open a shell, beside a running agent or in a started sandbox
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  coldroom exec my-box --cwd src --timeout 1m -- make")]
 pub(crate) struct Args {
-    /// What `coldroom start` printed
+    /// As `coldroom ps` lists it
     name: String,
     /// The folder to start in; a relative one starts at the workspace
     #[arg(long, value_name = "DIR")]
@@ -34,14 +36,15 @@ pub(crate) struct Args {
     /// Write the outcome as JSON, and add nothing to the command's own output
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "CMD")]
+    /// The program and its arguments [default: the sandbox's shell]
+    #[arg(trailing_var_arg = true, value_name = "CMD")]
     command: Vec<OsString>,
 }
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let report = global.destination_for(&args.name, args.report.as_deref())?;
-    let mut exec = Exec::new(args.command).cwd(args.cwd.unwrap_or_default()).foreground();
+    let command = if args.command.is_empty() { SHELL.map(Into::into).into() } else { args.command };
+    let mut exec = Exec::new(command).cwd(args.cwd.unwrap_or_default()).foreground();
     if let Some(timeout) = args.timeout {
         exec = exec.timeout(timeout.0);
     }

@@ -1,6 +1,7 @@
 //! The command line: arguments and printing only, one file per command.
 
 mod agent;
+mod allow;
 mod audit;
 mod base;
 mod checkout;
@@ -85,6 +86,7 @@ enum Command {
     Gc(gc::Args),
     Start(start::Args),
     Exec(exec::Args),
+    Allow(allow::Args),
     Cp(cp::Args),
     Ps(ps::Args),
     Stop(stop::Args),
@@ -119,6 +121,7 @@ impl Command {
             Self::Gc(args) => gc::run(args, global),
             Self::Start(args) => start::run(args, global),
             Self::Exec(args) => exec::run(args, global),
+            Self::Allow(args) => allow::run(args, global),
             Self::Cp(args) => cp::run(args, global),
             Self::Ps(args) => ps::run(args, global),
             Self::Stop(args) => stop::run(args, global),

@@ -14,7 +14,8 @@ use crate::error::Context;
 use crate::policy::Role;
 use crate::policy::units::HumanDuration;
 use crate::sandbox::{Sandbox, Signals};
-use crate::session::supervisor::{Lifetime, NameLock, Supervisor};
+use crate::session::door::NameLock;
+use crate::session::supervisor::{Lifetime, Supervisor};
 use crate::{Error, Result, exit_code};
 
 /// Marks the copy of this command that stays as the supervisor. Its value is the caller's pid.
@@ -103,13 +104,13 @@ fn supervise(args: &Args, global: &Global, caller: Option<Pid>) -> Result<()> {
         let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ());
         format!("{role}-{:08x}", random as u32)
     });
-    let name_lock = NameLock::new(&store, &name)?;
+    let name_lock = NameLock::new(store.path(), &name)?;
     let session = match (role, &args.candidate, args.no_project) {
         (Role::Tester, candidate, false) => {
-            qa::tester(&store, candidate.as_deref(), args.workspace.as_deref(), policy)?
-                .on_warning(common::warn)
-                .on_publish(common::announce)
-                .start()?
+            let mut tester =
+                qa::tester(&store, candidate.as_deref(), args.workspace.as_deref(), policy)?;
+            tester.invocation.set_name(&name);
+            tester.on_warning(common::warn).on_publish(common::announce).start()?
         }
         (Role::Tester, _, true) | (_, Some(_), _) => {
             return Err(Error::invalid(
@@ -120,13 +121,14 @@ fn supervise(args: &Args, global: &Global, caller: Option<Pid>) -> Result<()> {
             let usual = if args.no_project { "/workspace" } else { "." };
             let sandbox = Sandbox::new(role, args.workspace.as_deref().unwrap_or(usual.as_ref()));
             let sandbox = if args.no_project { sandbox.without_project() } else { sandbox };
-            let sandbox = sandbox.store(&store).policy(policy);
+            let mut sandbox = sandbox.store(&store).policy(policy);
+            sandbox.invocation.set_name(&name);
             sandbox.on_warning(common::warn).on_publish(common::announce).start()?
         }
     };
-    let supervisor = Supervisor::new(session, name_lock)?;
+    let supervisor = Supervisor::new(session, &name, name_lock)?;
     if args.json {
-        print::json(&supervisor.about)?;
+        print::json(&supervisor.about())?;
     } else {
         print::line(&name)?;
     }

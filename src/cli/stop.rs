@@ -7,11 +7,11 @@ use crate::policy::unused;
 use crate::session::named::Named;
 use crate::{Result, exit_code};
 
-/// End a started sandbox; a Tester's gives its verdict and its receipt
+/// End a running agent or a started sandbox; a Tester's gives its verdict and its receipt
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  coldroom stop my-tester --receipt receipt.json")]
 pub(crate) struct Args {
-    /// What `coldroom start` printed
+    /// As `coldroom ps` lists it
     name: String,
     /// Write the protections that were in force and the violations as JSON
     #[arg(long, value_name = "FILE")]

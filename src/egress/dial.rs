@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::Uri;
@@ -13,6 +14,7 @@ use tokio::time::timeout;
 use super::StandIns;
 use crate::audit::{Source, Violation, Violations};
 use crate::http::CONNECT_TIMEOUT;
+use crate::policy::Current;
 use crate::policy::explain::{Grant, Op};
 use crate::policy::hosts::{Destination, Network};
 use crate::{Error, Result};
@@ -21,7 +23,7 @@ use crate::{Error, Result};
 const HEAD_START: Duration = Duration::from_millis(250);
 
 pub(super) struct Dialer {
-    network: Network,
+    network: Current<Network>,
     stand_ins: StandIns,
     violations: Violations,
     /// The caller's own proxy settings.
@@ -42,7 +44,7 @@ pub(super) enum DialError {
 
 impl Dialer {
     pub(super) fn new(
-        network: Network,
+        network: Current<Network>,
         stand_ins: StandIns,
         violations: Violations,
     ) -> Result<Self> {
@@ -60,8 +62,8 @@ impl Dialer {
         Ok(Self { network, stand_ins, violations, upstream })
     }
 
-    pub(super) fn network(&self) -> &Network {
-        &self.network
+    pub(super) fn network(&self) -> Arc<Network> {
+        self.network.get()
     }
 
     /// The name behind an address that the resolver gave, or else the destination as it is.
@@ -76,7 +78,7 @@ impl Dialer {
         scheme: &str,
     ) -> Result<Connection, DialError> {
         // Before any lookup, because a name can carry data out.
-        if self.network.rule_for(to).is_none() {
+        if self.network().rule_for(to).is_none() {
             return Err(self.refuse(to, "no allowed host matches", to));
         }
         let found = match to.address() {
@@ -105,8 +107,9 @@ impl Dialer {
         to: &Destination,
         found: Vec<SocketAddr>,
     ) -> Result<Vec<SocketAddr>, DialError> {
+        let network = self.network();
         let (kept, barred): (Vec<_>, Vec<_>) =
-            found.into_iter().partition(|a| self.network.may_resolve_to(a.ip(), to.port));
+            found.into_iter().partition(|a| network.may_resolve_to(a.ip(), to.port));
         match barred.iter().min() {
             Some(address) if kept.is_empty() => {
                 let rule = "the name resolves to an address that is neither public nor allowed";
@@ -118,7 +121,10 @@ impl Dialer {
 
     fn refuse(&self, to: &Destination, rule: &str, lacking: &Destination) -> DialError {
         let grant = Grant::AllowHost(lacking.to_string());
-        let words = format!("{to} is refused: {rule}; {grant} would allow it");
+        let mut words = format!("{to} is refused: {rule}; {grant} would allow it");
+        if let Some(command) = self.violations.command_for(&grant) {
+            words += &format!("\nask the user to run this outside the sandbox: {command}");
+        }
         let violation = Violation::new(Op::Connect, to.to_string(), rule, Source::Proxy);
         self.violations.record(violation.allowed_by(grant));
         DialError::Refused(words)

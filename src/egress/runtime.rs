@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nix::sys::signal::{SigSet, Signal};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::runtime::{Builder, EnterGuard, Runtime};
+use tokio::runtime::{Builder, EnterGuard, Handle, Runtime};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::{sleep, timeout};
 
@@ -32,10 +32,11 @@ impl Slots {
     }
 }
 
-/// Listeners that are not served yet.
+/// Listeners that share a thread. None is served before [`Servers::start`].
 pub(super) struct Servers {
-    /// Absent only after [`Servers::start`].
+    /// Absent in a [`Servers::handle`].
     runtime: Option<Runtime>,
+    handle: Handle,
     slots: Arc<Semaphore>,
 }
 
@@ -43,16 +44,22 @@ impl Servers {
     pub(super) fn new() -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().max_blocking_threads(16).build();
         let slots = Arc::new(Semaphore::new(MOST_CONNECTIONS as usize));
-        Ok(Self { runtime: Some(runtime.cannot("start the network service")?), slots })
+        let runtime = runtime.cannot("start the network service")?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime), slots })
+    }
+
+    /// For adding listeners after the start. It cannot be started itself.
+    pub(super) fn handle(&self) -> Self {
+        Self { runtime: None, handle: self.handle.clone(), slots: self.slots.clone() }
     }
 
     fn runtime(&self) -> &Runtime {
-        self.runtime.as_ref().expect("only `start` and `drop` take the runtime")
+        self.runtime.as_ref().expect("a handle is never started")
     }
 
     /// While this lives, sockets and tasks join the thread that is to serve them.
     pub(super) fn enter(&self) -> EnterGuard<'_> {
-        self.runtime().enter()
+        self.handle.enter()
     }
 
     pub(super) fn slots(&self) -> Slots {

@@ -2,6 +2,7 @@
 
 pub(crate) mod blueprint;
 pub(crate) mod caches;
+mod current;
 mod draft;
 pub(crate) mod explain;
 mod grants;
@@ -10,6 +11,7 @@ pub(crate) mod guards;
 pub(crate) mod host;
 pub(crate) mod hosts;
 mod image_root;
+pub(crate) mod late;
 mod limits;
 mod mount;
 pub(crate) mod mounts;
@@ -37,6 +39,7 @@ mod wildcard;
 mod words;
 
 pub(crate) use blueprint::{Blueprint, HOME};
+pub(crate) use current::Current;
 pub(crate) use draft::Scope;
 pub(crate) use image_root::ImageRoot;
 pub(crate) use limits::{Limits, with_limits};

@@ -9,10 +9,13 @@ use std::time::Duration;
 
 use super::Outcome;
 use super::report::{PublishedPort, Usage};
-use super::running::RunningSandbox;
+use super::running::{Grants, Remains, RunningSandbox};
 use super::streams::Streams;
 use super::supervise::{Ended, Job};
-use super::{Cancel, ExecContext, PersistentSandbox, PreparedSandbox, Report, Signals};
+use super::{
+    Attendant, Cancel, ExecContext, Grantor, PersistentSandbox, PreparedSandbox, Remote, Report,
+    Signals,
+};
 use crate::Result;
 use crate::audit::{Log, Recorder, Violations};
 use crate::policy::{Role, RunSpec, Version};
@@ -31,8 +34,10 @@ pub(crate) struct Invocation {
     pub(crate) log: Option<Log>,
     /// Whether the command stands in for this program: it gets its signals and a terminal.
     pub(crate) foreground: bool,
-    /// Whether `ps` lists the sandbox, and `exec` and `allow` reach it, while the command runs.
-    pub(crate) is_reachable: bool,
+    /// What `coldroom allow` calls the sandbox. See [`Self::set_name`].
+    pub(crate) name: Option<String>,
+    /// Lets others reach the sandbox while the command runs.
+    pub(crate) attendant: Option<Box<dyn Attendant>>,
     /// Hears each warning at once. The report has them too.
     pub(crate) on_warning: Option<fn(&str)>,
     /// Hears each port that was picked. Without it, `on_warning` does.
@@ -51,23 +56,53 @@ impl Invocation {
             cancel: None,
             log: None,
             foreground: false,
-            is_reachable: false,
+            name: None,
+            attendant: None,
             on_warning: None,
             on_publish: None,
         }
     }
 
+    /// Gives the sandbox a name, which its commands and its violations then carry.
+    pub(crate) fn set_name(&mut self, name: &str) {
+        self.spec.policy.env.0.insert("COLDROOM_SANDBOX".into(), Some(name.into()));
+        self.name = Some(name.to_owned());
+    }
+
     /// Runs the command in a new sandbox, which has gone when this returns.
     pub(crate) fn run(mut self, blueprint: &PreparedSandbox) -> Result<Report> {
         let signals = self.foreground.then(Signals::hold).transpose()?;
-        let mut running = self.launch(blueprint)?;
+        let Some(mut attendant) = self.attendant.take() else {
+            let running = self.launch(blueprint, Grants::Fixed)?;
+            return self.see_through(running, blueprint, signals.as_ref());
+        };
+        let running = self.launch(blueprint, Grants::Open)?;
+        attendant.begin(Remote {
+            blueprint: Arc::clone(&blueprint.blueprint),
+            context: ExecContext::new(blueprint, &running.jail),
+            grantor: self.grantor(&running, blueprint)?,
+            published: running.published.clone(),
+            cancel: self.cancel.get_or_insert_default().clone(),
+            init: Arc::clone(&running.jail.channel),
+        })?;
+        let mut report = self.see_through(running, blueprint, signals.as_ref());
+        attendant.end(&mut report);
+        report
+    }
+
+    fn see_through(
+        mut self,
+        mut running: RunningSandbox,
+        blueprint: &PreparedSandbox,
+        signals: Option<&Signals>,
+    ) -> Result<Report> {
         let job = Job {
             command: &self.command,
             context: &ExecContext::new(blueprint, &running.jail),
             user: None,
             idle_timeout: self.idle_timeout,
             cancel: self.cancel.as_ref(),
-            signals: signals.as_ref(),
+            signals,
             hash_output: blueprint.role == Role::Tester,
         };
         let streams = std::mem::take(&mut self.streams);
@@ -92,22 +127,34 @@ impl Invocation {
         mut self,
         blueprint: &PreparedSandbox,
     ) -> Result<(PersistentSandbox, Vec<PublishedPort>)> {
-        let running = self.launch(blueprint)?;
-        let published = running.network.published.clone();
-        Ok((PersistentSandbox::new(running, blueprint)?, published))
+        let running = self.launch(blueprint, Grants::Open)?;
+        let published = running.published.clone();
+        let grantor = self.grantor(&running, blueprint)?;
+        Ok((PersistentSandbox::new(running, blueprint, grantor)?, published))
     }
 
-    fn launch(&mut self, blueprint: &PreparedSandbox) -> Result<RunningSandbox> {
+    fn grantor(&self, running: &RunningSandbox, blueprint: &PreparedSandbox) -> Result<Grantor> {
+        Ok(Grantor {
+            extent: Arc::downgrade(&running.extent),
+            init: Arc::clone(&running.jail.channel),
+            start: blueprint.clone(),
+            spec: blueprint.spec()?,
+            log: self.log.clone(),
+        })
+    }
+
+    fn launch(&mut self, blueprint: &PreparedSandbox, grants: Grants) -> Result<RunningSandbox> {
         self.warn(&blueprint.warnings);
         let mut running = RunningSandbox::start(
             &blueprint.blueprint,
-            &Violations::new(blueprint.role, self.log.clone()),
+            &Violations::of_sandbox(blueprint.role, self.log.clone(), self.name.clone()),
+            grants,
         )?;
         for (port, server) in std::mem::take(&mut self.servers) {
             let service = server(running.listen(port)?)?;
             running.keep(service);
         }
-        let ports = blueprint.network.publish.iter().zip(&running.network.published);
+        let ports = blueprint.network.publish.iter().zip(&running.published);
         for (_, &picked) in ports.filter(|(asked, _)| asked.host == 0) {
             match &self.on_publish {
                 Some(hear) => hear(picked),
@@ -131,7 +178,6 @@ impl RunningSandbox {
         mut ended: Ended,
     ) -> Result<Report> {
         let violations = self.violations.clone();
-        let published = self.network.published.clone();
         let mut warnings = blueprint.warnings.clone();
         warnings.extend(ended.warnings());
         if matches!(ended.outcome, Outcome::Exited { code } if code != 0) {
@@ -142,7 +188,8 @@ impl RunningSandbox {
                 warnings.push(hint.clone());
             }
         }
-        let (used, enforced) = self.stop(&mut warnings)?;
+        let Remains { used, enforced, blueprint: last, published, granted } =
+            self.stop(&mut warnings)?;
         ended.add_limits(used.reached);
         let [stdout, stderr] = ended.streams;
         Ok(Report {
@@ -162,6 +209,7 @@ impl RunningSandbox {
             enforced,
             caches: blueprint.cache_hashes(),
             published,
+            granted,
             denied: violations.finish(),
             warnings,
             stdout,
@@ -169,7 +217,7 @@ impl RunningSandbox {
             qa: None,
             // A cancellation says nothing of the program.
             not_executed: ended.not_executed.filter(|_| !ended.cancelled),
-            blueprint: Arc::clone(&blueprint.blueprint),
+            blueprint: last,
             run: None,
             receipt: None,
         })

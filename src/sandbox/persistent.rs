@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use super::advice::explained;
 use super::running::RunningSandbox;
 use super::supervise::Ended;
-use super::{Cancel, ExecContext, Outcome, Pause, PreparedSandbox, Report, Threads};
+use super::{Cancel, ExecContext, Grantor, Outcome, Pause, PreparedSandbox, Report, Threads};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::Blueprint;
@@ -24,13 +24,18 @@ type Watcher = JoinHandle<Result<(RunningSandbox, Ended)>>;
 /// Dropping it kills everything inside.
 pub(crate) struct PersistentSandbox {
     pub(crate) context: ExecContext,
+    pub(crate) grantor: Grantor,
     channel: Arc<Channel>,
     gone: Cancel,
     watcher: Mutex<Option<Watcher>>,
 }
 
 impl PersistentSandbox {
-    pub(super) fn new(running: RunningSandbox, blueprint: &Blueprint) -> Result<Self> {
+    pub(super) fn new(
+        running: RunningSandbox,
+        blueprint: &Blueprint,
+        grantor: Grantor,
+    ) -> Result<Self> {
         let context = ExecContext::new(blueprint, &running.jail);
         let channel = Arc::clone(&running.jail.channel);
         let gone = Cancel::new();
@@ -42,6 +47,7 @@ impl PersistentSandbox {
         });
         Ok(Self {
             context,
+            grantor,
             channel,
             gone,
             watcher: Mutex::new(Some(watcher.cannot("start a thread")?)),
@@ -50,9 +56,7 @@ impl PersistentSandbox {
 
     /// Starts a subreaper, which runs one command for whoever holds the other end of `channel`.
     pub(crate) fn admit(&self, channel: OwnedFd) -> Result<()> {
-        self.channel
-            .request(Request::Subreaper(Channel(channel)))
-            .cannot("reach the sandbox, which has ended")
+        super::remote::admit(&self.channel, channel)
     }
 
     /// Admit no command until the pause is given to [`Self::resume`].

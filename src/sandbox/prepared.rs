@@ -18,7 +18,9 @@ pub(crate) struct PreparedSandbox {
     caches: Arc<Caches>,
     hints: Vec<String>,
     /// This keeps `image rm` away.
-    _image: Option<Arc<OpenImage>>,
+    image: Option<Arc<OpenImage>>,
+    scope: Arc<Scope>,
+    spec: Arc<RunSpec>,
 }
 
 impl PreparedSandbox {
@@ -32,7 +34,7 @@ impl PreparedSandbox {
             stores.iter().try_for_each(|store| Store::open(store).map(drop))?;
         }
         let host = &Host::current();
-        let scope = &Scope::new(workspace, &stores, policy)?;
+        let scope = &Arc::new(Scope::new(workspace, &stores, policy)?);
 
         let mut image = None;
         if let Some(reference) = &policy.image {
@@ -60,7 +62,31 @@ impl PreparedSandbox {
         if image.is_none() {
             hints.extend(variables::hint(host, &blueprint.env));
         }
-        Ok(Self { blueprint: Arc::new(blueprint), hints, caches: Arc::new(caches), _image: image })
+        Ok(Self {
+            blueprint: Arc::new(blueprint),
+            hints,
+            caches: Arc::new(caches),
+            image,
+            scope: Arc::clone(scope),
+            spec: Arc::new(spec.clone()),
+        })
+    }
+
+    /// What this was resolved from, for [`Self::resolve_again`].
+    pub(super) fn spec(&self) -> Result<RunSpec> {
+        self.spec.anchored(&self.scope.workspace)
+    }
+
+    /// The blueprint that `spec` would have now, with this one's image and caches.
+    pub(super) fn resolve_again(&self, spec: &RunSpec) -> Result<Blueprint> {
+        spec.resolve(&Resources {
+            host: &Host::current(),
+            scope: &self.scope,
+            image: self.image.as_ref().map(|image| &image.root),
+            caches: &self.caches.open,
+            unadopted: &super::guard::unadopted::read(&self.scope),
+            warnings: &self.caches.warnings,
+        })
     }
 
     /// For each read-only cache that is in view, the hash of what the Developer added to it.

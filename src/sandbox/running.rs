@@ -1,47 +1,70 @@
 //! A jail with its services around it: the guard, the observer and those of its network.
 
 use std::any::Any;
-use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
-use std::sync::Arc;
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
 
 use coldroom_jail::cgroup::Usage;
-use coldroom_jail::{self as jail, Jail, Query, Starting};
-use rustix::net::AddressFamily;
+use coldroom_jail::{self as jail, Jail, Namespaces, Starting};
 
 use super::advice::explained;
 use super::guard::Guard;
-use super::network::NetworkServices;
+use super::late::{self, Extent, LateGrant, SharedExtent};
+use super::network::{self, NetworkServices};
 use super::observer::{self, Observer};
-use super::report::Enforced;
+use super::report::{Enforced, PublishedPort};
 use crate::audit::Violations;
-use crate::error::Context;
-use crate::policy::{Access, Audit, Blueprint, HOME, Kind, Layer};
+use crate::policy::{Access, Audit, Blueprint, Current, HOME, Kind, Layer};
 use crate::{Error, Result};
 
 /// Dropping it kills everything inside. The fields go in the order of ending.
 pub(crate) struct RunningSandbox {
     pub(super) jail: Jail,
     observer: Option<Observer>,
-    pub(super) network: NetworkServices,
+    pub(super) extent: Arc<SharedExtent>,
     /// The gateway and the like, which stop when dropped.
     services: Vec<Box<dyn Any + Send>>,
     pub(super) guard: Guard,
-    enforced: Enforced,
+    /// At the start.
+    pub(super) published: Vec<PublishedPort>,
     pub(super) violations: Violations,
 }
 
+/// Whether a sandbox can be granted more while it runs.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Grants {
+    Fixed,
+    Open,
+}
+
+/// What is still to be read of a sandbox that has ended.
+pub(super) struct Remains {
+    pub(super) used: Usage,
+    pub(super) enforced: Enforced,
+    /// With every late grant in it.
+    pub(super) blueprint: Arc<Blueprint>,
+    pub(super) published: Vec<PublishedPort>,
+    pub(super) granted: Vec<LateGrant>,
+}
+
 impl RunningSandbox {
-    pub(crate) fn start(blueprint: &Arc<Blueprint>, violations: &Violations) -> Result<Self> {
+    pub(super) fn start(
+        blueprint: &Arc<Blueprint>,
+        violations: &Violations,
+        grants: Grants,
+    ) -> Result<Self> {
         let mut guard = Guard::before(blueprint)?;
         let mut network = NetworkServices::new(&blueprint.network)?;
-        let starting = Starting::new(&for_jail(blueprint, &network.relayed)).map_err(explained)?;
+        let starting =
+            Starting::new(&for_jail(blueprint, &network.relayed, grants)).map_err(explained)?;
         tracing::debug!("started init");
 
+        let current = Current::new(Arc::clone(blueprint));
         let mut observer = None;
         if blueprint.has(Layer::Seccomp) {
-            observer = Some(Observer::start(blueprint, violations.clone())?);
+            observer = Some(Observer::start(&current, violations.clone())?);
         }
-        network.prepare(&blueprint.network, violations)?;
+        network.prepare(violations)?;
         let mut jail = starting.wait().map_err(|error| match error {
             jail::Error::Died if blueprint.limits.memory.is_some() => {
                 explained(error).with_help("the memory limit may be too low to start in")
@@ -50,21 +73,35 @@ impl RunningSandbox {
         })?;
         tracing::debug!(host_uid = jail.applied.host_uid, "every layer is on");
 
+        let kept = jail.namespaces.as_ref().filter(|_| grants == Grants::Open);
+        let namespaces = kept.map(Namespaces::try_clone).transpose().map_err(explained)?;
         guard.attach(jail.namespaces.take());
         if let Some((observer, listener)) = observer.as_mut().zip(jail.listener.take()) {
             observer.serve(listener);
         }
-        let enforced = Enforced::new(blueprint, &jail.applied);
-        let violations = violations.clone();
-        let mut running =
-            Self { jail, observer, network, services: Vec::new(), guard, enforced, violations };
-        running.network.serve(&running.jail, &blueprint.network, &running.violations)?;
-        Ok(running)
+        network.serve(&jail, violations)?;
+        let published = network.published.clone();
+        let extent = Extent {
+            blueprint: current,
+            network,
+            namespaces,
+            watches: Vec::new(),
+            granted: Vec::new(),
+        };
+        Ok(Self {
+            jail,
+            observer,
+            extent: Arc::new(Mutex::new(Some(extent))),
+            services: Vec::new(),
+            guard,
+            published,
+            violations: violations.clone(),
+        })
     }
 
     /// Listens on the sandbox's own loopback, from outside.
     pub(crate) fn listen(&self, port: u16) -> Result<TcpListener> {
-        listen(&self.jail, port)
+        network::listen(&self.jail.channel, port)
     }
 
     /// Keeps `service` until the sandbox has ended.
@@ -72,21 +109,31 @@ impl RunningSandbox {
         self.services.push(Box::new(service));
     }
 
-    /// Ends everything inside and around the sandbox, and returns what is still to be read.
-    pub(super) fn stop(mut self, warnings: &mut Vec<String>) -> Result<(Usage, Enforced)> {
+    /// Ends everything inside and around the sandbox.
+    pub(super) fn stop(mut self, warnings: &mut Vec<String>) -> Result<Remains> {
+        let applied = self.jail.applied.clone();
         let cgroup = self.jail.stop();
-        warnings.extend(self.network.warning.clone());
-        drop(self.network);
+        let Extent { blueprint, network, watches, granted, .. } =
+            late::lock(&self.extent).take().expect("only the stop takes it");
+        let blueprint = blueprint.get();
+        let published = network.published.clone();
+        warnings.extend(network.warning.clone());
+        drop(network);
         drop(self.services);
         if let Some(mut observer) = self.observer {
             warnings.extend(observer.stop());
-            if self.enforced.audit() != Audit::Off {
+            if blueprint.audit != Audit::Off {
                 self.guard.hear(&observer.saves);
             }
         }
         let earlier = warnings.len();
-        self.guard.after(warnings).map_err(|error| error.with_warnings(&warnings[earlier..]))?;
-        Ok((cgroup.usage(), self.enforced))
+        let mut held = self.guard.after(warnings);
+        for watch in watches {
+            held = held.and(watch.finish(warnings));
+        }
+        held.map_err(|error| error.with_warnings(&warnings[earlier..]))?;
+        let enforced = Enforced::new(&blueprint, &applied);
+        Ok(Remains { used: cgroup.usage(), enforced, blueprint, published, granted })
     }
 
     /// Ends a sandbox that will have no report. What its command planted is there all the same.
@@ -97,18 +144,12 @@ impl RunningSandbox {
     }
 }
 
-pub(super) fn listen(jail: &Jail, port: u16) -> Result<TcpListener> {
-    let listen = || -> rustix::io::Result<TcpListener> {
-        let socket = jail.channel.ask(Query::Socket(AddressFamily::INET), None)?;
-        rustix::net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, port))?;
-        rustix::net::listen(&socket, 1024)?;
-        Ok(socket.into())
-    };
-    listen().cannot(&format!("listen on port {port} inside the sandbox"))
-}
-
 /// The part of a blueprint that the kernel enforces. It borrows the mounts, and adds none.
-fn for_jail<'a>(blueprint: &'a Blueprint, relayed: &'a [(Kind, Kind)]) -> jail::Blueprint<'a> {
+fn for_jail<'a>(
+    blueprint: &'a Blueprint,
+    relayed: &'a [(Kind, Kind)],
+    grants: Grants,
+) -> jail::Blueprint<'a> {
     let mounts = blueprint.mounts.iter().map(|mount| {
         let relay = relayed.iter().find(|(granted, _)| *granted == mount.kind);
         let is_socket = blueprint.network.grants_socket(mount);
@@ -127,6 +168,6 @@ fn for_jail<'a>(blueprint: &'a Blueprint, relayed: &'a [(Kind, Kind)]) -> jail::
         landlock: blueprint.has(Layer::Landlock),
         seccomp: blueprint.has(Layer::Seccomp),
         watched_calls: observer::watched(blueprint.audit),
-        keep_namespaces: !blueprint.guards.watched.is_empty(),
+        keep_namespaces: grants == Grants::Open || !blueprint.guards.watched.is_empty(),
     }
 }

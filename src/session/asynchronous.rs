@@ -10,8 +10,9 @@ use rustix::event::{PollFd, PollFlags};
 use super::{Exec, Finished, Session};
 use crate::Result;
 use crate::error::Context;
+use crate::policy::Policy;
 use crate::qa::Qa;
-use crate::sandbox::{Cancel, Report, Sandbox};
+use crate::sandbox::{Cancel, LateGrant, Report, Sandbox};
 
 impl Sandbox {
     /// Like [`run`](Self::run). Dropping the future kills the command.
@@ -48,6 +49,12 @@ impl Session {
     pub async fn exec_async(self: &Arc<Self>, exec: Exec) -> Result<Finished> {
         let session = Arc::clone(self);
         blocking(exec.cancel.clone(), move |cancel| session.exec(exec.cancel_on(cancel))).await
+    }
+
+    /// Like [`allow`](Self::allow). Dropping the future does not take the grant back.
+    pub async fn allow_async(self: &Arc<Self>, policy: Policy) -> Result<LateGrant> {
+        let session = Arc::clone(self);
+        blocking(None, move |_| session.allow(policy)).await
     }
 
     /// Like [`stop`](Self::stop), whoever else holds the session. A command that is still running

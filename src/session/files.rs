@@ -28,7 +28,7 @@ impl Session {
     /// Copies a file or a folder from the host. If `to` is a folder, the copy goes into it. The
     /// sandbox needs `tar`.
     pub fn copy_in(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
-        let writable = Reach::of(self).writable()?;
+        let writable = Reach::of(&self.blueprint, &self.policy).writable()?;
         transfer::copy_in(&|exec| self.exec(exec), from.as_ref(), to.as_ref(), &writable)
     }
 
@@ -38,7 +38,7 @@ impl Session {
     /// Your umask applies, and you can read and remove all that arrives. FIFOs, sockets and devices
     /// in a folder are left out.
     pub fn copy_out(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
-        let writable = Reach::of(self).writable()?;
+        let writable = Reach::of(&self.blueprint, &self.policy).writable()?;
         transfer::copy_out(&|exec| self.exec(exec), from.as_ref(), to.as_ref(), &writable)
     }
 }

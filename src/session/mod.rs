@@ -1,6 +1,8 @@
 //! Sandboxes that stay up for many commands: in this program, or under a supervisor by name.
 
+pub(crate) mod agent;
 mod asynchronous;
+pub(crate) mod door;
 mod exec;
 mod files;
 mod finished;
@@ -25,7 +27,8 @@ use crate::policy::Policy;
 use crate::qa::{Qa, RunningTest};
 use crate::sandbox::report::{CommandReport, PublishedPort};
 use crate::sandbox::{
-    Channel, Outcome, Pause, PersistentSandbox, PreparedSandbox, Purpose, Report, Sandbox, Threads,
+    Channel, LateGrant, Outcome, Pause, PersistentSandbox, PreparedSandbox, Purpose, Report,
+    Sandbox, Threads,
 };
 use crate::store::{Candidate, Store};
 use crate::{Error, ErrorKind, Result};
@@ -161,12 +164,33 @@ impl Session {
         Ok(paused.freeze(store, &self.blueprint.workspace, &selection)?.candidate)
     }
 
+    /// Grants more: `ro`, `allow_host`, `host_port` and `publish`, and no other key. Each passes the
+    /// checks that it would have at the start, and commands that are running see it at once. It
+    /// lasts until the stop, and is in the journal, the report and a Tester's receipt.
+    ///
+    /// ```
+    /// use coldroom::{Exec, Policy, Role, Sandbox};
+    ///
+    /// # let project = tempfile::tempdir()?;
+    /// # let data = tempfile::tempdir()?;
+    /// # let store = tempfile::tempdir()?;
+    /// # let store = coldroom::Store::open(store.path())?;
+    /// let session = Sandbox::new(Role::Developer, project.path()).store(&store).start()?;
+    /// session.allow(Policy::new().ro(data.path()))?;
+    /// assert!(session.exec(Exec::new(["ls".as_ref(), data.path()]))?.success());
+    /// assert_eq!(session.stop()?.granted().len(), 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn allow(&self, policy: Policy) -> Result<LateGrant> {
+        self.sandbox.grantor.allow(policy)
+    }
+
     /// The warnings of the start, such as those about settings that have no effect.
     pub fn warnings(&self) -> &[String] {
         &self.blueprint.warnings
     }
 
-    /// The ports that are offered on the host's loopback.
+    /// The ports that were offered on the host's loopback at the start. [`Self::allow`] gives its own.
     pub fn published(&self) -> &[PublishedPort] {
         &self.published
     }

@@ -1,7 +1,8 @@
-//! Finds started sandboxes by name, and talks to their supervisors.
+//! Finds started sandboxes and running agents by name, and talks to their supervisors.
 //!
 //! Each has a folder `sandboxes/NAME` in the store, which its supervisor keeps locked.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -19,9 +20,9 @@ use super::wait::TICK;
 use super::{Exec, Finished};
 use crate::audit::Time;
 use crate::error::Context;
-use crate::policy::{Policy, Role, Version};
+use crate::policy::{Blueprint, Policy, Role, Version};
 use crate::sandbox::report::PublishedPort;
-use crate::sandbox::{Channel, ExecContext};
+use crate::sandbox::{Channel, ExecContext, LateGrant};
 pub(super) use crate::store::layout::sandbox::ABOUT;
 use crate::store::{CandidateId, layout, lock_if_idle, names_in, remove_tree};
 use crate::text::printable;
@@ -34,7 +35,7 @@ const LONGEST_FIRST_STOP: Duration = Duration::from_secs(120);
 const LONGEST_TURN: Duration = Duration::from_secs(2);
 
 /// What `ps` shows of a sandbox.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct About {
     pub(crate) version: Version,
     pub(crate) name: String,
@@ -46,6 +47,26 @@ pub(crate) struct About {
     pub(crate) started: Time,
     #[serde(default)]
     pub(crate) published: Vec<PublishedPort>,
+    /// The CLI, if this is the sandbox of a `coldroom agent`.
+    #[serde(default)]
+    pub(crate) agent: Option<String>,
+}
+
+impl About {
+    /// A sandbox that this process has just started.
+    pub(super) fn new(name: &str, blueprint: &Blueprint, published: &[PublishedPort]) -> Self {
+        Self {
+            version: Version,
+            name: name.to_owned(),
+            role: blueprint.role,
+            workspace: blueprint.workspace.display().to_string(),
+            candidate: None,
+            pid: std::process::id(),
+            started: Time::now(),
+            published: published.to_vec(),
+            agent: None,
+        }
+    }
 }
 
 pub(super) fn folder_of(store: &Path, name: &str) -> Result<PathBuf> {
@@ -147,9 +168,20 @@ impl Named {
         Ok(finished)
     }
 
+    pub(crate) fn allow(&self, policy: Policy) -> Result<LateGrant> {
+        let mut network = Box::new(policy.into_late_grant()?);
+        let ro = network.ro.drain(..).map(Into::into).collect();
+        self.connect(SOCKET)?.ask(&Request::Allow { ro, network })
+    }
+
+    /// The directory of the run that records the sandbox.
+    pub(crate) fn run(&self) -> Result<PathBuf> {
+        self.connect(SOCKET)?.ask::<OsString>(&Request::Run).map(PathBuf::from)
+    }
+
     pub(crate) fn pause(&self) -> Result<PausedSandbox> {
         let connection = self.connect(SOCKET)?;
-        let (workspace, policy) = connection.ask::<(std::ffi::OsString, _)>(&Request::Pause)?;
+        let (workspace, policy) = connection.ask::<(OsString, _)>(&Request::Pause)?;
         Ok(PausedSandbox { workspace: workspace.into(), policy, connection })
     }
 
@@ -170,12 +202,26 @@ impl Named {
         Ok(stopped)
     }
 
+    /// After Ctrl-Z, the process that would answer is stopped too.
+    fn is_suspended_agent(&self) -> bool {
+        let json = fs::read(self.folder.join(ABOUT)).unwrap_or_default();
+        let Ok(About { agent: Some(_), pid, .. }) = serde_json::from_slice(&json) else {
+            return false;
+        };
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        status.lines().any(|line| line.starts_with("State:\tT"))
+    }
+
     fn is_of_first_version(&self) -> bool {
         self.folder.join(FIRST_SOCKET).exists()
     }
 
     fn connect(&self, socket: &str) -> Result<Connection> {
         let name = &self.name;
+        if self.is_suspended_agent() {
+            return Err(Error::failed(format!("the agent {name} is suspended"))
+                .with_help("resume it with `fg`, and run this in another terminal"));
+        }
         match self.dial(socket) {
             Ok(channel) => {
                 Ok(Connection { name: name.clone(), channel, patience: LONGEST_SILENCE })

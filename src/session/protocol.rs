@@ -1,5 +1,6 @@
-//! What the commands `exec`, `stop` and `freeze` say to a supervisor.
+//! What the commands `exec`, `allow`, `audit`, `stop` and `freeze` say to a supervisor.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut, Seek};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
@@ -13,7 +14,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::audit::Denied;
-use crate::sandbox::{Channel, Outcome};
+use crate::error::Context;
+use crate::policy::Policy;
+use crate::sandbox::{Channel, Outcome, Report};
 
 /// A supervisor may outlive an upgrade of Coldroom. Its socket's name holds the version of all that
 /// it and its sandbox speak.
@@ -42,6 +45,10 @@ pub(super) enum Request {
     HasStayedStill,
     /// Is answered with [`Stopped`].
     Stop,
+    /// Is answered with a `LateGrant`. The paths are absolute, and apart since they need not be UTF-8.
+    Allow { ro: Vec<OsString>, network: Box<Policy> },
+    /// Is answered with the directory of the run that records the sandbox.
+    Run,
 }
 
 pub(super) type Answer<T, E = Error> = Result<T, E>;
@@ -55,6 +62,24 @@ pub(crate) struct Stopped {
     pub(crate) warnings: Vec<String>,
     pub(crate) verdict: Option<String>,
     pub(crate) receipt: Option<String>,
+}
+
+impl Stopped {
+    pub(super) fn of(report: &Report) -> crate::Result<Self> {
+        let receipt = report.receipt().map(std::fs::read_to_string).transpose();
+        Ok(Self {
+            report: serde_json::to_value(report).cannot("write the report")?,
+            status: report.exit_status(),
+            denied: report.denied.clone(),
+            warnings: report.warnings.clone(),
+            verdict: None,
+            receipt: receipt.cannot("read the receipt")?,
+        })
+    }
+}
+
+pub(super) fn answer<T: Serialize>(to: &Channel, answer: Answer<T>) -> io::Result<()> {
+    send(to, &answer, None)
 }
 
 pub(super) fn socket() -> io::Result<OwnedFd> {

@@ -7,12 +7,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Session;
 use super::named::{self, ABOUT, About};
 use crate::Result;
 use crate::error::Context;
 use crate::host_path::Writable;
-use crate::policy::{Access, Kind, Policy, Version};
+use crate::policy::{Access, Blueprint, Kind, Policy, Version};
 
 const FILE: &str = crate::store::layout::sandbox::REACH;
 
@@ -27,20 +26,19 @@ pub(super) struct Reach {
 }
 
 impl Reach {
-    pub(super) fn of(session: &Session) -> Self {
+    pub(super) fn of(blueprint: &Blueprint, policy: &Policy) -> Self {
         let mut writable = Vec::new();
-        for mount in session.blueprint.mounts.iter() {
+        for mount in blueprint.mounts.iter() {
             if let Kind::Bind { source } = &mount.kind
                 && mount.access == Access::Write
             {
                 writable.push(source.into());
             }
         }
-        let policy = &session.policy;
         let guarded = policy.hide.iter().chain(&policy.protect).chain(&policy.protected_files);
         Self {
             version: Version,
-            workspace: session.blueprint.workspace.clone().into(),
+            workspace: blueprint.workspace.clone().into(),
             workdir: policy.workdir.clone().map(Into::into),
             writable,
             guarded: guarded.map(Into::into).collect(),
@@ -56,8 +54,8 @@ impl Reach {
     }
 }
 
-pub(super) fn record(session: &Session, folder: &Path) -> io::Result<()> {
-    fs::write(folder.join(FILE), serde_json::to_vec(&Reach::of(session))?)
+pub(super) fn record(reach: &Reach, folder: &Path) -> io::Result<()> {
+    fs::write(folder.join(FILE), serde_json::to_vec(reach)?)
 }
 
 /// Where the sandbox with this name writes.

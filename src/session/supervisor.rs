@@ -1,6 +1,5 @@
 //! The small process that keeps one named sandbox up. No stream of any command passes through it.
 
-use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
@@ -8,67 +7,24 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::net::SocketFlags;
 
+use super::door::{Door, NameLock};
 use super::freeze::Paused;
-use super::named::{self, ABOUT, About, Stopped};
-use super::protocol::{self, Answer, HEARTBEAT, Request, SOCKET};
+use super::named::{About, Stopped};
+use super::protocol::{self, HEARTBEAT, Request, answer};
+use super::reach::Reach;
 use super::{PausedSession, Session};
-use crate::audit::Time;
+use crate::Result;
 use crate::error::Context;
-use crate::policy::Version;
 use crate::sandbox::{Channel, Report, Signals};
-use crate::store::{Candidate, Store, remove_tree};
-use crate::{Error, Result};
+use crate::store::Candidate;
 
 /// How long the clients of a sandbox that has ended by itself have to read its limits' counters.
 const LINGER: Duration = Duration::from_secs(2);
 
-/// A name that is taken for as long as this lives.
-pub(crate) struct NameLock {
-    name: String,
-    path: PathBuf,
-    folder: File,
-}
-
-impl NameLock {
-    pub(crate) fn new(store: &Store, name: &str) -> Result<Self> {
-        let path = named::folder_of(store.path(), name)?;
-        let all = crate::store::layout::sandboxes(store.path());
-        fs::create_dir_all(&all).cannot_at("make", &all)?;
-        if path.exists() {
-            named::list(store.path())?;
-        }
-        let claimed = File::open(&all).and_then(|turn| {
-            turn.lock_shared()?;
-            fs::create_dir(&path)?;
-            let folder = File::open(&path)?;
-            folder.lock().map(|()| folder)
-        });
-        match claimed {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                Err(Error::refused(format!("a sandbox named {name} is running"))
-                    .with_help(format!("choose another name, or run `coldroom stop {name}`")))
-            }
-            claimed => {
-                Ok(Self { folder: claimed.cannot_at("make", &path)?, name: name.into(), path })
-            }
-        }
-    }
-}
-
-impl Drop for NameLock {
-    fn drop(&mut self) {
-        // What is left here is swept up by the next `ps` or `gc`.
-        _ = remove_tree(&self.path);
-    }
-}
-
 pub(crate) struct Supervisor {
     session: Session,
-    name_lock: NameLock,
-    listener: OwnedFd,
-    pub(crate) about: About,
+    door: Door,
 }
 
 struct Client<'a> {
@@ -104,26 +60,17 @@ pub(crate) struct Lifetime {
 
 impl Supervisor {
     /// When this returns, the sandbox can be reached by its name.
-    pub(crate) fn new(session: Session, name_lock: NameLock) -> Result<Self> {
+    pub(crate) fn new(session: Session, name: &str, name_lock: NameLock) -> Result<Self> {
         let about = About {
-            version: Version,
-            name: name_lock.name.clone(),
-            role: session.blueprint.role,
-            workspace: session.blueprint.workspace.display().to_string(),
             candidate: session.candidate.as_ref().map(Candidate::id),
-            pid: std::process::id(),
-            started: Time::now(),
-            published: session.published.clone(),
+            ..About::new(name, &session.blueprint, &session.published)
         };
-        let listener = protocol::socket().and_then(|socket| {
-            fs::write(name_lock.path.join(ABOUT), serde_json::to_vec(&about)?)?;
-            super::reach::record(&session, &name_lock.path)?;
-            rustix::net::bind(&socket, &protocol::address(&name_lock.folder, SOCKET)?)?;
-            rustix::net::listen(&socket, 1024)?;
-            Ok(socket)
-        });
-        let listener = listener.cannot_at("listen in", &name_lock.path)?;
-        Ok(Self { session, name_lock, listener, about })
+        let door = Door::open(name_lock, about, &Reach::of(&session.blueprint, &session.policy))?;
+        Ok(Self { session, door })
+    }
+
+    pub(crate) fn about(&self) -> About {
+        self.door.about()
     }
 
     /// Serves until the sandbox is stopped. `summary` puts a Tester's verdict into words.
@@ -133,27 +80,14 @@ impl Supervisor {
         summary: fn(&Report) -> Option<String>,
     ) -> Result<()> {
         let stopper = self.wait_for_stop(lifetime)?;
-        // Whoever calls from now on is refused, and does not wait.
-        drop(self.listener);
+        let name_lock = self.door.close();
         let stopped = match &stopper {
             Some(stopper) => protocol::with_heartbeats(stopper, || self.session.stop()),
             None => self.session.stop(),
         };
-        let stopped = stopped.and_then(|report| {
-            Ok(Stopped {
-                report: serde_json::to_value(&report).cannot("write the report")?,
-                status: report.exit_status(),
-                verdict: summary(&report),
-                receipt: report
-                    .receipt()
-                    .map(fs::read_to_string)
-                    .transpose()
-                    .cannot("read the receipt")?,
-                denied: report.denied,
-                warnings: report.warnings,
-            })
-        });
-        drop(self.name_lock);
+        let stopped = stopped
+            .and_then(|report| Ok(Stopped { verdict: summary(&report), ..Stopped::of(&report)? }));
+        drop(name_lock);
         let Some(stopper) = stopper else { return Ok(()) };
         answer(&stopper, stopped).cannot("answer")
     }
@@ -195,15 +129,9 @@ impl Supervisor {
                 }
             }
             if ready.new_client
-                && let Ok(socket) = rustix::net::accept_with(&self.listener, SocketFlags::CLOEXEC)
-                && is_own(&socket)
+                && let Some(channel) = self.door.accept()
             {
-                clients.push(Client {
-                    channel: Channel(socket),
-                    held: None,
-                    ticket: None,
-                    paused: None,
-                });
+                clients.push(Client { channel, held: None, ticket: None, paused: None });
             }
         }
     }
@@ -222,7 +150,7 @@ impl Supervisor {
             fds.push(PollFd::from_borrowed_fd(fd, PollFlags::IN));
             fds.len() - 1
         };
-        let listener = watch(self.listener.as_fd());
+        let listener = watch(self.door.descriptor());
         let signals = watch(lifetime.signals.descriptor());
         let sandbox = watch(self.session.sandbox.gone()?);
         let caller = lifetime.caller.as_ref().map(|pidfd| watch(pidfd.as_fd()));
@@ -274,6 +202,12 @@ impl Supervisor {
             (Request::HasStayedStill, _, Some(paused)) => {
                 answer(channel, paused.has_stayed_still())?
             }
+            (Request::Allow { ro, network }, ..) => {
+                self.door.allow(&session.sandbox.grantor, channel, ro, *network)?;
+            }
+            (Request::Run, ..) => {
+                answer(channel, session.sandbox.grantor.run().map(PathBuf::into_os_string))?;
+            }
             (Request::Stop, ..) => return Ok(Next::Stop),
             _ => return Err(io::ErrorKind::InvalidData.into()),
         }
@@ -298,19 +232,4 @@ impl Supervisor {
             }
         }
     }
-}
-
-fn answer<T: serde::Serialize>(to: &Channel, answer: Answer<T>) -> io::Result<()> {
-    protocol::send(to, &answer, None)
-}
-
-/// The store is private, and no sandbox of this store can see it. This also turns away a sandbox of
-/// another store that was granted the folder: it has the caller's uid, but not its user namespace.
-fn is_own(socket: &OwnedFd) -> bool {
-    let namespace =
-        |process: &dyn std::fmt::Display| fs::read_link(format!("/proc/{process}/ns/user")).ok();
-    rustix::net::sockopt::socket_peercred(socket).is_ok_and(|peer| {
-        peer.uid == rustix::process::geteuid()
-            && namespace(&peer.pid).is_some_and(|ns| Some(ns) == namespace(&"self"))
-    })
 }

@@ -45,6 +45,8 @@ pub enum Content<'a> {
     Tree {
         /// It has no symlink in it.
         source: &'a Path,
+        /// The source, or a directory above it. Root's command reads as the owner of this.
+        granted: &'a Path,
         /// Paths from the source that are covered, if they exist.
         hidden: Vec<&'a Path>,
     },
@@ -93,7 +95,8 @@ impl Namespaces {
                     Entry::MountPoint(Node::of(tree).cannot_at("find", target)?)
                 }
             };
-            let within = target.strip_prefix(holder).or(Err(Errno::XDEV)).cannot_at("use", target)?;
+            let within =
+                target.strip_prefix(holder).or(Err(Errno::XDEV)).cannot_at("use", target)?;
             places.push(Place {
                 target: c_string(target)?,
                 holder: c_string(holder)?,
@@ -121,10 +124,10 @@ impl Namespaces {
         let mut ids = self.ids.for_sources();
         let mut trees = Vec::new();
         for graft in grafts {
-            if let Content::Tree { source, hidden } = &graft.content {
+            if let Content::Tree { source, granted, hidden } = &graft.content {
                 trees.push(Tree {
                     target: c_string(graft.target)?,
-                    source: ids.source(source, Access::Read)?,
+                    source: ids.source_in(granted, source, Access::Read)?,
                     hidden: hidden.iter().map(c_string).collect::<Result<_>>()?,
                 });
             }
@@ -177,19 +180,15 @@ impl ReadyGrafts<'_> {
     /// The namespaces, with relative paths starting at the `index`th [`Content::Tree`]. They then
     /// lead there even if a command has renamed a directory above it.
     pub fn beneath(&self, index: usize) -> Result<Namespaces> {
-        let duplicate = |fd: &OwnedFd| fd.try_clone().cannot("duplicate a descriptor");
-        Ok(Namespaces {
-            user: duplicate(&self.namespaces.user)?,
-            mounts: duplicate(&self.namespaces.mounts)?,
-            ids: self.namespaces.ids.for_sources(),
-            start: Some(duplicate(&self.trees[index])?),
-        })
+        let tree = self.trees[index].try_clone().cannot("duplicate a descriptor")?;
+        Ok(Namespaces { start: Some(tree), ..self.namespaces.try_clone()? })
     }
 
     /// Puts the trees in view. After an error, some of them may be.
     pub fn attach(self) -> Result<()> {
         let attached = self.namespaces.in_child(|_| {
-            move_into_link_name_space(self.namespaces.mounts.as_fd(), None).during(Step::JoinJail)?;
+            move_into_link_name_space(self.namespaces.mounts.as_fd(), None)
+                .during(Step::JoinJail)?;
             let mut pairs = self.trees.iter().zip(&self.mount_points);
             pairs.try_for_each(|(tree, mount_point)| attach(tree, mount_point)).during(Step::Graft)
         });

@@ -146,6 +146,16 @@ impl Ids {
 
     /// The way for init to mount a real host path.
     pub(crate) fn source(&mut self, path: &Path, access: Access) -> Result<Source> {
+        self.source_in(path, path, access)
+    }
+
+    /// The same for a part of `granted`, which then shows no more than the whole would.
+    pub(crate) fn source_in(
+        &mut self,
+        granted: &Path,
+        path: &Path,
+        access: Access,
+    ) -> Result<Source> {
         let name = c_string(path)?;
         if !self.is_root {
             return Ok(Source::Real(name));
@@ -153,7 +163,9 @@ impl Ids {
         let tree = mount::open(CWD, &name)
             .and_then(|found| mount::copy(found.as_fd(), c""))
             .map_err(|errno| Error::Refused { step: Step::Bind, path: Some(path.into()), errno })?;
-        let owner = rustix::fs::fstat(&tree).cannot_at("find", path)?;
+        let owner =
+            if granted == path { rustix::fs::fstat(&tree) } else { rustix::fs::lstat(granted) };
+        let owner = owner.cannot_at("find", granted)?;
         let idmap = Some(self.idmap(owner.st_uid, owner.st_gid)?.as_fd());
         let no_change = MountAttrFlags::empty();
         match sys::set_mount_attributes(tree.as_fd(), no_change, Depth::Recursive, idmap) {

@@ -47,6 +47,17 @@ impl Namespaces {
         Ok(Self { user: open("user")?, mounts: open("mnt")?, ids: ids.for_sources(), start: None })
     }
 
+    /// A second hold on them.
+    pub fn try_clone(&self) -> Result<Self> {
+        let duplicate = |fd: &OwnedFd| fd.try_clone().cannot("duplicate a descriptor");
+        Ok(Self {
+            user: duplicate(&self.user)?,
+            mounts: duplicate(&self.mounts)?,
+            ids: self.ids.for_sources(),
+            start: self.start.as_ref().map(duplicate).transpose()?,
+        })
+    }
+
     /// Masks each path inside that exists and is not a mount point.
     pub fn mask<'a>(&self, paths: impl Iterator<Item = (&'a Path, Mask)>) -> io::Result<()> {
         let mut masks = Vec::new();

@@ -15,7 +15,9 @@ use super::{Global, print};
 use crate::audit::{Op, Time, Violation, journal, log, runs};
 use crate::exit_code;
 use crate::policy::Role;
+use crate::policy::explain::Grant;
 use crate::policy::units::HumanDuration;
+use crate::session::named::{self, Named};
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -24,9 +26,9 @@ const PAUSE: Duration = Duration::from_millis(100);
 /// List past runs, or what they were denied
 #[derive(clap::Args)]
 #[command(after_help = "With no RUN and no filter, this lists the runs.\n\n\
-    Examples:\n  coldroom audit last\n  coldroom audit --role tester --op write --since 2h --json")]
+    Examples:\n  coldroom audit last\n  coldroom audit my-box --follow\n  coldroom audit --role tester --op write --since 2h --json")]
 pub(crate) struct Args {
-    /// A run's name or a part of it, its folder, or `last`
+    /// A run's name or a part of it, its folder, `last`, or a name that `coldroom ps` lists
     run: Option<String>,
     /// Only what this role tried: planner, developer, tester or grader
     #[arg(long, value_parser = Role::parse_recorded)]
@@ -61,13 +63,21 @@ fn moment(text: &str) -> Result<SystemTime> {
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store_dir()?;
-    let named = args.run.as_ref().map(|run| runs::find(&store, run)).transpose()?;
+    let named = args.run.as_ref().map(|run| find(&store, run)).transpose()?;
     if named.is_some() || args.has_filter() || args.follow {
         args.show(&store, named)?;
     } else {
         list(&store, args.format())?;
     }
     Ok(exit_code::SUCCESS)
+}
+
+/// The name of a running sandbox stands for its run.
+fn find(store: &Path, run: &str) -> Result<PathBuf> {
+    if named::list(store)?.iter().any(|sandbox| sandbox.name == run) {
+        return Named::new(store, run)?.run();
+    }
+    runs::find(store, run)
 }
 
 fn list(store: &Path, format: Format) -> Result<()> {
@@ -130,9 +140,12 @@ impl Args {
                     }
                     denied => denied?,
                 };
+                // A later sandbox may have the same name.
+                let sandbox = reader.sandbox.as_deref();
+                let sandbox = sandbox.filter(|_| denied.attempts() > 0 && journal::is_live(&dir));
                 for violation in denied.violations.iter().filter(|violation| self.wants(violation))
                 {
-                    add_row(&mut table, &run, violation);
+                    add_row(&mut table, &run, sandbox, violation);
                 }
                 if denied.dropped > 0 {
                     let dropped = denied.dropped;
@@ -159,12 +172,26 @@ impl Args {
     }
 }
 
-fn add_row(table: &mut Table<8>, run: &str, violation: &Violation) {
+/// `sandbox` is the name of the one that was denied, while that is running.
+fn add_row(table: &mut Table<8>, run: &str, sandbox: Option<&str>, violation: &Violation) {
     let mut document = json!(violation);
     document["version"] = 1.into();
     document["run"] = run.into();
+    let grant = violation.allow.as_ref().zip(sandbox);
+    let command = grant.and_then(|(grant, sandbox)| grant.as_command(sandbox));
+    if let Some(sandbox) = sandbox {
+        document["sandbox"] = sandbox.into();
+        document["allow_command"] = command.clone().into();
+    }
     let Violation { time, role, op, count, target, rule, .. } = violation;
     let program = violation.program_name().unwrap_or("-");
     let cells: [&dyn ToString; 8] = [&run, time, role, &program, op, count, target, rule];
     table.push(cells.map(ToString::to_string), document);
+    match (command, grant) {
+        (Some(command), _) => table.remark(&format!("to allow it: {command}")),
+        (None, Some((grant @ (Grant::Rw(_) | Grant::Scratch(_) | Grant::Device(_)), _))) => {
+            table.remark(&format!("to allow it, start again with {grant}"));
+        }
+        (None, _) => {}
+    }
 }

@@ -23,7 +23,8 @@ pub(super) struct Table<const N: usize> {
     /// Until they are printed, with the first row.
     titles: Option<[&'static str; N]>,
     widths: [usize; N],
-    rows: Vec<[String; N]>,
+    /// Each with the line that follows it, if it has one.
+    rows: Vec<([String; N], Option<String>)>,
     lines: Vec<String>,
 }
 
@@ -43,16 +44,24 @@ impl<const N: usize> Table<N> {
             *width = cell.chars().count().min(WIDEST).max(*width);
         }
         if let Some(titles) = titles {
-            self.rows.push(titles.map(String::from));
+            self.rows.push((titles.map(String::from), None));
         }
-        self.rows.push(cells);
+        self.rows.push((cells, None));
+    }
+
+    /// Adds a line for a person beneath the last row.
+    pub(super) fn remark(&mut self, text: &str) {
+        if let Some((_, remark)) = self.rows.last_mut() {
+            *remark = Some(format!("  {}", printable(text)));
+        }
     }
 
     /// Prints the rows so far. Gives whether anyone still reads them.
     pub(super) fn flush(&mut self) -> Result<bool> {
-        for row in self.rows.drain(..) {
+        for (row, remark) in self.rows.drain(..) {
             let cells = row.iter().zip(self.widths).map(|(cell, width)| format!("{cell:width$}  "));
             self.lines.push(cells.collect::<String>().trim_end().into());
+            self.lines.extend(remark);
         }
         match self.lines.drain(..).try_for_each(|line| writeln!(io::stdout(), "{line}")) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),

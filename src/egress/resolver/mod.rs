@@ -21,6 +21,7 @@ use super::StandIns;
 use crate::Result;
 use crate::audit::Violations;
 use crate::error::Context;
+use crate::policy::Current;
 use crate::policy::hosts::Network;
 
 /// How long init has to hand over the socket.
@@ -36,7 +37,7 @@ pub(crate) struct Resolver {
 impl Resolver {
     /// Starts the thread, which can get ready while the sandbox is still being built.
     pub(crate) fn start(
-        network: &Network,
+        network: &Current<Network>,
         stand_ins: &StandIns,
         violations: &Violations,
     ) -> Result<Self> {

@@ -16,7 +16,7 @@ fn ask(rules: &[&str], questions: &[(&str, u16)]) -> (Vec<Answer>, Vec<(String, 
     let allow_hosts = rules.iter().map(|rule| rule.parse().unwrap()).collect();
     let network = Network { allow_hosts, ..Network::default() };
     let violations = Violations::new(Role::Developer, None);
-    let mut zone = Zone::new(network, StandIns::default(), violations.clone());
+    let mut zone = Zone::new(Current::new(network), StandIns::default(), violations.clone());
     let answers = questions
         .iter()
         .map(|&(name, kind)| zone.answer(&Question::parse(&query(&encoded(name), kind)).unwrap()));

@@ -7,13 +7,14 @@ use coldroom_jail::HOSTNAME;
 use super::message::{A, AAAA, Answer, PTR, Question};
 use crate::audit::{Op, Source, Violation, Violations};
 use crate::egress::StandIns;
+use crate::policy::Current;
 use crate::policy::explain::Grant;
 use crate::policy::hosts::{Host, Network};
 
 const DENIED: &str = "no allowed host matches the name";
 
 pub(super) struct Zone {
-    network: Network,
+    network: Current<Network>,
     stand_ins: StandIns,
     violations: Violations,
     /// The last denied question. A look-up asks for A and AAAA, and is one attempt.
@@ -21,7 +22,11 @@ pub(super) struct Zone {
 }
 
 impl Zone {
-    pub(super) fn new(network: Network, stand_ins: StandIns, violations: Violations) -> Self {
+    pub(super) fn new(
+        network: Current<Network>,
+        stand_ins: StandIns,
+        violations: Violations,
+    ) -> Self {
         Self { network, stand_ins, violations, unpaired: None }
     }
 
@@ -42,7 +47,7 @@ impl Zone {
         match &host {
             // Some programs ask even about an address.
             Some(Host::Address(_)) => Answer::NoSuchName,
-            Some(allowed @ Host::Domain(name)) if self.network.allows_name(allowed) => match kind {
+            Some(allowed @ Host::Domain(name)) if self.allows(allowed) => match kind {
                 A => match self.stand_ins.address_for(name) {
                     Some(address) => Answer::Address(address.into()),
                     None => Answer::Failure,
@@ -58,11 +63,15 @@ impl Zone {
         }
     }
 
+    fn allows(&self, name: &Host) -> bool {
+        self.network.get().allows_name(name)
+    }
+
     /// Such as `_http._tcp.example.com`, which a program tries before `example.com` itself.
     fn is_service_of_known_host(&self, name: &str) -> bool {
         let labels: Vec<_> = name.split('.').skip_while(|label| label.starts_with('_')).collect();
         let host = labels.join(".");
-        is_own(&host) || Host::parse(&host).is_some_and(|host| self.network.allows_name(&host))
+        is_own(&host) || Host::parse(&host).is_some_and(|host| self.allows(&host))
     }
 
     fn deny(&mut self, name: &str, kind: u16, can_be_allowed: bool) {

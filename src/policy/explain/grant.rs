@@ -30,6 +30,24 @@ impl Grant {
         all.iter().filter(|grant| is_needed(grant)).map(|&grant| grant.clone()).collect()
     }
 
+    /// The command that gives this to the running sandbox `name`, if one can, ready to paste.
+    pub(crate) fn as_command(&self, name: &str) -> Option<String> {
+        match self {
+            // An escape would name another path, and fish reads a backslash even between quotes.
+            Self::Ro(value) | Self::AllowHost(value)
+                if value.contains('\\') || crate::text::printable(value) != *value =>
+            {
+                None
+            }
+            // It would be taken for a flag.
+            Self::AllowHost(host) if host.starts_with('-') => None,
+            Self::Ro(_) | Self::AllowHost(_) | Self::HostPort(_) => {
+                Some(format!("coldroom allow {name} {self}"))
+            }
+            Self::Rw(_) | Self::Scratch(_) | Self::Device(_) => None,
+        }
+    }
+
     fn includes(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Rw(wide), Self::Rw(narrow) | Self::Ro(narrow))
@@ -70,6 +88,18 @@ mod tests {
         let rw = |p: &str| Grant::Rw(p.into());
         let wanted = [ro("/a"), rw("/a/b"), rw("/a/b"), ro("/a/b"), rw("/a/b/c"), rw("/a/bc")];
         assert_eq!(Grant::smallest(&wanted), [ro("/a"), rw("/a/b"), rw("/a/bc")]);
+    }
+
+    #[test]
+    fn a_command_is_offered_only_where_it_means_what_was_denied() {
+        let command = |grant: Grant| grant.as_command("box");
+        let quoted = command(Grant::Ro("/a b/$(c)'".into()));
+        assert_eq!(quoted.unwrap(), r"coldroom allow box --ro '/a b/$(c)'\'''");
+        for path in ["/a\n", "/a\x1b[2J", r"/a\'; b"] {
+            assert_eq!(command(Grant::Ro(path.into())), None, "{path:?}");
+        }
+        assert_eq!(command(Grant::AllowHost("--help".into())), None);
+        assert_eq!(command(Grant::Rw("/a".into())), None);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Keeps hidden and protected paths so while the command runs, and looks for what it planted.
 
+mod late;
 mod locks;
 mod own_copies;
 mod placeholders;
@@ -13,6 +14,7 @@ use std::time::Instant;
 
 use coldroom_jail::Namespaces;
 
+pub(super) use self::late::{LateWatch, ReadyWatch};
 use self::placeholders::Placeholders;
 use self::watch::Watch;
 use crate::Result;

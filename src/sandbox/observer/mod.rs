@@ -39,7 +39,7 @@ use crate::Result;
 use crate::audit::{Op, Source, Violation, Violations};
 use crate::error::Context;
 use crate::policy::explain::advice;
-use crate::policy::{Audit, Blueprint};
+use crate::policy::{Audit, Blueprint, Current};
 use crate::text::printable;
 
 const BLOCKED: &str = "no role may make this system call";
@@ -87,14 +87,15 @@ impl Notes {
 
 impl Observer {
     /// Starts the thread, which can get ready while the sandbox is still being built.
-    pub(crate) fn start(blueprint: &Arc<Blueprint>, violations: Violations) -> Result<Self> {
+    pub(crate) fn start(current: &Current<Blueprint>, violations: Violations) -> Result<Self> {
         let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).cannot("start the observer")?);
-        let blueprint = blueprint.clone();
+        let current = current.clone();
         let stopped = Arc::clone(&stop);
         let (listener, given) = mpsc::sync_channel(1);
         let thread = thread::Builder::new().name("observer".into()).spawn(move || {
             let (view, ports, notes) = Default::default();
-            let watch = Inspector { blueprint, violations, view, ports, notes };
+            let blueprint = current.get();
+            let watch = Inspector { current, blueprint, violations, view, ports, notes };
             given.recv().map_or(Ok(Notes::default()), |listener| watch.serve(&listener, &stopped))
         });
         let thread = Some(thread.cannot("start the observer")?);
@@ -132,6 +133,8 @@ impl Drop for Observer {
 }
 
 struct Inspector {
+    current: Current<Blueprint>,
+    /// What that was when the call at hand came.
     blueprint: Arc<Blueprint>,
     violations: Violations,
     view: View,
@@ -169,6 +172,7 @@ impl Inspector {
 
     /// Answers a call, and records it if it is denied. Gives whether it could be inspected.
     fn handle(&mut self, listener: &Listener, call: &Call) -> bool {
+        self.blueprint = self.current.get();
         let task = Task::new(call.thread);
         let (name, mut denials) = match (call.ruling(), calls::find(call.number)) {
             (Ruling::Foreign, _) => ("32-bit", vec![Denial::new(Op::Syscall, "32-bit", FOREIGN)]),

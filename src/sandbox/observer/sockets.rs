@@ -1,12 +1,12 @@
 //! Whether a connection is denied. The sandbox has its own loopback, and routes to allowed hosts.
 
-use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::net::{IpAddr, SocketAddr};
 use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, Instant};
 
 use super::calls::Intent;
 use super::files::{Denial, Inspector};
@@ -17,6 +17,8 @@ use crate::policy::explain::{Grant, Op, advice};
 use crate::policy::hosts::Destination;
 
 const DNS_PORT: u16 = 53;
+/// The user may start a server while the sandbox runs.
+const HOST_LIST_LASTS: Duration = Duration::from_secs(1);
 
 enum Address {
     Path(Target),
@@ -26,11 +28,20 @@ enum Address {
 /// The TCP ports known to have a listener. The kernel is slow to list them, so it is seldom asked.
 #[derive(Default)]
 pub(super) struct Ports {
-    host: OnceCell<BTreeSet<u16>>,
+    host: BTreeSet<u16>,
+    host_listed: Option<Instant>,
     inside: BTreeSet<u16>,
 }
 
 impl Ports {
+    fn is_on_host(&mut self, port: u16) -> bool {
+        if self.host_listed.is_none_or(|at| at.elapsed() > HOST_LIST_LASTS) {
+            self.host = listening("/proc/thread-self/net");
+            self.host_listed = Some(Instant::now());
+        }
+        self.host.contains(&port)
+    }
+
     pub(super) fn connect(&mut self, inspector: &Inspector, args: &[u64; 6]) -> Option<Denial> {
         let to = match address(inspector, args, LastLink::Follow)? {
             Address::Path(target) => {
@@ -56,9 +67,7 @@ impl Ports {
         let (rule, grant) = if to.ip().is_loopback() || to.ip().is_unspecified() {
             // A closed port is denied only if the host has a server that the program could mean.
             let port = to.port();
-            let is_hosts =
-                self.host.get_or_init(|| listening("/proc/thread-self/net")).contains(&port);
-            if !is_hosts || self.inside.contains(&port) || !is_tcp() {
+            if self.inside.contains(&port) || !self.is_on_host(port) || !is_tcp() {
                 return None;
             }
             self.inside.extend(listening(&inspector.task.entry("net")));

@@ -1,5 +1,8 @@
 //! One agent on a person's own repository. A shell script stands in for the agent CLI.
 
+mod allow;
+mod allow_agent;
+mod allow_network;
 mod profiles;
 mod unasked;
 mod worktrees;

@@ -8,6 +8,6 @@ mod needs_packages;
 mod needs_stores;
 mod programs;
 mod proxy;
-mod server;
+pub mod server;
 mod sockets;
 mod ssh_agent;

@@ -9,13 +9,14 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::{
-    MountAttrFlags, MountPropagationFlags, MoveMountFlags,
-    OpenTreeFlags, UnmountFlags,
+    MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
 };
 
 use super::failure::{During, Outcome};
 use super::verify;
-use crate::mount::{DIRECTORY_MODE, FILE_MODE, Node, attach, copy, create, make_directories, make_in, open, take};
+use crate::mount::{
+    DIRECTORY_MODE, FILE_MODE, Node, attach, copy, create, make_directories, make_in, open, take,
+};
 use crate::plan::{Action, FileSystem, Operation, Overlay, Plan, SandboxPath};
 use crate::step::Step;
 use crate::sys::{self, Depth};
@@ -88,7 +89,11 @@ fn empty(staging: &OwnedFd, node: Node) -> Result<OwnedFd> {
 }
 
 /// Covers a mount point with an empty file or directory, and returns that mount.
-pub(crate) fn hide(staging: &OwnedFd, mount_point: OwnedFd, attributes: MountAttrFlags) -> Result<OwnedFd> {
+pub(crate) fn hide(
+    staging: &OwnedFd,
+    mount_point: OwnedFd,
+    attributes: MountAttrFlags,
+) -> Result<OwnedFd> {
     let tree = empty(staging, Node::of(&mount_point)?)?;
     sys::set_mount_attributes(tree.as_fd(), attributes, Depth::Top, None)?;
     attach(&tree, mount_point)?;

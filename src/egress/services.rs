@@ -1,0 +1,141 @@
+//! Serves a sandbox's grants: those of its start, and those that it is given later.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::bridge::{self, Loopback, SocketMaker};
+use super::dial::Dialer;
+use super::direct::{self, Routes};
+use super::proxy;
+use super::runtime::{Servers, Service};
+use super::stand_ins::StandIns;
+use super::unix::Relay;
+use crate::Result;
+use crate::audit::Violations;
+use crate::error::Context;
+use crate::policy::Current;
+use crate::policy::hosts::{Network, Publish};
+
+const ROUTE: &str = "route the sandbox's other connections";
+
+/// What Coldroom holds of a sandbox's network.
+pub(crate) struct Inside {
+    pub(crate) network: Current<Network>,
+    /// Makes a new TCP socket, and may block.
+    pub(crate) make_socket: Arc<SocketMaker>,
+    pub(crate) stand_ins: StandIns,
+    pub(crate) violations: Violations,
+    /// The sandbox's uids on the host.
+    pub(crate) uids: Range<u32>,
+}
+
+/// Ports that are bound, and not served yet.
+#[derive(Default)]
+pub(crate) struct Listeners {
+    /// In the sandbox, for the same port of the host.
+    bridges: Vec<(TcpListener, u16)>,
+    /// On the host, with the port that was picked for each 0.
+    published: Vec<(TcpListener, Publish)>,
+}
+
+impl Listeners {
+    /// `listener` is on the sandbox's loopback.
+    pub(crate) fn bridge(&mut self, listener: TcpListener, port: u16) {
+        self.bridges.push((listener, port));
+    }
+
+    /// Gives the port that was picked, if the host's was 0.
+    pub(crate) fn publish(&mut self, Publish { host, inside }: Publish) -> Result<Publish> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, host))
+            .cannot(&format!("publish on 127.0.0.1:{host}"))
+            .map_err(|error| {
+                error.with_help(format!("`--publish 0:{inside}` picks a free port"))
+            })?;
+        let host = listener.local_addr().cannot("read a listener's port")?.port();
+        self.published.push((listener, Publish { host, inside }));
+        Ok(Publish { host, inside })
+    }
+}
+
+/// Dropping it closes every listener and connection.
+pub(crate) struct Services {
+    inside: Inside,
+    servers: Servers,
+    /// Once a host is allowed, if the host's kernel lets the sandbox have any.
+    routes: Option<Routes>,
+    has_proxy: bool,
+    _service: Service,
+}
+
+impl Services {
+    pub(crate) fn start(inside: Inside, relays: Vec<Relay>) -> Result<Self> {
+        let servers = Servers::new()?;
+        for relay in relays {
+            let added = relay.add_to(&servers, inside.uids.clone(), &inside.violations);
+            added.cannot("relay a socket")?;
+        }
+        let handle = servers.handle();
+        let service = servers.start()?;
+        Ok(Self { inside, servers: handle, routes: None, has_proxy: false, _service: service })
+    }
+
+    /// Starts the proxy, and direct connections. Gives a warning if those cannot be had.
+    pub(crate) fn add_proxy(&mut self, listener: TcpListener) -> Result<Option<String>> {
+        let dialer = self.dialer()?;
+        let routes = direct::add(&self.servers, dialer.clone(), self.inside.make_socket.clone());
+        let routes = routes.and_then(|routes| routes.add(&dialer.network()).map(|()| routes));
+        self.servers
+            .add(listener, move |client, slot| proxy::serve(dialer.clone(), client, slot))?;
+        self.has_proxy = true;
+        // Without the routes the sandbox reaches less, never more.
+        match routes {
+            Ok(routes) => self.routes = Some(routes),
+            Err(error) => {
+                return Ok(Some(format!(
+                    "only programs that use the proxy can reach the allowed hosts: \
+                     cannot {ROUTE}: {error}"
+                )));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Gets ready for a first host. No program that runs already can be pointed at a proxy.
+    pub(crate) fn expect_hosts(&mut self) -> Result<()> {
+        if !self.has_proxy && self.routes.is_none() {
+            let routes =
+                direct::add(&self.servers, self.dialer()?, self.inside.make_socket.clone());
+            self.routes = Some(routes.cannot("route the sandbox's connections")?);
+        }
+        Ok(())
+    }
+
+    /// Follows a change of the allowed hosts.
+    pub(crate) fn add_routes(&self) -> Result<()> {
+        let Some(routes) = &self.routes else { return Ok(()) };
+        routes.add(&self.inside.network.get()).cannot(ROUTE)
+    }
+
+    pub(crate) fn serve(&self, listeners: Listeners) -> Result<()> {
+        for (listener, port) in listeners.bridges {
+            let network = self.inside.network.clone();
+            self.servers.add(listener, move |client, _| {
+                let is_granted = network.get().host_ports.contains(&port);
+                let loopback = if is_granted { Loopback::Ipv4ThenIpv6 } else { Loopback::Ipv4 };
+                bridge::to_host(client, port, loopback)
+            })?;
+        }
+        for (listener, Publish { inside, .. }) in listeners.published {
+            let make_socket = Arc::clone(&self.inside.make_socket);
+            let serve = move |client, _| bridge::to_sandbox(client, inside, make_socket.clone());
+            self.servers.add(listener, serve)?;
+        }
+        Ok(())
+    }
+
+    fn dialer(&self) -> Result<Arc<Dialer>> {
+        let Inside { network, stand_ins, violations, .. } = &self.inside;
+        Dialer::new(network.clone(), stand_ins.clone(), violations.clone()).map(Arc::new)
+    }
+}
