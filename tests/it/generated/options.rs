@@ -131,7 +131,14 @@ pub const OPTIONS: &[PolicyOption] = &[
     PolicyOption {
         name: "started",
         keys: &[],
-        values: &[("no", |_| {}), ("yes", |scene| scene.is_started = true)],
+        values: &[
+            ("no", |_| {}),
+            ("yes", |scene| scene.is_started = true),
+            ("and then allowed", |scene| {
+                scene.is_started = true;
+                scene.grants_late = true;
+            }),
+        ],
     },
     PolicyOption { name: "build", keys: &["build"], values: &[NONE, ("probe", Scene::use_build)] },
     PolicyOption {

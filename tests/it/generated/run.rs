@@ -1,6 +1,7 @@
 //! Runs one case, and collects its mismatches.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use fastrand::Rng;
 
@@ -8,7 +9,7 @@ use super::explained::{Changes, Explained};
 use super::machine::Machine;
 use super::options::Case;
 use super::probe::{self, Finding, Route, Stage, Trial};
-use super::scene::Scene;
+use super::scene::{Access, Scene};
 use super::{aftermath, expect, promises};
 use crate::world::{Done, TESTER};
 
@@ -140,11 +141,37 @@ fn arguments(scene: &Scene) -> Vec<&str> {
         TESTER => vec!["qa"],
         role => vec!["run", "--role", role],
     };
-    arguments.extend(scene.flags.iter().map(String::as_str));
+    arguments.extend(early_and_late(scene).0);
     if !scene.is_started {
         arguments.extend(["--", probe::PROGRAM, Stage::Command.plan()]);
     }
     arguments
+}
+
+/// The flags of the start, and those of `allow`. Together they must give what `explain` says.
+fn early_and_late(scene: &Scene) -> (Vec<&str>, Vec<&str>) {
+    let mut early = Vec::new();
+    let mut late = Vec::new();
+    // A build has run before anything can be allowed.
+    let may_wait = scene.grants_late && !scene.has_flag("--build");
+    let is_writable = |path: &Path| scene.grants.get(path) == Some(&Access::Write);
+    let mut flags = scene.flags.iter().map(String::as_str).peekable();
+    while let Some(flag) = flags.next() {
+        let can_wait = |value: &&str| match flag {
+            // `allow` takes no right away.
+            "--ro" => !Path::new(value).ancestors().any(is_writable),
+            _ => ["--host-port", "--allow-host"].contains(&flag),
+        };
+        match flags.next_if(|value| may_wait && can_wait(value)) {
+            Some(value) => late.extend([flag, value]),
+            None => early.push(flag),
+        }
+    }
+    if may_wait && scene.has_network {
+        // The proxy's variables and the kept package caches come only with the start.
+        early.extend(["--allow-host", "unused.invalid"]);
+    }
+    (early, late)
 }
 
 fn launch(scene: &Scene) -> Done {
@@ -152,7 +179,12 @@ fn launch(scene: &Scene) -> Done {
     if !scene.is_started || launched.code != 0 {
         return launched;
     }
-    let mut done = scene.world.cli(&["exec", NAME, "--", probe::PROGRAM, Stage::Command.plan()]);
+    let (_, late) = early_and_late(scene);
+    let allowed =
+        (!late.is_empty()).then(|| scene.world.cli(&[&["allow", NAME], &late[..]].concat()));
+    let mut done = allowed.filter(|allowed| allowed.code != 0).unwrap_or_else(|| {
+        scene.world.cli(&["exec", NAME, "--", probe::PROGRAM, Stage::Command.plan()])
+    });
     done.stderr += &launched.stderr;
     done.stderr += &scene.world.cli(&["stop", NAME]).stderr;
     done

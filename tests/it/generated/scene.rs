@@ -69,6 +69,8 @@ pub struct Scene {
     pub role: &'static str,
     pub flags: Vec<String>,
     pub is_started: bool,
+    /// Whether `allow` gives a started sandbox what it can, in place of the flags.
+    pub grants_late: bool,
     pub has_network: bool,
     /// Where the project is inside.
     pub project: PathBuf,
@@ -91,6 +93,7 @@ impl Scene {
             role: DEVELOPER,
             flags: Vec::new(),
             is_started: false,
+            grants_late: false,
             has_network: false,
             project: world.workspace.clone(),
             canaries: BTreeMap::new(),
