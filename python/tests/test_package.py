@@ -165,6 +165,14 @@ def test_the_types_have_the_fields_of_the_documents(app):
         port = box.published()[8000]
         socket.create_connection(("127.0.0.1", port)).close()
         assert box.stop()["published"] == [{"host": port, "inside": 8000}]
+    (app.parent / "late").write_text("late")
+    with coldroom.Sandbox(app) as box:
+        assert not box.exec(["cat", "../late"]).success
+        granted = box.allow(ro=[app.parent / "late"], publish=["0:8000"])
+        assert box.exec(["cat", "../late"]).stdout == b"late"
+        assert granted["published"] == [{"host": box.published()[8000], "inside": 8000}]
+        assert kind_of(box.allow, ro=["/proc"]) == "refused"
+        assert set(box.stop()["granted"][0]) == set(documents.LateGrant.__annotations__)
     assert set(result.report) == set(documents.ExecReport.__annotations__)
     assert isinstance(result, coldroom.Result) and type(result.report) is dict
 

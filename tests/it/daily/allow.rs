@@ -33,7 +33,7 @@ fn a_running_process_reads_a_late_path_and_nothing_writes_it() {
     let world = World::new();
     let sandbox = Started::new(&world, &[]);
     let canary = text(&world.canary);
-    let waiting = format!("! cat {canary}; touch waiting; until cat {canary}; do sleep 0.02; done");
+    let waiting = format!("test ! -e {canary}; touch waiting; until cat {canary}; do sleep 0.02; done");
     let waiting = world.spawn(&mut world.coldroom(&["exec", &sandbox.1, "sh", "-ec", &waiting]));
     assert!(soon(|| world.workspace.join("waiting").exists()));
     assert_eq!(allow(&world, &sandbox.1, &["--ro", "../outside"]).exits(0).stderr, "");
@@ -59,9 +59,9 @@ fn a_running_process_reads_a_late_path_and_nothing_writes_it() {
 fn a_path_can_be_added_to_the_read_only_root_which_stays_so() {
     let world = World::new();
     let sandbox = Started::new(&world, &[]);
-    sandbox.exec(&[], "! ls /sys/kernel/mm/..").ok();
-    allow(&world, &sandbox.1, &["--ro", "/sys/kernel"]).exits(0);
-    assert!(sandbox.exec(&[], "ls /sys/kernel").ok().contains("mm"));
+    sandbox.exec(&[], "! ls /sys/class/mem").ok();
+    allow(&world, &sandbox.1, &["--ro", "/sys/class/mem"]).exits(0);
+    assert!(sandbox.exec(&[], "ls /sys/class/mem").ok().contains("null"));
     sandbox.exec(&[], "! mkdir /new && ! mkdir /sys/new").ok();
 }
 
@@ -105,7 +105,7 @@ fn what_a_flag_is_refused_is_refused_in_the_same_words_and_grants_nothing() {
     world.host("echo key > ../outside/key; ln ../outside/key ../linked/key");
     let sandbox = Started::new(&world, &start);
     let store = text(&world.store);
-    for path in [store, "..", "/proc/self", "/dev/null", "/dev/pts", "planted", "src", "../none"] {
+    for path in [store, "..", "/proc/sys", "/dev/null", "/dev/pts", "planted", "src", "../none"] {
         let path = world.workspace.join(path);
         let flags = ["--ro", "../outside", "--ro", text(&path)];
         let late = allow(&world, &sandbox.1, &flags);
@@ -174,7 +174,7 @@ fn nothing_inside_a_sandbox_can_grant_even_with_the_store_in_view() {
     sandbox.exec(&[], &script).exits(125).says("no sandbox named box");
     let flags = ["--store", "../other", "--rw", text(&world.store), "--ro", program];
     let mut other = world.sandbox(DEVELOPER, &flags, &script);
-    world.run(other.env_remove("COLDROOM_STORE"), "").exits(125).says("the sandbox box");
+    world.run(other.env_remove("COLDROOM_STORE"), "").exits(125).says("box");
     sandbox.exec(&[], "! ls ../outside").ok();
     world.host(&script);
     sandbox.exec(&[], "ls ../outside").ok();

@@ -110,7 +110,8 @@ fn a_follower_sees_each_denial_with_a_line_that_grants_it() {
     world.write("../outside/\x1b[2J", "");
     let sandbox = Started::new(&world, &["--name", "box", "--audit", "all"]);
     let mut follower = world.spawn(&mut world.coldroom(&["audit", "box", "--follow"]));
-    let mut lines = BufReader::new(follower.child.stdout.take().unwrap()).lines().map_while(Result::ok);
+    let mut lines =
+        BufReader::new(follower.child.stdout.take().unwrap()).lines().map_while(Result::ok);
     let mut grant_next = || {
         let line = lines.by_ref().inspect(|line| assert!(!line.contains('\x1b')));
         let line = line.into_iter().find(|line| line.starts_with("  to allow it: ")).unwrap();
