@@ -7,7 +7,7 @@ use std::sync::Arc;
 use coldroom_jail::{Channel, Jail, Query};
 use rustix::net::AddressFamily;
 
-use super::report::PublishedPort;
+use super::port::PublishedPort;
 use crate::Result;
 use crate::audit::Violations;
 #[cfg(feature = "network")]

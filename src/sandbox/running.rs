@@ -87,6 +87,7 @@ impl RunningSandbox {
             namespaces,
             watches: Vec::new(),
             granted: Vec::new(),
+            paths: Vec::new(),
         };
         Ok(Self {
             jail,

@@ -101,15 +101,16 @@ impl RunSpec {
         Ok(spec)
     }
 
-    /// The request with a late grant in it. What has gone from the host since the start is left out,
+    /// The request with late paths in it. What has gone from the host since the start is left out,
     /// so that it does not stand in the way.
-    pub(crate) fn with_late_grant(&self, grant: &Policy) -> Self {
+    pub(crate) fn with_late_paths(&self, earlier: &[PathBuf], new: &[PathBuf]) -> Self {
         let mut spec = self.clone();
+        spec.policy.ro.extend_from_slice(earlier);
         for paths in spec.policy.granted_paths() {
             paths.retain(|path| path.exists());
         }
         spec.policy.may_be_absent.clone_from(&spec.policy.protect);
-        spec.policy.ro.extend(grant.ro.iter().cloned());
+        spec.policy.ro.extend_from_slice(new);
         spec
     }
 }

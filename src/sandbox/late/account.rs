@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::audit::Time;
 use crate::policy::Policy;
+use crate::policy::hosts::Publish;
 use crate::sandbox::port::PublishedPort;
 
 /// What a sandbox was granted while it ran.
@@ -40,7 +41,10 @@ impl LateGrant {
             policy = policy.allow_host(host)?;
         }
         for port in &self.published {
-            policy = policy.publish(port.host, port.inside)?;
+            let is_same = |it: &Publish| it.inside == port.inside && it.host == port.host;
+            if !policy.publish.iter().any(is_same) {
+                policy = policy.publish(port.host, port.inside)?;
+            }
         }
         Ok(policy)
     }

@@ -13,9 +13,9 @@ use coldroom_jail::{Channel, Namespaces};
 
 pub use self::account::LateGrant;
 use self::trees::Trees;
-use super::PreparedSandbox;
 use super::guard::LateWatch;
 use super::network::NetworkServices;
+use super::prepared::PreparedSandbox;
 use crate::audit::{Log, Time};
 use crate::error::Context;
 use crate::policy::late::Widening;
@@ -30,6 +30,8 @@ pub(super) struct Extent {
     pub(super) namespaces: Option<Namespaces>,
     pub(super) watches: Vec<LateWatch>,
     pub(super) granted: Vec<LateGrant>,
+    /// Those of `granted`, which count when the next one is checked.
+    pub(super) paths: Vec<PathBuf>,
 }
 
 /// The sandbox takes the extent when it ends.
@@ -54,12 +56,12 @@ impl Grantor {
         let ended = || Error::new(ErrorKind::NotFound, "the sandbox has ended");
         let extent = self.extent.upgrade().ok_or_else(ended)?;
         let mut extent = lock(&extent);
-        let Extent { blueprint, network, namespaces, watches, granted } =
+        let Extent { blueprint, network, namespaces, watches, granted, paths } =
             extent.as_mut().ok_or_else(ended)?;
         let namespaces = namespaces.as_ref().ok_or_else(ended)?;
 
         let Widening { blueprint: next, additions, warnings } =
-            self.decide(&blueprint.get(), &grant)?;
+            self.decide(&blueprint.get(), paths, &grant)?;
         let ports = network.prepare_more(&next.network)?;
         let trees = Trees::prepare(namespaces, &additions)?;
         let account = LateGrant {
@@ -74,6 +76,7 @@ impl Grantor {
             log.grant(serde_json::to_value(&account).cannot("record the grant")?)?;
         }
         granted.push(account.clone());
+        paths.extend(grant.ro);
         blueprint.set(next);
         let applied = trees.attach(&self.init, watches).and_then(|()| network.serve_more(ports));
         applied
@@ -81,11 +84,11 @@ impl Grantor {
         Ok(account)
     }
 
-    fn decide(&self, now: &Blueprint, grant: &Policy) -> Result<Widening> {
+    fn decide(&self, now: &Blueprint, earlier: &[PathBuf], grant: &Policy) -> Result<Widening> {
         let mut widening = Widening::of(now);
         widening.add_network(grant, &self.start.network)?;
         if !grant.ro.is_empty() {
-            let model = self.start.resolve_again(&self.spec.with_late_grant(grant))?;
+            let model = self.start.resolve_again(&self.spec.with_late_paths(earlier, &grant.ro))?;
             widening.add_paths(&grant.ro, &model)?;
         }
         let is_first = now.network.listening_ports().is_empty() && !grant.allow_hosts.is_empty();
@@ -105,6 +108,7 @@ impl Grantor {
     }
 }
 
+/// Those in /etc are the system's, which every sandbox has.
 fn has_own_authorities() -> bool {
     let file = std::env::var_os("SSL_CERT_FILE").map(PathBuf::from);
     file.is_some_and(|file| file.is_file() && !file.starts_with("/etc"))

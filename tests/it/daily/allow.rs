@@ -33,7 +33,8 @@ fn a_running_process_reads_a_late_path_and_nothing_writes_it() {
     let world = World::new();
     let sandbox = Started::new(&world, &[]);
     let canary = text(&world.canary);
-    let waiting = format!("test ! -e {canary}; touch waiting; until cat {canary}; do sleep 0.02; done");
+    let waiting =
+        format!("test ! -e {canary}; touch waiting; until cat {canary}; do sleep 0.02; done");
     let waiting = world.spawn(&mut world.coldroom(&["exec", &sandbox.1, "sh", "-ec", &waiting]));
     assert!(soon(|| world.workspace.join("waiting").exists()));
     assert_eq!(allow(&world, &sandbox.1, &["--ro", "../outside"]).exits(0).stderr, "");
@@ -99,8 +100,7 @@ fn a_mask_that_cannot_be_kept_in_a_late_grant_ends_the_sandbox() {
 #[test]
 fn what_a_flag_is_refused_is_refused_in_the_same_words_and_grants_nothing() {
     let world = World::new();
-    world.write(".env", "secret");
-    world.host("mkdir ../linked; ln .env ../linked/copy; ln -s ../outside planted");
+    world.host("mkdir ../linked; ln -s ../outside planted");
     let start = ["--role", "tester", "--hide", "../outside/key"];
     world.host("echo key > ../outside/key; ln ../outside/key ../linked/key");
     let sandbox = Started::new(&world, &start);

@@ -67,6 +67,23 @@ fn stop_asks_an_agent_to_end_and_kills_one_that_does_not() {
 }
 
 #[test]
+fn an_agent_with_a_prompt_is_granted_more_and_stopped() {
+    let world = world();
+    let program = "#!/bin/sh\necho $COLDROOM_SANDBOX > draft; mv draft name
+        until cp ../outside/canary draft; do sleep 0.02; done; mv draft copy; exec sleep 300";
+    world.write(world.home.join("bin/claude"), program);
+    let mut command = world.coldroom(&["agent", "claude", "--prompt", "wait"]);
+    let agent = world.spawn(command.args(SERVER));
+    assert!(soon(|| world.workspace.join("name").exists()));
+    let name = world.host("cat name");
+    allow(&world, &name, &["--ro", text(&world.canary)]).exits(0);
+    assert!(soon(|| world.workspace.join("copy").exists()));
+    assert_eq!(stop(&world, &name)["granted"], json!(recorded(&world)));
+    let done = agent.finish("");
+    assert_eq!((done.code, world.read("copy").as_str()), (1, CANARY), "{done:?}");
+}
+
+#[test]
 fn a_suspended_agent_is_granted_nothing_and_a_killed_one_leaves_no_name() {
     let world = world();
     let (agent, name) = started(&world, &[], "sleep 300");
