@@ -224,7 +224,9 @@ impl Caller<'_> {
         {
             failure.kind = kind;
         }
-        if let Err(failure) = &mut message
+        if call.policy.attended && report.cancelled && message.is_err() {
+            message = Err(FailureKind::Cancelled.because("the agent was stopped"));
+        } else if let Err(failure) = &mut message
             && output.message.is_empty()
             && output.end.as_ref().is_none_or(Result::is_ok)
             && let Some(cause) = startup::diagnose(sandbox, &report, &tail.lock().text())?
