@@ -21,7 +21,7 @@ use crate::channel::Channel;
 use crate::error::{Context, Error, Result};
 use crate::init::{During, NEW_ROOT, Outcome, become_user, hide, make_staging};
 use crate::message::Event;
-use crate::mount::{Node, Source, attach, c_string, copy, make_directories, make_in, open, take};
+use crate::mount::{Node, Source, attach, c_string, copy, make_directories, open, take};
 use crate::plan::{FileSystem, SandboxPath, attributes};
 use crate::remask::Namespaces;
 use crate::step::Step;
@@ -258,7 +258,7 @@ impl Place {
         let above = make_directories(writable.as_ref().unwrap_or(&holder).as_fd(), above)?;
         match &self.entry {
             Entry::MountPoint(node) => {
-                make_in(&above, name, *node)?;
+                make_unreadable(&above, name, *node)?;
                 open_in_mount(holder.as_fd(), self.within.relative()).map(Some)
             }
             Entry::Link(to) => match rustix::fs::symlinkat(to, above, name) {
@@ -267,6 +267,15 @@ impl Place {
             },
         }
     }
+}
+
+/// Until the tree is on it, a command must not take the mount point for an empty file or directory.
+fn make_unreadable(above: &OwnedFd, name: &CStr, node: Node) -> Result<(), Errno> {
+    let made = match node {
+        Node::Directory => rustix::fs::mkdirat(above, name, Mode::empty()),
+        Node::File => rustix::fs::mknodat(above, name, FileType::RegularFile, Mode::empty(), 0),
+    };
+    if made == Err(Errno::EXIST) { Ok(()) } else { made }
 }
 
 /// Like [`open`], but it enters no other mount.

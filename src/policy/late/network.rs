@@ -1,13 +1,16 @@
 //! Late hosts and ports.
 
+use std::collections::BTreeSet;
+
 use super::Widening;
-use crate::policy::Policy;
 use crate::policy::hosts::Network;
+use crate::policy::{Access, Blueprint, Origin, Policy, caches};
 use crate::{Error, Result};
 
 impl Widening {
     /// `start` is the network that the sandbox began with. Its secrets stay as they are.
     pub(crate) fn add_network(&mut self, grant: &Policy, start: &Network) -> Result<()> {
+        let read_only = read_only_caches(&self.blueprint);
         let network = &mut self.blueprint.network;
         add_new(&mut network.allow_hosts, &grant.allow_hosts);
         add_new(&mut network.host_ports, &grant.host_ports);
@@ -26,6 +29,14 @@ impl Widening {
             ));
         }
         let asked = grant.network();
+        let is_first = start.listening_ports().is_empty() && !asked.listening_ports().is_empty();
+        if is_first && !read_only.is_empty() {
+            self.warnings.push(format!(
+                "the sandbox started with no network, so nothing can be downloaded into these \
+                 caches: {}. To download, start it with any `--allow-host`",
+                Vec::from_iter(read_only).join(", ")
+            ));
+        }
         for to in network.secrets.destinations() {
             let is_asked = asked.rule_for(to).is_some()
                 || to.is_localhost() && asked.host_ports.contains(&to.port);
@@ -35,6 +46,21 @@ impl Widening {
         }
         Ok(())
     }
+}
+
+/// The package caches that a Developer could have written, had it started with a network.
+fn read_only_caches(blueprint: &Blueprint) -> BTreeSet<String> {
+    let caches = caches::all();
+    let is_writable = |name: &String| {
+        let origin = Origin::Cache(name.clone());
+        blueprint.mounts.iter().any(|it| it.origin == origin && it.access == Access::Write)
+    };
+    let names = blueprint.mounts.iter().filter_map(|mount| match &mount.origin {
+        Origin::Cache(name) => Some(name),
+        Origin::Toolchain(name) if caches.get(name)?.in_toolchain => Some(name),
+        _ => None,
+    });
+    names.filter(|name| blueprint.role.writes_project() && !is_writable(name)).cloned().collect()
 }
 
 fn add_new<T: Clone + PartialEq>(list: &mut Vec<T>, wanted: &[T]) {

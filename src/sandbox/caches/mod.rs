@@ -52,6 +52,11 @@ impl CacheUser<'_> {
         self.role.writes_project() && !self.policy.network().listening_ports().is_empty()
     }
 
+    /// A user's agent may be allowed a registry while it runs, and no cache can be opened then.
+    fn may_download_later(&self) -> bool {
+        self.role.writes_project() && self.policy.attended
+    }
+
     fn seed(&self, cache: &Cache) -> Option<PathBuf> {
         cache.seed(self.host, self.scope, self.policy)
     }
@@ -60,7 +65,7 @@ impl CacheUser<'_> {
     fn for_reading(&self, cache: &Cache, layers: Vec<PathBuf>) -> (Option<Kind>, Access) {
         match &layers[..] {
             [] => (None, Access::Read),
-            _ if cache.needs_write => {
+            _ if cache.needs_write || self.may_download_later() => {
                 let upper = Some(Upper::Memory { size: self.policy.tmpfs_size.map(|size| size.0) });
                 (Some(Kind::Overlay { layers, upper }), Access::Write)
             }
@@ -77,16 +82,18 @@ impl Caches {
         if !user.can_download() {
             return opened;
         }
-        // A toolchain shows these read-only, which would stop every download.
         for (name, cache) in caches::all().into_iter().filter(|(_, cache)| cache.in_toolchain) {
-            if let Some(seed) = user.seed(&cache) {
-                let upper = Some(Upper::Memory { size: user.policy.tmpfs_size.map(|size| size.0) });
-                let kind = Kind::Overlay { layers: vec![seed.clone()], upper };
-                let seed = Some(seed);
-                opened.open.push(OpenCache { name, cache, seed, kind, access: Access::Write });
-            }
+            opened.add_throw_away(user, name, cache);
         }
         opened
+    }
+
+    /// A toolchain shows its cache read-only, which would stop every download.
+    fn add_throw_away(&mut self, user: &CacheUser, name: String, cache: Cache) {
+        let Some(seed) = user.seed(&cache) else { return };
+        let upper = Some(Upper::Memory { size: user.policy.tmpfs_size.map(|size| size.0) });
+        let kind = Kind::Overlay { layers: vec![seed.clone()], upper };
+        self.open.push(OpenCache { name, cache, seed: Some(seed), kind, access: Access::Write });
     }
 
     pub(super) fn of_project(user: &CacheUser, store: &Path) -> Result<Self> {
@@ -157,6 +164,10 @@ impl Caches {
         let first_run = FirstRun::of(store, workspace, &all, user.purpose);
         let mut opened = Self::default();
         for (name, cache) in all {
+            if cache.in_toolchain && user.may_download_later() {
+                opened.add_throw_away(user, name, cache);
+                continue;
+            }
             let marker = cache.markers.iter().find(|file| workspace.join(file).exists()).cloned();
             let Some(marker) = marker else { continue };
             let Some(seed) = user.seed(&cache) else { continue };

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::allow::{allow, recorded, stop};
 use super::*;
-use crate::embedding::{nap, running};
+use crate::embedding::{Started, nap, running};
 use crate::network::server::{LOCAL, Server};
 use crate::world::{CANARY, Running, binary, is_running, soon};
 
@@ -81,6 +81,22 @@ fn an_agent_with_a_prompt_is_granted_more_and_stopped() {
     assert_eq!(stop(&world, &name)["granted"], json!(recorded(&world)));
     let done = agent.finish("");
     assert_eq!((done.code, world.read("copy").as_str()), (1, CANARY), "{done:?}");
+    done.says("the agent was stopped");
+}
+
+#[test]
+fn an_agent_that_began_with_no_network_can_download_into_its_caches() {
+    let world = world();
+    world.write("package.json", "{}");
+    for cache in [".cargo/registry", ".npm/_cacache"] {
+        world.write(world.home.join(cache).join("old"), "");
+    }
+    let script = "touch ${CARGO_HOME:-~/.cargo}/registry/new ~/.npm/_cacache/new";
+    agent(&world, &[], script).exits(0);
+    assert_eq!(world.host("find ~ -name new"), "");
+    let sandbox = Started::new(&world, &[]);
+    sandbox.exec(&[], script).exits(1);
+    allow(&world, &sandbox.1, &["--allow-host", "late.test"]).exits(0).says("caches: cargo, npm");
 }
 
 #[test]
