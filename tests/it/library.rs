@@ -254,6 +254,7 @@ fn every_field_of_a_report_has_a_getter() {
     let candidate = store.freeze(&world.workspace).unwrap();
     let policy = Policy::new().build("touch built").publish(0, 80).unwrap();
     let tester = Qa::new(&candidate).policy(policy).start().unwrap();
+    tester.allow(Policy::new().ro(&world.canary)).unwrap();
     tester.exec(Exec::new(["mkdir", "out"])).unwrap();
     let report = tester.stop().unwrap();
 
@@ -288,6 +289,7 @@ fn every_field_of_a_report_has_a_getter() {
         "enforced": enforced,
         "caches": report.caches(),
         "published": report.published(),
+        "granted": report.granted(),
         "violations": report.violations(),
         "violations_dropped": report.violations_dropped(),
         "warnings": report.warnings(),
