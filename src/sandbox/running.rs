@@ -14,6 +14,7 @@ use super::network::{self, NetworkServices};
 use super::observer::{self, Observer};
 use super::report::{Enforced, PublishedPort};
 use crate::audit::Violations;
+use crate::policy::secrets::Inherited;
 use crate::policy::{Access, Audit, Blueprint, Current, HOME, Kind, Layer};
 use crate::{Error, Result};
 
@@ -55,8 +56,10 @@ impl RunningSandbox {
     ) -> Result<Self> {
         let mut guard = Guard::before(blueprint)?;
         let mut network = NetworkServices::new(&blueprint.network)?;
-        let starting =
-            Starting::new(&for_jail(blueprint, &network.relayed, grants)).map_err(explained)?;
+        let mut inherited = Inherited::new(&blueprint.network.secrets);
+        let for_jail = for_jail(blueprint, &network.relayed, grants);
+        let starting = Starting::watched(&for_jail, |init| inherited.open(init));
+        let starting = starting.map_err(explained)?;
         tracing::debug!("started init");
 
         let current = Current::new(Arc::clone(blueprint));
@@ -72,6 +75,7 @@ impl RunningSandbox {
             error => explained(error),
         })?;
         tracing::debug!(host_uid = jail.applied.host_uid, "every layer is on");
+        inherited.wipe()?;
 
         let kept = jail.namespaces.as_ref().filter(|_| grants == Grants::Open);
         let namespaces = kept.map(Namespaces::try_clone).transpose().map_err(explained)?;

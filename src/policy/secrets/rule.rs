@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use super::Route;
 use crate::policy::words;
-use crate::text::printable;
 
 words! {
     /// A service whose hosts and clients Coldroom knows.
@@ -123,7 +122,8 @@ impl FromStr for SecretRule {
     fn from_str(typed: &str) -> Result<Self, String> {
         const FORMS: &str = "write VARIABLE=HOST[:PORT], or one of github, npm, pip and cargo";
 
-        let wrong = |why: &str| format!("`{}` is not a rule for a secret: {why}", printable(typed));
+        // A slip such as `TOKEN=$TOKEN` puts the value here, so no error quotes the text.
+        let wrong = |why: &str| format!("a rule for a secret is wrong: {why}");
         if cfg!(not(feature = "network")) {
             return Err(wrong("this build of Coldroom lacks the `network` feature"));
         }
@@ -168,5 +168,26 @@ impl TryFrom<String> for SecretRule {
 impl From<SecretRule> for String {
     fn from(rule: SecretRule) -> Self {
         rule.to_string()
+    }
+}
+
+#[cfg(all(test, feature = "network"))]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::policy::seeded())]
+
+        /// Approvals and receipts keep a rule as it is printed.
+        #[test]
+        fn a_printed_rule_reads_back_the_same(
+            typed in r"(KEY=)?(GET,PUT |github:|npm:@?(me@)?|pip:(me@)?|cargo:own@)?(A\.test|npm|github\.com|\[::1\])(:8443)?(/|/a|/%61|/\*){0,3}",
+        ) {
+            if let Ok(rule) = typed.parse::<SecretRule>() {
+                prop_assert_eq!(rule.to_string().parse(), Ok(rule));
+            }
+        }
     }
 }

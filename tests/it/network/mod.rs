@@ -8,6 +8,7 @@ mod needs_packages;
 mod needs_stores;
 mod programs;
 mod proxy;
+pub mod secrets;
 pub mod server;
 mod sockets;
 mod ssh_agent;
