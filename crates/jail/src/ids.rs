@@ -32,7 +32,7 @@ const BLOCKS: u32 = 0xFFE;
 const MAPPERS: &str = "/usr/bin";
 
 pub(crate) struct Ids {
-    inside: User,
+    pub(crate) inside: User,
     pub(crate) host: User,
     is_root: bool,
     /// The first subordinate ids of an ordinary caller, for uid 0 inside.
@@ -76,6 +76,11 @@ impl Ids {
             device_groups: Vec::new(),
             idmaps: BTreeMap::new(),
         }
+    }
+
+    /// As much of these as [`Self::source`] needs.
+    pub(crate) fn for_sources(&self) -> Self {
+        Self { is_root: self.is_root, ..Self::ordinary(self.inside, self.host) }
     }
 
     /// Gives a new init its ids. Uid 0 inside gets a whole block, where the caller has one to give.
@@ -141,6 +146,16 @@ impl Ids {
 
     /// The way for init to mount a real host path.
     pub(crate) fn source(&mut self, path: &Path, access: Access) -> Result<Source> {
+        self.source_in(path, path, access)
+    }
+
+    /// The same for a part of `granted`, which then shows no more than the whole would.
+    pub(crate) fn source_in(
+        &mut self,
+        granted: &Path,
+        path: &Path,
+        access: Access,
+    ) -> Result<Source> {
         let name = c_string(path)?;
         if !self.is_root {
             return Ok(Source::Real(name));
@@ -148,7 +163,9 @@ impl Ids {
         let tree = mount::open(CWD, &name)
             .and_then(|found| mount::copy(found.as_fd(), c""))
             .map_err(|errno| Error::Refused { step: Step::Bind, path: Some(path.into()), errno })?;
-        let owner = rustix::fs::fstat(&tree).cannot_at("find", path)?;
+        let owner =
+            if granted == path { rustix::fs::fstat(&tree) } else { rustix::fs::lstat(granted) };
+        let owner = owner.cannot_at("find", granted)?;
         let idmap = Some(self.idmap(owner.st_uid, owner.st_gid)?.as_fd());
         let no_change = MountAttrFlags::empty();
         match sys::set_mount_attributes(tree.as_fd(), no_change, Depth::Recursive, idmap) {

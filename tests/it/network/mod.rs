@@ -9,6 +9,6 @@ mod needs_stores;
 mod programs;
 mod proxy;
 pub mod secrets;
-mod server;
+pub mod server;
 mod sockets;
 mod ssh_agent;
