@@ -116,6 +116,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         return run_in(&project, &args, &agent, policy, &store);
     };
     let worktree = Worktree::open(&store, &project, name, &policy)?;
+    let policy = worktree.fit(policy);
     let agent = agent.running_in(&store, &worktree.path, &policy);
     let status = run_in(&worktree.path, &args, &agent, policy, &store);
     worktree.print_next_steps();
@@ -144,9 +145,13 @@ fn run_in(
         super::resume::print_hint();
         return output.finish(&report);
     };
-    let (reply, transcript) = single.ask(&prompt)?;
+    let answer = single.ask(&prompt)?;
+    let reply = answer.reply;
     let status = output.finish(&reply.report)?;
     print_usage(reply.usage, reply.requests);
+    if let Some(signal) = answer.signal.filter(|_| reply.message.is_err()) {
+        return Ok(exit_code::of_signal(signal as i32));
+    }
     match reply.message {
         Ok(message) if io::stdout().is_terminal() => {
             print::line(printable_lines(&message)).map(|()| status)
@@ -158,7 +163,7 @@ fn run_in(
                 FailureKind::Timeout => exit_code::TIMEOUT,
                 _ => exit_code::NEGATIVE,
             };
-            let help = format!("its transcript is {}", printable(transcript));
+            let help = format!("its transcript is {}", printable(answer.transcript));
             print::error(&Error::from(failure).with_help(help));
             Ok(status)
         }

@@ -28,8 +28,13 @@ fi"#;
 /// A tree with no index is new, or its first start was killed.
 const CHECK_OUT: &str = r#"test -e "$(git rev-parse --git-path index)" || git reset -q --hard"#;
 
-const STATUS: &str =
-    "git branch --show-current; git --no-optional-locks status --porcelain | head -1";
+/// Prints the branch, and a word for each kind of work that would go with the tree.
+const STATUS: &str = r#"
+branch=$(git branch --show-current)
+echo "$branch"
+test -z "$(git --no-optional-locks status --porcelain)" || echo uncommitted
+test -z "$(git rev-list -n1 HEAD --not --exclude="$branch" --branches)" || echo unmerged
+echo done"#;
 
 pub(super) struct Worktree {
     store: Store,
@@ -67,6 +72,13 @@ impl Worktree {
         Ok(worktree)
     }
 
+    /// A protected path that is only in the user's own tree, as an untracked one is, is no mistake.
+    pub(super) fn fit(&self, mut policy: Policy) -> Policy {
+        let in_project = policy.protect.iter().filter(|path| self.project.join(path).exists());
+        policy.may_be_absent.extend(in_project.cloned());
+        policy
+    }
+
     fn fill(&self) -> Result<()> {
         let adding = self.sandbox(Role::Developer, &self.project, ADD);
         self.require(&adding.policy(Policy::new().rw(&self.path)).run()?)?;
@@ -94,13 +106,16 @@ impl Worktree {
         let status = status.unwrap_or_default();
         let mut lines = status.lines();
         let current = lines.next().filter(|branch| check_name(branch).is_ok());
-        let has_uncommitted = lines.next().is_some();
+        let work: Vec<&str> = lines.collect();
+        let has_uncommitted = work.contains(&"uncommitted");
+        let has_work = work != ["done"];
 
         let name = &self.name;
         let tree = quoted(&self.path);
         let is_here = std::env::current_dir().is_ok_and(|here| here == self.project);
         let git = if is_here { "git".into() } else { format!("git -C {}", quoted(&self.project)) };
         match current {
+            _ if !has_work => print::note(format_args!("The worktree {tree} holds no new work")),
             Some(branch) => {
                 print::note(format_args!("The work is on the branch {branch}, in {tree}"))
             }
@@ -109,7 +124,7 @@ impl Worktree {
         if has_uncommitted {
             print::note(format_args!("  commit it: git -C {tree} add -A && git -C {tree} commit"));
         }
-        if let Some(branch) = current {
+        if let Some(branch) = current.filter(|_| has_work) {
             print::note(format_args!("  merge it:  {git} merge {branch}"));
         }
         print::note(format_args!(

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use nix::sys::signal::Signal;
+
 use super::agent_sandbox::{AgentSandbox, Conversation, Interface, LaunchMode};
 use super::call::{call_tracked, track_turns};
 use super::probe::{self, Probe};
@@ -13,7 +15,7 @@ use crate::audit::Recorder;
 use crate::egress::gateway::Meter;
 use crate::error::Context;
 use crate::policy::{Policy, Role};
-use crate::sandbox::{Cancel, Report, RunRecord, Sandbox, Streams};
+use crate::sandbox::{Cancel, Report, RunRecord, Sandbox, Streams, cancel_on_signal};
 use crate::store::Store;
 
 pub(crate) struct SingleAgent<'a> {
@@ -26,12 +28,32 @@ pub(crate) struct SingleAgent<'a> {
     pub(crate) warn: fn(&str),
 }
 
+pub(crate) struct Answer {
+    pub(crate) reply: Reply,
+    pub(crate) transcript: PathBuf,
+    /// The signal with which the user ended the call.
+    pub(crate) signal: Option<Signal>,
+}
+
 impl SingleAgent<'_> {
-    /// Gives the agent one prompt. Also returns where its transcript is.
-    pub(crate) fn ask(self, prompt: &str) -> Result<(Reply, PathBuf)> {
+    /// Gives the agent one prompt.
+    pub(crate) fn ask(self, prompt: &str) -> Result<Answer> {
         let folder = self.conversation_folder()?;
         let transcript = folder.with_extension("stdout");
         let record = self.record(&[])?;
+        let (reply, signal) =
+            cancel_on_signal(|cancel| self.call(prompt, &folder, &transcript, record, cancel))?;
+        Ok(Answer { reply: reply?, transcript, signal })
+    }
+
+    fn call(
+        self,
+        prompt: &str,
+        folder: &Path,
+        transcript: &Path,
+        record: RunRecord,
+        cancel: &Cancel,
+    ) -> Result<Reply> {
         let call = CallRequest {
             agent: self.agent,
             store: self.store,
@@ -40,10 +62,10 @@ impl SingleAgent<'_> {
             prompt,
             files: &[],
             loop_index: 1,
-            transcript: &transcript,
+            transcript,
             tokens_left: None,
-            conversation: Some(Conversation { folder: &folder, resume: self.resume }),
-            cancel: &Cancel::new(),
+            conversation: Some(Conversation { folder, resume: self.resume }),
+            cancel,
             log: Some(record.log()),
             notice: &self.warn,
             progress: &drop,
@@ -54,7 +76,7 @@ impl SingleAgent<'_> {
         };
         reply.report.warnings.iter().for_each(|warning| (self.warn)(warning));
         record.finish(&mut reply.report);
-        Ok((reply, transcript))
+        Ok(reply)
     }
 
     /// Hands the CLI this program's terminal. The user sees its errors, so nothing is retried for

@@ -44,6 +44,8 @@ pub(crate) use remote::{Attendant, Remote};
 pub use report::{Limit, Outcome, Report, Verdict};
 pub use signals::Cancel;
 pub(crate) use signals::Signals;
+#[cfg(feature = "cli")]
+pub(crate) use signals::cancel_on_signal;
 pub(crate) use streams::Streams;
 pub use streams::{Input, Output};
 pub(crate) use supervise::{Ended, Job};

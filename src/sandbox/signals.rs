@@ -102,6 +102,33 @@ impl Signals {
         Signal::try_from(self.fd.read_signal().ok()??.ssi_signo as i32).ok()
     }
 
+    #[cfg(feature = "cli")]
+    fn cancel_until(&self, cancel: &Cancel, ended: BorrowedFd) -> Option<Signal> {
+        use rustix::event::{PollFd, PollFlags};
+
+        let mut first = None;
+        loop {
+            let mut fds =
+                [self.descriptor(), ended].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            _ = rustix::event::poll(&mut fds, None);
+            match self.next() {
+                None if !fds[1].revents().is_empty() => return first,
+                None | Some(Signal::SIGWINCH) => {}
+                Some(Signal::SIGTSTP) => self.suspend(Suspend::Process),
+                // A closing terminal and its shell each send one.
+                Some(Signal::SIGHUP) if first.is_some() => {}
+                Some(second) if first.is_some() => {
+                    _ = SigSet::from(second).thread_unblock();
+                    _ = nix::sys::signal::raise(second);
+                }
+                Some(signal) => {
+                    first = Some(signal);
+                    cancel.cancel();
+                }
+            }
+        }
+    }
+
     /// Stops this job as Ctrl-Z would have, and returns when it is continued.
     pub(super) fn suspend(&self, whom: Suspend) {
         let stop = SigSet::from(Signal::SIGTSTP);
@@ -118,4 +145,20 @@ impl Drop for Signals {
     fn drop(&mut self) {
         _ = self.before.thread_set_mask();
     }
+}
+
+/// Does `work`, which a signal that would have ended Coldroom cancels instead, so that it can tidy
+/// up. Also gives that signal. A second one ends Coldroom at once.
+#[cfg(feature = "cli")]
+pub(crate) fn cancel_on_signal<T>(work: impl FnOnce(&Cancel) -> T) -> Result<(T, Option<Signal>)> {
+    let signals = Signals::hold()?;
+    let cancel = Cancel::new();
+    let (ended, is_working) = io::pipe().cannot("make a pipe")?;
+    std::thread::scope(|scope| {
+        let watcher = scope.spawn(|| signals.cancel_until(&cancel, ended.as_fd()));
+        let is_working = is_working;
+        let result = work(&cancel);
+        drop(is_working);
+        Ok((result, watcher.join().expect("the watcher of signals panicked")))
+    })
 }

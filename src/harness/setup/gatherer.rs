@@ -1,5 +1,6 @@
 //! Reads a CLI's files on the host, and decides which paths may be followed to find them.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -53,6 +54,8 @@ pub(super) struct Gatherer<'a> {
     pub(super) root: Place,
     pub(super) hidden: GuardedPaths,
     scope: Scope,
+    /// The real paths that were followed, and that the sandbox can write.
+    writable: RefCell<BTreeSet<PathBuf>>,
     pub(super) mounts: BTreeMap<PathBuf, Mount>,
     /// The paths inside that have been seen to, which ends a circle of imports.
     pub(super) claimed: BTreeSet<PathBuf>,
@@ -133,6 +136,7 @@ impl<'a> Gatherer<'a> {
             root: Place { host: PathBuf::new(), inside },
             hidden: GuardedPaths::new(&policy.hide, workspace, workdir, Symlinks::Follow),
             scope,
+            writable: RefCell::default(),
             mounts: BTreeMap::new(),
             claimed: BTreeSet::new(),
             aliased: Vec::new(),
@@ -187,7 +191,22 @@ impl<'a> Gatherer<'a> {
         {
             Err(Refusal::Credential)
         } else {
+            if self.scope.writable.iter().any(|top| real.starts_with(top)) {
+                self.writable.borrow_mut().insert(real.clone());
+            }
             Ok(real)
+        }
+    }
+
+    /// Notes the originals that lie where the agent writes, as in a dotfiles repository.
+    pub(super) fn note_writable(&mut self) {
+        let Request { workspace, policy, .. } = self.request;
+        let workdir = policy.workdir.as_deref();
+        let protected = GuardedPaths::new(&policy.protect, workspace, workdir, Symlinks::Follow);
+        let paths = self.writable.take();
+        let is_top = |path: &&PathBuf| !path.ancestors().skip(1).any(|it| paths.contains(it));
+        for path in paths.iter().filter(is_top).filter(|path| !protected.covers(path)) {
+            self.omissions.writable(self.shown(path));
         }
     }
 

@@ -61,6 +61,7 @@ impl UserSetup {
         let blueprint = gatherer.depends_on_sandbox().then(|| resolve(&mounts)).transpose()?;
         gatherer.scrub_settings(blueprint.as_deref());
         let grants = blueprint.map(|it| gatherer.fit_commands(&it)).unwrap_or_default();
+        gatherer.note_writable();
         Ok(Self {
             mounts,
             grants,

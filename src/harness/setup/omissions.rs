@@ -1,4 +1,4 @@
-//! The one line that says what did not come along, and what cannot work.
+//! The one line that says what did not come along, what cannot work, and what is exposed.
 
 use crate::harness::Harness;
 use crate::text::printable;
@@ -11,6 +11,7 @@ const MOST_NAMED: usize = 24;
 pub(super) struct Omissions {
     left_out: Vec<String>,
     unmet: Vec<String>,
+    writable: Vec<String>,
 }
 
 impl Omissions {
@@ -23,8 +24,20 @@ impl Omissions {
         add(&mut self.unmet, what.into());
     }
 
+    /// Notes a part of the setup whose original the sandbox can write.
+    pub(super) fn writable(&mut self, what: impl Into<String>) {
+        add(&mut self.writable, what.into());
+    }
+
     pub(super) fn line(&self, harness: Harness) -> Option<String> {
-        let parts = [("left out", &self.left_out), ("cannot work inside", &self.unmet)];
+        let parts = [
+            ("left out", &self.left_out),
+            ("cannot work inside", &self.unmet),
+            (
+                "THE AGENT CAN CHANGE what your host's CLI loads, unless you --protect it",
+                &self.writable,
+            ),
+        ];
         let parts = parts.into_iter().filter(|(_, entries)| !entries.is_empty());
         let parts = Vec::from_iter(parts.map(|(label, all)| format!("{label}: {}", list(all))));
         (!parts.is_empty())

@@ -106,6 +106,18 @@ fn links_into_a_dotfiles_repository_work_and_none_brings_a_credential() {
 }
 
 #[test]
+fn originals_in_the_workspace_are_named_unless_they_are_protected() {
+    let world = world_with_stand_ins();
+    let settings = world.write("claude/settings.json", "{}");
+    world.host(&format!("mkdir -p ~/.claude; ln -s {} ~/.claude", text(&settings)));
+    let script = "touch claude/settings.json";
+    let exposed = agent(&world, "claude", &[], script);
+    exposed.exits(0).says("unless you --protect it").says("claude/settings.json");
+    let protected = agent(&world, "claude", &["--protect", "claude"], script);
+    assert!(!protected.exits(1).stderr.contains("unless you --protect it"));
+}
+
+#[test]
 fn what_a_sandbox_could_have_planted_brings_nothing_from_elsewhere() {
     let world = world_with_stand_ins();
     in_home(&world, "private/diary.md", SECRET);

@@ -85,6 +85,21 @@ fn an_agent_with_a_prompt_is_granted_more_and_stopped() {
 }
 
 #[test]
+fn a_signal_ends_an_agent_with_a_prompt_and_its_changes_are_still_told() {
+    for (signal, status) in [(Signal::INT, 130), (Signal::TERM, 143), (Signal::HUP, 129)] {
+        let world = world();
+        world.write(world.home.join("bin/claude"), "#!/bin/sh\ntouch .envrc; exec sleep 300");
+        let before = world.host("ls -A .git");
+        let mut command = world.coldroom(&["agent", "claude", "--prompt", "wait"]);
+        let agent = world.spawn(command.args(SERVER));
+        assert!(soon(|| world.workspace.join(".envrc").exists()));
+        agent.signal(signal);
+        agent.finish("").exits(status).says("can run on the host").says("to undo it");
+        assert_eq!(world.host("ls -A .git"), before);
+    }
+}
+
+#[test]
 fn an_agent_that_began_with_no_network_can_download_into_its_caches() {
     let world = world();
     world.write("package.json", "{}");

@@ -72,3 +72,15 @@ fn what_cannot_be_a_worktree_is_refused_and_leaves_nothing() {
     agent(&world, &["--worktree", "a"], "true").exits(125).says("no commit yet");
     assert_eq!(world.host("git branch"), "main");
 }
+
+#[test]
+fn an_untracked_file_can_be_protected_and_a_tree_without_work_is_only_to_drop() {
+    let world = world();
+    world.write("notes.txt", "mine");
+    agent(&world, &["--worktree", "a", "--protect", "notes.txt"], "true").exits(0);
+    let refused = agent(&world, &["--worktree", "a", "--protect", "typo.txt"], "true");
+    refused.exits(125).says("no such file").says("holds no new work");
+    assert!(!refused.stderr.contains("merge it:"));
+    world.host(advice(&refused, "drop it:"));
+    assert_eq!(world.host("git branch"), "* main");
+}
