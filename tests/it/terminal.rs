@@ -47,3 +47,13 @@ fn making_the_terminal_is_no_call_of_the_commands() {
     assert_eq!(shown.matches("/dev/pts/").count(), 2, "{shown}");
     assert!(!shown.contains("warning"), "{shown}");
 }
+
+#[test]
+fn the_screen_of_a_killed_command_is_reset() {
+    let world = World::new();
+    world.write("draw", "printf '\\033[?1049h'; kill -9 $$");
+    let script = format!("{} run -- sh draw", text(&binary()));
+    let mut user = world.command("script");
+    let shown = world.run(user.args(["-qec", &script, "/dev/null"]), "").stdout;
+    assert!(shown.contains("\x1b[?1049h\x1b[?1049l"), "{shown:?}");
+}

@@ -4,6 +4,7 @@
 //! with more rights: write into the pipe that feeds it, truncate a log, or keep a terminal.
 
 mod input;
+mod modes;
 mod output;
 mod shared;
 mod terminal;

@@ -1,7 +1,7 @@
 //! Carries one output stream, and counts it.
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use rustix::event::{PollFd, PollFlags, Timespec};
 use sha2::{Digest, Sha256};
 
+use super::modes::Modes;
 use super::shared::{Shared, lock, spawn};
 use crate::sandbox::streams::{Output, Stream};
 
@@ -33,6 +34,8 @@ struct Pump {
     /// With none, the bytes are captured.
     to: Option<Box<dyn Write + Send>>,
     limit: u64,
+    /// If the bytes go to the user's terminal.
+    modes: Option<Modes>,
     tally: Arc<Mutex<Tally>>,
 }
 
@@ -54,7 +57,9 @@ impl Outlet {
             stream: Stream::default(),
             hasher: hash.then(Sha256::new),
         }));
-        let pump = Pump { from, to, limit: limit.unwrap_or(u64::MAX), tally: Arc::clone(&tally) };
+        let limit = limit.unwrap_or(u64::MAX);
+        let modes = from.is_terminal().then(Modes::default);
+        let pump = Pump { from, to, limit, modes, tally: Arc::clone(&tally) };
         Ok(Self { waiting: Some(pump), ended: None, tally })
     }
 
@@ -103,17 +108,26 @@ impl Outlet {
 impl Pump {
     /// Gives back the source, unless that has ended.
     fn run(mut self, shared: &Shared) -> io::Result<Option<File>> {
+        let is_open = self.carry(shared)?;
+        if let Some((modes, to)) = self.modes.zip(self.to.as_mut()) {
+            to.write_all(modes.reset().as_bytes())?;
+        }
+        Ok(is_open.then_some(self.from))
+    }
+
+    /// Says whether the source is still open.
+    fn carry(&mut self, shared: &Shared) -> io::Result<bool> {
         let mut chunk = vec![0; 64 << 10];
         let mut allowance = LAST_BYTES;
         loop {
             let is_running = shared.wait(self.from.as_fd(), PollFlags::IN)?;
             if !is_running && (allowance == 0 || state_of(self.from.as_fd())?.is_empty()) {
-                return Ok(Some(self.from));
+                return Ok(true);
             }
             let length = match self.from.read(&mut chunk) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => continue,
                 // A terminal ends with EIO.
-                Ok(0) | Err(_) => return Ok(None),
+                Ok(0) | Err(_) => return Ok(false),
                 Ok(length) => length,
             };
             if !is_running {
@@ -133,6 +147,7 @@ impl Pump {
         tally.hasher.iter_mut().for_each(|hasher| hasher.update(bytes));
         let Some(to) = &mut self.to else { return tally.stream.captured.write_all(kept) };
         drop(tally);
+        self.modes.iter_mut().for_each(|modes| modes.read(kept));
         to.write_all(kept).and_then(|()| to.flush())
     }
 }
