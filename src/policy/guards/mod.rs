@@ -24,6 +24,7 @@ pub(crate) use self::repository::{nearest_entry, own_folder, placeholder, pointe
 pub(crate) use self::runtime::{Guards, Mask, SharedFile, Watched};
 pub(crate) use self::scan::{OwnChange, PostRunScan};
 use self::unadopted::{Unadopted, UnadoptedRecord};
+pub(crate) use self::unasked::recorded::{Record, runs_unasked};
 use self::walk::Walk;
 use super::draft::Draft;
 use super::host::Host;

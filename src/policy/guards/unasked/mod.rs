@@ -1,6 +1,7 @@
 //! Finds changes to the files that the user's tools will run on the host, unasked.
 
 pub(super) mod known;
+pub(super) mod recorded;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
@@ -153,6 +154,15 @@ fn deciding_part(bytes: Vec<u8>, part: Part) -> Option<Vec<u8>> {
 
 /// The words that are paths of scripts, such as `./lint.sh` or `"$ROOT"/tools/setup.js`.
 fn named_scripts(text: &[u8], directory: &Path) -> Vec<PathBuf> {
+    let is_script = |path: &PathBuf| {
+        let extension = path.extension().unwrap_or_default();
+        path.is_file()
+            && (SCRIPT_EXTENSIONS.iter().any(|known| extension == *known) || is_executable(path))
+    };
+    named_paths(text, directory).into_iter().filter(is_script).collect()
+}
+
+fn named_paths(text: &[u8], directory: &Path) -> Vec<PathBuf> {
     let text = String::from_utf8_lossy(text);
     let words = text.split(|c: char| !c.is_alphanumeric() && !"._-/@+$".contains(c));
     let words: BTreeSet<&str> = words.filter(|word| word.contains(['.', '/'])).collect();
@@ -160,12 +170,7 @@ fn named_scripts(text: &[u8], directory: &Path) -> Vec<PathBuf> {
         Some((start, rest)) if start.is_empty() || start.starts_with('$') => rest,
         _ => word,
     });
-    let is_script = |path: &PathBuf| {
-        let extension = path.extension().unwrap_or_default();
-        path.is_file()
-            && (SCRIPT_EXTENSIONS.iter().any(|known| extension == *known) || is_executable(path))
-    };
-    relative.map(|word| directory.join(word.trim_start_matches('/'))).filter(is_script).collect()
+    relative.map(|word| directory.join(word.trim_start_matches('/'))).collect()
 }
 
 fn is_executable(path: &Path) -> bool {
