@@ -4,9 +4,9 @@ use std::fmt::Write;
 use std::path::PathBuf;
 
 use super::git::{self, RepositoryChange};
-use super::scope::{Scope, shown};
+use super::{Lasting, Scope};
 use crate::Result;
-use crate::store::history::{Blobs, Content, Listing, Node};
+use crate::store::history::{Blobs, Listing, Node};
 use crate::store::{Change, ChangeKind};
 
 const OUTLINE_LINES: usize = 10;
@@ -15,8 +15,8 @@ pub(crate) struct Changes {
     /// All but git's own files.
     pub(crate) paths: Vec<Pair>,
     pub(crate) repositories: Vec<RepositoryChange>,
-    /// The scratch directories that are gone.
-    lost: Vec<PathBuf>,
+    /// These do not count, since an undo does not revert them.
+    pub(crate) lasting: Vec<Lasting>,
 }
 
 pub(crate) struct Pair {
@@ -56,13 +56,13 @@ impl Changes {
             new: new.get(&path).cloned(),
             path,
         };
+        let mut lasting = Lasting::between(scope, old, new);
         let mut repositories = Vec::new();
         for (root, paths) in &in_repositories {
-            repositories.extend(RepositoryChange::of(blobs, scope, root, [old, new], paths)?);
+            let change = RepositoryChange::of(blobs, scope, root, [old, new], paths, &mut lasting)?;
+            repositories.extend(change);
         }
-        let mut lost = old.paths_with(&Content::Scratch);
-        lost.retain(|path| new.any(path).is_none_or(|node| node.content != Content::Scratch));
-        Ok(Self { paths: files.into_iter().map(pair).collect(), repositories, lost })
+        Ok(Self { paths: files.into_iter().map(pair).collect(), repositories, lasting })
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -101,12 +101,11 @@ impl Changes {
         if more > 0 {
             _ = write!(text, "\n  and {more} more");
         }
-        for path in self.lost.iter().take(OUTLINE_LINES) {
-            _ = write!(
-                text,
-                "\n  the scratch directory {} is gone, and no checkpoint has it",
-                shown(path)
-            );
+        for lasting in self.lasting.iter().take(OUTLINE_LINES) {
+            _ = write!(text, "\n  {lasting}");
+        }
+        if self.lasting.len() > OUTLINE_LINES {
+            _ = write!(text, "\n  and {} more that stay", self.lasting.len() - OUTLINE_LINES);
         }
         text
     }

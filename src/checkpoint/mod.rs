@@ -5,6 +5,9 @@
 
 mod changes;
 mod git;
+mod lasting;
+mod nearby;
+mod on_host;
 mod roots;
 mod run;
 mod scan;
@@ -13,7 +16,9 @@ mod tracker;
 pub(crate) mod undo;
 
 pub(crate) use changes::{Changes, Pair};
-pub(crate) use run::CheckpointedRun;
-pub(crate) use scope::Scope;
+pub(crate) use lasting::Lasting;
+pub(crate) use on_host::RunsOnHost;
+pub(crate) use run::{CheckpointedRun, Latest};
+pub(crate) use scope::{Scope, command, shell_word};
 pub use tracker::CheckpointReport;
 pub(crate) use tracker::Tracker;

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use super::Scope;
+use super::nearby::Nearby;
 use super::scan::{Known, scan};
+use super::{Changes, Scope, command};
 use crate::audit::runs;
 use crate::store::history::{Blobs, Edits, Listing, Series, State};
 use crate::store::{Store, corrupt};
@@ -15,6 +16,18 @@ use crate::{Error, ErrorKind, Result};
 const LAST_WRITES: Duration = Duration::from_secs(1);
 
 const HOW_TO_GET_ONE: &str = "`agent` and `run --checkpoint` take them, and `gc` removes old ones";
+
+/// How many earlier runs are searched for one that changed something.
+const LOOKED_BACK: usize = 20;
+
+/// Which run is meant if none is named.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Latest {
+    /// The run, or the undo that has just reverted all of it.
+    Step,
+    /// The run, whatever undos came after it.
+    Run,
+}
 
 pub(crate) struct CheckpointedRun {
     pub(crate) scope: Scope,
@@ -28,9 +41,14 @@ impl CheckpointedRun {
     }
 
     /// The run that a user names, or else the latest of the workspace that holds `here`.
-    pub(crate) fn find(store: &Store, name: Option<&str>, here: &Path) -> Result<Self> {
+    pub(crate) fn find(
+        store: &Store,
+        name: Option<&str>,
+        here: &Path,
+        latest: Latest,
+    ) -> Result<Self> {
         match name {
-            None | Some("last") => Self::latest(store, here),
+            None | Some("last") => Self::latest(store, here, latest),
             Some(name) => Self::named(store, name),
         }
     }
@@ -48,19 +66,69 @@ impl CheckpointedRun {
             }
         }
         let message = format!("no run in {} has checkpoints", printable(here));
-        Err(Error::new(ErrorKind::NotFound, message).with_help(HOW_TO_GET_ONE))
+        let help = match Nearby::around(store, here)?.lines() {
+            Some(lines) => format!("these ran nearby:{lines}"),
+            None => HOW_TO_GET_ONE.into(),
+        };
+        Err(Error::new(ErrorKind::NotFound, message).with_help(help))
     }
 
-    /// An undo that left some of its work stands for the run that it undoes.
-    fn latest(store: &Store, here: &Path) -> Result<Self> {
-        let mut all = Self::all(store, here)?;
-        let last = Self::open(all.pop().expect("there is at least one"))?;
+    fn latest(store: &Store, here: &Path, latest: Latest) -> Result<Self> {
+        let last = Self::open(Self::all(store, here)?.pop().expect("there is at least one"))?;
         let is_whole = !last.scope.is_partial && last.series.state()? == State::Finished;
-        let undone = last.scope.undoes.as_ref().filter(|_| !is_whole);
-        match all.into_iter().find(|series| Some(&series.run) == undone) {
-            Some(series) => Self::open(series),
-            None => Ok(last),
+        let mut undone = last.undone()?;
+        let meant = match latest {
+            Latest::Run => undone.pop(),
+            // An undo that left some of its work stands for the run that it undoes.
+            Latest::Step if !is_whole => undone.into_iter().next(),
+            // An undo was taken back. To repeat it would force again what it forced.
+            Latest::Step if undone.len().is_multiple_of(2) => undone.pop(),
+            Latest::Step => None,
+        };
+        Ok(meant.unwrap_or(last))
+    }
+
+    /// The run that this one undoes, the run that that one undoes, and so on.
+    pub(crate) fn undone(&self) -> Result<Vec<Self>> {
+        let mut chain: Vec<Self> = Vec::new();
+        for series in self.earlier()? {
+            if chain.last().unwrap_or(self).scope.undoes.as_ref() == Some(&series.run) {
+                chain.push(Self::open(series)?);
+            }
         }
+        Ok(chain)
+    }
+
+    /// The workspace's runs before this one, newest first.
+    fn earlier(&self) -> Result<Vec<Series>> {
+        let all = self.series.store().history(&self.scope.workspace).series()?;
+        Ok(all.into_iter().rev().skip_while(|it| it.run != self.name()).skip(1).collect())
+    }
+
+    /// The last run before this one that changed something, and is no undo.
+    pub(crate) fn earlier_with_changes(&self) -> Result<Option<Self>> {
+        let blobs = Blobs::open(self.series.store())?;
+        let has_changes = |run: &Self| {
+            let checkpoints = run.series.checkpoints().ok()?;
+            let (first, last) = checkpoints.first().zip(checkpoints.last())?;
+            Some(!Changes::between(&blobs, &run.scope, first, last).ok()?.is_empty())
+        };
+        let runs = self.earlier()?.into_iter().filter_map(|series| Self::open(series).ok());
+        let mut runs = runs.filter(|run| run.scope.undoes.is_none()).take(LOOKED_BACK);
+        Ok(runs.find(|run| has_changes(run) == Some(true)))
+    }
+
+    /// A line for each subdirectory or worktree that has had a run since the workspace's last.
+    pub(crate) fn newer_nearby(&self) -> Result<Option<String>> {
+        let (store, workspace) = (self.series.store(), &self.scope.workspace);
+        let last = store.history(workspace).series()?.pop();
+        let time = last.as_ref().unwrap_or(&self.series).taken_at(0)?;
+        Ok(Nearby::beneath(store, workspace, time)?.lines())
+    }
+
+    /// Such as `coldroom undo RUN`.
+    pub(crate) fn command(&self, verb: &str) -> String {
+        command(self.series.store(), verb, self.name())
     }
 
     fn named(store: &Store, name: &str) -> Result<Self> {
@@ -102,7 +170,7 @@ impl CheckpointedRun {
             "{run} has the checkpoints 0 to {}, and no {number}",
             count - 1
         ))
-        .with_help(format!("`coldroom report {run}` lists them")))
+        .with_help(format!("`{}` lists them", self.command("report"))))
     }
 
     fn present(&self, store: &Store, blobs: &mut Blobs, known: &[Listing]) -> Result<Listing> {

@@ -56,6 +56,7 @@ pub(super) fn scan(
         roots: &roots,
         known,
         projects: selection.at(&scope.workspace),
+        tracked: git::Tracked::default(),
         start: stamps::now(),
         entries: AtomicUsize::new(0),
         opened: Mutex::default(),
@@ -82,6 +83,7 @@ struct Scanner<'a> {
     roots: &'a Roots,
     known: Known<'a>,
     projects: Selector<'a>,
+    tracked: git::Tracked,
     start: i64,
     entries: AtomicUsize,
     /// The directories that their owner had shut, with their modes, from the top down.
@@ -304,7 +306,8 @@ impl Scanner<'_> {
                 return true;
             }
         }
-        (by_marker.contains(path) || self.scope.scratch.contains(path))
+        let is_untracked = || !self.tracked.has_files_in(&self.scope.workspace.join(path));
+        (self.scope.scratch.contains(path) || by_marker.contains(path) && is_untracked())
             && !self.scope.include.iter().any(|kept| kept.starts_with(path))
     }
 

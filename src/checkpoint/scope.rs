@@ -8,6 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use crate::Result;
 use crate::policy::guards::{Mask, nearest_entry, own_folder};
 use crate::policy::{Blueprint, Policy};
+use crate::store::Store;
 
 /// Apart from `workspace`, its paths are those of a listing.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -101,4 +102,21 @@ fn plain(path: &Path) -> PathBuf {
 /// A path of a listing, for a person.
 pub(super) fn shown(path: &Path) -> String {
     if path.as_os_str().is_empty() { ".".into() } else { crate::text::printable(path) }
+}
+
+/// One word of a command that a person may paste.
+pub(crate) fn shell_word(word: impl AsRef<OsStr>) -> String {
+    let text = crate::text::printable(word);
+    let is_plain = |c: char| c.is_alphanumeric() || "/._-+@".contains(c);
+    if text.chars().all(is_plain) { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// A command about a run, which names the store unless it is the default one.
+pub(crate) fn command(store: &Store, verb: &str, run: &str) -> String {
+    let default = Store::default_dir().ok().and_then(|dir| dir.canonicalize().ok());
+    if default.as_deref() == Some(store.path()) {
+        format!("coldroom {verb} {run}")
+    } else {
+        format!("coldroom {verb} {run} --store {}", shell_word(store.path()))
+    }
 }

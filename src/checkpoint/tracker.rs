@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::scan::{Known, scan};
-use super::scope::shown;
+use super::scope::{command, shown};
 use super::{Changes, CheckpointedRun, Scope};
 use crate::Result;
 use crate::error::Context;
@@ -28,6 +28,10 @@ pub struct CheckpointReport {
     changed: Option<usize>,
     #[serde(skip)]
     outline: String,
+    #[serde(skip)]
+    show_command: String,
+    #[serde(skip)]
+    pub(crate) undo_command: String,
 }
 
 impl CheckpointReport {
@@ -48,11 +52,13 @@ impl CheckpointReport {
 
     /// What changed, and how to undo it.
     pub(crate) fn summary(&self) -> String {
-        let Self { run, outline, .. } = self;
-        let how =
-            format!("to see it:  coldroom changes {run} --patch\nto undo it: coldroom undo {run}");
+        let Self { outline, show_command, undo_command, .. } = self;
+        let how = format!("to see it:  {show_command} --patch\nto undo it: {undo_command}");
         match self.changed {
-            Some(0) => format!("the run changed nothing{outline}"),
+            Some(0) if outline.is_empty() => "the run changed nothing".into(),
+            Some(0) => {
+                format!("the run left nothing to undo, but{outline}\nto see it:  {show_command}")
+            }
             Some(_) => format!("the run changed{outline}\n{how}"),
             None => format!("the run may have changed the workspace\n{how}"),
         }
@@ -131,6 +137,8 @@ impl Tracker {
             count: 0,
             changed: None,
             outline: String::new(),
+            show_command: command(&self.store, "changes", &self.series.run),
+            undo_command: command(&self.store, "undo", &self.series.run),
         };
         match self.take_last(&progress.last) {
             Ok(changes) => {

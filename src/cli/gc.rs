@@ -57,13 +57,13 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         return print::json(&document).map(|()| status);
     }
     print::line(format_args!(
-        "{}: candidates {} ({}), views {}, leftovers {}, runs {}\nkept: candidates {}",
+        "{}: candidates {}, views {}, leftovers {}, runs {} ({} in all)\nkept: candidates {}",
         if args.dry_run { "would remove" } else { "removed" },
         collected.removed.len(),
-        HumanBytes(collected.bytes),
         collected.views,
         collected.leftovers,
         collected.runs.len(),
+        HumanBytes(collected.bytes),
         collected.kept,
     ))?;
     Ok(status)

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::r#loop::outcome;
 use super::{Global, print};
 use crate::audit::{PublicKey, runs, verify};
-use crate::checkpoint::CheckpointedRun;
+use crate::checkpoint::{CheckpointedRun, Latest};
 use crate::hoh::Run;
 use crate::host_path::{Destination, Writable};
 use crate::report::{checkpoints, page};
@@ -28,6 +28,11 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let loops = Run::find(store.path(), args.run.as_deref());
     match with_checkpoints(&store, args.run.as_deref(), loops.as_ref().ok())? {
         Some(run) => show_changes(&store, &run, args.html.as_deref())?,
+        None if loops.is_err() && args.run.is_none() && !store.histories()?.is_empty() => {
+            // Its error names the runs nearby.
+            CheckpointedRun::all(&store, &std::env::current_dir().unwrap_or_default())?;
+            loops?;
+        }
         None => show_loops(&store, &loops?, args.html.as_deref())?,
     }
     Ok(exit_code::SUCCESS)
@@ -43,7 +48,7 @@ fn with_checkpoints(
     if name.is_some_and(|name| name != "last") && loops.is_some() {
         return Ok(None);
     }
-    let run = match CheckpointedRun::find(store, name, &here) {
+    let run = match CheckpointedRun::find(store, name, &here, Latest::Run) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Invalid) => None,
         found => Some(found?),
     };

@@ -7,6 +7,7 @@ use similar::TextDiff;
 
 use super::patch::text_of;
 use crate::Result;
+use crate::checkpoint::{Lasting, RunsOnHost};
 use crate::proof::Code;
 use crate::store::history::{Blobs, Node};
 use crate::store::{Candidate, CandidateId, Change, ChangeKind, Kind, Store, diff};
@@ -23,6 +24,8 @@ pub(super) const LINES: usize = 30_000;
 pub(super) struct Changes {
     /// A line for each repository whose data changed.
     repositories: Vec<String>,
+    /// A line for each file that can run on the host, and each change that no undo reverts.
+    warnings: Vec<String>,
     files: Vec<File>,
     /// Files past the limit.
     more: usize,
@@ -90,6 +93,7 @@ fn read(
 
 pub(super) fn of_run(
     changes: &crate::checkpoint::Changes,
+    on_host: &RunsOnHost,
     blobs: &Blobs,
     room: &mut usize,
 ) -> Result<Changes> {
@@ -107,7 +111,9 @@ pub(super) fn of_run(
         })?);
     }
     let repositories = changes.repositories.iter().map(ToString::to_string).collect();
-    Ok(Changes { repositories, files, more: pairs.count(), problem: None })
+    let mut warnings = on_host.warnings();
+    warnings.extend(changes.lasting.iter().take(FILES).map(Lasting::in_full));
+    Ok(Changes { repositories, warnings, files, more: pairs.count(), problem: None })
 }
 
 /// `texts` gives the old and the new one, if both are text.

@@ -6,7 +6,7 @@ use super::changes::{self, LINES};
 use super::page;
 use crate::Result;
 use crate::audit::Time;
-use crate::checkpoint::{Changes, CheckpointedRun};
+use crate::checkpoint::{Changes, CheckpointedRun, RunsOnHost};
 use crate::store::Store;
 use crate::store::history::{Blobs, State};
 use crate::text::printable;
@@ -20,6 +20,10 @@ pub(crate) fn text(store: &Store, run: &CheckpointedRun) -> Result<String> {
     for (number, pair) in (1..).zip(checkpoints.windows(2)) {
         let changes = Changes::between(&blobs, &run.scope, &pair[0], &pair[1])?;
         text += &format!("\n{}{}", title(run, number, checkpoints.len())?, changes.outline());
+        let on_host = RunsOnHost::among(&changes, &blobs, &run.scope, [&pair[0], &pair[1]]);
+        for warning in on_host.warnings() {
+            text += &format!("\n  warning: {warning}");
+        }
     }
     Ok(text)
 }
@@ -31,7 +35,9 @@ pub(crate) fn render(store: &Store, run: &CheckpointedRun) -> Result<String> {
     let mut room = LINES;
     let mut between = |old: usize, new: usize| {
         let changes = Changes::between(&blobs, &run.scope, &checkpoints[old], &checkpoints[new])?;
-        changes::of_run(&changes, &blobs, &mut room)
+        let listings = [&checkpoints[old], &checkpoints[new]];
+        let on_host = RunsOnHost::among(&changes, &blobs, &run.scope, listings);
+        changes::of_run(&changes, &on_host, &blobs, &mut room)
     };
     let whole = between(0, count - 1)?;
     let mut steps = Vec::new();
@@ -45,6 +51,8 @@ pub(crate) fn render(store: &Store, run: &CheckpointedRun) -> Result<String> {
         "run": run.name(),
         "workspace": printable(&run.scope.workspace),
         "started": Time(run.series.taken_at(0)?).to_string(),
+        "undo": run.command("undo"),
+        "audit": run.command("audit"),
         "whole": whole,
         "steps": steps,
     });

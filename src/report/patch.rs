@@ -27,15 +27,17 @@ pub(super) fn text_of(
     Ok(bytes.and_then(|bytes| String::from_utf8(bytes).ok()))
 }
 
-/// Empty for what git does not track, such as a directory or a read bit.
-pub(crate) fn of(pair: &Pair, blobs: &Blobs) -> Result<String> {
+/// Empty for what git does not track, such as a directory or a read bit. `None` for what is no text.
+pub(crate) fn of(pair: &Pair, blobs: &Blobs) -> Result<Option<String>> {
     let [old, new] =
         [&pair.old, &pair.new].map(|node| node.as_ref().filter(|it| git_mode(it).is_some()));
     let is_link = |node: &Node| matches!(node.content, Content::Link(_));
     match (old, new) {
-        (None, None) => Ok(String::new()),
+        (None, None) => Ok(Some(String::new())),
         (Some(a), Some(b)) if is_link(a) != is_link(b) => {
-            Ok(section(&pair.path, old, None, blobs)? + &section(&pair.path, None, new, blobs)?)
+            let removal = section(&pair.path, old, None, blobs)?;
+            let both = removal.zip(section(&pair.path, None, new, blobs)?);
+            Ok(both.map(|(removal, addition)| removal + &addition))
         }
         _ => section(&pair.path, old, new, blobs),
     }
@@ -50,29 +52,34 @@ fn git_mode(node: &Node) -> Option<&'static str> {
     }
 }
 
-fn section(path: &Path, old: Option<&Node>, new: Option<&Node>, blobs: &Blobs) -> Result<String> {
+fn section(
+    path: &Path,
+    old: Option<&Node>,
+    new: Option<&Node>,
+    blobs: &Blobs,
+) -> Result<Option<String>> {
     let [a, b] = ["a/", "b/"].map(|side| quoted(side, path));
     let is_same_content = old.zip(new).is_some_and(|(old, new)| old.content == new.content);
     let modes = match (old.and_then(git_mode), new.and_then(git_mode)) {
         (None, Some(new)) => format!("new file mode {new}\n"),
         (Some(old), None) => format!("deleted file mode {old}\n"),
         (Some(old), Some(new)) if old != new => format!("old mode {old}\nnew mode {new}\n"),
-        _ if is_same_content => return Ok(String::new()),
+        _ if is_same_content => return Ok(Some(String::new())),
         _ => String::new(),
     };
     let mut text = format!("diff --git {a} {b}\n{modes}");
     if is_same_content {
-        return Ok(text);
+        return Ok(Some(text));
     }
     let a = old.map_or("/dev/null", |_| &a);
     let b = new.map_or("/dev/null", |_| &b);
     let read = |node| text_of(node, path, blobs, LARGEST_FILE);
     match read(old)?.zip(read(new)?) {
-        None => _ = writeln!(text, "Binary files {a} and {b} differ"),
+        None => return Ok(None),
         Some((before, after)) if before == after => {}
         Some((before, after)) => text += &format!("--- {a}\n+++ {b}\n{}", hunks(&before, &after)),
     }
-    Ok(text)
+    Ok(Some(text))
 }
 
 /// As for git, only a line feed ends a line.

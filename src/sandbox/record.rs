@@ -70,8 +70,8 @@ impl RunRecord {
             return error;
         }
         self.recorder.keep();
-        let run = checkpoints.run();
-        warnings.push(format!("the run changed the workspace: `coldroom undo {run}` reverts that"));
+        let undo = &checkpoints.undo_command;
+        warnings.push(format!("the run changed the workspace: `{undo}` reverts that"));
         self.warn(warnings);
         error
     }

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::{FileKind, Ownership, Repository};
+use super::{FileKind, Ownership, Repository, STASH, STASH_LOG, Stash};
 use crate::Result;
 use crate::checkpoint::Scope;
+use crate::checkpoint::lasting::{Lasting, ref_change};
 use crate::store::history::{Blobs, Listing, Node};
 use crate::text::printable;
 
@@ -21,30 +22,33 @@ pub(crate) struct RepositoryChange {
 }
 
 impl RepositoryChange {
-    /// `None` if the `paths` that differ mean nothing, as after `git status`.
+    /// `None` if the `paths` that differ mean nothing, as after `git status`. The refs that an undo
+    /// leaves go to `lasting`.
     pub(crate) fn of(
         blobs: &Blobs,
         scope: &Scope,
         root: &Path,
         listings: [&Listing; 2],
         paths: &[PathBuf],
+        lasting: &mut Vec<Lasting>,
     ) -> Result<Option<Self>> {
         let [old, new] = listings.map(|listing| Repository { root, listing, blobs });
         let details = match (old.exists(), new.exists()) {
             (false, true) => vec!["created".into()],
             (true, false) => vec!["deleted".into()],
-            _ => details(&Ownership::of(scope, &[old, new])?, old, new, paths)?,
+            _ => details(scope, [old, new], paths, lasting)?,
         };
         Ok((!details.is_empty()).then(|| Self { path: printable(root), details }))
     }
 }
 
 fn details(
-    ownership: &Ownership,
-    old: Repository,
-    new: Repository,
+    scope: &Scope,
+    [old, new]: [Repository; 2],
     paths: &[PathBuf],
+    lasting: &mut Vec<Lasting>,
 ) -> Result<Vec<String>> {
+    let ownership = &Ownership::of(scope, &[old, new])?;
     let mut details = Vec::new();
     let mut has_refs = false;
     let mut has_lost_objects = false;
@@ -56,6 +60,9 @@ fn details(
         match old.kind(new, path) {
             FileKind::Ref => has_refs = true,
             FileKind::Object => has_lost_objects |= old.get(path).is_some(),
+            _ if path == STASH_LOG && ownership.is_shared() => {
+                details.extend(Stash::undone(ownership, [old, new, new])?.map(|_| "stash".into()));
+            }
             _ if is_others || is_new_folder => {}
             FileKind::Trace => has_lost_logs |= path.starts_with("logs") && new.get(path).is_none(),
             FileKind::Lock if new.get(path).is_none() => {}
@@ -64,29 +71,43 @@ fn details(
         }
     }
     if has_refs {
-        details.splice(..0, moved_refs(ownership, old, new)?);
+        details.splice(..0, moved_refs(ownership, [old, new], lasting)?);
     }
-    details.extend(has_lost_objects.then(|| "objects removed or repacked".into()));
+    if has_lost_objects && scope.undoes.is_none() {
+        details.push("objects removed or repacked".into());
+    } else if has_lost_objects && details.is_empty() {
+        // It goes without saying that an undo takes a commit's objects along.
+        details.push("objects put back as they were".into());
+    }
     details.extend((has_lost_logs && details.is_empty()).then(|| "reflogs removed".into()));
     Ok(details)
 }
 
-fn moved_refs(ownership: &Ownership, old: Repository, new: Repository) -> Result<Vec<String>> {
-    let (old, new) = (old.refs()?, new.refs()?);
-    let names: BTreeSet<&PathBuf> = old.keys().chain(new.keys()).collect();
-    let describe = |name: &PathBuf| {
-        let what = match (old.get(name), new.get(name)) {
-            (Some(_), None) if !ownership.was_dropped(name) => "deleted",
-            (old, new) if old == new || ownership.is_of_another_worktree(name) => return None,
-            (None, _) => "created",
-            _ => "moved",
+fn moved_refs(
+    ownership: &Ownership,
+    states: [Repository; 2],
+    lasting: &mut Vec<Lasting>,
+) -> Result<Vec<String>> {
+    let (old, new) = (states[0].refs()?, states[1].refs()?);
+    let mut names: BTreeSet<&PathBuf> = old.keys().chain(new.keys()).collect();
+    names.retain(|name| old.get(*name) != new.get(*name));
+    names.retain(|name| **name != Path::new(STASH) || !ownership.is_shared());
+    let mut moved = Vec::new();
+    for name in names {
+        let (was_there, is_there) = (old.contains_key(name), new.contains_key(name));
+        let is_reverted = match (was_there, is_there) {
+            (false, _) => ownership.owns(name),
+            (_, false) => !ownership.was_dropped(name),
+            _ => ownership.reverts_move(name, states)?,
         };
-        Some(match name.strip_prefix("refs/heads") {
-            Ok(branch) => format!("branch {} {what}", printable(branch)),
-            Err(_) => format!("{} {what}", printable(name)),
-        })
-    };
-    Ok(names.into_iter().filter_map(describe).collect())
+        if is_reverted {
+            moved.push(ref_change(name, was_there, is_there));
+        } else {
+            let (name, old) = (name.clone(), old.get(name).cloned());
+            lasting.push(Lasting::SharedRef { name, old, is_gone: !is_there });
+        }
+    }
+    Ok(moved)
 }
 
 impl fmt::Display for RepositoryChange {

@@ -4,23 +4,44 @@
 
 use sha2::{Digest, Sha256};
 
+/// The file does not say whether its ids are SHA-1 or SHA-256.
+const ID_LENGTHS: [usize; 2] = [20, 32];
 const EXTENDED: u16 = 0x4000;
 const NAME_LENGTH: u16 = 0x0fff;
 
 /// A hash that two indexes share only if they stage the same. `None` if it cannot be told.
 pub(super) fn staged(index: &[u8]) -> Option<[u8; 32]> {
-    // The file does not say whether its ids are SHA-1 or SHA-256.
-    parse(index, 20).or_else(|| parse(index, 32))
+    ID_LENGTHS.into_iter().find_map(|id_length| {
+        let mut hash = Sha256::new();
+        let is_split =
+            parse(index, id_length, |parts| parts.iter().for_each(|part| hash.update(part)))?;
+        // A split index keeps most of its entries in another file.
+        (!is_split).then(|| hash.finalize().into())
+    })
 }
 
-fn parse(mut rest: &[u8], id_length: usize) -> Option<[u8; 32]> {
+/// The directories that its entries lie in. Some may be repeated.
+pub(super) fn parents(index: &[u8]) -> Option<Vec<Vec<u8>>> {
+    ID_LENGTHS.into_iter().find_map(|id_length| {
+        let mut parents: Vec<Vec<u8>> = Vec::new();
+        parse(index, id_length, |[.., name]| {
+            let parent = &name[..memchr::memrchr(b'/', name).unwrap_or(0)];
+            if parents.last().is_none_or(|last| last != parent) {
+                parents.push(parent.to_vec());
+            }
+        })?;
+        Some(parents)
+    })
+}
+
+/// Gives `visit` each entry's mode, id, two kinds of flags and name. Says whether the index is split.
+fn parse(mut rest: &[u8], id_length: usize, mut visit: impl FnMut([&[u8]; 5])) -> Option<bool> {
     let rest = &mut rest;
     let is_index = rest.split_off(..4)? == b"DIRC";
     let version = u32::from_be_bytes(number(rest)?);
     if !is_index || !(2..=4).contains(&version) {
         return None;
     }
-    let mut hash = Sha256::new();
     let mut name = Vec::new();
     for _ in 0..u32::from_be_bytes(number(rest)?) {
         let before = rest.len();
@@ -36,19 +57,15 @@ fn parse(mut rest: &[u8], id_length: usize) -> Option<[u8; 32]> {
         if name.len() != usize::from(flags & NAME_LENGTH) {
             return None;
         }
-        for part in [mode, id, &flags.to_be_bytes(), &more_flags, &name] {
-            hash.update(part);
-        }
+        visit([mode, id, &flags.to_be_bytes(), &more_flags, &name]);
     }
+    let mut is_split = false;
     while rest.len() > id_length {
-        // A split index keeps most of its entries in another file.
-        if rest.split_off(..4)? == b"link" {
-            return None;
-        }
+        is_split |= rest.split_off(..4)? == b"link";
         let length = u32::from_be_bytes(number(rest)?);
         rest.split_off(..length as usize)?;
     }
-    (rest.len() == id_length).then(|| hash.finalize().into())
+    (rest.len() == id_length).then_some(is_split)
 }
 
 fn number<const N: usize>(rest: &mut &[u8]) -> Option<[u8; N]> {
@@ -83,6 +100,7 @@ mod tests {
                 assert_eq!(staged(&index), None);
             } else {
                 staged(&index);
+                parents(&index);
             }
         }
     }

@@ -70,6 +70,25 @@ impl Ownership {
             .is_none_or(|own| path.starts_with(own) || self.own_branches.contains(name))
     }
 
+    /// Whether an undo reverts a ref that both states have. Beyond its own, a linked worktree reverts
+    /// the tags, and the branches that moved while no worktree was on them.
+    pub(crate) fn reverts_move(&self, name: &Path, [old, new]: [Repository; 2]) -> Result<bool> {
+        if self.owns(name) || name.starts_with("refs/tags") {
+            return Ok(true);
+        }
+        if self.is_of_another_worktree(name) || !name.starts_with("refs/heads") {
+            return Ok(false);
+        }
+        let log = Path::new("logs").join(name);
+        let (old, new) = (old.read(&log)?, new.read(&log)?);
+        let added = new.strip_prefix(&old[..]).unwrap_or_default();
+        // `git update-ref` logs no message, and `git branch -f` this one.
+        let needs_no_worktree = |line: &[u8]| {
+            memchr::memchr(b'\t', line).is_none_or(|tab| line[tab..].starts_with(b"\tbranch: "))
+        };
+        Ok(!added.is_empty() && added.split(|&byte| byte == b'\n').all(needs_no_worktree))
+    }
+
     pub(crate) fn is_of_another_worktree(&self, path: &Path) -> bool {
         self.other_branches.contains(path.strip_prefix("logs").unwrap_or(path))
             || self.other_folders.iter().any(|folder| path.starts_with(folder))

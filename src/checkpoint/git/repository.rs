@@ -9,7 +9,7 @@ use super::{FileKind, index};
 use crate::Result;
 use crate::store::history::{Blobs, Listing, Node, same};
 
-const LARGEST_FILE: u64 = 256 << 20;
+pub(super) const LARGEST_FILE: u64 = 256 << 20;
 const LARGEST_REF: u64 = 4096;
 
 /// Its methods take paths that start at `root`.

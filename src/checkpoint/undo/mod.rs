@@ -6,7 +6,7 @@ mod apply;
 mod plan;
 mod repository;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 pub(crate) use self::plan::OnConflict;
@@ -14,7 +14,7 @@ use self::plan::{Plan, Planner};
 use self::repository::Differences;
 use super::scan::{Known, scan};
 use super::scope::shown;
-use super::{Changes, CheckpointedRun, Scope, git};
+use super::{Changes, CheckpointedRun, Lasting, Scope, command, git, shell_word};
 use crate::audit::Recorder;
 use crate::store::Store;
 use crate::store::history::{Blobs, Edits, History, Listing, Series, State, same};
@@ -27,6 +27,8 @@ pub(crate) struct Request<'a> {
     pub(crate) to: usize,
     /// They start at the workspace. None stand for all.
     pub(crate) paths: &'a [PathBuf],
+    /// The directory of the workspace that the user is in.
+    pub(crate) here: &'a Path,
     pub(crate) on_conflict: OnConflict,
     pub(crate) is_dry_run: bool,
 }
@@ -37,6 +39,8 @@ pub(crate) struct Outcome {
     /// A line for each.
     pub(crate) conflicts: Vec<String>,
     pub(crate) notes: Vec<String>,
+    /// Whether it leaves some of the run's changes, as it was asked to.
+    pub(crate) is_partial: bool,
     /// The undo's own name as a run, if it touched anything.
     pub(crate) name: Option<String>,
 }
@@ -86,6 +90,7 @@ impl Request<'_> {
             let mut plan = self.plan(&mut blobs, target, end, &whole)?;
             let after = whole.with(&plan.edits);
             plan.edits = edits_between(&now, &after);
+            plan.notes.extend(self.out_of_reach(target, end, &now));
             let mut outcome = self.outcome(&blobs, &plan, &now, &after)?;
             let is_stopped = self.on_conflict == OnConflict::Stop && !plan.conflicts.is_empty();
             if self.is_dry_run || is_stopped {
@@ -107,6 +112,14 @@ impl Request<'_> {
             killed.iter().try_for_each(|undo| undo.series.mark_killed())?;
             return Ok(outcome);
         }
+    }
+
+    /// What the run did to paths that checkpoints leave out, and that is still so.
+    fn out_of_reach(&self, target: &Listing, end: &Listing, now: &Listing) -> Vec<String> {
+        let [by_run, still] = [end, now].map(|it| Lasting::between(&self.run.scope, target, it));
+        let still: HashSet<&Path> = still.iter().map(Lasting::path).collect();
+        let left = by_run.iter().filter(|it| still.contains(it.path()) && self.selects(it.path()));
+        left.map(Lasting::to_string).collect()
     }
 
     /// The run's end, with each path that an undo has set to another of its checkpoints as it is there.
@@ -195,17 +208,26 @@ impl Request<'_> {
         let listings = [first, &checkpoints[self.to], last, end];
         let changed = listings.iter().flat_map(|listing| listing.differences(last)).collect();
         let (files, repositories) = git::split(&self.run.scope, &listings, changed);
-        for named in self.paths {
-            let mut changed = files.iter().chain(repositories.keys());
-            if changed.any(|path| as_named(path).starts_with(named)) {
-                continue;
-            }
+        let lasting = Lasting::between(&self.run.scope, first, last);
+        let is_changed = |named: &Path| {
+            let changed = files.iter().chain(repositories.keys()).map(|path| as_named(path));
+            changed.chain(lasting.iter().map(Lasting::path)).any(|path| path.starts_with(named))
+        };
+        if let Some(named) = self.paths.iter().find(|named| !is_changed(named)) {
+            let from_top = named.strip_prefix(self.here).ok();
+            let help = match from_top.filter(|it| !it.as_os_str().is_empty() && is_changed(it)) {
+                Some(meant) => {
+                    let up: PathBuf = self.here.iter().map(|_| "..").collect();
+                    format!("a path starts where you are, so name {}", shell_word(up.join(meant)))
+                }
+                None => format!("`{}` lists what it changed", self.run.command("changes")),
+            };
             let error =
                 Error::invalid(format!("{} did not change {}", self.run.name(), shown(named)));
             return Err(match repositories.keys().find(|root| named.starts_with(as_named(root))) {
                 Some(root) => Error::invalid("a repository is undone as a whole, or not at all")
                     .with_help(format!("name {}", shown(as_named(root)))),
-                None => error.with_help("`coldroom changes` lists what it changed"),
+                None => error.with_help(help),
             });
         }
         Ok(())
@@ -225,8 +247,10 @@ impl Request<'_> {
                 "the run was killed: what was written later than a second after that stays".into(),
             );
         }
+        let scope = self.own_scope(plan);
         Ok(Outcome {
-            changes: Changes::between(blobs, &self.own_scope(plan), now, after)?,
+            changes: Changes::between(blobs, &scope, now, after)?,
+            is_partial: scope.is_partial,
             conflicts: conflicts.collect(),
             notes,
             name: None,
@@ -261,9 +285,8 @@ impl Request<'_> {
         recorder.keep();
         series.append(before, after)?;
         apply::apply(blobs, &scope, now, &plan.edits).map_err(|error| {
-            error.with_help(format!(
-                "run the same command to go on, or `coldroom undo {name}` to go back"
-            ))
+            let back = command(self.store, "undo", &name);
+            error.with_help(format!("run the same command to go on, or `{back}` to go back"))
         })?;
         series.mark_finished()?;
         recorder

@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 
 use super::plan::{Conflict, OnConflict, Planner};
 use crate::Result;
-use crate::checkpoint::Scope;
-use crate::checkpoint::git::{FileKind, Ownership, Repository, without_packed_refs};
+use crate::checkpoint::git::{
+    FileKind, Ownership, Repository, STASH, STASH_LOG, Stash, without_packed_refs,
+};
+use crate::checkpoint::{Lasting, Scope};
 use crate::store::history::{Blobs, Node, same};
-use crate::text::printable;
 
 /// The paths that differ in one repository. They start at `root`.
 pub(super) struct Differences<'a> {
@@ -119,6 +120,7 @@ impl Undo<'_, '_> {
         match kind {
             FileKind::Object | FileKind::Ref => {}
             FileKind::Lock if target.get(path).is_some() => {}
+            _ if path == STASH_LOG && self.merges_stash() => {}
             _ if !self.ownership.owns(path) => self.revert_shared_file(path, kind),
             FileKind::Trace if !is_untouched => {}
             // The guards of a later sandbox may be mounted on it.
@@ -145,36 +147,66 @@ impl Undo<'_, '_> {
         }
     }
 
+    /// Whether the stash is reverted entry by entry, since other worktrees may have used it.
+    fn merges_stash(&self) -> bool {
+        self.ownership.is_shared() && self.end.exists()
+    }
+
+    /// Says whether the stash has no entry left, so that its ref must go.
+    fn revert_stash(&mut self) -> Result<bool> {
+        let Some(stash) = Stash::undone(&self.ownership, [self.target, self.end, self.now])? else {
+            return Ok(false);
+        };
+        let Some(top) = stash.top else {
+            self.delete(STASH_LOG.as_ref());
+            self.delete(STASH.as_ref());
+            return Ok(true);
+        };
+        self.write(STASH_LOG.as_ref(), stash.log);
+        self.write(STASH.as_ref(), [&top[..], b"\n"].concat());
+        Ok(false)
+    }
+
     fn revert_refs(&mut self) -> Result<()> {
         let mut files = self.paths.by_run.clone();
+        let has_stash =
+            self.merges_stash() && files.iter().any(|path| *path == STASH_LOG || *path == STASH);
         files.retain(|path| self.target.kind(self.end, path) == FileKind::Ref);
-        if files.is_empty() {
+        if files.is_empty() && !has_stash {
             return Ok(());
+        }
+        let stash = PathBuf::from(STASH);
+        let mut removed = BTreeSet::new();
+        if has_stash && self.revert_stash()? {
+            removed.insert(&stash);
         }
         let [target, end, now] = [self.target.refs()?, self.end.refs()?, self.now.refs()?];
         let mut changed: BTreeSet<&PathBuf> = target.keys().chain(end.keys()).collect();
         changed.retain(|name| target.get(*name) != end.get(*name));
-        let (own, others): (Vec<_>, Vec<_>) = changed.into_iter().partition(|name| {
-            let is_gone = !end.contains_key(*name) && !now.contains_key(*name);
-            let is_lost = is_gone && (!self.end.exists() || !self.ownership.was_dropped(name));
-            is_lost || self.ownership.owns(name)
-        });
+        changed.retain(|name| !has_stash || **name != stash);
+        let (mut own, mut others) = (Vec::new(), Vec::new());
+        for name in changed {
+            let is_own = match (target.contains_key(name), end.contains_key(name)) {
+                (true, true) => self.ownership.reverts_move(name, [self.target, self.end])?,
+                (true, false) if !now.contains_key(name) => {
+                    !self.end.exists() || !self.ownership.was_dropped(name)
+                }
+                _ => self.ownership.owns(name),
+            };
+            if is_own { own.push(name) } else { others.push(name) }
+        }
         let is_untouched =
             !self.paths.since.iter().any(|path| self.end.kind(self.now, path) == FileKind::Ref);
-        if others.is_empty() && is_untouched {
+        if others.is_empty() && is_untouched && !has_stash {
             files.into_iter().for_each(|path| self.restore(path));
             return Ok(());
         }
 
-        for name in others {
-            let was = target
-                .get(name)
-                .map_or("missing".into(), |id| printable(&*String::from_utf8_lossy(id)));
-            let reason =
-                format!("another worktree may have changed it (before the run it was {was})");
-            self.planner.note(name, &reason);
+        for name in others.into_iter().filter(|name| now.get(*name) != target.get(*name)) {
+            let (old, is_gone) = (target.get(name).cloned(), !now.contains_key(name));
+            let lasting = Lasting::SharedRef { name: name.clone(), old, is_gone };
+            self.planner.plan.notes.insert(lasting.in_full());
         }
-        let mut removed = BTreeSet::new();
         for name in own.into_iter().filter(|name| now.get(*name) != target.get(*name)) {
             let path = self.paths.root.join(name);
             let conflict =
@@ -186,9 +218,7 @@ impl Undo<'_, '_> {
                 self.write(name, [id, &b"\n"[..]].concat());
             } else {
                 removed.insert(name);
-                if self.now.get(name).is_some() {
-                    self.planner.plan.edits.insert(path, None);
-                }
+                self.delete(name);
             }
         }
         let packed = self.now.read("packed-refs")?;
@@ -224,6 +254,12 @@ impl Undo<'_, '_> {
     fn restore_if(&mut self, kind: FileKind, path: &Path) {
         if self.is(kind, path) {
             self.restore(path);
+        }
+    }
+
+    fn delete(&mut self, path: &Path) {
+        if self.now.get(path).is_some() {
+            self.planner.plan.edits.insert(self.paths.root.join(path), None);
         }
     }
 

@@ -93,6 +93,10 @@ impl Series {
         Some(Self { store: store.clone(), dir, number: number.parse().ok()?, run: run.into() })
     }
 
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
     pub(crate) fn scope(&self) -> Result<Vec<u8>> {
         let path = self.dir.join(SCOPE);
         Ok(versioned(&fs::read(&path).cannot_at("read", &path)?, SCOPE_FORMAT, &path)?.to_vec())

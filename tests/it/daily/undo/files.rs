@@ -122,6 +122,40 @@ fn scratch_is_left_out_but_a_run_cannot_make_a_directory_scratch() {
     undo(&world, &[]).exits(0);
     let mut wipe = world.sandbox(DEVELOPER, &["--checkpoint"], "rm -r target/");
     world.run(&mut wipe, "").exits(0).says("scratch directory target is gone");
+    undo(&world, &[]).exits(0).says("scratch directory target is gone");
+}
+
+#[test]
+fn a_directory_in_which_git_tracks_a_file_is_no_scratch() {
+    for (place, setup) in [
+        (".", "true"),
+        (".", "git update-index --index-version 4"),
+        (".", "git update-index --split-index"),
+        ("src", "true"),
+    ] {
+        let world = world();
+        world.host(&format!(
+            "cd {place}; mkdir -p build/ci target; touch CMakeLists.txt Cargo.toml build/ci/release.sh
+            git add -A; {setup}; echo draft | tee build/ci/release.sh target/a"
+        ));
+        run(&world, &["-w", place], "echo run | tee build/ci/release.sh target/a");
+        undo(&world, &["-w", place]).exits(0);
+        assert_eq!(world.host(&format!("cd {place}; cat build/ci/* target/a")), "draft\nrun");
+    }
+}
+
+#[test]
+fn a_hidden_path_that_the_run_made_is_named_but_not_stored() {
+    let world = World::new();
+    let flags = ["--checkpoint", "--hide", ".env.local"];
+    // The cover comes a moment after the file, so it is made whole under another name.
+    let script = "echo made-up-$((1 + 1)) > new; mv new .env.local";
+    let said = "the hidden path .env.local was made";
+    world.run(&mut world.sandbox(DEVELOPER, &flags, script), "").says(said);
+    assert!(world.cli(&["changes"]).ok().contains(said));
+    assert_eq!(world.cli(&["changes", "--json"]).json()["not_undone"][0]["kind"], "hidden_added");
+    undo(&world, &[]).exits(0).says(said);
+    world.host(&format!("! grep -rq made-up-2 {}", text(&world.store)));
 }
 
 #[test]

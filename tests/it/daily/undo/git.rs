@@ -111,7 +111,8 @@ fn undoing_one_agent_leaves_the_other_worktrees_alone() {
             "git -C ../app.worktrees/b status -s; git log --format=%H b users; git reflog b";
         let expected = world.host(others);
         let listed = first.resume();
-        assert!(!listed.exits(0).stderr.contains("branch b "), "{}", listed.stderr);
+        let line = listed.exits(0).stderr.lines().find(|line| line.contains("branch b "));
+        assert!(line.is_some_and(|line| line.contains("an undo leaves")), "{}", listed.stderr);
 
         undo(&world, &["-w", place]).exits(0);
         assert_eq!(world.host(others), expected);
@@ -131,4 +132,56 @@ fn a_shared_repository_that_an_agent_wiped_comes_back() {
     agent(&world, &["--worktree", "a"], &wipe).exits(0).says(".git: deleted");
     undo(&world, &["-w", "../app.worktrees/a"]).exits(0);
     trees().iter().zip(&before).for_each(|(now, before)| now.assert_is(before));
+}
+
+const WORKTREE: [&str; 2] = ["-w", "../app.worktrees/a"];
+
+#[test]
+fn a_stash_entry_that_a_worktree_dropped_comes_back_among_the_others() {
+    let world = world();
+    let stash = |name: &str| format!("echo {name} > {name}; git stash push -qum {name}");
+    let list = "git fsck --no-dangling; git stash list --format=%s | cut -d' ' -f3 | xargs";
+    world.host(&["one", "two"].map(stash).join("; "));
+    let own = stash("own");
+    for script in ["git stash pop", "git stash drop stash@{1}", "git stash clear", &own] {
+        agent(&world, &["--worktree", "a"], script).exits(0).says(".git: stash");
+        world.host(&stash("later"));
+        undo(&world, &WORKTREE).exits(0);
+        assert_eq!(world.host(list), "later two one", "{script}");
+        world.host("git stash drop");
+    }
+    assert_eq!(world.host("git stash pop -q; git stash pop -q; cat one two"), "one\ntwo");
+
+    agent(&world, &["--worktree", "a"], &format!("{own}; git pack-refs --all")).exits(0);
+    undo(&world, &WORKTREE).exits(0);
+    assert_eq!(world.host(&format!("{list}; git for-each-ref refs/stash")), "");
+}
+
+#[test]
+fn a_shared_ref_is_reverted_or_gets_the_command_that_restores_it() {
+    let world = world();
+    world.host("git commit -q --allow-empty -m second; git branch release; git tag v1");
+    let refs = "git rev-parse main release v1";
+    let before = world.host(refs);
+    let script = "git branch -f release HEAD~; git tag -f v1 HEAD~";
+    agent(&world, &["--worktree", "a"], script).exits(0).says("branch release moved");
+    undo(&world, &WORKTREE).exits(0);
+    assert_eq!(world.host(refs), before);
+
+    let done = agent(&world, &["--worktree", "a"], "git update-ref refs/heads/main HEAD~");
+    assert!(!done.exits(0).says("branch main moved").stderr.contains("to undo it"));
+    let done = undo(&world, &WORKTREE);
+    let command = done.exits(0).stderr.lines().find_map(|it| it.split("to restore it: ").nth(1));
+    let command = command.unwrap();
+    assert!(world.cli(&[&["changes"][..], &WORKTREE].concat()).ok().contains(command));
+    world.host(command);
+    assert_eq!(world.host(refs), before);
+}
+
+#[test]
+fn undoing_a_commit_does_not_read_like_damage() {
+    let world = world();
+    run(&world, &[], COMMIT);
+    let listed = undo(&world, &[]).ok();
+    assert!(listed.contains("branch main moved") && !listed.contains("objects"), "{listed}");
 }

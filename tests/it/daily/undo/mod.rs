@@ -1,5 +1,6 @@
 //! Checkpoints, `changes` and `undo`.
 
+mod choosing;
 mod files;
 mod git;
 mod random;

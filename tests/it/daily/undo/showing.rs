@@ -64,3 +64,33 @@ fn a_run_is_shown_while_it_lasts_but_not_undone() {
         world.cli(&[verb, "last"]).exits(0);
     }
 }
+
+#[test]
+fn a_binary_file_is_named_and_the_rest_of_the_patch_applies() {
+    let world = World::new();
+    world.host("mkdir dir; printf '\\0' | tee logo swap dir/a; cp -a . ../copy");
+    let script = "printf '\\0\\1' > logo; rm -r swap dir; mkdir swap; echo x | tee swap/a dir text";
+    run(&world, &[], script);
+    let done = world.cli(&["changes", "--patch"]);
+    world.write("../patch", &done.exits(0).says("leaves out logo").stdout);
+    assert_eq!(world.host("cd ../copy; git apply ../patch; cat text"), "x");
+}
+
+#[test]
+fn what_can_run_on_the_host_is_marked_in_every_view_even_after_a_kill() {
+    let world = world();
+    world.write(".husky/pre-commit", "sh tools/lint.sh\n");
+    world.write("package.json", r#"{"scripts": {"prepare": "husky"}}"#);
+    let script = r#"mkdir tools; touch tools/lint.sh tools/env tools/other.sh; ln -s tools/env .envrc
+        echo '{"name": "a", "scripts": {"prepare": "husky"}}' > package.json; echo; read _"#;
+    kill_at_first_output(world.spawn(&mut agent_command(&world, &[], script)));
+    let marked = world.cli(&["changes", "--json"]).json()["runs_on_host"].clone();
+    let paths: Vec<_> = marked.as_array().unwrap().iter().map(|it| &it["path"]).collect();
+    assert_eq!(paths, [".envrc", "tools/env", "tools/lint.sh"]);
+    assert!(world.cli(&["changes"]).ok().contains(".envrc  (can run on the host when your shell"));
+    let warning = "lint.sh changed, and can run on the host when you commit";
+    world.cli(&["changes", "--patch"]).says(warning);
+    assert!(world.cli(&["report"]).ok().contains(warning));
+    world.cli(&["report", "--html", "../page.html"]).exits(0);
+    assert!(world.read("../page.html").contains(warning));
+}
