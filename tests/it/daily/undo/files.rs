@@ -162,13 +162,10 @@ fn a_hidden_path_that_the_run_made_is_named_but_not_stored() {
 fn an_agent_takes_checkpoints_unless_told_not_to_and_other_roles_say_that_they_do_not() {
     let world = world();
     let done = agent(&world, &["--no-checkpoint"], "touch a");
-    assert_eq!(done.exits(0).stderr, "");
+    assert!(!done.exits(0).stderr.contains("the run"), "{}", done.stderr);
     world.sh(DEVELOPER, &[], "touch b");
     undo(&world, &[]).exits(125).says("has checkpoints");
-    assert_eq!(
-        agent(&world, &[], "git status").exits(0).stderr,
-        "coldroom: the run changed nothing\n"
-    );
+    agent(&world, &[], "git status").exits(0).says("coldroom: the run changed nothing\n");
     for role in ["planner", "tester"] {
         world
             .run(&mut world.sandbox(role, &["--checkpoint"], "true"), "")

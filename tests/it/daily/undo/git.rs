@@ -150,7 +150,7 @@ fn a_stash_entry_that_a_worktree_dropped_comes_back_among_the_others() {
         assert_eq!(world.host(list), "later two one", "{script}");
         world.host("git stash drop");
     }
-    assert_eq!(world.host("git stash pop -q; git stash pop -q; cat one two"), "one\ntwo");
+    assert_eq!(world.host("(git stash pop; git stash pop) >&2; cat one two"), "one\ntwo");
 
     agent(&world, &["--worktree", "a"], &format!("{own}; git pack-refs --all")).exits(0);
     undo(&world, &WORKTREE).exits(0);
