@@ -52,7 +52,13 @@ impl Which {
     }
 
     pub(super) fn find(&self, store: &Store, latest: Latest) -> Result<CheckpointedRun> {
-        CheckpointedRun::find(store, self.run.as_deref(), &self.here()?, latest)
+        let mut name = self.run.clone();
+        if let Some(sandbox) = &name
+            && let Some(run) = super::audit::run_of_sandbox(store.path(), sandbox)?
+        {
+            name = Some(crate::audit::runs::name(&run));
+        }
+        CheckpointedRun::find(store, name.as_deref(), &self.here()?, latest)
     }
 
     /// The newer runs that the user may have meant, having named neither a run nor a workspace.

@@ -74,10 +74,13 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
 
 /// The name of a running sandbox stands for its run.
 fn find(store: &Path, run: &str) -> Result<PathBuf> {
-    if named::list(store)?.iter().any(|sandbox| sandbox.name == run) {
-        return Named::new(store, run)?.run();
-    }
-    runs::find(store, run)
+    run_of_sandbox(store, run)?.map_or_else(|| runs::find(store, run), Ok)
+}
+
+/// `None` if no running sandbox has that name.
+pub(super) fn run_of_sandbox(store: &Path, name: &str) -> Result<Option<PathBuf>> {
+    let is_running = named::list(store)?.iter().any(|sandbox| sandbox.name == name);
+    is_running.then(|| Named::new(store, name)?.run()).transpose()
 }
 
 fn list(store: &Path, format: Format) -> Result<()> {

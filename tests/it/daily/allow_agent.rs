@@ -33,6 +33,7 @@ fn an_agent_is_listed_entered_and_granted_more() {
     assert!(soon(|| world.cli(&["exec", &name, "cat", "/coldroom/home/note"]).stdout == "kept\n"));
     world.cli(&["exec", &name, "touch", ".git/hooks/planted"]).exits(1);
     assert!(world.cli(&["audit", &name]).ok().contains("hooks/planted"));
+    world.cli(&["changes", &name]).exits(0);
     world.cli(&["freeze", "--sandbox", &name]).exits(125).says("cannot be paused");
 
     let shell = format!("{} exec {name}", text(&binary()));
