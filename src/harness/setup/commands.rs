@@ -9,7 +9,7 @@ use super::copies::Content;
 use super::gatherer::{Gatherer, is_script};
 use super::scrub::{HEADERS, VARIABLES};
 use crate::harness::install;
-use crate::harness::startup::Startup;
+use crate::harness::startup::{Obstacle, Startup};
 use crate::policy::explain::question;
 use crate::policy::{Access, Blueprint, HOME, Kind};
 
@@ -131,6 +131,7 @@ impl Gatherer<'_> {
                         None
                     }
                     (None, Lack::Grants(flags)) => Some(format!("needs {flags}")),
+                    (None, Lack::File(path)) => Some(format!("cannot find {}", self.shown(&path))),
                     (None, Lack::Program) => Some(format!("cannot start {name}")),
                 };
             }
@@ -151,6 +152,8 @@ impl Gatherer<'_> {
 enum Lack {
     /// The flags that would show the program.
     Grants(String),
+    /// A script or a program that no grant would show.
+    File(PathBuf),
     Program,
 }
 
@@ -162,8 +165,13 @@ fn lack_of(words: &[String], blueprint: &Blueprint) -> Option<Lack> {
     // What a variable stands for is not known.
     let is_known = |word: &OsString| !word.to_string_lossy().contains(['$', '{']);
     let words = Vec::from_iter(expanded.take_while(is_known));
-    let flags = Startup::trace(blueprint, &words).obstacle?.flags(blueprint);
-    Some(if flags.is_empty() { Lack::Program } else { Lack::Grants(flags.join(" ")) })
+    let obstacle = Startup::trace(blueprint, &words).obstacle?;
+    let flags = obstacle.flags(blueprint);
+    Some(match obstacle {
+        _ if !flags.is_empty() => Lack::Grants(flags.join(" ")),
+        Obstacle::Unseen(path) => Lack::File(path),
+        _ => Lack::Program,
+    })
 }
 
 fn flag_for_host(blueprint: &Blueprint, url: &str) -> Option<String> {

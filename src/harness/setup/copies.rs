@@ -15,7 +15,9 @@ use super::gatherer::{Gatherer, Place, Refusal, read};
 use super::scrub::Scrubber;
 use super::settings::Settings;
 use crate::policy::host::rebase;
+use crate::policy::secrets::Values;
 use crate::policy::{Access, Kind, Mount, Origin, Upper};
+use crate::text::printable;
 
 /// In bytes. A larger file is mounted read-only.
 pub(super) const LARGEST_COPY: u64 = 1 << 20;
@@ -202,8 +204,27 @@ impl Gatherer<'_> {
             })
     }
 
-    /// The text that a file has inside, if that differs from its own.
+    /// The text that a file has inside, if that differs from its own. Every file passes here,
+    /// whether it is then copied, mounted or left in an overlay.
     fn change_of(
+        &mut self,
+        real: &Path,
+        place: &Place,
+        content: Content,
+    ) -> Result<Option<String>, Refusal> {
+        let change = self.changed_text(real, place, content)?;
+        if !self.secrets.is_empty() && self.exposure.is_none() {
+            let shown = change.clone().map(String::into_bytes);
+            let shown = shown.or_else(|| read(real, LARGEST_COPY).ok()).unwrap_or_default();
+            self.exposure = self.secrets.found_in(&shown).map(|name| {
+                Values::refusal(name, &format!("the file {}", printable(self.shown(&place.host))))
+                    .with_help("take it out of there, or leave the file out with --hide")
+            });
+        }
+        Ok(change)
+    }
+
+    fn changed_text(
         &mut self,
         real: &Path,
         place: &Place,
@@ -219,10 +240,12 @@ impl Gatherer<'_> {
             Err(Refusal::TooLarge) if !is_prompt && !is_manifest => return Ok(None),
             read => read?,
         };
-        let mut text = without_tokens(&original);
-        if is_manifest {
-            text = without_credentials(place, text)?;
-        }
+        let mut text = if is_manifest {
+            let text = without_tokens(&self.secrets.replaced_in(&original));
+            without_credentials(place, text, &self.secrets)?
+        } else {
+            without_tokens(&original)
+        };
         if text != original {
             // A copy is never executable, and only text can be changed.
             if !is_markdown
@@ -359,12 +382,13 @@ impl Gatherer<'_> {
     }
 }
 
-fn without_credentials(place: &Place, text: String) -> Result<String, Refusal> {
+fn without_credentials(place: &Place, text: String, secrets: &Values) -> Result<String, Refusal> {
     let manifest = Settings::parse(&place.host, place.inside.clone(), &text);
     let mut manifest = manifest.map_err(|_| Refusal::Unreadable)?;
-    let mut scrubber = Scrubber::new(&|_| false, |_| None);
+    let mut scrubber = Scrubber::new(&|_| false, |_| None, secrets);
+    let before = manifest.value.clone();
     scrubber.scrub(&mut manifest.value);
-    Ok(if scrubber.removed.is_empty() { text } else { manifest.under(None, &[]) })
+    Ok(if manifest.value == before { text } else { manifest.under(None, &[]) })
 }
 
 fn is_executable(file: &Path) -> bool {

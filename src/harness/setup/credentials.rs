@@ -124,11 +124,16 @@ pub(super) fn holds_private_key(content: &[u8]) -> bool {
     })
 }
 
+/// A scheme such as `Bearer ` or nothing, and the rest of a header's value.
+pub(super) fn split_scheme(value: &str) -> (&str, &str) {
+    let schemes = ["Bearer ", "bearer ", "Basic ", "Token ", "token "];
+    value.split_at(schemes.iter().find(|it| value.starts_with(**it)).map_or(0, |it| it.len()))
+}
+
 /// The variable that a value stands for, if it is only `$NAME`, `${NAME}` or `{env:NAME}`, perhaps
 /// after a scheme such as `Bearer`.
 pub(super) fn referenced_variable(value: &str) -> Option<&str> {
-    let schemes = ["Bearer ", "Basic ", "Token ", "token "];
-    let value = schemes.iter().find_map(|scheme| value.strip_prefix(scheme)).unwrap_or(value);
+    let (_, value) = split_scheme(value);
     let braced = value.strip_prefix("${").or_else(|| value.strip_prefix("{env:"));
     let name = match braced {
         Some(rest) => rest.strip_suffix('}')?,

@@ -16,6 +16,7 @@ use crate::harness::Agent;
 use crate::host_path::Folder;
 use crate::policy::guarded::{GuardedPaths, Symlinks};
 use crate::policy::host::{Host, ResolvedPath, overlap};
+use crate::policy::secrets::Values;
 use crate::policy::{Blueprint, HOME, Mount, Policy, Scope};
 use crate::store::Store;
 use crate::text::printable;
@@ -70,6 +71,9 @@ pub(super) struct Gatherer<'a> {
     pub(super) settings: Vec<Settings>,
     pub(super) variables: Vec<(&'static str, String)>,
     pub(super) omissions: Omissions,
+    pub(super) secrets: Values,
+    /// The refusal for the first file that holds a secret's value.
+    pub(super) exposure: Option<Error>,
 }
 
 /// A path on the host as it is spelled, and where the CLI looks for the same inside.
@@ -132,6 +136,8 @@ impl<'a> Gatherer<'a> {
         let mut gatherer = Self {
             request,
             cli,
+            secrets: Values::of(policy, &host),
+            exposure: None,
             host,
             root: Place { host: PathBuf::new(), inside },
             hidden: GuardedPaths::new(&policy.hide, workspace, workdir, Symlinks::Follow),
@@ -366,7 +372,7 @@ impl<'a> Gatherer<'a> {
         let is_set = |name: &str| {
             blueprint.is_some_and(|it| it.env.contains_key(std::ffi::OsStr::new(name)))
         };
-        let mut scrubber = Scrubber::new(&is_set, self.cli.reference);
+        let mut scrubber = Scrubber::new(&is_set, self.cli.reference, &self.secrets);
         for settings in &mut self.settings {
             if let Some(variables) = settings.table("/env") {
                 variables.retain(|name, _| !is_set(name) || is_users_choice(name, self.request));

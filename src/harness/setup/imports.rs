@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 use super::copies::Content;
 use super::gatherer::{Gatherer, Place, Refusal, is_document};
 use super::scrub::Scrubber;
+use crate::policy::secrets::Values;
 
 /// Where, in the CLI's folder, the files from elsewhere go. Gemini imports from nowhere else.
 const IMPORTED: &str = "imported";
@@ -140,7 +141,9 @@ fn holds_credential(front_matter: &str) -> bool {
     let Ok(mut value) = serde_yaml_ng::from_str(front_matter) else {
         return super::credentials::holds_token(front_matter);
     };
-    let mut scrubber = Scrubber::new(&|_| false, |_| None);
+    // The text stays as it is, so no placeholder may excuse a value.
+    let secrets = Values::default();
+    let mut scrubber = Scrubber::new(&|_| false, |_| None, &secrets);
     scrubber.scrub(&mut value);
     !scrubber.removed.is_empty()
 }

@@ -56,6 +56,9 @@ impl UserSetup {
             (cli.gather)(&mut gatherer)?;
             gatherer.bring_scripts();
         }
+        if let Some(refusal) = gatherer.exposure.take() {
+            return Err(refusal);
+        }
         (cli.brief)(&mut gatherer);
         let mounts = gatherer.finish_mounts();
         let blueprint = gatherer.depends_on_sandbox().then(|| resolve(&mounts)).transpose()?;

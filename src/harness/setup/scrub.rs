@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::credentials::{self, referenced_variable};
+use crate::policy::secrets::Values;
 
 /// Keys whose tables hold variables.
 pub(super) const VARIABLES: [&str; 3] = ["env", "environment", "set"];
@@ -17,6 +18,7 @@ pub(super) struct Scrubber<'a> {
     pub(super) is_set: &'a dyn Fn(&str) -> bool,
     /// How the CLI's settings refer to a variable, if they can.
     pub(super) reference: fn(&str) -> Option<String>,
+    secrets: &'a Values,
     /// The dotted path of each thing that was taken out.
     pub(super) removed: Vec<String>,
     /// The variables that are referred to, and that the sandbox lacks.
@@ -27,8 +29,9 @@ impl<'a> Scrubber<'a> {
     pub(super) fn new(
         is_set: &'a dyn Fn(&str) -> bool,
         reference: fn(&str) -> Option<String>,
+        secrets: &'a Values,
     ) -> Self {
-        Self { is_set, reference, removed: Vec::new(), unset: Vec::new() }
+        Self { is_set, reference, secrets, removed: Vec::new(), unset: Vec::new() }
     }
 
     pub(super) fn scrub(&mut self, settings: &mut Value) {
@@ -68,7 +71,8 @@ impl<'a> Scrubber<'a> {
                 table.retain(|name, value| self.keeps_variable(&path, name, value, is_servers));
             }
             Value::Object(table) if HEADERS.contains(&key) => table.retain(|name, value| {
-                let is_kept = self.is_reference(value.as_str().unwrap_or_default())
+                let is_kept = self.put_placeholder(value)
+                    || self.is_reference(value.as_str().unwrap_or_default())
                     || credentials::is_plain_header(Some(&name.as_str()));
                 self.removed.extend((!is_kept).then(|| format!("{path}.{name}")));
                 is_kept
@@ -85,6 +89,9 @@ impl<'a> Scrubber<'a> {
     }
 
     fn keeps_variable(&mut self, path: &str, name: &str, value: &mut Value, refer: bool) -> bool {
+        if self.put_placeholder(value) {
+            return true;
+        }
         let text = value.as_str().map_or_else(|| value.to_string(), String::from);
         if self.is_reference(&text) || credentials::is_plain_variable(name, &text) {
             return true;
@@ -95,6 +102,13 @@ impl<'a> Scrubber<'a> {
         }
         let reference = (self.reference)(name).filter(|_| refer);
         reference.map(|reference| *value = reference.into()).is_some()
+    }
+
+    /// Gives whether the value was that of one of the sandbox's secrets.
+    fn put_placeholder(&self, value: &mut Value) -> bool {
+        let (scheme, rest) = credentials::split_scheme(value.as_str().unwrap_or_default());
+        let text = self.secrets.placeholder_for(rest).map(|it| format!("{scheme}{it}"));
+        text.map(|text| *value = text.into()).is_some()
     }
 
     fn is_reference(&mut self, text: &str) -> bool {
@@ -139,7 +153,8 @@ mod tests {
             },
         });
         let is_set = |name: &str| name == "GIVEN_KEY";
-        let mut scrubber = Scrubber::new(&is_set, |name| Some(format!("${name}")));
+        let secrets = Values::default();
+        let mut scrubber = Scrubber::new(&is_set, |name| Some(format!("${name}")), &secrets);
         scrubber.scrub(&mut settings);
         let expected = json!({
             "env": {"EDITOR": "vi"},

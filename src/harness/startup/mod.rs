@@ -6,7 +6,7 @@ mod trace;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use self::obstacle::Obstacle;
+pub(super) use self::obstacle::Obstacle;
 pub(super) use self::trace::Startup;
 use super::agent_sandbox::AgentSandbox;
 use crate::Result;

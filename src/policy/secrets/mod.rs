@@ -11,6 +11,7 @@ mod route;
 mod rule;
 mod secret;
 pub(crate) mod spelling;
+mod values;
 
 use std::fmt;
 use std::path::Path;
@@ -26,6 +27,7 @@ use self::ready::Setup;
 pub(crate) use self::route::Route;
 pub(crate) use self::rule::SecretRule;
 pub(crate) use self::secret::{Headers, Secret};
+pub(crate) use self::values::Values;
 use super::draft::Draft;
 use super::hosts::{Destination, Host, HostRule, Network};
 use super::{HOME, Policy};
@@ -158,7 +160,7 @@ pub(super) fn add(draft: &mut Draft, network: &mut Network) -> Result<()> {
 }
 
 /// The keys and values that make git send the placeholders.
-pub(super) fn git_settings(policy: &Policy) -> Vec<(String, String)> {
+pub(crate) fn git_settings(policy: &Policy) -> Vec<(String, String)> {
     Setup::of(policy).git
 }
 

@@ -7,6 +7,9 @@ use super::path;
 use crate::policy::hosts::{Destination, port};
 
 const HTTPS: u16 = 443;
+/// Those of HTTP, of WebDAV and of caches.
+const METHODS: &str = "GET HEAD POST PUT PATCH DELETE OPTIONS QUERY \
+                       COPY LOCK MKCOL MOVE PROPFIND PROPPATCH REPORT SEARCH UNLOCK PURGE";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Route {
@@ -67,12 +70,21 @@ fn parse_methods(list: &str) -> Result<Vec<String>, String> {
     if methods.iter().any(|method| ["TRACE", "TRACK", "CONNECT"].contains(&method.as_str())) {
         return Err("TRACE, TRACK and CONNECT are never sent to a secret's host".into());
     }
+    if !methods.iter().all(|method| METHODS.split(' ').any(|known| known == method)) {
+        return Err(format!("a method is one of {METHODS}"));
+    }
     Ok(methods)
 }
 
 fn parse_destination(text: &str) -> Result<Destination, String> {
     if text.contains('*') {
         return Err("a wildcard cannot stand for its host or port: name each one".into());
+    }
+    if text.contains('@') {
+        return Err("leave the login out of its address: the value comes from the variable".into());
+    }
+    if text.contains(',') {
+        return Err("a rule names one host, so write a rule for each".into());
     }
     let (host, number) = match text.rsplit_once(':') {
         Some((host, _)) if host.contains(':') && !host.starts_with('[') => {

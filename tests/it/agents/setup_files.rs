@@ -328,3 +328,54 @@ fn the_roles_of_a_loop_get_none_of_it_even_where_it_is_granted() {
     world.cli(&["loop", "--trust"]).exits(0);
     agent(&world, "claude", &[], "true").exits(9);
 }
+
+/// Shaped like no issuer's token, so that only its exact value gives it away.
+const VALUE: &str = "plain-words-okapi";
+const RULE: [&str; 2] = ["--secret", "MINE=a.test"];
+
+#[test]
+fn a_secrets_value_refuses_the_run_however_its_file_would_be_shown() {
+    let mut world = world_with_stand_ins();
+    world.set_env("MINE", VALUE);
+    for (file, neighbours, mode) in [
+        ("skills/s/SKILL.md", 0, "644"),
+        ("skills/s/SKILL.md", 40, "644"),
+        ("hooks/run.sh", 0, "755"),
+        ("plugins/cache/m/p/1/notes.md", 40, "644"),
+    ] {
+        in_home(&world, &format!(".claude/{file}"), format!("Use {VALUE}.\n"));
+        world.host(&format!(
+            "cd ~/.claude; chmod {mode} {file}; for n in $(seq {neighbours}); do touch {file}$n; done"
+        ));
+        let show = format!("cat ~/.claude/{file}");
+        assert!(agent(&world, "claude", &[], &show).ok().contains(VALUE), "the control");
+        let done = agent(&world, "claude", &RULE, &show);
+        done.exits(125).says(&format!("MINE would be inside, in the file ~/.claude/{file}"));
+        let hidden = world.home.join(".claude").join(file);
+        let flags = [RULE[0], RULE[1], "--hide", text(&hidden)];
+        assert!(!everything(&world, &flags).ok().contains(VALUE));
+        world.host("rm -r ~/.claude");
+    }
+}
+
+#[test]
+fn a_server_gets_the_placeholder_where_it_had_a_secrets_value() {
+    let mut world = world_with_stand_ins();
+    world.set_env("MINE", VALUE);
+    let servers = json!({"mcpServers": {
+        "far": {"url": "https://a.test/mcp", "headers": {"Authorization": format!("Bearer {VALUE}")}},
+        "near": {"command": "sh", "args": [], "env": {"OTHER_KEY": VALUE}},
+        "lost": {"command": "sh", "args": ["nope.sh"]},
+    }});
+    for file in [".claude.json", ".claude/plugins/cache/m/p/1/.mcp.json"] {
+        in_home(&world, file, &servers);
+        let done = agent(&world, "claude", &RULE, &format!("echo $MINE; cat ~/{file}"));
+        let said = done.ok();
+        let (placeholder, inside) = said.split_once('\n').unwrap();
+        let inside: serde_json::Value = serde_json::from_str(inside).unwrap();
+        let servers = &inside["mcpServers"];
+        assert_eq!(servers["far"]["headers"]["Authorization"], format!("Bearer {placeholder}"));
+        assert_eq!(servers["near"]["env"]["OTHER_KEY"], placeholder);
+        done.says(&format!("`lost` cannot find {}/nope.sh", text(&world.workspace)));
+    }
+}

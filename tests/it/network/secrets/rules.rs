@@ -1,7 +1,7 @@
 //! Rules by method and path, and the rules and values that are refused.
 
 use super::service::{CURL, Service, TOKEN};
-use crate::world::{DEVELOPER, World};
+use crate::world::{DEVELOPER, World, text};
 
 #[test]
 fn methods_and_paths_narrow_a_host() {
@@ -60,7 +60,12 @@ fn a_wrong_rule_or_value_is_refused_with_its_cause_and_without_the_value() {
     world.set_env("LINES", format!("{TOKEN}\r\n"));
     world.set_env("COPY", format!("https://me:{TOKEN}@a.test"));
     world.set_env("EMPTY", "");
+    world.set_env("SHORT", "okapi");
     for (flags, why) in [
+        ("okapi=a.test", "its name looks like a value"),
+        (&format!("{}=a.test", TOKEN.replace('-', "_")), "its name looks like a value"),
+        ("TOKEN=a.test:1,b.test:1", "a rule for each"),
+        (&format!("npm:https://me:{TOKEN}@a.test:8443/"), "leave the login out"),
         ("UNSET=a.test", "the secret UNSET is not set"),
         ("github", "the secret GH_TOKEN is not set"),
         ("EMPTY=a.test", "is empty"),
@@ -82,7 +87,28 @@ fn a_wrong_rule_or_value_is_refused_with_its_cause_and_without_the_value() {
         let args: Vec<&str> = flags.split(' ').collect();
         let done = world.cli(&[&["run", "--secret"], &args[..], &["--", "true"]].concat());
         done.exits(125).says(why);
-        assert!(!done.stderr.to_lowercase().contains(&TOKEN.to_lowercase()), "{done:?}");
+        assert!(!done.stderr.to_lowercase().contains(&TOKEN[8..].to_lowercase()), "{done:?}");
+        assert!(!done.stderr.contains("okapi"), "{done:?}");
     }
+    world.cli(&["run", "--secret", "TOKEN=GTE a.test", "true"]).exits(125).says("one of GET");
     world.cli(&["run", "--secret", "TOKEN=a.test", "--", "true"]).ok();
+}
+
+#[test]
+fn a_granted_file_that_holds_the_value_is_named() {
+    let mut world = World::new();
+    world.set_env("NPM_TOKEN", TOKEN);
+    let [npmrc, notes] = [".npmrc", "notes"].map(|name| world.write(world.home.join(name), TOKEN));
+    let [npmrc, notes, home] = [&npmrc, &notes, &world.home].map(|path| text(path));
+    for (flags, named) in [
+        (&["--ro", npmrc][..], Some(npmrc)),
+        (&["--ro", notes], Some(notes)),
+        (&["--ro", home], Some(npmrc)),
+        (&["--ro", home, "--hide", npmrc], None),
+        (&[], None),
+    ] {
+        let done = world.cli(&[&["run", "--secret", "npm"], flags, &["--", "true"]].concat());
+        let warning = format!("value of the secret NPM_TOKEN in {}", named.unwrap_or_default());
+        assert_eq!(done.exits(0).stderr.contains(&warning), named.is_some(), "{done:?}");
+    }
 }
