@@ -288,6 +288,7 @@ impl<'a> AgentSandbox<'a> {
         let url = gateway.as_ref().map(|gateway| gateway.url(GATEWAY_PORT));
         let setup = Setup {
             agent: &self.agent,
+            policy: &self.policy,
             workspace: self.policy.workdir.as_ref().unwrap_or(&self.workspace),
             gateway: self.endpoint.as_ref().map(|endpoint| endpoint.api).zip(url),
             upstream: self.endpoint.as_ref(),

@@ -1,5 +1,7 @@
 //! Google's Gemini CLI.
 
+use std::ffi::OsStr;
+
 use serde_json::{Value, json};
 
 use super::interface::{Driver, Launch, Login, Setup};
@@ -7,6 +9,13 @@ use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Usage};
 use crate::harness::agent::Harness;
 use crate::harness::mcp;
 use crate::harness::stream::{AgentOutput, count, text};
+use crate::policy::{Policy, secrets};
+
+/// These name files of authorities. It withholds any variable with `CERT` in its name from MCP
+/// servers, which then cannot verify the host of a secret.
+const AUTHORITIES: [&str; 5] =
+    ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "DENO_CERT", "NIX_SSL_CERT_FILE"];
+const GIT_PARAMETERS: &str = "GIT_CONFIG_PARAMETERS";
 
 pub(super) const DRIVER: Driver = Driver {
     harness: Harness::Gemini,
@@ -27,7 +36,12 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     let agent = setup.agent;
     let auth = if setup.gateway.is_some() { "gemini-api-key" } else { "oauth-personal" };
     let mut settings = json!({
-        "security": {"auth": {"selectedType": auth}},
+        "security": {
+            "auth": {"selectedType": auth},
+            // `--skip-trust` covers only the workspace, and it would ask about the other folders.
+            "folderTrust": {"enabled": false},
+            "environmentVariableRedaction": {"allowed": AUTHORITIES},
+        },
         "general": {"enableAutoUpdate": false, "enableAutoUpdateNotification": false},
         "privacy": {"usageStatisticsEnabled": false},
         "telemetry": {"enabled": false},
@@ -65,6 +79,7 @@ fn launch(setup: &Setup, launch: &mut Launch) {
             }
         }
     }
+    launch.env(GIT_PARAMETERS, git_parameters(setup.policy));
     // Otherwise it starts a second Node, only to size the heap.
     launch.env("GEMINI_CLI_NO_RELAUNCH", "true");
 
@@ -76,6 +91,22 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     if setup.resume {
         launch.args(["--resume=latest"]);
     }
+}
+
+/// Its shell tool empties `credential.helper` and `core.sshCommand` through `GIT_CONFIG_COUNT`.
+/// git reads these settings after those, and `GIT_SSH_COMMAND` still wins over them.
+fn git_parameters(policy: &Policy) -> String {
+    let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+    let given = |name: &str| match policy.env.0.get(OsStr::new(name))? {
+        Some(value) => value.to_str().map(String::from),
+        None => std::env::var(name).ok(),
+    };
+    let ssh = given("GIT_SSH").map_or_else(|| "ssh".into(), |program| quoted(&program));
+    let mut settings = secrets::git_settings(policy);
+    settings.retain(|(key, _)| key.starts_with("credential."));
+    settings.push(("core.sshCommand".into(), ssh));
+    let words = settings.iter().map(|(key, value)| quoted(&format!("{key}={value}")));
+    Vec::from_iter(words.chain(given(GIT_PARAMETERS))).join(" ")
 }
 
 fn read(output: &mut AgentOutput, event: &Value) {

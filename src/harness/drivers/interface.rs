@@ -6,7 +6,7 @@ use crate::egress::gateway::Protocol;
 use crate::harness::agent::{Agent, Harness};
 use crate::harness::provider::Endpoint;
 use crate::harness::stream::Reader;
-use crate::policy::HOME;
+use crate::policy::{HOME, Policy};
 
 /// The context window of a model that no catalog describes.
 pub(super) const USUAL_CONTEXT: u64 = 128_000;
@@ -40,6 +40,7 @@ pub(in crate::harness) struct Login {
 /// What a driver is asked for.
 pub(in crate::harness) struct Setup<'a> {
     pub(in crate::harness) agent: &'a Agent,
+    pub(in crate::harness) policy: &'a Policy,
     pub(in crate::harness) workspace: &'a Path,
     /// The gateway's protocol and URL inside the sandbox.
     pub(in crate::harness) gateway: Option<(Protocol, String)>,

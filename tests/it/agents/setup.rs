@@ -270,3 +270,28 @@ fn a_rule_that_asks_denies_when_nobody_can_answer(cli: &str) {
     assert_eq!(single::ask(&world, cli, &model, &[]).ok(), "okapi");
     assert!(!world.workspace.join("denied").exists() && world.workspace.join("allowed").exists());
 }
+
+for_each_cli!(git_and_servers_get_what_secrets_and_ssh_need: gemini);
+
+fn git_and_servers_get_what_secrets_and_ssh_need(cli: &str) {
+    let mut world = world_with_clis();
+    world.set_env("GH_TOKEN", SECRET);
+    world.write("server.py", SERVER.replace("COLOUR", "NODE_EXTRA_CA_CERTS"));
+    let server = json!({"command": "python3", "args": ["server.py"]});
+    let settings = json!({"mcpServers": {"mine": server}});
+    world.write(world.home.join(".gemini/settings.json"), settings.to_string());
+    write_program(&world, world.workspace.join("bin/ssh"), "touch ran-ssh");
+    world.write(
+        "try.sh",
+        "echo url=https://github.com | git credential fill > login
+         PATH=$PWD/bin:$PATH git ls-remote a.test:app",
+    );
+    let model = Model::start(|_| {
+        let ping = Step::Call(&["ping"], json!({}));
+        vec![Step::Shell("sh try.sh".into()), ping, Step::Say("okapi".into())]
+    });
+    assert_eq!(single::ask(&world, cli, &model, &["--secret", "github"]).ok(), "okapi");
+    assert!(world.read("login").contains("password=coldroom_placeholder_"));
+    assert!(world.workspace.join("ran-ssh").exists());
+    assert!(model.heard(DEVELOPER).contains("served-/"));
+}

@@ -78,7 +78,7 @@ finally:
     os.kill(pid, 9)
     os.waitpid(pid, 0)
     print(shown[-3000:], file=sys.stderr)
-sys.exit(b"okapi" not in shown)
+sys.exit(b"okapi" not in shown or b"Do you trust" in shown)
 "#;
 
 fn a_cli_at_a_terminal_reaches_the_model_unasked(cli: &str) {
