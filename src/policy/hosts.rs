@@ -39,6 +39,22 @@ pub(crate) struct Network {
     /// The real path of the user's ssh-agent, which the sandbox reaches through a filter.
     #[serde(serialize_with = "maybe_path")]
     pub(crate) ssh_agent: Option<PathBuf>,
+    #[serde(skip)]
+    pub(crate) ssh_advice: SshAdvice,
+}
+
+/// What may help when ssh fails. It grants nothing.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct SshAdvice {
+    /// Hints for a run in which a connection was denied.
+    pub(in crate::policy) if_refused: Vec<String>,
+    pub(in crate::policy) if_connected: Vec<String>,
+    /// The name and the URL of each of the project's remotes.
+    pub(in crate::policy) remotes: Vec<(String, String)>,
+    /// How the ssh URLs begin that git reaches over HTTPS inside.
+    pub(in crate::policy) over_https: Vec<String>,
+    /// Where the ssh remotes are. A denied look-up does not tell the port.
+    pub(crate) servers: Vec<Destination>,
 }
 
 /// JSON has no bytes, so a path that is not UTF-8 is written with replacement characters.

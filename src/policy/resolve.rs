@@ -118,9 +118,9 @@ impl RunSpec {
         let guards = guards::add(&mut draft, &self.project, &steering, resources.unadopted)?;
         draft.finish_mounts()?;
         search_path::compare(&mut draft);
-        super::ssh::add_known_hosts(&mut draft);
+        super::ssh::add(&mut draft, &mut network.ssh_advice);
         super::dotfiles::add(&mut draft);
-        secrets::check_left_outside(&draft)?;
+        secrets::check_left_outside(&mut draft)?;
 
         Ok(Blueprint {
             version: 1,

@@ -190,6 +190,11 @@ impl RunningSandbox {
         }
         let Remains { used, enforced, blueprint: last, published, granted } =
             self.stop(&mut warnings)?;
+        let denied = violations.finish();
+        if let Outcome::Exited { code } = ended.outcome {
+            let was_refused = denied.violations.iter().any(|it| it.op == crate::audit::Op::Connect);
+            warnings.extend_from_slice(last.network.ssh_advice.after(command, code, was_refused));
+        }
         ended.add_limits(used.reached);
         let [stdout, stderr] = ended.streams;
         Ok(Report {
@@ -210,7 +215,7 @@ impl RunningSandbox {
             caches: blueprint.cache_hashes(),
             published,
             granted,
-            denied: violations.finish(),
+            denied,
             warnings,
             stdout,
             stderr,

@@ -83,7 +83,10 @@ impl Zone {
         }
         self.unpaired = Some((name.to_owned(), kind));
         let mut violation = Violation::new(Op::Connect, name, DENIED, Source::Proxy);
-        violation.allow = can_be_allowed.then(|| Grant::AllowHost(name.to_owned()));
+        let network = self.network.get();
+        let ssh = network.ssh_advice.servers.iter().find(|to| to.host.to_string() == name);
+        let lacking = ssh.map_or_else(|| name.to_owned(), ToString::to_string);
+        violation.allow = can_be_allowed.then_some(Grant::AllowHost(lacking));
         self.violations.record(violation);
     }
 }

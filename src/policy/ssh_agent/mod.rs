@@ -19,8 +19,6 @@ use crate::{Error, Result};
 pub(crate) const SOCKET: &str = "/coldroom/ssh-agent";
 const VARIABLE: &str = "SSH_AUTH_SOCK";
 const RULE: &str = "--ssh-agent";
-/// What ssh exits with when it fails itself, and what git then does.
-const FAILURES: [i32; 2] = [255, 128];
 
 /// Comes after the grants and variables, and before the guards, which hold for its copies too.
 pub(super) fn add(draft: &mut Draft, network: &mut Network) -> Result<()> {
@@ -43,14 +41,16 @@ pub(super) fn add(draft: &mut Draft, network: &mut Network) -> Result<()> {
     network.ssh_agent = Some(agent);
 
     let config = Config::copy(draft)?;
-    remotes::warn_if_unreachable(draft, network, &config);
-    let mut hints = vec![
-        "if ssh could not connect: `--ssh-agent` allows no host, so name each with its port, as in `--allow-host github.com:22`".to_owned(),
-        "if ssh did not know the server: connect once on the host, so that it is in your known_hosts".to_owned(),
-    ];
-    hints.extend(config.missing.iter().map(|what| format!("if ssh failed: {what}")));
-    for hint in hints {
-        draft.hints.extend(FAILURES.map(|status| (status, hint.clone())));
+    let servers = remotes::servers(draft, &config);
+    let has_warned = remotes::warn_if_unreachable(draft, network, &servers);
+    let advice = &mut network.ssh_advice;
+    advice.servers = servers;
+    if !has_warned {
+        advice.if_refused.push("if ssh could not connect: `--ssh-agent` allows no host, so name each with its port, as in `--allow-host github.com:22`".into());
+    }
+    advice.if_connected.push("if ssh did not know the server: connect once on the host, so that it is in your known_hosts".into());
+    for hints in [&mut advice.if_refused, &mut advice.if_connected] {
+        hints.extend(config.missing.iter().map(|what| format!("if ssh failed: {what}")));
     }
     Ok(())
 }

@@ -5,31 +5,37 @@ use crate::policy::draft::Draft;
 use crate::policy::explain::Grant;
 use crate::policy::guards::remote_urls;
 use crate::policy::hosts::{Destination, Network};
+use crate::policy::ssh;
 
 const SSH_PORT: u16 = 22;
 
-/// Warns only if git could reach none of them, since a user may leave some out on purpose.
-pub(super) fn warn_if_unreachable(draft: &mut Draft, network: &Network, config: &Config) {
-    let urls = remote_urls(draft).unwrap_or_default();
-    let servers: Vec<_> = urls.iter().filter_map(|url| server(url, config)).collect();
+pub(super) fn servers(draft: &Draft, config: &Config) -> Vec<Destination> {
+    let remotes = remote_urls(draft).unwrap_or_default();
+    remotes.iter().filter_map(|(_, url)| server(url, config)).collect()
+}
+
+/// Warns only if git could reach none of them, since a user may leave some out on purpose. Gives
+/// whether it did.
+pub(super) fn warn_if_unreachable(
+    draft: &mut Draft,
+    network: &Network,
+    servers: &[Destination],
+) -> bool {
     let is_granted =
         |to: &Destination| network.rule_for(to).is_some() || network.host_ports.contains(&to.port);
-    if let Some(first) = servers.first().filter(|_| !servers.iter().any(is_granted)) {
-        let grant = Grant::AllowHost(first.to_string());
-        draft.warnings.push(format!(
-            "git cannot reach its remote at {first}, since `--ssh-agent` allows no host. If you set that remote, pass {grant}"
-        ));
-    }
+    let Some(first) = servers.first().filter(|_| !servers.iter().any(is_granted)) else {
+        return false;
+    };
+    let grant = Grant::AllowHost(first.to_string());
+    draft.warnings.push(format!(
+        "git cannot reach its remote at {first}, since `--ssh-agent` allows no host. If you set that remote, pass {grant}"
+    ));
+    true
 }
 
 /// Where ssh would connect for one of git's URLs.
 fn server(url: &str, config: &Config) -> Option<Destination> {
-    let authority = match url.split_once("://") {
-        Some(("ssh" | "git+ssh" | "ssh+git", rest)) => rest.split('/').next()?,
-        Some(_) => return None,
-        None => url.split_once(':').filter(|(start, _)| !start.contains('/'))?.0,
-    };
-    let authority = authority.rsplit('@').next()?;
+    let authority = ssh::authority(url)?.rsplit('@').next()?;
     let (alias, port) = match authority.rsplit_once(':') {
         Some((alias, port)) if !authority.ends_with(']') => (alias, Some(port)),
         _ => (authority, config.get(authority, "port")),

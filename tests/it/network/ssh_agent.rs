@@ -155,6 +155,53 @@ mod needs_clients {
 
     #[test]
     #[ignore = "needs ssh-agent"]
+    fn advice_on_ssh_follows_only_ssh_and_names_the_port() {
+        let mut world = World::new();
+        let _agent = start_agent(&mut world);
+        add_keys(&world);
+        world.write(world.home.join(".ssh/known_hosts"), "a.test ssh-ed25519 AAAA\n");
+        world.host(
+            "git init -q; git remote add s ssh://vm.test:28022/app
+             git remote add web https://web.test/app",
+        );
+        let said = |flags: &[&str], script: &str| {
+            let done = world.run(&mut world.sandbox(DEVELOPER, flags, script), "");
+            done.exits(128).stderr.clone()
+        };
+        let allowed = [FLAG[0], "--allow-host", "vm.test:28022"];
+        for flags in [&allowed[..], &allowed[1..]] {
+            for script in ["git show nope", "git fetch web"] {
+                assert!(!said(flags, script).contains("if ssh"), "{script}");
+            }
+        }
+        let failing = "GIT_SSH_COMMAND=false git fetch s";
+        assert!(said(&allowed[1..], failing).contains("knows your servers only"));
+        let hints = said(&allowed, failing);
+        assert!(hints.contains("did not know the server"), "{hints}");
+        assert_eq!(hints.matches("if ssh").count(), 1, "{hints}");
+        let denied = said(&FLAG, "git fetch s");
+        assert!(denied.contains("to allow it: --allow-host vm.test:28022"), "{denied}");
+    }
+
+    #[test]
+    #[ignore = "needs ssh-agent"]
+    fn a_granted_config_signs_only_where_its_key_is_at_hand() {
+        let mut world = World::new();
+        let _agent = start_agent(&mut world);
+        add_keys(&world);
+        sign_with(&world, "--global user.signingKey ~/.ssh/work");
+        let [config, keys] = [".gitconfig", ".ssh"].map(|name| world.home.join(name));
+        let script = "git commit -q --allow-empty -m one; git cat-file commit HEAD";
+        for (more, signs) in [(&[][..], false), (&FLAG, true), (&["--ro", text(&keys)], true)] {
+            let flags = [&["--ro", text(&config)], more].concat();
+            let done = world.run(&mut world.sandbox(DEVELOPER, &flags, script), "");
+            assert_eq!(done.ok().contains("SSH SIGNATURE"), signs, "{done:?}");
+            assert_eq!(done.stderr.contains("not signed"), !signs, "{done:?}");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs ssh-agent"]
     fn every_way_to_name_a_signing_key_works() {
         let mut world = World::new();
         let _agent = start_agent(&mut world);

@@ -1,6 +1,7 @@
 //! What git needs to sign and push through the user's ssh-agent.
 
-use std::path::Path;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 
 use super::paths::could_be_planted;
 use super::{Config, git_folder};
@@ -16,10 +17,56 @@ const SWITCHES: [&str; 4] =
     ["commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated", "push.gpgsign"];
 const KEY: &str = "user.signingkey";
 const KEY_COMMAND: &str = "gpg.ssh.defaultkeycommand";
+const PROGRAM: &str = "gpg.ssh.program";
 const SIGNERS: &str = "gpg.ssh.allowedsignersfile";
 
 /// Returns whether git can sign inside.
 pub(super) fn add_signing(
+    draft: &mut Draft,
+    config: &mut Config,
+    user: &Settings,
+    project: &Settings,
+) -> Result<bool> {
+    if sign_with_agent(draft, config, user, project)? {
+        return Ok(true);
+    }
+    // A config of the user's that is granted applies inside, and would make every commit fail.
+    let is_granted =
+        |setting: &&Setting| setting.file.as_deref().is_some_and(|it| is_shown(draft, it));
+    let switches =
+        Vec::from_iter(SWITCHES.iter().filter_map(|key| user.get(key)).filter(is_granted));
+    if !switches.is_empty() && is_key_granted(draft, user, project) {
+        return Ok(true);
+    }
+    for setting in switches {
+        config.set(&setting.key, "false");
+    }
+    Ok(false)
+}
+
+fn is_shown(draft: &Draft, path: &Path) -> bool {
+    path.canonicalize().is_ok_and(|real| draft.mounts.shows_live(&real))
+}
+
+/// Whether the user may have granted the private key itself, or an agent's whole socket.
+fn is_key_granted(draft: &Draft, user: &Settings, project: &Settings) -> bool {
+    let in_force = |key| project.get(key).or(user.get(key));
+    let key = if in_force("gpg.format").is_some_and(|format| format.value == b"ssh") {
+        let named = in_force(KEY).map(|key| expand(draft.host, key.path()));
+        let private = |path: PathBuf| match path.extension() {
+            Some(ending) if ending == "pub" => path.with_extension(""),
+            _ => path,
+        };
+        named.map(|path| private(draft.scope.workspace.join(path)))
+    } else {
+        let usual = || draft.host.home.as_ref().map(|home| home.join(".gnupg"));
+        draft.host.var("GNUPGHOME").map(PathBuf::from).or_else(usual)
+    };
+    let has_agent = draft.policy.env.0.contains_key(OsStr::new("SSH_AUTH_SOCK"));
+    has_agent || key.is_some_and(|key| is_shown(draft, &key))
+}
+
+fn sign_with_agent(
     draft: &mut Draft,
     config: &mut Config,
     user: &Settings,
@@ -31,6 +78,10 @@ pub(super) fn add_signing(
         return Ok(false);
     }
     config.set("gpg.format", "ssh");
+    if user.get(PROGRAM).is_some_and(|it| it.file.as_deref().is_some_and(|it| is_shown(draft, it)))
+    {
+        config.set(PROGRAM, "ssh-keygen");
+    }
     if let Some(setting) = user.get(SIGNERS).filter(|it| !could_be_planted(draft, it))
         && let Some(signers) = Excerpt::key_list(draft, &expand(draft.host, setting.path()))?
     {
@@ -90,15 +141,15 @@ fn add_key(
     Ok(true)
 }
 
-/// Where the project's git fetches and pushes. A sandbox may have chosen these.
-pub(in crate::policy) fn remote_urls(draft: &Draft) -> Result<Vec<String>> {
+/// The names of the project's remotes, and where git fetches and pushes. A sandbox may have chosen these.
+pub(in crate::policy) fn remote_urls(draft: &Draft) -> Result<Vec<(String, String)>> {
     let git_folder = git_folder(&draft.scope.workspace)?;
     let mut project = Settings::default();
     project.read(draft.host, &common_folder(&git_folder)?.join("config"), &git_folder)?;
-    let is_url = |setting: &&Setting| {
-        let key = &setting.key;
-        key.starts_with("remote.") && (key.ends_with(".url") || key.ends_with(".pushurl"))
+    let remote = |setting: &Setting| {
+        let (name, kind) = setting.key.strip_prefix("remote.")?.rsplit_once('.')?;
+        let url = String::from_utf8_lossy(&setting.value);
+        ["url", "pushurl"].contains(&kind).then(|| (name.to_owned(), url.into_owned()))
     };
-    let urls = project.entries.iter().filter(is_url);
-    Ok(urls.map(|url| String::from_utf8_lossy(&url.value).into()).collect())
+    Ok(project.entries.iter().filter_map(remote).collect())
 }
