@@ -1,6 +1,11 @@
 //! `coldroom allow`.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
+
+use clap::builder::TypedValueParser;
+use clap::error::ErrorKind;
+use clap::{Arg, Command};
 
 use super::{Global, common, print};
 use crate::policy::hosts::{HostRule, Publish};
@@ -9,11 +14,16 @@ use crate::sandbox::LateGrant;
 use crate::session::named::Named;
 use crate::{Result, exit_code};
 
+/// Flags of `run` that people try here. They are known only so that the answer can say why not.
+const START_FLAGS: [&str; 8] =
+    ["device", "env", "hide", "protect", "rw", "secret", "socket", "ssh-agent"];
+
 /// Grant a running agent or a started sandbox a host, a port or a read-only path
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  coldroom allow my-box --allow-host pypi.org --ro ../docs",
-    group = clap::ArgGroup::new("grant").required(true).multiple(true)
+    group = clap::ArgGroup::new("grant").required(true).multiple(true),
+    args = START_FLAGS.map(start_flag)
 )]
 pub(crate) struct Args {
     /// As `coldroom ps` lists it, or $COLDROOM_SANDBOX inside
@@ -33,6 +43,27 @@ pub(crate) struct Args {
     /// Print what was granted as one JSON document
     #[arg(long)]
     json: bool,
+}
+
+fn start_flag(name: &'static str) -> Arg {
+    let flag = Arg::new(name).long(name).hide(true);
+    flag.num_args(0..=1).default_missing_value("").value_parser(TooLate(name))
+}
+
+/// Refuses a flag, and does not quote its value, which may be a secret's.
+#[derive(Clone)]
+struct TooLate(&'static str);
+
+impl TypedValueParser for TooLate {
+    type Value = String;
+
+    fn parse_ref(&self, _: &Command, _: Option<&Arg>, _: &OsStr) -> Result<String, clap::Error> {
+        let message = format!(
+            "`--{}` takes a new start: stop the sandbox, and start it again with that flag\n",
+            self.0
+        );
+        Err(clap::Error::raw(ErrorKind::ArgumentConflict, message))
+    }
 }
 
 #[derive(serde::Serialize)]

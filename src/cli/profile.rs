@@ -57,7 +57,9 @@ impl Profile {
             return Err(Error::invalid(message).with_help(way_to_one(&file)));
         }
         let source = Source::read_in(&file, writable)?;
-        let (agents, policy): (Agents, Policy) = source.parse_split(&[], AGENT_TABLES)?;
+        let (agents, policy): (Agents, Policy) = source
+            .parse_split(&[], AGENT_TABLES)
+            .map_err(|error| misplaced_key(&source).unwrap_or(error))?;
         if policy.role.is_some() {
             return Err(Error::invalid("a profile serves every role, so it cannot name one")
                 .at(source.locate_all("role").into_values().next()));
@@ -110,6 +112,21 @@ impl Profile {
         let folder = Host::current().profiles().unwrap_or_default();
         agent.merge(Agent { harness: None, ..own }).anchor(&folder)
     }
+}
+
+/// A key of the policy that was added at the end of the file, and so belongs to a CLI's table.
+fn misplaced_key(source: &Source) -> Option<Error> {
+    let root: toml::Table = source.parse().ok()?;
+    AGENT_TABLES.iter().find_map(|name| {
+        let (key, _) = root.get(*name)?.as_table()?.iter().find(|(key, value)| {
+            let alone = toml::Table::from_iter([((*key).clone(), (*value).clone())]);
+            alone.clone().try_into::<Agent>().is_err() && alone.try_into::<Policy>().is_ok()
+        })?;
+        let location = source.locate_all(key).into_values().next();
+        let error = Error::invalid(format!("`{key}` is not a key of [{name}]"))
+            .at(location.or_else(|| Some(printable(source.path()))));
+        Some(error.with_help("move it above the first table"))
+    })
 }
 
 /// Whether a folder is, or lies in, the one that holds the user's settings for Coldroom.

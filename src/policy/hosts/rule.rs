@@ -125,6 +125,9 @@ impl FromStr for HostRule {
             Some((host, port)) if !text.ends_with(']') => (host, Some(port)),
             _ => (text, None),
         };
+        if host.contains(':') && host.contains(',') {
+            return Err(wrong("a rule names one host, so write a rule for each"));
+        }
         if host.contains(':') && !host.starts_with('[') {
             return Err(wrong("an IPv6 address goes in brackets, such as [::1]:8080"));
         }

@@ -216,3 +216,11 @@ fn a_session_takes_the_four_keys_and_names_any_other() {
     assert_eq!(read(), CANARY.as_bytes());
     assert_eq!(session.stop().unwrap().granted(), [granted]);
 }
+
+#[test]
+fn a_flag_that_takes_a_new_start_says_so() {
+    let world = crate::world::World::new();
+    for flags in [&["--secret", "github"][..], &["--rw", "."], &["--ro", ".", "--ssh-agent"]] {
+        world.cli(&[&["allow", "box"], flags].concat()).exits(2).says("takes a new start");
+    }
+}

@@ -45,9 +45,11 @@ fn only_agent_reads_the_default_and_it_may_name_the_cli_and_its_server() {
 fn a_mistaken_profile_is_explained() {
     let world = world();
     write_profile(&world, "typo", "hide = []\nprotcet = []");
+    write_profile(&world, "late", "[claude]\nsecrets = ['github']");
     write_profile(&world, "role", "role = 'tester'");
     for (name, words) in [
-        ("wrok", "or use role, typo"),
+        ("late", "move it above the first table"),
+        ("wrok", "or use late, role, typo"),
         ("../typo", "not the name of a profile"),
         ("typo", "typo.toml:2:1"),
         ("role", "cannot name one"),
