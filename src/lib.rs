@@ -116,6 +116,8 @@
 #![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod audit;
+#[cfg(feature = "cli")]
+mod build;
 mod checkpoint;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -11,6 +11,8 @@ mod names;
 mod recipe;
 mod reference;
 mod registry;
+pub(crate) mod save;
+pub(crate) mod snapshot;
 
 use std::fs::{self, File};
 use std::io::Read;

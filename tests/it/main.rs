@@ -29,6 +29,7 @@ mod images;
 mod init;
 mod library;
 mod limits;
+mod machines;
 mod needs_acl;
 mod network;
 mod page;

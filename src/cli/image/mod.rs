@@ -1,5 +1,8 @@
 //! `coldroom image`.
 
+mod build;
+mod save;
+
 use indicatif::HumanBytes;
 use serde_json::json;
 
@@ -10,7 +13,7 @@ use crate::store::Store;
 use crate::text::printable;
 use crate::{Result, image};
 
-/// Pull, list and remove the images that `--image` runs in
+/// Pull, build, save, list and remove the images that `--image` runs in
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  coldroom image pull debian:12")]
 pub(crate) struct Args {
@@ -27,6 +30,8 @@ enum Action {
         #[arg(value_name = "REF")]
         reference: String,
     },
+    Build(Box<build::Args>),
+    Save(save::Args),
     /// List the images in the store
     #[command(alias = "ls", after_help = "Example:\n  coldroom image list --json")]
     List {
@@ -47,6 +52,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store()?;
     match args.action {
         Action::Pull { reference } => print::line(image::pull(&store, &reference)?.details.digest)?,
+        Action::Build(args) => build::run(*args, global)?,
+        Action::Save(args) => save::run(args, global)?,
         Action::List { json: true } => list_as_json(&store)?,
         Action::List { json: false } => list(&store)?,
         Action::Rm { references } => {

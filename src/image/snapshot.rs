@@ -1,0 +1,1 @@
+//! Makes an image of what a writable root has changed.

@@ -1,0 +1,1 @@
+//! The host's agent CLI in any image.

@@ -1,0 +1,1 @@
+//! Snapshots, forks and `image save`.

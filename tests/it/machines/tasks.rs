@@ -1,0 +1,1 @@
+//! `eval` on whole machines.
