@@ -2,6 +2,7 @@
 
 mod agents;
 mod build;
+pub mod fixture;
 mod gpu;
 mod layers;
 mod networks;

@@ -1,0 +1,46 @@
+//! A small image with a shell, and machines that run it.
+
+use std::fs;
+
+use tar::EntryType;
+
+use crate::embedding::Started;
+use crate::images::layout::{HERE, Layout, digest, header, layer};
+use crate::world::World;
+
+/// Writes an image of BusyBox and then `layers`, which are tars, and gives its digest. It has the
+/// users `root` and `agent`.
+pub fn busybox_image(world: &World, layers: &[Vec<u8>]) -> String {
+    let layout = Layout(world);
+    let tars = [busybox_layer(world)].into_iter().chain(layers.iter().cloned());
+    let blobs: Vec<_> = tars.map(|tar| (layout.blob("layer.v1.tar", &tar), digest(&tar))).collect();
+    layout.tag(layout.manifest(HERE, &blobs));
+    world.cli(&["image", "pull", Layout::REFERENCE]).ok()
+}
+
+pub fn machine<'a>(world: &'a World, image: &str, flags: &[&str]) -> Started<'a> {
+    Started::new(world, &[&["--no-project", "--writable-root", "--image", image], flags].concat())
+}
+
+fn busybox_layer(world: &World) -> Vec<u8> {
+    let applets = world.host("busybox --list");
+    let applets = applets.lines().filter(|name| *name != "busybox");
+    let links: Vec<String> = applets.map(|name| format!("bin/{name} -> busybox")).collect();
+    let mut members = vec!["bin/", "etc/", "home/", "root/ #700", "srv/", "tmp/ #1777"];
+    members.extend(links.iter().map(String::as_str));
+    let mut start = layer(&members);
+    // Two empty blocks end a tar.
+    start.truncate(start.len() - 1024);
+
+    let users = "root:x:0:0::/root:/bin/sh\nagent:x:1000:1000::/home/agent:/bin/sh\n";
+    let mut tar = tar::Builder::new(start);
+    for (path, mode, content) in [
+        ("bin/busybox", 0o755, fs::read("/bin/busybox").unwrap()),
+        ("etc/passwd", 0o644, users.into()),
+        ("etc/group", 0o644, "root:x:0:\nagent:x:1000:\n".into()),
+    ] {
+        let header = header(EntryType::Regular, path, mode, content.len() as u64);
+        tar.append(&header, content.as_slice()).unwrap();
+    }
+    tar.into_inner().unwrap()
+}
