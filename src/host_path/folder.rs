@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use coldroom_jail::Steward;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, openat2, unlinkat};
 use rustix::io::Errno;
 
@@ -128,8 +129,8 @@ pub(crate) fn draft_name() -> OsString {
     format!(".coldroom-{:016x}", fastrand::u64(..)).into()
 }
 
-/// Removes whatever is at `path`, if anything, whatever its modes and depth. It follows no link
-/// and enters no mount.
+/// Removes whatever is at `path`, if anything, whatever its modes and depth, and even if a machine
+/// gave it to the caller's subordinate ids. It follows no link and enters no mount.
 pub(crate) fn remove_tree(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     let remove = || {
@@ -140,7 +141,13 @@ pub(crate) fn remove_tree(path: impl AsRef<Path>) -> Result<()> {
             parent => Folder::remove_in(parent?, name),
         }
     };
-    remove().cannot_at("remove", path)
+    match remove() {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            Steward::new().and_then(|steward| steward.act(|_| remove())).unwrap_or(Err(error))
+        }
+        removed => removed,
+    }
+    .cannot_at("remove", path)
 }
 
 /// Gives the owner back the right to read everything in a tree that a sandbox wrote.

@@ -170,9 +170,10 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
-        // Read-only folders, such as a candidate's, would stop an ordinary user's removal.
+        // Read-only folders and subordinate owners would stop an ordinary user's removal.
         if fs::remove_dir_all(&self.root).is_err() {
-            _ = Command::new("chmod").args(["-R", "u+rwX"]).arg(&self.root).status();
+            let remove = |_| Command::new("rm").arg("-rf").arg(&self.root).status();
+            _ = coldroom_jail::Steward::new().and_then(|steward| steward.act(remove));
         }
     }
 }

@@ -19,10 +19,12 @@ mod launch;
 mod message;
 mod mount;
 mod network;
+mod ownership;
 mod plan;
 mod remask;
 mod seccomp;
 mod step;
+mod steward;
 #[allow(unsafe_code)]
 mod sys;
 
@@ -34,7 +36,9 @@ pub use init::INIT_NAME;
 pub use launch::{Applied, Jail, Starting};
 pub use message::{Event, Exit, Failure, Query, Request, Run};
 pub use network::NetworkControl;
+pub use ownership::Ownership;
 pub use remask::{Mask, Namespaces};
 pub use seccomp::{Call, Listener, Ruling, is_listener_taken};
 pub use step::Step;
+pub use steward::Steward;
 pub use sys::{CommandLine, is_ignored};

@@ -8,6 +8,7 @@ mod errno;
 mod exec;
 pub(crate) mod notify;
 mod process;
+mod stand_in;
 
 pub(crate) use calls::*;
 pub(crate) use errno::from_nix;
@@ -15,3 +16,4 @@ pub use exec::CommandLine;
 pub(crate) use exec::{SpawnError, spawn};
 pub use process::is_ignored;
 pub(crate) use process::*;
+pub(crate) use stand_in::in_user_namespace;
