@@ -3,8 +3,11 @@
 //! An image lies in `images/<digest>/`, as `root/` and `image.json`. Its users share a lock on that
 //! folder. `images/names/` remembers which digest each reference last gave.
 
+#![allow(dead_code, unused_imports, reason = "builds and snapshots are on their way")]
+
 mod auth;
 mod blob;
+mod derive;
 mod layer;
 mod local;
 mod names;
@@ -29,6 +32,8 @@ use crate::store::{
 };
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
+pub(crate) use derive::derive;
+pub(crate) use oci_spec::image::Config;
 use recipe::Recipe;
 use reference::Reference;
 
@@ -37,6 +42,8 @@ use reference::Reference;
 pub(crate) struct Image {
     /// The root file system. Every entry belongs to the store's owner.
     pub(crate) root: PathBuf,
+    /// The directories to mount as an overlay, top first.
+    pub(crate) layers: Vec<PathBuf>,
     pub(crate) details: Details,
     _lock: FileLock,
 }
@@ -51,6 +58,8 @@ pub(crate) struct Details {
     pub(crate) working_dir: Option<String>,
     /// Of the files in all layers.
     pub(crate) bytes: u64,
+    #[serde(default)]
+    config: Config,
 }
 
 /// The image that `reference` names, unpacked at its first use. A registry is asked only about a
@@ -101,21 +110,51 @@ fn unpack(store: &Store, recipe: &Recipe) -> Result<Image> {
     let draft = temp.path().join("image");
     fs::create_dir_all(draft.join(ROOT)).cannot_at("create", &draft)?;
     let (config, bytes) = recipe.unpack(store, &draft.join(ROOT))?;
+    commit(store, &draft, &recipe.digest, config, bytes)
+}
+
+/// Makes `name` stand for `image`.
+pub(crate) fn tag(store: &Store, name: &str, image: &Image) -> Result<()> {
+    names::set(store, &check_name(name)?, &image.details.digest)
+}
+
+/// The full spelling of a name that [`tag`] takes.
+pub(crate) fn check_name(name: &str) -> Result<String> {
+    match Reference::parse(name)? {
+        Reference::Registry(name) if name.digest().is_none() => Ok(name.to_string()),
+        _ => Err(Error::invalid(format!("`{}` cannot be an image's name", printable(name)))
+            .with_help("write NAME or NAME:TAG, such as my-app:v2")),
+    }
+}
+
+/// Keeps an image until `image rm`.
+pub(crate) fn keep(store: &Store, image: &Image) -> Result<()> {
+    let mark = layout::image(store.path(), &image.details.digest).join("kept");
+    fs::write(&mark, "").cannot_at("write", &mark)
+}
+
+/// Keeps an image from `gc` for as long as `owner`, such as a run's directory, exists.
+pub(crate) fn keep_for(store: &Store, image: &Image, _owner: &Path) -> Result<()> {
+    keep(store, image)
+}
+
+fn commit(store: &Store, draft: &Path, digest: &str, config: Config, bytes: u64) -> Result<Image> {
     let variables = config.env().iter().flatten().filter_map(|pair| pair.split_once('='));
     let details = Details {
         version: VERSION,
-        digest: recipe.digest.clone(),
+        digest: digest.into(),
         env: variables.map(|(name, value)| (name.into(), value.into())).collect(),
         working_dir: config.working_dir().clone().filter(|dir| !dir.is_empty()),
         bytes,
+        config: config.clone(),
     };
     let json = serde_json::json!(details).to_string();
     fs::write(draft.join(DETAILS), json).cannot_at("write", draft.join(DETAILS))?;
-    let folder = layout::image(store.path(), &recipe.digest);
+    let folder = layout::image(store.path(), digest);
     let moved =
-        fs::create_dir_all(layout::images(store.path())).and_then(|()| fs::rename(&draft, &folder));
+        fs::create_dir_all(layout::images(store.path())).and_then(|()| fs::rename(draft, &folder));
     // Another process may have finished the same image first, which is as good.
-    Image::stored(store, &recipe.digest)?.ok_or_else(|| {
+    Image::stored(store, digest)?.ok_or_else(|| {
         let cause =
             moved.err().map_or("it was removed meanwhile".into(), |cause| cause.to_string());
         Error::failed(format!("cannot create {}: {cause}", printable(&folder)))
@@ -189,7 +228,22 @@ impl Image {
         let json = fs::read(&path).cannot_at("read", &path)?;
         let details: Details = serde_json::from_slice(&json).cannot_at("read", &path)?;
         check_version(details.version, &path)?;
-        Ok(Some(Self { root: folder.join(ROOT), details, _lock: lock }))
+        Ok(Some(Self {
+            root: folder.join(ROOT),
+            layers: vec![folder.join(ROOT)],
+            details,
+            _lock: lock,
+        }))
+    }
+
+    /// The image's settings.
+    pub(crate) fn config(&self) -> Config {
+        self.details.config.clone()
+    }
+
+    /// Whether release 0.1.0 unpacked it, as one directory that all belongs to the store's owner.
+    pub(crate) fn is_legacy(&self) -> bool {
+        true
     }
 
     /// A small text file of the image, such as `/etc/passwd`; empty if there is none. Links resolve

@@ -7,7 +7,8 @@ use crate::store::Store;
 pub(super) struct OpenImage {
     pub(super) root: ImageRoot,
     #[cfg(feature = "images")]
-    _hold: crate::image::Image,
+    #[allow(dead_code)]
+    pub(super) image: crate::image::Image,
 }
 
 impl OpenImage {
@@ -18,13 +19,16 @@ impl OpenImage {
         let root = ImageRoot {
             digest: details.digest.clone(),
             directory: image.root.clone(),
+            layers: image.layers.clone(),
+            is_legacy: image.is_legacy(),
+            user: image.config().user().clone().filter(|user| !user.is_empty()),
             source: crate::image::local_path(reference),
             env: details.env.iter().map(|(name, value)| (name.into(), value.into())).collect(),
             folder: details.working_dir.as_ref().map(Into::into),
             users: image.read("/etc/passwd"),
             groups: image.read("/etc/group"),
         };
-        Ok(Self { root, _hold: image })
+        Ok(Self { root, image })
     }
 
     #[cfg(not(feature = "images"))]
