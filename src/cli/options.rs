@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::profile::{Profile, Usage};
 use crate::Result;
-use crate::policy::hosts::{HostRule, Publish};
+use crate::policy::hosts::{HostRule, NetworkName, Publish};
 use crate::policy::units::HumanDuration;
 use crate::policy::{Audit, Layer, Limits, Policy, Role, Source};
 
@@ -27,6 +27,9 @@ pub(crate) struct Options {
     /// Grant a device, such as /dev/dri
     #[arg(long, value_name = "PATH")]
     device: Vec<PathBuf>,
+    /// Grant the NVIDIA devices, with the libraries of their driver
+    #[arg(long)]
+    gpu: bool,
     /// Make a path, or what a glob matches, appear empty
     #[arg(long, value_name = "PATH")]
     hide: Vec<PathBuf>,
@@ -90,6 +93,9 @@ pub(crate) struct Options {
     /// Offer a port of the sandbox on the host's loopback; a HOSTPORT of 0 picks a free one
     #[arg(long, value_name = "[HOSTPORT:]PORT", help_heading = "Network")]
     publish: Vec<Publish>,
+    /// Join a network, whose sandboxes reach each other by their names
+    #[arg(long, value_name = "NAME", help_heading = "Network")]
+    network: Option<NetworkName>,
     /// Connect to one Unix socket of the host
     #[arg(long, value_name = "PATH", help_heading = "Network")]
     socket: Vec<PathBuf>,
@@ -146,6 +152,7 @@ impl Options {
         flags.ro = self.ro.clone();
         flags.rw = self.rw.clone();
         flags.device = self.device.clone();
+        flags.gpu = self.gpu.then_some(true);
         flags.hide = self.hide.clone();
         flags.protect = self.protect.clone();
         flags.image = self.image.clone();
@@ -167,6 +174,7 @@ impl Options {
         }
         flags.host_ports = self.host_port.clone();
         flags.publish = self.publish.clone();
+        flags.network = self.network.clone();
         flags.sockets = self.socket.clone();
         flags.ssh_agent = self.ssh_agent.then_some(true);
         flags.checkpoint = self.checkpoint.then_some(true);

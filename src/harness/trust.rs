@@ -156,11 +156,13 @@ macro_rules! define_of_policy {
                 ro,
                 rw,
                 device,
+                gpu,
                 env,
                 allow_hosts,
                 secrets,
                 host_ports,
                 publish,
+                network,
                 sockets,
                 ssh_agent,
                 image,
@@ -206,8 +208,12 @@ macro_rules! define_of_policy {
                 .chain(allow_hosts.iter().map(|host| format!("connect to {host}")))
                 .chain(secrets.iter().map(|rule| format!("use and send the secret {rule}")))
                 .chain(host_ports.iter().map(|port| format!("connect to local port {port}")))
-                .chain(publish.iter().map(|port| format!("listen on local port {port}")));
+                .chain(publish.iter().map(|port| format!("listen on local port {port}")))
+                .chain(network.iter().map(|name| format!("join the network {name}")));
             requests.extend(others.map(Permission::Other));
+            if *gpu == Some(true) {
+                requests.push(Permission::Other("use your NVIDIA GPUs".into()));
+            }
             if *ssh_agent == Some(true) {
                 requests.push(Permission::Other("sign with the keys of your ssh-agent".into()));
             }

@@ -5,6 +5,7 @@ mod clients;
 mod destination;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod network_name;
 mod publish;
 mod routes;
 mod rule;
@@ -17,6 +18,7 @@ use serde::{Serialize, Serializer};
 use super::secrets::Secrets;
 use super::{Kind, Mount};
 pub(crate) use destination::{Destination, Host};
+pub(crate) use network_name::NetworkName;
 pub(crate) use publish::Publish;
 pub(super) use publish::port;
 pub(crate) use routes::STAND_INS;

@@ -22,6 +22,8 @@ macro_rules! with_limits {
             tmpfs_size: Size, u64, "SIZE";
             /// The size of each scratch folder in bytes, which is then held in memory.
             scratch_size: Size, u64, "SIZE";
+            /// How many bytes the command may write to a writable root. A flag or a file also takes 10G.
+            root_size: Size, u64, "SIZE";
             /// How many bytes of each output stream are kept.
             max_output: Size, u64, "SIZE";
         }

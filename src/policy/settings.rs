@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::hosts::{HostRule, Network, Publish};
+use super::hosts::{HostRule, Network, NetworkName, Publish};
 use super::limits::{Limits, with_limits};
 use super::secrets::{Secret, SecretRule};
 use super::units::{HumanDuration, Size};
@@ -99,6 +99,8 @@ macro_rules! define_policy {
             /// Devices, such as a GPU.
             #[serde(alias = "devices")]
             pub(crate) device: Vec<PathBuf>,
+            /// Whether to grant the host's NVIDIA devices, with the libraries of their driver.
+            pub(crate) gpu: Option<bool>,
             /// Paths or globs that appear empty.
             pub(crate) hide: Vec<PathBuf>,
             /// Paths or globs that the Developer cannot change.
@@ -122,6 +124,9 @@ macro_rules! define_policy {
             /// Ports of the sandbox to offer on the host's loopback.
             #[schemars(with = "Vec<serde_json::Value>")]
             pub(crate) publish: Vec<Publish>,
+            /// A network to join. Its sandboxes reach each other by their names.
+            #[schemars(with = "Option<String>")]
+            pub(crate) network: Option<NetworkName>,
             /// Unix sockets of the host to connect to.
             #[serde(alias = "socket")]
             pub(crate) sockets: Vec<PathBuf>,
@@ -192,7 +197,7 @@ macro_rules! define_policy {
                         secrets held_secrets publish sockets test_files source_files without
                         protected_files locations may_be_absent;
                     values: role ssh_agent checkpoint image workdir writable_root build overlay trial_budget
-                        audit $($limit)+
+                        audit network gpu $($limit)+
                 }
                 self
             }
@@ -320,6 +325,14 @@ impl Policy {
         Ok(self)
     }
 
+    /// Joins a network. Sandboxes of one store and user that join the same one reach each other
+    /// by their names, on any TCP port. That takes the `network` feature.
+    pub fn join_network(mut self, name: &str) -> Result<Self> {
+        Network::check_feature()?;
+        self.network = Some(name.parse().map_err(Error::invalid)?);
+        Ok(self)
+    }
+
     /// Sets a variable.
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.env.0.insert(name.into(), Some(value.into()));
@@ -356,6 +369,8 @@ builders! {
     rw(p, path: impl Into<PathBuf>) => p.rw.push(path.into());
     /// Grants a device, or a folder of devices.
     device(p, path: impl Into<PathBuf>) => p.device.push(path.into());
+    /// Grants the host's NVIDIA devices, with the libraries of their driver.
+    gpu(p, on: bool) => p.gpu = Some(on);
     /// Makes a path, or what a glob matches, appear empty. It starts at the workspace.
     hide(p, path: impl Into<PathBuf>) => p.hide.push(path.into());
     /// Makes a path, or what a glob matches, read-only. It starts at the workspace.

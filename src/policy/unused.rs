@@ -21,6 +21,9 @@ pub(crate) fn for_any_role(policy: &Policy) -> Vec<String> {
     if policy.audit == Some(Audit::All) && policy.without.contains(&Layer::Seccomp) {
         warnings.push(warning("audit = all", "without seccomp, no read is seen"));
     }
+    if policy.root_size.is_some() && policy.writable_root != Some(true) {
+        warnings.push(warning("root_size", "the root is read-only without `writable_root`"));
+    }
     // Whoever takes checkpoints has taken this setting out.
     if policy.checkpoint == Some(true) {
         let reason = "only `run` and `agent` take checkpoints, of a developer's project";
