@@ -6,6 +6,7 @@ pub mod fixture;
 mod gpu;
 mod layers;
 mod networks;
+mod owners;
 mod root;
 mod snapshots;
 mod tasks;
