@@ -167,5 +167,7 @@ pub use qa::Qa;
 pub use receipt::{PublicKey, Receipt};
 pub use sandbox::report::{BuildReport, CommandReport, Enforced, QaReport, StreamSize, Usage};
 pub use sandbox::{Cancel, Input, LateGrant, Limit, Outcome, Output, Report, Sandbox, Verdict};
+#[cfg(feature = "images")]
+pub use session::Snapshot;
 pub use session::{Exec, Finished, Session};
 pub use store::{Candidate, CandidateId, Change, ChangeKind, Frozen, Store, diff};

@@ -36,6 +36,7 @@ mod qa;
 mod report;
 mod resume;
 mod run;
+mod snapshot;
 mod start;
 mod status;
 mod stop;
@@ -93,6 +94,7 @@ enum Command {
     Exec(exec::Args),
     Allow(allow::Args),
     Cp(cp::Args),
+    Snapshot(snapshot::Args),
     Ps(ps::Args),
     Stop(stop::Args),
     Image(image::Args),
@@ -130,6 +132,7 @@ impl Command {
             Self::Exec(args) => exec::run(args, global),
             Self::Allow(args) => allow::run(args, global),
             Self::Cp(args) => cp::run(args, global),
+            Self::Snapshot(args) => snapshot::run(args, global),
             Self::Ps(args) => ps::run(args, global),
             Self::Stop(args) => stop::run(args, global),
             Self::Completions(args) => completions::run(args, Cli::command()),

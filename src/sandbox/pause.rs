@@ -82,6 +82,13 @@ impl Pause {
         Threads::read(&self.proc).cannot("list the sandbox's processes")
     }
 
+    /// The `maps` file of each process of `threads`, by way of a thread that lives.
+    pub(crate) fn memory_maps(&self, threads: &Threads) -> Vec<PathBuf> {
+        let processes: BTreeMap<u32, u32> = threads.0.keys().copied().collect();
+        let proc = path_of(&self.proc);
+        processes.iter().map(|(pid, tid)| proc.join(format!("{pid}/task/{tid}/maps"))).collect()
+    }
+
     /// Lets every process go on, but those that somebody else had stopped.
     pub(super) fn end(self, init: &Channel) -> Result<()> {
         let suspended: BTreeSet<u32> = self.suspended.0.keys().map(|(pid, _)| *pid).collect();

@@ -174,6 +174,13 @@ impl Server {
                     .with_help("stop it first, or freeze its workspace without `--sandbox`");
                 answer::<()>(&client, Err(refusal))?;
             }
+            Some((Request::Snapshot, _)) => {
+                let refusal = Error::refused("a running agent cannot be paused for a snapshot")
+                    .with_help(
+                        "make a machine with `coldroom start`, and run the agent with `exec`",
+                    );
+                answer::<()>(&client, Err(refusal))?;
+            }
             Some((Request::Stop, _)) => {
                 self.remote.terminate();
                 self.kill_at.get_or_insert(Instant::now() + GRACE);

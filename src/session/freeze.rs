@@ -16,16 +16,20 @@ pub(crate) trait Paused {
     /// Whether no process has run since the sandbox was paused or settled.
     fn has_stayed_still(&self) -> Result<bool>;
 
-    /// A process can have a timer send it SIGCONT, so a result counts only if nothing ran meanwhile.
     fn freeze(&mut self, store: &Store, workspace: &Path, selection: &Selection) -> Result<Frozen> {
+        self.while_still("freeze", |_| store.freeze_selected(workspace, selection))
+    }
+
+    /// A process can have a timer send it SIGCONT, so a result counts only if nothing ran meanwhile.
+    fn while_still<T>(&mut self, action: &str, work: impl Fn(&Self) -> Result<T>) -> Result<T> {
         for _ in 0..ATTEMPTS {
-            let frozen = store.freeze_selected(workspace, selection);
+            let result = work(self);
             if self.has_stayed_still()? {
-                return frozen;
+                return result;
             }
             self.settle()?;
         }
-        Err(Error::failed("cannot freeze: a process in the sandbox keeps waking from the pause")
-            .with_help("end it, or stop the sandbox and freeze its workspace"))
+        let cause = "a process in the sandbox keeps waking from the pause";
+        Err(Error::failed(format!("cannot {action}: {cause}")).with_help("end that process"))
     }
 }

@@ -10,6 +10,9 @@ pub(crate) mod freeze;
 pub(crate) mod named;
 mod protocol;
 pub(crate) mod reach;
+#[cfg(feature = "images")]
+mod snapshot;
+#[cfg(feature = "cli")]
 pub(crate) mod supervisor;
 pub(crate) mod transfer;
 mod unused;
@@ -21,6 +24,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 pub use self::exec::Exec;
 pub use self::finished::Finished;
 use self::freeze::Paused;
+#[cfg(feature = "images")]
+pub use self::snapshot::Snapshot;
 use crate::audit::Recorder;
 use crate::error::Context;
 use crate::policy::Policy;
@@ -62,12 +67,14 @@ pub struct Session {
     conclusion: Mutex<Option<Conclusion>>,
     /// A Tester's commands. One that is still running counts as killed.
     commands: Mutex<Vec<CommandReport>>,
-    /// How many freezes are under way. It is locked while a command is admitted, so that a pause
+    /// How many freezes and snapshots are under way. It is locked while a command is admitted, so that a pause
     /// finds that command's subreaper there.
     pauses: Mutex<usize>,
-    /// Shared by those freezes: the sandbox goes on when the last one ends.
+    /// Shared by those: the sandbox goes on when the last one ends.
     pause: Mutex<Option<Pause>>,
     resumed: Condvar,
+    #[cfg(feature = "images")]
+    snapshots: snapshot::Snapshots,
 }
 
 /// What completes the report, once the sandbox has ended.
@@ -84,8 +91,15 @@ impl Sandbox {
         let recorder = self.recorder();
         let policy = self.invocation.spec.policy.clone();
         let has_project = self.has_project();
+        #[cfg(feature = "images")]
+        let snapshots = snapshot::Snapshots::new(self.invocation.spec.store.as_deref());
         let sandbox = self.invocation.start(&blueprint)?;
-        Ok(Session { has_project, ..Session::new(sandbox, blueprint, policy, recorder, None) })
+        Ok(Session {
+            has_project,
+            #[cfg(feature = "images")]
+            snapshots,
+            ..Session::new(sandbox, blueprint, policy, recorder, None)
+        })
     }
 }
 
@@ -127,10 +141,13 @@ impl Session {
             pauses: Mutex::default(),
             pause: Mutex::default(),
             resumed: Condvar::new(),
+            #[cfg(feature = "images")]
+            snapshots: snapshot::Snapshots::default(),
         }
     }
 
-    /// Runs a command to its end, under the sandbox's whole policy. During a freeze it waits.
+    /// Runs a command to its end, under the sandbox's whole policy. During a freeze or
+    /// a snapshot it waits.
     pub fn exec(&self, exec: Exec) -> Result<Finished> {
         exec.run_as_user(&|exec| self.enter(exec))
     }
@@ -255,6 +272,10 @@ impl Session {
         if !self.has_project {
             return Err(Error::invalid("this sandbox has no project to freeze"));
         }
+        self.pause_all()
+    }
+
+    fn pause_all(&self) -> Result<PausedSession<'_>> {
         *lock(&self.pauses) += 1;
         let mut paused = PausedSession { session: self, still: None };
         paused.settle()?;

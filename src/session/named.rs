@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::freeze::Paused;
 pub(crate) use super::protocol::Stopped;
-use super::protocol::{self, Answer, FIRST_SOCKET, Request, SOCKET};
+use super::protocol::{self, Answer, FIRST_SOCKET, Request, SOCKET, Snapshotted};
 use super::wait::TICK;
 use super::{Exec, Finished};
 use crate::audit::Time;
@@ -183,6 +183,10 @@ impl Named {
         let connection = self.connect(SOCKET)?;
         let (workspace, policy) = connection.ask::<(OsString, _)>(&Request::Pause)?;
         Ok(PausedSandbox { workspace: workspace.into(), policy, connection })
+    }
+
+    pub(crate) fn snapshot(&self) -> Result<Snapshotted> {
+        self.connect(SOCKET)?.ask(&Request::Snapshot)
     }
 
     /// Returns once nothing of the sandbox is left.

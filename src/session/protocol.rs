@@ -1,4 +1,4 @@
-//! What the commands `exec`, `allow`, `audit`, `stop` and `freeze` say to a supervisor.
+//! What the commands `exec`, `allow`, `audit`, `stop`, `freeze` and `snapshot` say to a supervisor.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -49,6 +49,14 @@ pub(super) enum Request {
     Allow { ro: Vec<OsString>, network: Box<Policy> },
     /// Is answered with the directory of the run that records the sandbox.
     Run,
+    /// Is answered with [`Snapshotted`].
+    Snapshot,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Snapshotted {
+    pub(crate) digest: String,
+    pub(crate) warnings: Vec<String>,
 }
 
 pub(super) type Answer<T, E = Error> = Result<T, E>;

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
+use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
@@ -11,7 +12,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use super::door::{Door, NameLock};
 use super::freeze::Paused;
 use super::named::{About, Stopped};
-use super::protocol::{self, HEARTBEAT, Request, answer};
+use super::protocol::{self, HEARTBEAT, Request, Snapshotted, answer};
 use super::reach::Reach;
 use super::{PausedSession, Session};
 use crate::Result;
@@ -47,6 +48,7 @@ struct Ready {
 /// What a client's message leaves the supervisor to do.
 enum Next {
     Serve,
+    Snapshot,
     Stop,
 }
 
@@ -79,7 +81,20 @@ impl Supervisor {
         lifetime: &Lifetime,
         summary: fn(&Report) -> Option<String>,
     ) -> Result<()> {
-        let stopper = self.wait_for_stop(lifetime)?;
+        let stopper = thread::scope(|scope| {
+            let mut snapshots = Vec::new();
+            let stopper = self.wait_for_stop(lifetime, |client| {
+                snapshots.retain(|thread: &ScopedJoinHandle<()>| !thread.is_finished());
+                snapshots.extend(self.begin_snapshot(scope, client));
+            });
+            if let Ok(Some(stopper)) = &stopper
+                && !snapshots.is_empty()
+            {
+                let finish = || snapshots.into_iter().for_each(|thread| _ = thread.join());
+                protocol::with_heartbeats(stopper, finish);
+            }
+            stopper
+        })?;
         let name_lock = self.door.close();
         let stopped = match &stopper {
             Some(stopper) => protocol::with_heartbeats(stopper, || self.session.stop()),
@@ -92,8 +107,36 @@ impl Supervisor {
         answer(&stopper, stopped).cannot("answer")
     }
 
+    /// Takes a snapshot on a thread of its own, so that other clients are heard meanwhile. The
+    /// pause begins here, where no command is being admitted.
+    fn begin_snapshot<'scope>(
+        &'scope self,
+        scope: &'scope Scope<'scope, '_>,
+        client: &Channel,
+    ) -> Option<ScopedJoinHandle<'scope, ()>> {
+        let begin = || {
+            let paused = protocol::with_heartbeats(client, || self.session.pause_machine())?;
+            let client = Channel(client.0.try_clone().cannot("keep the connection")?);
+            let take = move || {
+                let taken = protocol::with_heartbeats(&client, || paused.snapshot());
+                let taken = taken.map(|snapshot| Snapshotted {
+                    digest: snapshot.digest().into(),
+                    warnings: snapshot.warnings().into(),
+                });
+                _ = answer(&client, taken);
+            };
+            let builder = thread::Builder::new().name("snapshot".into());
+            builder.spawn_scoped(scope, take).cannot("start a thread")
+        };
+        begin().map_err(|error| answer::<()>(client, Err(error))).ok()
+    }
+
     /// Returns the client that asked for the stop, if one did.
-    fn wait_for_stop(&self, lifetime: &Lifetime) -> Result<Option<Channel>> {
+    fn wait_for_stop(
+        &self,
+        lifetime: &Lifetime,
+        mut snapshot: impl FnMut(&Channel),
+    ) -> Result<Option<Channel>> {
         let mut clients: Vec<Client> = Vec::new();
         let mut busy_at = Instant::now();
         let mut beat_at = Instant::now();
@@ -113,6 +156,10 @@ impl Supervisor {
                 let next = if spoken { self.hear(&mut client) } else { Ok(Next::Serve) };
                 match next {
                     Ok(Next::Serve) => clients.push(client),
+                    Ok(Next::Snapshot) => {
+                        snapshot(&client.channel);
+                        clients.push(client);
+                    }
                     Ok(Next::Stop) => stopper = Some(client.channel),
                     Err(_) => {}
                 }
@@ -208,6 +255,7 @@ impl Supervisor {
             (Request::Run, ..) => {
                 answer(channel, session.sandbox.grantor.run().map(PathBuf::into_os_string))?;
             }
+            (Request::Snapshot, ..) => return Ok(Next::Snapshot),
             (Request::Stop, ..) => return Ok(Next::Stop),
             _ => return Err(io::ErrorKind::InvalidData.into()),
         }

@@ -1,1 +1,0 @@
-//! Makes an image of what a writable root has changed.
