@@ -84,8 +84,8 @@ impl Session {
     /// use coldroom::{Exec, Policy, Role, Sandbox};
     ///
     /// let machine = |image: &str| {
-    ///     let policy = Policy::new().image(image).writable_root();
-    ///     Sandbox::new(Role::Developer, ".").policy(policy).start()
+    ///     let policy = Policy::new().image(image).writable_root(true);
+    ///     Sandbox::new(Role::Developer, ".").without_project().policy(policy).start()
     /// };
     /// let first = machine("debian:12")?;
     /// first.exec(Exec::new(["touch", "/etc/ready"]))?;
