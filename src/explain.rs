@@ -99,6 +99,17 @@ impl Explanation {
         self.0.network.publish.iter().map(|&port| port.into()).collect()
     }
 
+    /// The network that it joins.
+    pub fn network(&self) -> Option<String> {
+        Some(self.0.network.member.as_ref()?.network.to_string())
+    }
+
+    /// The names by which the other sandboxes of that network reach it.
+    pub fn network_aliases(&self) -> Vec<String> {
+        let names = self.0.network.member.iter().flat_map(|member| &member.names);
+        names.map(ToString::to_string).collect()
+    }
+
     /// The real paths of the host's Unix sockets that it may connect to.
     pub fn sockets(&self) -> &[PathBuf] {
         &self.0.network.sockets
@@ -138,6 +149,7 @@ impl Explanation {
 
     /// Whether a command could reach `HOST[:PORT]` or a URL's host, or is granted the Unix socket
     /// at an absolute path. The port is 443 unless it is named. Nothing is looked up or contacted.
+    /// For a sandbox of its network, the answer holds while that one runs.
     pub fn can_connect(&self, host: &str) -> Result<Decision> {
         question::about_host(&self.0, host).map(Decision::new)
     }
@@ -311,16 +323,18 @@ impl Grant {
             explain::Grant::Device(_) => "device",
             explain::Grant::AllowHost(_) => "allow_hosts",
             explain::Grant::HostPort(_) => "host_ports",
+            explain::Grant::Network(_) => "network",
         }
     }
 
-    /// The path, host or port to add under that key.
+    /// The path, host, port or network to add under that key.
     pub fn value(&self) -> String {
         match &self.0 {
             explain::Grant::Ro(text)
             | explain::Grant::Rw(text)
             | explain::Grant::Scratch(text)
             | explain::Grant::Device(text)
+            | explain::Grant::Network(text)
             | explain::Grant::AllowHost(text) => text.clone(),
             explain::Grant::HostPort(port) => port.to_string(),
         }

@@ -93,6 +93,10 @@ pub(super) fn print_blueprint(blueprint: &Blueprint) -> Result<()> {
     let hosts = network.allow_hosts.iter().map(|rule| format!("--allow-host {rule}"));
     let ports = network.host_ports.iter().map(|port| format!("--host-port {port}"));
     let published = network.publish.iter().map(|p| format!("--publish {}:{}", p.host, p.inside));
+    let joined = network.member.iter().flat_map(|member| {
+        let names = member.names.iter().map(|name| format!("--network-alias {name}"));
+        [format!("--network {}", member.network)].into_iter().chain(names)
+    });
     let sockets = network.sockets.iter().map(|path| format!("--socket {}", path.display()));
     let sockets = sockets.chain(network.ssh_agent.iter().map(|_| "--ssh-agent".into()));
     let limits = json!(blueprint.limits);
@@ -103,7 +107,7 @@ pub(super) fn print_blueprint(blueprint: &Blueprint) -> Result<()> {
         ("starts in", folder.display().to_string()),
         ("user", format!("uid {}, gid {}", user.uid, user.gid)),
         ("image", list(&blueprint.image)),
-        ("network", list(hosts.chain(ports).chain(published).chain(sockets))),
+        ("network", list(hosts.chain(ports).chain(published).chain(joined).chain(sockets))),
         ("secrets", list(network.secrets.rules())),
         ("limits", list(limits.map(|(name, value)| format!("{name} = {value}")))),
         ("audit", audit.to_string()),

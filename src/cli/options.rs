@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::profile::{Profile, Usage};
 use crate::Result;
-use crate::policy::hosts::{HostRule, NetworkName, Publish};
+use crate::policy::hosts::{HostRule, MemberName, NetworkName, Publish};
 use crate::policy::units::HumanDuration;
 use crate::policy::{Audit, Layer, Limits, Policy, Role, Source};
 
@@ -96,6 +96,9 @@ pub(crate) struct Options {
     /// Join a network, whose sandboxes reach each other by their names
     #[arg(long, value_name = "NAME", help_heading = "Network")]
     network: Option<NetworkName>,
+    /// Answer to this name too on that network
+    #[arg(long, value_name = "NAME", help_heading = "Network")]
+    network_alias: Vec<MemberName>,
     /// Connect to one Unix socket of the host
     #[arg(long, value_name = "PATH", help_heading = "Network")]
     socket: Vec<PathBuf>,
@@ -175,6 +178,7 @@ impl Options {
         flags.host_ports = self.host_port.clone();
         flags.publish = self.publish.clone();
         flags.network = self.network.clone();
+        flags.network_aliases = self.network_alias.clone();
         flags.sockets = self.socket.clone();
         flags.ssh_agent = self.ssh_agent.then_some(true);
         flags.checkpoint = self.checkpoint.then_some(true);

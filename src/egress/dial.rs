@@ -1,7 +1,7 @@
 //! Decides whether a sandbox may reach a destination, and connects to exactly what was checked.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::StandIns;
+use super::{Peers, StandIns};
 use crate::audit::{Source, Violation, Violations};
 use crate::http::CONNECT_TIMEOUT;
 use crate::policy::Current;
@@ -22,10 +22,14 @@ use crate::{Error, Result};
 /// How long one address has before the next is tried beside it, as in RFC 8305.
 const HEAD_START: Duration = Duration::from_millis(250);
 
+const UNMATCHED: &str = "no allowed host matches";
+
 pub(super) struct Dialer {
     network: Current<Network>,
     stand_ins: StandIns,
     violations: Violations,
+    /// If the sandbox has joined a network.
+    peers: Option<Arc<Peers>>,
     /// The caller's own proxy settings.
     upstream: Matcher,
 }
@@ -47,10 +51,15 @@ impl Dialer {
         network: Current<Network>,
         stand_ins: StandIns,
         violations: Violations,
-    ) -> Result<Self> {
-        let upstream = Matcher::from_env();
+        peers: Option<Arc<Peers>>,
+    ) -> Self {
+        Self { network, stand_ins, violations, peers, upstream: Matcher::from_env() }
+    }
+
+    /// Refuses a proxy of the caller's through which no allowed host could be reached.
+    pub(super) fn check_upstream(&self) -> Result<()> {
         for any in ["http://host.invalid", "https://host.invalid"] {
-            let proxy = upstream.intercept(&Uri::from_static(any));
+            let proxy = self.upstream.intercept(&Uri::from_static(any));
             let scheme = proxy.as_ref().and_then(|proxy| proxy.uri().scheme_str());
             if let Some(scheme) = scheme.filter(|&scheme| scheme != "http") {
                 let message =
@@ -59,7 +68,12 @@ impl Dialer {
                     .with_help("set HTTP_PROXY and HTTPS_PROXY to an http:// proxy"));
             }
         }
-        Ok(Self { network, stand_ins, violations, upstream })
+        Ok(())
+    }
+
+    /// Whether the sandbox's own kernel answers for this address.
+    pub(super) fn is_own(&self, address: Ipv4Addr) -> bool {
+        self.peers.as_ref().is_some_and(|peers| peers.own_address() == address)
     }
 
     pub(super) fn network(&self) -> Arc<Network> {
@@ -81,9 +95,16 @@ impl Dialer {
         to: &Destination,
         scheme: &str,
     ) -> Result<Connection, DialError> {
+        let network = self.network();
+        if let Some((peers, peer)) = self.peers.as_ref().zip(network.peer(&to.host)) {
+            let stream = in_time(peers.connect(&peer, to.port)).await;
+            let stream =
+                stream.map_err(|e| DialError::Failed(format!("cannot reach {to}: {e}")))?;
+            return Ok(Connection { stream, via: None });
+        }
         // Before any lookup, because a name can carry data out.
-        if self.network().rule_for(to).is_none() {
-            return Err(self.refuse(to, "no allowed host matches", to));
+        if network.rule_for(to).is_none() || network.is_for_members(&to.host) {
+            return Err(self.refuse_unmatched(to));
         }
         let found = match to.address() {
             Some(address) => Ok(vec![SocketAddr::new(address, to.port)]),
@@ -123,15 +144,35 @@ impl Dialer {
         }
     }
 
+    fn refuse_unmatched(&self, to: &Destination) -> DialError {
+        let Some((rule, allow)) = self.network().why_no_peer(&to.host) else {
+            return self.refuse(to, UNMATCHED, to);
+        };
+        let words = match allow {
+            // Only the user learns of another network.
+            Some(_) => self.refusal(to, UNMATCHED, &Grant::AllowHost(to.to_string())),
+            None => format!("{to} is refused: {rule}"),
+        };
+        let mut violation = Violation::new(Op::Connect, to.to_string(), rule, Source::Proxy);
+        violation.allow = allow;
+        self.violations.record(violation);
+        DialError::Refused(words)
+    }
+
     fn refuse(&self, to: &Destination, rule: &str, lacking: &Destination) -> DialError {
         let grant = Grant::AllowHost(lacking.to_string());
-        let mut words = format!("{to} is refused: {rule}; {grant} would allow it");
-        if let Some(command) = self.violations.command_for(&grant) {
-            words += &format!("\nask the user to run this outside the sandbox: {command}");
-        }
+        let words = self.refusal(to, rule, &grant);
         let violation = Violation::new(Op::Connect, to.to_string(), rule, Source::Proxy);
         self.violations.record(violation.allowed_by(grant));
         DialError::Refused(words)
+    }
+
+    fn refusal(&self, to: &Destination, rule: &str, grant: &Grant) -> String {
+        let mut words = format!("{to} is refused: {rule}; {grant} would allow it");
+        if let Some(command) = self.violations.command_for(grant) {
+            words += &format!("\nask the user to run this outside the sandbox: {command}");
+        }
+        words
     }
 }
 

@@ -1,4 +1,5 @@
-//! What may leave a sandbox: the proxy, direct connections, the bridges and the model gateway.
+//! What may leave a sandbox: the proxy, direct connections, the bridges, connections to other
+//! sandboxes and the model gateway.
 //!
 //! A sandbox's network has only a loopback. Its listeners are made inside and served here, outside.
 
@@ -6,6 +7,7 @@ mod bridge;
 mod dial;
 mod direct;
 pub(crate) mod gateway;
+mod peers;
 mod proxy;
 mod resolver;
 mod runtime;
@@ -16,6 +18,7 @@ mod ssh_agent;
 mod stand_ins;
 mod unix;
 
+pub(crate) use peers::{Peers, Seat};
 pub(crate) use resolver::Resolver;
 pub(crate) use runtime::Service;
 pub(crate) use services::{Inside, Listeners, Services};

@@ -1,5 +1,6 @@
 //! Serves a sandbox's grants: those of its start, and those that it is given later.
 
+use std::io;
 use std::net::{Ipv4Addr, TcpListener};
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::sync::Arc;
 use super::bridge::{self, Loopback, SocketMaker};
 use super::dial::Dialer;
 use super::direct::{self, Routes};
+use super::peers::Peers;
 use super::proxy;
 use super::runtime::{Servers, Service};
 use super::stand_ins::StandIns;
@@ -26,6 +28,8 @@ pub(crate) struct Inside {
     pub(crate) make_socket: Arc<SocketMaker>,
     pub(crate) stand_ins: StandIns,
     pub(crate) violations: Violations,
+    /// If it has joined a network.
+    pub(crate) peers: Option<Arc<Peers>>,
     /// The sandbox's uids on the host.
     pub(crate) uids: Range<u32>,
 }
@@ -62,7 +66,7 @@ impl Listeners {
 pub(crate) struct Services {
     inside: Inside,
     servers: Servers,
-    /// Once a host is allowed, if the host's kernel lets the sandbox have any.
+    /// Once a host is allowed or a network joined, if the host's kernel lets the sandbox have any.
     routes: Option<Routes>,
     has_proxy: bool,
     _service: Service,
@@ -82,31 +86,44 @@ impl Services {
 
     /// Starts the proxy, and direct connections. Gives a warning if those cannot be had.
     pub(crate) fn add_proxy(&mut self, listener: TcpListener) -> Result<Option<String>> {
-        let dialer = self.dialer()?;
-        let routes = direct::add(&self.servers, dialer.clone(), self.inside.make_socket.clone());
-        let routes = routes.and_then(|routes| routes.add(&dialer.network()).map(|()| routes));
+        let dialer = self.dialer();
+        dialer.check_upstream()?;
+        let routed = self.routes().and_then(|routes| routes.add(&dialer.network()));
         self.servers
             .add(listener, move |client, slot| proxy::serve(dialer.clone(), client, slot))?;
         self.has_proxy = true;
         // Without the routes the sandbox reaches less, never more.
-        match routes {
-            Ok(routes) => self.routes = Some(routes),
-            Err(error) => {
-                return Ok(Some(format!(
-                    "only programs that use the proxy can reach the allowed hosts: \
-                     cannot {ROUTE}: {error}"
-                )));
-            }
-        }
-        Ok(None)
+        Ok(routed.err().map(|error| {
+            format!(
+                "only programs that use the proxy can reach the allowed hosts: \
+                 cannot {ROUTE}: {error}"
+            )
+        }))
+    }
+
+    /// Connects the sandbox with the other members of its network, if it has joined one.
+    pub(crate) fn add_peers(&mut self) -> Result<()> {
+        let Some(peers) = self.inside.peers.clone() else { return Ok(()) };
+        let routed = self.routes().and_then(|routes| routes.join(peers.own_address()));
+        routed.cannot("give the sandbox an address on its network")?;
+        let served = peers.add_to(&self.servers, self.inside.make_socket.clone());
+        served.cannot("listen for the other sandboxes of the network")
+    }
+
+    /// The first call starts direct connections.
+    fn routes(&mut self) -> io::Result<&Routes> {
+        let routes = match self.routes.take() {
+            Some(routes) => routes,
+            None => direct::add(&self.servers, self.dialer(), self.inside.make_socket.clone())?,
+        };
+        Ok(self.routes.insert(routes))
     }
 
     /// Gets ready for a first host. No program that runs already can be pointed at a proxy.
     pub(crate) fn expect_hosts(&mut self) -> Result<()> {
-        if !self.has_proxy && self.routes.is_none() {
-            let routes =
-                direct::add(&self.servers, self.dialer()?, self.inside.make_socket.clone());
-            self.routes = Some(routes.cannot("route the sandbox's connections")?);
+        if !self.has_proxy {
+            self.dialer().check_upstream()?;
+            self.routes().cannot("route the sandbox's connections")?;
         }
         Ok(())
     }
@@ -134,8 +151,8 @@ impl Services {
         Ok(())
     }
 
-    fn dialer(&self) -> Result<Arc<Dialer>> {
-        let Inside { network, stand_ins, violations, .. } = &self.inside;
-        Dialer::new(network.clone(), stand_ins.clone(), violations.clone()).map(Arc::new)
+    fn dialer(&self) -> Arc<Dialer> {
+        let Inside { network, stand_ins, violations, peers, .. } = &self.inside;
+        Arc::new(Dialer::new(network.clone(), stand_ins.clone(), violations.clone(), peers.clone()))
     }
 }

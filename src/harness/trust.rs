@@ -163,6 +163,7 @@ macro_rules! define_of_policy {
                 host_ports,
                 publish,
                 network,
+                network_aliases,
                 sockets,
                 ssh_agent,
                 image,
@@ -194,6 +195,7 @@ macro_rules! define_of_policy {
                 without: _,
                 force: _,
                 held_secrets: _,
+                sandbox_name: _,
                 attended: _,
                 without_setup: _,
             } = policy;
@@ -209,7 +211,8 @@ macro_rules! define_of_policy {
                 .chain(secrets.iter().map(|rule| format!("use and send the secret {rule}")))
                 .chain(host_ports.iter().map(|port| format!("connect to local port {port}")))
                 .chain(publish.iter().map(|port| format!("listen on local port {port}")))
-                .chain(network.iter().map(|name| format!("join the network {name}")));
+                .chain(network.iter().map(|name| format!("join the network {name}")))
+                .chain(network_aliases.iter().map(|name| format!("be {name} on its network")));
             requests.extend(others.map(Permission::Other));
             if *gpu == Some(true) {
                 requests.push(Permission::Other("use your NVIDIA GPUs".into()));

@@ -5,8 +5,10 @@ mod clients;
 mod destination;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
+mod member;
 mod network_name;
 mod publish;
+mod roster;
 mod routes;
 mod rule;
 
@@ -18,9 +20,11 @@ use serde::{Serialize, Serializer};
 use super::secrets::Secrets;
 use super::{Kind, Mount};
 pub(crate) use destination::{Destination, Host};
+pub(crate) use member::{MEMBERS, Member, MemberName, is_own_name};
 pub(crate) use network_name::NetworkName;
 pub(crate) use publish::Publish;
 pub(super) use publish::port;
+pub(crate) use roster::{Record, Roster};
 pub(crate) use routes::STAND_INS;
 pub(crate) use rule::HostRule;
 
@@ -33,6 +37,11 @@ pub(crate) struct Network {
     pub(crate) allow_hosts: Vec<HostRule>,
     pub(crate) host_ports: Vec<u16>,
     pub(crate) publish: Vec<Publish>,
+    /// If it has joined a network.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) member: Option<Member>,
+    #[serde(skip)]
+    pub(crate) roster: Roster,
     /// The real paths on the host of the granted Unix sockets.
     #[serde(serialize_with = "paths")]
     pub(crate) sockets: Vec<PathBuf>,
@@ -71,7 +80,8 @@ fn maybe_path<S: Serializer>(path: &Option<PathBuf>, to: S) -> Result<S::Ok, S::
 impl Network {
     /// Whether any grant is for TCP.
     pub(crate) fn has_tcp(&self) -> bool {
-        !(self.allow_hosts.is_empty() && self.host_ports.is_empty() && self.publish.is_empty())
+        let has_ports = !self.host_ports.is_empty() || !self.publish.is_empty();
+        has_ports || !self.allow_hosts.is_empty() || self.member.is_some()
     }
 
     /// Refuses grants that cannot all hold.

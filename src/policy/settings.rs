@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::hosts::{HostRule, Network, NetworkName, Publish};
+use super::hosts::{HostRule, MemberName, Network, NetworkName, Publish};
 use super::limits::{Limits, with_limits};
 use super::secrets::{Secret, SecretRule};
 use super::units::{HumanDuration, Size};
@@ -127,6 +127,9 @@ macro_rules! define_policy {
             /// A network to join. Its sandboxes reach each other by their names.
             #[schemars(with = "Option<String>")]
             pub(crate) network: Option<NetworkName>,
+            /// Further names by which the other sandboxes of that network reach this one.
+            #[schemars(with = "Vec<String>")]
+            pub(crate) network_aliases: Vec<MemberName>,
             /// Unix sockets of the host to connect to.
             #[serde(alias = "socket")]
             pub(crate) sockets: Vec<PathBuf>,
@@ -170,6 +173,9 @@ macro_rules! define_policy {
             /// Secrets that are in no variable, such as a login.
             #[serde(skip)]
             pub(crate) held_secrets: Vec<Secret>,
+            /// What `coldroom ps` calls the sandbox, which is its first name on a network.
+            #[serde(skip)]
+            pub(crate) sandbox_name: Option<String>,
             /// Whether this is a user's own agent, and no role of a loop.
             #[serde(skip)]
             pub(crate) attended: bool,
@@ -195,9 +201,9 @@ macro_rules! define_policy {
                     other into self;
                     lists: ro rw device hide protect scratch exclude include allow_hosts host_ports
                         secrets held_secrets publish sockets test_files source_files without
-                        protected_files locations may_be_absent;
+                        protected_files locations may_be_absent network_aliases;
                     values: role ssh_agent checkpoint image workdir writable_root build overlay trial_budget
-                        audit network gpu $($limit)+
+                        audit network sandbox_name gpu $($limit)+
                 }
                 self
             }
@@ -275,7 +281,7 @@ impl Policy {
         self.locations.get(&(key, path.to_owned())).cloned()
     }
 
-    /// Without the sockets and the secrets, which have checks of their own.
+    /// The hosts and the ports alone.
     pub(crate) fn network(&self) -> Network {
         Network {
             allow_hosts: self.allow_hosts.clone(),
@@ -327,9 +333,19 @@ impl Policy {
 
     /// Joins a network. Sandboxes of one store and user that join the same one reach each other
     /// by their names, on any TCP port. That takes the `network` feature.
+    ///
+    /// A [`Sandbox`](crate::Sandbox) has no name until it is given a [`network_alias`](Self::network_alias).
     pub fn join_network(mut self, name: &str) -> Result<Self> {
         Network::check_feature()?;
         self.network = Some(name.parse().map_err(Error::invalid)?);
+        Ok(self)
+    }
+
+    /// Adds a name by which the other sandboxes of its [network](Self::join_network) reach this one.
+    /// It cannot start while another of them has the name.
+    pub fn network_alias(mut self, name: &str) -> Result<Self> {
+        Network::check_feature()?;
+        self.network_aliases.push(name.parse().map_err(Error::invalid)?);
         Ok(self)
     }
 

@@ -24,6 +24,9 @@ pub(crate) fn for_any_role(policy: &Policy) -> Vec<String> {
     if policy.root_size.is_some() && policy.writable_root != Some(true) {
         warnings.push(warning("root_size", "the root is read-only without `writable_root`"));
     }
+    if !policy.network_aliases.is_empty() && policy.network.is_none() {
+        warnings.push(warning("network_aliases", "the sandbox joins no `network`"));
+    }
     // Whoever takes checkpoints has taken this setting out.
     if policy.checkpoint == Some(true) {
         let reason = "only `run` and `agent` take checkpoints, of a developer's project";

@@ -11,7 +11,7 @@ use super::port::PublishedPort;
 use crate::Result;
 use crate::audit::Violations;
 #[cfg(feature = "network")]
-use crate::egress::{Inside, Listeners, Relay, Resolver, Services, StandIns};
+use crate::egress::{Inside, Listeners, Peers, Relay, Resolver, Seat, Services, StandIns};
 use crate::error::Context;
 use crate::policy::hosts::{Network, Publish};
 use crate::policy::{Current, Kind};
@@ -38,6 +38,7 @@ struct Egress {
     /// Until some grant needs the services.
     inside: Option<Inside>,
     services: Option<Services>,
+    peers: Option<Arc<Peers>>,
 }
 
 /// A wider network, whose new ports are bound but lead nowhere yet.
@@ -66,15 +67,25 @@ impl NetworkServices {
         if let Some(agent) = &network.ssh_agent {
             egress.relays.push(Relay::to_ssh_agent(agent)?);
         }
+        let current = Current::new(network.clone());
+        if let Some(member) = &network.member {
+            let seat = Seat::take(member, &network.roster)?;
+            egress.peers = Some(Arc::new(Peers::new(seat, current.clone())));
+        }
         let bind = |source: &std::path::Path| Kind::Bind { source: source.to_owned() };
         let relayed = egress.relays.iter().map(|relay| (bind(&relay.granted), bind(&relay.path)));
         Ok(Self {
             published: Vec::new(),
             warning: None,
             relayed: relayed.collect(),
-            network: Current::new(network.clone()),
+            network: current,
             egress,
         })
+    }
+
+    /// The other sandboxes of its network with which a connection was tried, either way.
+    pub(super) fn peers(&self) -> Vec<String> {
+        self.egress.peers.as_ref().map(|peers| peers.met()).unwrap_or_default()
     }
 
     /// Does what it can while init is at work.
@@ -96,6 +107,7 @@ impl NetworkServices {
             make_socket: Arc::new(move |family| Ok(channel.ask(Query::Socket(family), None)?)),
             stand_ins: self.egress.stand_ins.clone(),
             violations: violations.clone(),
+            peers: self.egress.peers.clone(),
             uids: first_uid..first_uid + jail.applied.uids.len() as u32,
         });
         let network = self.network.get();
@@ -104,6 +116,7 @@ impl NetworkServices {
         }
         let first = self.bind(&Network::default(), &network)?;
         let services = self.egress.services()?;
+        services.add_peers()?;
         if let Some(port) = network.proxy_port() {
             self.warning = services.add_proxy(listen(&jail.channel, port)?)?;
         }
@@ -169,6 +182,10 @@ impl NetworkServices {
     pub(super) fn new(network: &Network) -> Result<Self> {
         let network = Current::new(network.clone());
         Ok(Self { published: Vec::new(), warning: None, relayed: Vec::new(), network })
+    }
+
+    pub(super) fn peers(&self) -> Vec<String> {
+        Vec::new()
     }
 
     pub(super) fn prepare(&mut self, _: &Violations) -> Result<()> {

@@ -192,7 +192,13 @@ fn add_row(table: &mut Table<8>, run: &str, sandbox: Option<&str>, violation: &V
     table.push(cells.map(ToString::to_string), document);
     match (command, grant) {
         (Some(command), _) => table.remark(&format!("to allow it: {command}")),
-        (None, Some((grant @ (Grant::Rw(_) | Grant::Scratch(_) | Grant::Device(_)), _))) => {
+        (
+            None,
+            Some((
+                grant @ (Grant::Network(_) | Grant::Rw(_) | Grant::Scratch(_) | Grant::Device(_)),
+                _,
+            )),
+        ) => {
             table.remark(&format!("to allow it, start again with {grant}"));
         }
         (None, _) => {}

@@ -134,11 +134,19 @@ fn summary(denied: &Denied, dir: Option<&Path>) -> String {
 fn learned(denied: &Denied) -> String {
     let mut keys = BTreeMap::<String, Vec<toml::Value>>::new();
     let lacking = denied.violations.iter().filter_map(|violation| violation.allow.as_ref());
+    let mut network = None;
     for grant in Grant::smallest(lacking) {
+        // That key takes one value.
+        if let Grant::Network(name) = grant {
+            network.get_or_insert(name);
+            continue;
+        }
         for (key, value) in toml::Table::try_from(grant).expect("a grant is a key and a value") {
             keys.entry(key).or_default().push(value);
         }
     }
+    let mut keys = toml::Table::try_from(keys).expect("lists of strings and numbers");
+    keys.extend(network.map(|name| ("network".to_owned(), name.into())));
     let mut text = String::from(if keys.is_empty() && !denied.violations.is_empty() {
         "# Coldroom proposes no grant for what was denied.\n"
     } else if keys.is_empty() {
@@ -146,7 +154,7 @@ fn learned(denied: &Denied) -> String {
     } else {
         "# What the command lacked. The command chose these, so read them before use.\n"
     });
-    text += &toml::to_string(&keys).expect("lists of strings and numbers");
+    text += &keys.to_string();
     let unmet = denied.violations.iter().filter(|violation| violation.allow.is_none());
     let rules: BTreeSet<&String> = unmet.map(|unmet| &unmet.rule).collect();
     text.extend(rules.iter().map(|rule| format!("# Still denied: {}\n", printable(rule))));

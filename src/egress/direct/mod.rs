@@ -14,7 +14,7 @@ mod syn;
 
 use std::collections::HashSet;
 use std::io;
-use std::net::SocketAddrV4;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -32,7 +32,7 @@ use super::bridge::{self, SocketMaker};
 use super::dial::Dialer;
 use super::runtime::{Servers, Slots};
 use super::{proxy, secrets};
-use crate::policy::hosts::{Destination, Network};
+use crate::policy::hosts::{Destination, MEMBERS, Network};
 
 /// Connections that are open or wait for a slot. A SYN beyond these is left for its client to repeat.
 const MOST_KNOWN: usize = 2048;
@@ -50,7 +50,13 @@ pub(super) struct Routes(OwnedFd);
 impl Routes {
     /// One that is there already stays.
     pub(super) fn add(&self, network: &Network) -> io::Result<()> {
-        network.routes().try_for_each(|range| routes::add(&self.0, range))
+        network.routes().try_for_each(|range| routes::add(&self.0, range, Ipv4Addr::LOCALHOST))
+    }
+
+    /// Gives the sandbox its address on a network, from which it reaches the other members.
+    pub(super) fn join(&self, own: Ipv4Addr) -> io::Result<()> {
+        routes::add_address(&self.0, own)?;
+        routes::add(&self.0, MEMBERS, own)
     }
 }
 
@@ -99,7 +105,8 @@ impl Direct {
         loop {
             let Ok(length) = self.packets.recv(&mut packet).await else { return };
             let Some(syn) = Syn::parse(&packet[..length]) else { continue };
-            if !self.dialer.network().is_routed((*syn.to.ip()).into()) {
+            let to = *syn.to.ip();
+            if !self.dialer.network().is_routed(to.into()) || self.dialer.is_own(to) {
                 continue;
             }
             let key = (syn.from, syn.to, syn.sequence);

@@ -9,7 +9,7 @@ use crate::audit::{Op, Source, Violation, Violations};
 use crate::egress::StandIns;
 use crate::policy::Current;
 use crate::policy::explain::Grant;
-use crate::policy::hosts::{Host, Network};
+use crate::policy::hosts::{Host, Network, is_own_name};
 
 const DENIED: &str = "no allowed host matches the name";
 
@@ -32,7 +32,7 @@ impl Zone {
 
     pub(super) fn answer(&mut self, question: &Question) -> Answer {
         let Question { ref name, kind, .. } = *question;
-        if is_own(name) {
+        if is_own_name(name) {
             return match kind {
                 A => Answer::Address(Ipv4Addr::LOCALHOST.into()),
                 AAAA => Answer::Address(Ipv6Addr::LOCALHOST.into()),
@@ -40,10 +40,14 @@ impl Zone {
             };
         }
         if kind == PTR {
-            let name = reversed(name).and_then(|address| self.stand_ins.name_at(address));
+            let name = reversed(name).and_then(|address| self.name_at(address));
             return name.map_or(Answer::NoSuchName, Answer::Name);
         }
         let host = Host::parse(name);
+        let domain = host.as_ref().filter(|host| matches!(host, Host::Domain(_)));
+        if let Some(peer) = domain.and_then(|host| self.network.get().peer(host)) {
+            return if kind == A { Answer::Address(peer.address.into()) } else { Answer::NoRecord };
+        }
         match &host {
             // Some programs ask even about an address.
             Some(Host::Address(_)) => Answer::NoSuchName,
@@ -56,10 +60,17 @@ impl Zone {
             },
             _ => {
                 if !is_routine(name) && !self.is_service_of_known_host(name) {
-                    self.deny(name, kind, host.is_some());
+                    self.deny(name, kind, host.as_ref());
                 }
                 Answer::NoSuchName
             }
+        }
+    }
+
+    fn name_at(&self, address: Ipv4Addr) -> Option<String> {
+        match self.network.get().peer(&Host::Address(address.into())) {
+            Some(peer) => peer.member.names.first().map(ToString::to_string),
+            None => self.stand_ins.name_at(address),
         }
     }
 
@@ -71,10 +82,11 @@ impl Zone {
     fn is_service_of_known_host(&self, name: &str) -> bool {
         let labels: Vec<_> = name.split('.').skip_while(|label| label.starts_with('_')).collect();
         let host = labels.join(".");
-        is_own(&host) || Host::parse(&host).is_some_and(|host| self.allows(&host))
+        let is_known = |host: Host| self.allows(&host) || self.network.get().peer(&host).is_some();
+        is_own_name(&host) || Host::parse(&host).is_some_and(is_known)
     }
 
-    fn deny(&mut self, name: &str, kind: u16, can_be_allowed: bool) {
+    fn deny(&mut self, name: &str, kind: u16, host: Option<&Host>) {
         if let Some((last_name, last_kind)) = self.unpaired.take()
             && last_name == name
             && matches!((last_kind, kind), (A, AAAA) | (AAAA, A))
@@ -86,15 +98,14 @@ impl Zone {
         let network = self.network.get();
         let ssh = network.ssh_advice.servers.iter().find(|to| to.host.to_string() == name);
         let lacking = ssh.map_or_else(|| name.to_owned(), ToString::to_string);
-        violation.allow = can_be_allowed.then_some(Grant::AllowHost(lacking));
+        violation.allow = host.map(|_| Grant::AllowHost(lacking));
+        let other_than_ssh = host.filter(|_| ssh.is_none());
+        if let Some((rule, allow)) = other_than_ssh.and_then(|host| network.why_no_peer(host)) {
+            violation.rule = rule;
+            violation.allow = allow;
+        }
         self.violations.record(violation);
     }
-}
-
-/// For the programs that do not read /etc/hosts, and for `*.localhost` as in RFC 6761.
-fn is_own(name: &str) -> bool {
-    let bare = name.strip_suffix(".localdomain").unwrap_or(name);
-    ["localhost", HOSTNAME].contains(&bare) || name.ends_with(".localhost")
 }
 
 /// What programs ask in order to learn about the network that they are on.

@@ -19,6 +19,7 @@ pub(crate) enum Grant {
     AllowHost(String),
     #[serde(rename = "host_ports")]
     HostPort(u16),
+    Network(String),
 }
 
 impl Grant {
@@ -44,7 +45,7 @@ impl Grant {
             Self::Ro(_) | Self::AllowHost(_) | Self::HostPort(_) => {
                 Some(format!("coldroom allow {name} {self}"))
             }
-            Self::Rw(_) | Self::Scratch(_) | Self::Device(_) => None,
+            Self::Rw(_) | Self::Scratch(_) | Self::Device(_) | Self::Network(_) => None,
         }
     }
 
@@ -68,6 +69,7 @@ impl fmt::Display for Grant {
             Self::Device(path) => ("device", path),
             Self::AllowHost(host) => ("allow-host", host),
             Self::HostPort(port) => ("host-port", &port.to_string()),
+            Self::Network(name) => ("network", name),
         };
         let value = crate::text::printable(value);
         if value.chars().all(|c| c.is_alphanumeric() || "/._-:+@".contains(c)) {

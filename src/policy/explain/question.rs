@@ -78,6 +78,19 @@ pub(crate) fn about_host(blueprint: &Blueprint, typed: &str) -> Result<Answer> {
     if is_local && network.host_ports.contains(&to.port) {
         return Ok(yes(format!("--host-port {}", to.port)));
     }
+    if let Some(member) = &network.member
+        && (member.is_called(&to.host) || network.peer(&to.host).is_some())
+    {
+        let name = &member.network;
+        return Ok(yes(format!("--network {name}, for a server that is not on 127.0.0.1 alone")));
+    }
+    let is_ungranted = network.rule_for(&to).is_none() || network.is_for_members(&to.host);
+    if is_ungranted
+        && !is_local
+        && let Some((rule, allow)) = network.why_no_peer(&to.host)
+    {
+        return Ok(Answer { allowed: false, allow, ..yes(rule) });
+    }
     Ok(match network.rule_for(&to) {
         Some(rule) if to.address().is_some_and(|a| !is_local && !network.is_routed(a)) => {
             yes(format!("--allow-host {rule}, for programs that use the proxy"))

@@ -10,7 +10,7 @@ use crate::text::printable;
 const LONGEST: usize = 63;
 
 /// In lower case, and safe as the name of a file.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct NetworkName(String);
 

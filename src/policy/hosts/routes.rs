@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::Ipv4Net;
 
-use super::Network;
+use super::{MEMBERS, Network};
 
 /// Each allowed name is given one of these. They are set aside for benchmarks, so no host has one.
 pub(crate) const STAND_INS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 19, 64, 0), 18);
@@ -26,6 +26,9 @@ impl Network {
     /// Whether a TCP connection to this address is judged outside, and not by the sandbox's kernel.
     pub(crate) fn is_routed(&self, address: IpAddr) -> bool {
         let IpAddr::V4(address) = address else { return false };
+        if self.member.is_some() && MEMBERS.contains(&address) {
+            return true;
+        }
         self.routes()
             .any(|route| route.contains(&address) && (!is_own(address) || is_given_away(route)))
     }

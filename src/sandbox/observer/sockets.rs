@@ -83,7 +83,7 @@ impl Ports {
             ("only the server in /etc/resolv.conf looks up names", None)
         } else if network.rule_for(&Destination::at(to.ip(), to.port())).is_some() {
             ("an IPv6 address is reached only through the proxy in $HTTPS_PROXY", None)
-        } else if network.proxy_port().is_some() {
+        } else if network.proxy_port().is_some() || network.member.is_some() {
             ("no allowed host matches", Some(Grant::AllowHost(to.to_string())))
         } else {
             ("the sandbox has no network", Some(Grant::AllowHost(to.to_string())))
