@@ -50,6 +50,9 @@ pub(crate) struct About {
     /// The CLI, if this is the sandbox of a `coldroom agent`.
     #[serde(default)]
     pub(crate) agent: Option<String>,
+    /// The network that it has joined.
+    #[serde(default)]
+    pub(crate) network: Option<String>,
 }
 
 impl About {
@@ -65,6 +68,7 @@ impl About {
             started: Time::now(),
             published: published.to_vec(),
             agent: None,
+            network: blueprint.network.member.as_ref().map(|member| member.network.to_string()),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod audit;
 mod freeze;
 mod guards;
+mod machines;
 mod proxy;
 mod scale;
 mod startup;
@@ -92,9 +93,17 @@ fn time(command: &mut Command) -> Result<f64> {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let all = || {
-        [startup::LINES, freeze::LINES, scale::LINES, guards::LINES, proxy::LINES, audit::LINES]
-            .into_iter()
-            .flatten()
+        [
+            startup::LINES,
+            freeze::LINES,
+            scale::LINES,
+            guards::LINES,
+            proxy::LINES,
+            audit::LINES,
+            machines::LINES,
+        ]
+        .into_iter()
+        .flatten()
     };
     let wanted = |line: &&Line| {
         args.lines.is_empty() || args.lines.iter().any(|part| line.name.contains(part))
@@ -131,6 +140,10 @@ fn measure(line: &Line, binary: &Path) -> Result<()> {
 
     let Line { name, unit, target, .. } = line;
     let rounds = ours.len();
+    if rounds == 0 {
+        println!("  {name}: not measured, since {} needs root here", line.peer);
+        return Ok(());
+    }
     let ours = quartiles(ours);
     let peer = quartiles(peer);
     let ratio = ours[1] / peer[1];
