@@ -1,7 +1,7 @@
 //! The pull side of the OCI distribution protocol.
 
-use std::cell::RefCell;
 use std::io::Read;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use oci_spec::distribution::Reference;
@@ -47,7 +47,7 @@ struct Registry {
     name: Reference,
     /// The `/v2/` of the API.
     base: Url,
-    authorization: RefCell<Option<String>>,
+    authorization: Mutex<Option<String>>,
 }
 
 impl Registry {
@@ -62,14 +62,15 @@ impl Registry {
         if is_loopback(&base) && client.get(base.clone()).send().is_err() {
             let _ = base.set_scheme("http");
         }
-        Ok(Self { client, name: name.clone(), base, authorization: RefCell::default() })
+        Ok(Self { client, name: name.clone(), base, authorization: Mutex::default() })
     }
 
     fn get(&self, kind: &str, name: &str) -> Result<Response> {
         let url = format!("{}{}/{kind}/{name}", self.base, self.name.repository());
         let request = || {
             let request = self.client.get(&url).header(ACCEPT, MANIFEST_TYPES);
-            send(request, self.authorization.borrow().as_deref())
+            let sent = self.authorization.lock().unwrap_or_else(PoisonError::into_inner).clone();
+            send(request, sent.as_deref())
         };
         let mut answer = request()?;
         // At any request, since a token may expire during a long pull. A host that the registry
@@ -79,7 +80,8 @@ impl Registry {
         {
             let headers = answer.headers().get_all(WWW_AUTHENTICATE).iter();
             if let Some(challenge) = headers.flat_map(|it| it.to_str()).find_map(Challenge::parse) {
-                self.authorization.replace(self.meet(challenge)?);
+                *self.authorization.lock().unwrap_or_else(PoisonError::into_inner) =
+                    self.meet(challenge)?;
                 answer = request()?;
             }
         }
