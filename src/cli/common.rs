@@ -127,6 +127,7 @@ pub(super) fn print_limits(hit: &[Limit]) {
             Limit::Memory => "a process was killed at the memory limit (--memory)",
             Limit::Pids => "a new process was refused at the limit (--pids)",
             Limit::Space => "a folder was full (--tmpfs-size, --scratch-size)",
+            Limit::RootSize => "the machine's root, or one file, reached its size (--root-size)",
             Limit::Output => "output was cut (--max-output)",
             Limit::Cpus => continue,
         });

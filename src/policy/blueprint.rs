@@ -1,6 +1,8 @@
 //! Everything that a sandbox will be, as data. Nothing changes a blueprint once it is resolved, so
 //! `explain`, the sandbox and its receipt all have the same one.
 
+mod account;
+
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -8,6 +10,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use coldroom_jail::User;
 use serde::{Serialize, Serializer};
 
+pub(crate) use self::account::Account;
 use super::hosts::Network;
 use super::limits::Limits;
 use super::mounts::Mounts;
@@ -39,6 +42,12 @@ pub(crate) struct Blueprint {
     pub(crate) without: Vec<Layer>,
     /// The digest of the image, if one stands in for the host's system folders.
     pub(crate) image: Option<String>,
+    /// Whether the image's layers have their owners as [`coldroom_jail::Ownership`] stores them.
+    #[serde(skip)]
+    pub(crate) image_has_owners: bool,
+    /// If the image is writable.
+    #[serde(skip)]
+    pub(crate) machine: Option<Machine>,
     pub(crate) warnings: Vec<String>,
     /// The stores that no grant may overlap.
     #[serde(skip)]
@@ -48,6 +57,14 @@ pub(crate) struct Blueprint {
     /// What to tell the user if the command exits with a certain status.
     #[serde(skip)]
     pub(crate) status_hints: Vec<(i32, String)>,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Machine {
+    /// Who commands are, unless that is uid 0.
+    pub(crate) account: Option<Account>,
+    /// What the image lacks, with modes.
+    pub(crate) directories: Vec<(PathBuf, u32)>,
 }
 
 impl Blueprint {

@@ -114,6 +114,23 @@ impl Mounts {
         if mount.is_live() {
             return self.shown_at(inside).filter(|file| file.symlink_metadata().is_ok());
         }
+        Self::in_layers(mount, inside)
+    }
+
+    /// The same in the root's own layers, whatever is mounted on them.
+    pub(super) fn in_root_layers(&self, inside: &Path) -> Option<PathBuf> {
+        Self::in_layers(self.get("/".as_ref())?, inside)
+    }
+
+    /// Whether the root's layers lack a path. That cannot be told in a directory that the caller
+    /// may not search, such as one of an image's other users.
+    pub(super) fn is_known_absent(&self, inside: &Path) -> bool {
+        let nearest = inside.ancestors().skip(1).find_map(|above| self.in_root_layers(above));
+        self.in_root_layers(inside).is_none()
+            && nearest.is_some_and(|above| is_directory(&above) && above.join(".").exists())
+    }
+
+    fn in_layers(mount: &Mount, inside: &Path) -> Option<PathBuf> {
         let mut layers = mount.layers();
         layers.retain(|layer| layer.exists());
         for name in inside.strip_prefix(&mount.target).ok()? {

@@ -80,15 +80,25 @@ impl RunSpec {
             (_, uid) => User { uid, gid: host.gid },
         };
         system::add(&mut draft, user, image);
+        let writable_image = image.filter(|_| user.uid == 0);
+        let machine = writable_image.map(|image| system::machine::add(&mut draft, self, image));
+        let mut machine = machine.transpose()?;
+        // With no project, what a machine has at the workdir is its own.
+        let is_bare_machine = machine.is_some() && matches!(self.project, Project::Absent);
         if image.is_none() {
             toolchains::add(&mut draft);
         } else if self.policy.workdir.is_some() {
             follow_workdir(&mut draft)?;
         }
-        self.add_project(&mut draft, &workspace, rules.project)?;
+        if !is_bare_machine {
+            self.add_project(&mut draft, &workspace, rules.project)?;
+        }
         grants::add(&mut draft, rules.project)?;
         let sockets = grants::add_sockets(&mut draft, rules.project)?;
-        self.keep_project_in_one_place(&mut draft, rules.project);
+        self.cover_live_workspace(&mut draft, is_bare_machine);
+        if !is_bare_machine {
+            pin_workdir(&mut draft, rules.project);
+        }
         let mut network = add_network(&mut draft, sockets)?;
         self.add_extra(&mut draft);
 
@@ -96,6 +106,7 @@ impl RunSpec {
             (None, Project::Absent, Some(ImageRoot { folder: Some(folder), .. })) => {
                 Path::new("/").join(folder)
             }
+            (None, ..) if is_bare_machine => "/".into(),
             _ => draft.workdir.clone(),
         };
         for (name, value) in &rules.env {
@@ -116,6 +127,13 @@ impl RunSpec {
         let steering = policy.protected_files.iter().cloned().chain(rules.protect);
         let steering: Vec<PathBuf> = steering.chain(image_source).collect();
         let guards = guards::add(&mut draft, &self.project, &steering, resources.unadopted)?;
+        match &mut machine {
+            Some(machine) => system::machine::finish(&mut draft, machine, &self.project, &folder),
+            None if image.is_some_and(|image| !image.is_legacy) => {
+                system::foreign::cover(&mut draft)
+            }
+            None => {}
+        }
         draft.finish_mounts()?;
         search_path::compare(&mut draft);
         super::ssh::add(&mut draft, &mut network.ssh_advice);
@@ -135,6 +153,8 @@ impl RunSpec {
             audit: policy.audit.unwrap_or_default(),
             without: policy.without.clone(),
             image: image.map(|image| image.digest.clone()),
+            image_has_owners: image.is_some_and(|image| !image.is_legacy),
+            machine,
             warnings: draft.warnings,
             stores: scope.stores.clone(),
             guards,
@@ -226,23 +246,19 @@ impl RunSpec {
         Ok(())
     }
 
-    /// A grant that holds the workspace would let a command move it, or beside a `workdir` show
-    /// the live one to a role that has a candidate or nothing.
-    fn keep_project_in_one_place(&self, draft: &mut Draft, access: ProjectAccess) {
+    /// Beside a `workdir`, a grant that holds the workspace would show the live one to a role that
+    /// has a candidate or nothing.
+    fn cover_live_workspace(&self, draft: &mut Draft, is_bare_machine: bool) {
         let workspace = &draft.scope.workspace;
-        let workdir = draft.workdir.clone();
         if !matches!(self.project, Project::Live) && workspace.is_dir() {
             for view in draft.mounts.views_of(workspace) {
-                if draft.mounts.supplying(&view).is_live() && view != workdir {
+                let is_workdir = view == draft.workdir && !is_bare_machine;
+                if draft.mounts.supplying(&view).is_live() && !is_workdir {
                     let rule = format!("the {} does not see the live workspace", self.role);
                     draft.mount(&view, Kind::Tmpfs { size: None }, Access::Read, rule);
                     draft.mounts.pin_above(&view);
                 }
             }
-        }
-        let is_in_grant = workdir.parent().is_some_and(|up| draft.mounts.deciding(up).is_live());
-        if access != ProjectAccess::ReadWrite || workdir != *workspace || is_in_grant {
-            draft.mounts.pin_above(&workdir);
         }
     }
 
@@ -259,6 +275,15 @@ impl RunSpec {
             }
             draft.mounts.insert(mount);
         }
+    }
+}
+
+/// A grant that holds the workspace would let a command move it.
+fn pin_workdir(draft: &mut Draft, access: ProjectAccess) {
+    let workdir = draft.workdir.clone();
+    let is_in_grant = workdir.parent().is_some_and(|up| draft.mounts.deciding(up).is_live());
+    if access != ProjectAccess::ReadWrite || workdir != draft.scope.workspace || is_in_grant {
+        draft.mounts.pin_above(&workdir);
     }
 }
 

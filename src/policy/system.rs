@@ -1,5 +1,8 @@
 //! The part of the view that makes a sandbox a normal Linux: `policies/system.toml`.
 
+pub(super) mod foreign;
+pub(super) mod machine;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -13,6 +16,7 @@ use super::{Access, Kind, Layer, Origin, Upper, wildcard};
 
 const RULE: &str = "the system view";
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const NAME_SERVICES: &str = "passwd: files\ngroup: files\nhosts: files dns\n";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,12 +33,15 @@ struct System {
 
 pub(super) fn add(draft: &mut Draft, user: User, image: Option<&ImageRoot>) {
     let mut system: System = super::built_in(include_str!("../../policies/system.toml"));
+    let is_machine = image.is_some() && user.uid == 0;
     draft.set("PATH", DEFAULT_PATH);
     for (name, value) in &system.sets {
         draft.set(name, value);
     }
     for (name, value) in &draft.host.env {
-        let is_foreign = image.is_some() && name == "PATH";
+        // A machine may lack the caller's locale, and then packages fail to install.
+        let is_locale = ["LANG*", "LC_*"].iter().any(|pattern| wildcard::matches(pattern, name));
+        let is_foreign = image.is_some() && name == "PATH" || is_machine && is_locale;
         if !is_foreign && system.variables.iter().any(|pattern| wildcard::matches(pattern, name)) {
             draft.set(name, value);
         }
@@ -42,9 +49,9 @@ pub(super) fn add(draft: &mut Draft, user: User, image: Option<&ImageRoot>) {
     match image {
         Some(image) => {
             // Mount points are made in a layer above the image, which is sealed unless it is writable.
-            let upper = Some(Upper::Memory { size: None });
-            let kind = Kind::Overlay { layers: vec![image.directory.clone()], upper };
-            let access = if user.uid == 0 { Access::Write } else { Access::Read };
+            let upper = if is_machine { Upper::Machine } else { Upper::Memory { size: None } };
+            let kind = Kind::Overlay { layers: image.layers.clone(), upper: Some(upper) };
+            let access = if is_machine { Access::Write } else { Access::Read };
             draft.mount("/", kind, access, Origin::Image);
             draft.env.extend(image.env.iter().cloned());
         }
@@ -63,6 +70,10 @@ pub(super) fn add(draft: &mut Draft, user: User, image: Option<&ImageRoot>) {
         draft.mount("/coldroom", Kind::Tmpfs { size: None }, Access::Read, RULE);
     }
     add_kernel_folders(draft, &system);
+    if is_machine {
+        // The others are the image's own.
+        system.temporary.retain(|folder| folder.starts_with("/dev"));
+    }
     for folder in system.temporary.iter().map(PathBuf::as_path).chain([HOME.as_ref()]) {
         draft.temporary(folder, "a private folder");
     }
@@ -123,7 +134,10 @@ fn add_names(draft: &mut Draft, User { uid, gid }: User, image: Option<&ImageRoo
     let has_bash = image.is_none() && Path::new("/bin/bash").exists();
     let shell = if has_bash { "/bin/bash" } else { "/bin/sh" };
     for (variable, value) in [("HOME", HOME), ("USER", name), ("LOGNAME", name), ("SHELL", shell)] {
-        draft.set(variable, value);
+        let is_images = image.is_some_and(|image| image.env.iter().any(|(set, _)| set == variable));
+        if !(uid == 0 && is_images) {
+            draft.set(variable, value);
+        }
     }
     let (users, groups) = match image {
         Some(image) => (image.users.as_str(), image.groups.as_str()),
@@ -141,12 +155,10 @@ fn add_names(draft: &mut Draft, User { uid, gid }: User, image: Option<&ImageRoo
         draft.file("/etc/passwd", format!("{name}:x:{uid}:{gid}::{HOME}:{shell}\n{users}"), RULE);
         draft.file("/etc/group", format!("{name}:x:{gid}:\n{groups}"), RULE);
     }
-    if uid == 0 && image.is_some_and(|image| image.users.contains("\n_apt:")) {
-        // apt would download as another user, and an ordinary caller may have no other uid to give.
-        draft.file("/etc/apt/apt.conf.d/99coldroom", "APT::Sandbox::User \"root\";\n", RULE);
-    }
     draft.file("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n"), RULE);
-    draft.file("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n", RULE);
+    if uid != 0 || image.is_none() {
+        draft.file("/etc/nsswitch.conf", NAME_SERVICES, RULE);
+    }
     if image.is_some() {
         // The image's own names a server of the machine that built it.
         draft.file("/etc/resolv.conf", "nameserver 127.0.0.1\n", RULE);

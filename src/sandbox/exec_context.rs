@@ -8,7 +8,9 @@ use coldroom_jail::Jail;
 use coldroom_jail::cgroup::Counter;
 use serde::{Deserialize, Serialize};
 
+use super::running::root_size;
 use crate::policy::Blueprint;
+use crate::policy::blueprint::Account;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct ExecContext {
@@ -21,6 +23,12 @@ pub(crate) struct ExecContext {
     /// The uids that a command may have.
     pub(crate) uids: std::ops::Range<u32>,
     pub(crate) counters: Vec<Counter>,
+    /// Who a machine's commands are, unless that is uid 0.
+    #[serde(default)]
+    pub(crate) account: Option<Account>,
+    /// For a machine, a file that exists once its root has reached `root_size`.
+    #[serde(default)]
+    pub(crate) root_marker: Option<OsString>,
 }
 
 impl ExecContext {
@@ -33,7 +41,13 @@ impl ExecContext {
             pipe_owner: jail.applied.pipe_owner,
             uids: jail.applied.uids.clone(),
             counters: jail.cgroup.counters(),
+            account: blueprint.machine.as_ref().and_then(|machine| machine.account.clone()),
+            root_marker: jail.applied.upper.as_deref().map(|upper| root_size::marker(upper).into()),
         }
+    }
+
+    pub(super) fn is_root_full(&self) -> bool {
+        self.root_marker.as_ref().is_some_and(|marker| std::path::Path::new(marker).exists())
     }
 
     pub(crate) fn folder(&self) -> PathBuf {

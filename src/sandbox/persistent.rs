@@ -1,17 +1,20 @@
 //! A sandbox that stays up.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use coldroom_jail::{Channel, Event, Request};
+use coldroom_jail::{Channel, Event, Request, Upper};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::advice::explained;
 use super::running::RunningSandbox;
 use super::supervise::Ended;
-use super::{Cancel, ExecContext, Grantor, Outcome, Pause, PreparedSandbox, Report, Threads};
+use super::{
+    Cancel, ExecContext, Grantor, Limit, Outcome, Pause, PreparedSandbox, Report, Threads,
+};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::Blueprint;
@@ -25,6 +28,7 @@ type Watcher = JoinHandle<Result<(RunningSandbox, Ended)>>;
 pub(crate) struct PersistentSandbox {
     pub(crate) context: ExecContext,
     pub(crate) grantor: Grantor,
+    machine_root: Option<PathBuf>,
     channel: Arc<Channel>,
     gone: Cancel,
     watcher: Mutex<Option<Watcher>>,
@@ -38,6 +42,7 @@ impl PersistentSandbox {
     ) -> Result<Self> {
         let context = ExecContext::new(blueprint, &running.jail);
         let channel = Arc::clone(&running.jail.channel);
+        let machine_root = running.jail.applied.upper.as_ref().map(|up| up.join(Upper::CHANGES));
         let gone = Cancel::new();
         let signal = gone.clone();
         let watcher = thread::Builder::new().name("watcher".into()).spawn(move || {
@@ -48,10 +53,17 @@ impl PersistentSandbox {
         Ok(Self {
             context,
             grantor,
+            machine_root,
             channel,
             gone,
             watcher: Mutex::new(Some(watcher.cannot("start a thread")?)),
         })
+    }
+
+    /// For a machine: the overlay's upper directory, which holds all that it has changed.
+    #[allow(dead_code)]
+    pub(crate) fn machine_root(&self) -> Option<&Path> {
+        self.machine_root.as_deref()
     }
 
     /// Starts a subreaper, which runs one command for whoever holds the other end of `channel`.
@@ -80,7 +92,8 @@ impl PersistentSandbox {
 
     /// Ends the sandbox. Call it once. `outcome` stands for its commands.
     pub(crate) fn stop(&self, blueprint: &PreparedSandbox, outcome: Outcome) -> Result<Report> {
-        let (running, ended) = self.end().expect("only a drop ends it otherwise")?;
+        let (running, mut ended) = self.end().expect("only a drop ends it otherwise")?;
+        ended.hit.extend(self.context.is_root_full().then_some(Limit::RootSize));
         let report = running.conclude(blueprint, &[], ended)?;
         Ok(Report { outcome, ..report })
     }

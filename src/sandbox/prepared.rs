@@ -98,6 +98,13 @@ impl PreparedSandbox {
         mounted.collect()
     }
 
+    /// The image that the root is made of.
+    #[cfg(feature = "images")]
+    #[allow(dead_code)]
+    pub(crate) fn image(&self) -> Option<&crate::image::Image> {
+        self.image.as_ref().map(|open| &open.image)
+    }
+
     /// What to tell the user if the command fails.
     pub(super) fn hints(&self) -> &[String] {
         &self.hints

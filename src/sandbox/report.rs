@@ -1,22 +1,24 @@
 //! How a command ended, and what was really in force while it ran.
 
+mod enforced;
+mod qa;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use coldroom_jail::Applied;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::enforced::Enforced;
+pub use self::qa::{BuildReport, QaReport};
 use super::late::LateGrant;
 pub use super::port::PublishedPort;
 use super::streams::Stream;
 use crate::audit::{Denied, Violation};
-use crate::checkpoint::CheckpointReport;
 use crate::exit_code;
-use crate::policy::{Access, Audit, Blueprint, Kind, Layer, Role, Version, words};
-use crate::proof::ProofReport;
+use crate::policy::{Blueprint, Role, Version, words};
 use crate::store::CandidateId;
 
 /// How a command ended.
@@ -86,6 +88,8 @@ words! {
         Space = "space",
         /// Some output was dropped.
         Output = "output",
+        /// A machine's root, or one file, reached its size.
+        RootSize = "root_size",
     }
 }
 
@@ -99,109 +103,6 @@ words! {
         Fail = "fail",
         /// The candidate changed, so the outcome means nothing.
         Void = "void",
-    }
-}
-
-/// The protections that were in force.
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Enforced {
-    /// The kernel's Landlock ABI, or 0 without Landlock.
-    pub(crate) landlock_abi: u32,
-    pub(crate) seccomp: bool,
-    pub(super) namespaces: Vec<String>,
-    /// The command's uid on the host.
-    pub(super) host_uid: u32,
-    /// Whether a host's socket in a granted folder was out of reach. That takes Landlock ABI 9.
-    pub(super) host_sockets_blocked: bool,
-    /// Read-only paths beneath a writable one. Landlock cannot tell them from it.
-    mounts_alone: Vec<String>,
-    audit: Audit,
-    /// The layers that the user chose to do without.
-    pub(crate) without: Vec<Layer>,
-    /// The digest of the image that stood in for the host's system folders.
-    image: Option<String>,
-    /// If the run can be undone.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(super) checkpoints: Option<CheckpointReport>,
-}
-
-impl Enforced {
-    pub(super) fn new(blueprint: &Blueprint, applied: &Applied) -> Self {
-        let is_writable = |path: &Path| {
-            blueprint.mounts.get(path).is_some_and(|mount| mount.access == Access::Write)
-        };
-        let alone = blueprint.mounts.iter().filter(|mount| {
-            let is_tree = matches!(mount.kind, Kind::Bind { .. } | Kind::Overlay { .. });
-            is_tree && mount.access == Access::Read && mount.target.ancestors().any(is_writable)
-        });
-        let landlock_abi = applied.landlock_abi.unwrap_or(0);
-        Self {
-            landlock_abi,
-            seccomp: applied.seccomp,
-            namespaces: ["user", "mount", "pid", "network", "ipc", "uts", "cgroup"]
-                .map(String::from)
-                .into(),
-            host_uid: applied.host_uid,
-            host_sockets_blocked: landlock_abi >= 9,
-            mounts_alone: alone.map(|mount| mount.target.display().to_string()).collect(),
-            audit: blueprint.audit,
-            without: blueprint.without.clone(),
-            image: blueprint.image.clone(),
-            checkpoints: None,
-        }
-    }
-}
-
-impl Enforced {
-    /// The kernel's Landlock ABI, or 0 without Landlock.
-    pub fn landlock_abi(&self) -> u32 {
-        self.landlock_abi
-    }
-
-    /// Whether the system call filter was installed.
-    pub fn seccomp(&self) -> bool {
-        self.seccomp
-    }
-
-    /// The namespaces that were the sandbox's own, such as `pid` and `network`.
-    pub fn namespaces(&self) -> &[String] {
-        &self.namespaces
-    }
-
-    /// The command's uid on the host.
-    pub fn host_uid(&self) -> u32 {
-        self.host_uid
-    }
-
-    /// Whether a host's socket in a granted folder was out of reach. That takes Landlock ABI 9.
-    pub fn host_sockets_blocked(&self) -> bool {
-        self.host_sockets_blocked
-    }
-
-    /// Read-only paths beneath a writable one. Their mounts protect them, and Landlock does not.
-    pub fn mounts_alone(&self) -> &[String] {
-        &self.mounts_alone
-    }
-
-    /// Which denied attempts were recorded.
-    pub fn audit(&self) -> Audit {
-        self.audit
-    }
-
-    /// The layers that the user chose to do without.
-    pub fn without(&self) -> &[Layer] {
-        &self.without
-    }
-
-    /// The digest of the image that stood in for the host's system folders.
-    pub fn image(&self) -> Option<&str> {
-        self.image.as_deref()
-    }
-
-    /// The run's [checkpoints](crate::Policy::checkpoint), if it can be undone.
-    pub fn checkpoints(&self) -> Option<&CheckpointReport> {
-        self.checkpoints.as_ref()
     }
 }
 
@@ -223,102 +124,6 @@ impl Usage {
     /// In bytes: of the whole sandbox under a memory limit, and otherwise of its largest process.
     pub fn peak_memory(&self) -> u64 {
         self.peak_memory
-    }
-}
-
-/// What `qa` adds to a report.
-#[derive(Debug, Clone, Serialize, JsonSchema)]
-#[non_exhaustive]
-pub struct QaReport {
-    #[schemars(with = "String")]
-    pub(crate) candidate: CandidateId,
-    #[schemars(with = "String")]
-    pub(crate) hash_before: CandidateId,
-    #[schemars(with = "String")]
-    pub(crate) hash_after: CandidateId,
-    pub(crate) verdict: Verdict,
-    /// The paths whose change voided the verdict.
-    pub(crate) changed: Vec<String>,
-    /// Whether this was the weaker mode, in which the Tester could write in the tree.
-    pub(crate) overlay: bool,
-    pub(crate) build: Option<BuildReport>,
-    /// With a base: whether the command passed, and failed on a control.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) proven: Option<bool>,
-    /// With a base, if the command passed.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) proof: Option<ProofReport>,
-}
-
-impl QaReport {
-    /// The candidate that was tested.
-    pub fn candidate(&self) -> CandidateId {
-        self.candidate
-    }
-
-    /// The hash of its files before the command.
-    pub fn hash_before(&self) -> CandidateId {
-        self.hash_before
-    }
-
-    /// The hash of its files after the command.
-    pub fn hash_after(&self) -> CandidateId {
-        self.hash_after
-    }
-
-    /// What the command says of the candidate.
-    pub fn verdict(&self) -> Verdict {
-        self.verdict
-    }
-
-    /// The paths whose change voided the verdict.
-    pub fn changed(&self) -> &[String] {
-        &self.changed
-    }
-
-    /// Whether this was the weaker mode, in which the Tester could write in the tree.
-    pub fn overlay(&self) -> bool {
-        self.overlay
-    }
-
-    /// The policy's `build`, if it had one.
-    pub fn build(&self) -> Option<&BuildReport> {
-        self.build.as_ref()
-    }
-
-    /// What the comparison with a [base](crate::Qa::base) showed, if the command passed.
-    pub fn proof(&self) -> Option<&ProofReport> {
-        self.proof.as_ref()
-    }
-}
-
-/// The build that ran before a Tester's command.
-#[derive(Debug, Clone, Serialize, JsonSchema)]
-#[schemars(rename = "Build")]
-#[non_exhaustive]
-pub struct BuildReport {
-    pub(crate) command: String,
-    pub(crate) outcome: Outcome,
-    /// The hash of what it added, if it succeeded.
-    #[serde(rename = "layer")]
-    #[schemars(with = "Option<String>")]
-    pub(crate) additions: Option<CandidateId>,
-}
-
-impl BuildReport {
-    /// The shell command.
-    pub fn command(&self) -> &str {
-        &self.command
-    }
-
-    /// How it ended.
-    pub fn outcome(&self) -> Outcome {
-        self.outcome
-    }
-
-    /// The hash of what it added, if it succeeded.
-    pub fn additions(&self) -> Option<CandidateId> {
-        self.additions
     }
 }
 

@@ -1,5 +1,9 @@
 //! A jail with its services around it: the guard, the observer and those of its network.
 
+mod disk_usage;
+mod machine_root;
+pub(super) mod root_size;
+
 use std::any::Any;
 use std::net::TcpListener;
 use std::sync::{Arc, Mutex};
@@ -7,6 +11,7 @@ use std::sync::{Arc, Mutex};
 use coldroom_jail::cgroup::Usage;
 use coldroom_jail::{self as jail, Jail, Namespaces, Starting};
 
+use self::machine_root::MachineRoot;
 use super::advice::explained;
 use super::guard::Guard;
 use super::late::{self, Extent, LateGrant, SharedExtent};
@@ -29,6 +34,7 @@ pub(crate) struct RunningSandbox {
     /// At the start.
     pub(super) published: Vec<PublishedPort>,
     pub(super) violations: Violations,
+    root: Option<MachineRoot>,
 }
 
 /// Whether a sandbox can be granted more while it runs.
@@ -57,7 +63,9 @@ impl RunningSandbox {
         let mut guard = Guard::before(blueprint)?;
         let mut network = NetworkServices::new(&blueprint.network)?;
         let mut inherited = Inherited::new(&blueprint.network.secrets);
-        let for_jail = for_jail(blueprint, &network.relayed, grants);
+        let mut root =
+            blueprint.machine.as_ref().map(|_| MachineRoot::new(blueprint)).transpose()?;
+        let for_jail = for_jail(blueprint, &network.relayed, grants, root.as_ref());
         let starting = Starting::watched(&for_jail, |init| inherited.open(init));
         let starting = starting.map_err(explained)?;
         tracing::debug!("started init");
@@ -79,6 +87,9 @@ impl RunningSandbox {
 
         let kept = jail.namespaces.as_ref().filter(|_| grants == Grants::Open);
         let namespaces = kept.map(Namespaces::try_clone).transpose().map_err(explained)?;
+        if let Some((root, namespaces)) = root.as_mut().zip(jail.namespaces.as_ref()) {
+            root.watch(Arc::clone(&jail.channel), namespaces.try_clone().map_err(explained)?)?;
+        }
         guard.attach(jail.namespaces.take());
         if let Some((observer, listener)) = observer.as_mut().zip(jail.listener.take()) {
             observer.serve(listener);
@@ -101,6 +112,7 @@ impl RunningSandbox {
             guard,
             published,
             violations: violations.clone(),
+            root,
         })
     }
 
@@ -118,6 +130,7 @@ impl RunningSandbox {
     pub(super) fn stop(mut self, warnings: &mut Vec<String>) -> Result<Remains> {
         let applied = self.jail.applied.clone();
         let cgroup = self.jail.stop();
+        warnings.extend(self.root.iter_mut().flat_map(MachineRoot::finish));
         let Extent { blueprint, network, watches, granted, .. } =
             late::lock(&self.extent).take().expect("only the stop takes it");
         let blueprint = blueprint.get();
@@ -154,6 +167,7 @@ fn for_jail<'a>(
     blueprint: &'a Blueprint,
     relayed: &'a [(Kind, Kind)],
     grants: Grants,
+    root: Option<&'a MachineRoot>,
 ) -> jail::Blueprint<'a> {
     let mounts = blueprint.mounts.iter().map(|mount| {
         let relay = relayed.iter().find(|(granted, _)| *granted == mount.kind);
@@ -173,6 +187,14 @@ fn for_jail<'a>(
         landlock: blueprint.has(Layer::Landlock),
         seccomp: blueprint.has(Layer::Seccomp),
         watched_calls: observer::watched(blueprint.audit),
-        keep_namespaces: grants == Grants::Open || !blueprint.guards.watched.is_empty(),
+        keep_namespaces: grants == Grants::Open
+            || !blueprint.guards.watched.is_empty()
+            || root.is_some(),
+        root_has_owners: blueprint.image_has_owners,
+        machine: blueprint.machine.as_ref().zip(root).map(|(machine, root)| jail::Machine {
+            upper: &root.upper,
+            directories: &machine.directories,
+            largest_file: root.limit,
+        }),
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant};
 
 use coldroom_jail::cgroup::Controller;
-use coldroom_jail::{Channel, CommandLine, Event, Exit, Request, Run, User};
+use coldroom_jail::{Channel, CommandLine, Event, Exit, Groups, Request, Run};
 use nix::sys::signal::Signal;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
@@ -19,6 +19,7 @@ use super::signals::Suspend;
 use super::streams::{Stream, Streams};
 use super::{Cancel, ExecContext, Outcome, Signals};
 use crate::error::Context;
+use crate::policy::blueprint::Account;
 use crate::text::printable;
 use crate::{Error, Result, exit_code};
 
@@ -29,8 +30,8 @@ const MOMENT: Duration = Duration::from_secs(2);
 pub(crate) struct Job<'a> {
     pub(crate) command: &'a [OsString],
     pub(crate) context: &'a ExecContext,
-    /// Another user than the sandbox's own.
-    pub(crate) user: Option<User>,
+    /// Another user than the context's.
+    pub(crate) user: Option<&'a Account>,
     pub(crate) idle_timeout: Option<Duration>,
     pub(crate) cancel: Option<&'a Cancel>,
     pub(crate) signals: Option<&'a Signals>,
@@ -123,19 +124,23 @@ impl Job<'_> {
         if self.cancel.is_some_and(Cancel::is_cancelled) {
             return Ok(self.never_started());
         }
+        let account = self.account();
         let settings = relay::Settings {
             interactive: self.signals.is_some(),
             limit: self.context.max_output,
             hash: self.hash_output,
-            owner: self
-                .context
-                .pipe_owner
-                .map(|first| first + self.user.map_or(0, |user| user.uid)),
+            owner: self.context.pipe_owner.map(|first| first + account.map_or(0, |user| user.uid)),
         };
         let (relay, ends) =
             Relay::start(streams, &settings, channel).cannot("relay the command's streams")?;
         let has_terminal = relay.terminal.is_some();
-        let run = Run { command_line: line.0, streams: ends, has_terminal, user: self.user };
+        let run = Run {
+            command_line: line.0,
+            streams: ends,
+            has_terminal,
+            user: account.map(Account::ids),
+            groups: Groups::new(account.iter().flat_map(|account| account.groups.iter().copied())),
+        };
         // If nobody is there to hear it, the channel says why.
         _ = channel.request(Request::Run(run));
         let ended = Ended::killed();
@@ -149,6 +154,13 @@ impl Job<'_> {
             ended,
         }
         .run()
+    }
+
+    /// Who to become, unless that is who init is.
+    fn account(&self) -> Option<&Account> {
+        let uids = &self.context.uids;
+        let is_other = |account: &&Account| uids.len() > 1 && (account.uid, account.gid) != (0, 0);
+        self.user.or(self.context.account.as_ref()).filter(is_other)
     }
 
     fn never_started(&self) -> Ended {
@@ -226,6 +238,10 @@ impl Supervision<'_> {
         self.ended.duration = self.started.elapsed();
         tracing::debug!(outcome = ?self.ended.outcome, "the command ended");
         let Self { job, channel, relay, mut ended, killed, .. } = self;
+        let is_too_large = ended.outcome.exit_status() == exit_code::of_signal(libc::SIGXFSZ);
+        if job.context.is_root_full() || is_too_large && job.context.root_marker.is_some() {
+            ended.hit.push(Limit::RootSize);
+        }
         let timed_out = ended.hit.iter().any(|limit| matches!(limit, Limit::Timeout | Limit::Idle));
         if timed_out {
             ended.outcome = Outcome::Timeout;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::finished::Finished;
 use super::wait::Wait;
 use crate::error::Argument;
-use crate::policy::blueprint::User;
+use crate::policy::blueprint::Account;
 use crate::policy::unused;
 use crate::sandbox::{
     Cancel, Channel, ExecContext, Input, Job, Limit, Outcome, Output, Signals, Streams,
@@ -26,10 +26,10 @@ pub struct Exec {
     command: Vec<OsString>,
     folder: PathBuf,
     env: Vec<(OsString, OsString)>,
-    /// A name or a uid.
+    /// A name or a uid, perhaps with `:GROUP`.
     user: Option<String>,
     /// What the sandbox's /etc/passwd says of `user`, once that has been looked up.
-    account: Option<User>,
+    account: Option<Account>,
     timeout: Option<Duration>,
     max_output: Option<u64>,
     /// A limit that holds in place of `max_output` and the sandbox's.
@@ -56,8 +56,8 @@ impl Exec {
         self
     }
 
-    /// Runs as another user of the sandbox, by name or uid. That takes a writable root, and a host
-    /// with ids to spare.
+    /// Runs as another user of the sandbox, by name or uid, perhaps with `:GROUP`. That takes a
+    /// writable root, and a host with ids to spare. A machine's default is its image's `USER`.
     pub fn user(self, user: impl Into<String>) -> Self {
         Self { user: Some(user.into()), ..self }
     }
@@ -116,27 +116,28 @@ impl Exec {
     /// may have added it.
     pub(super) fn run_as_user(mut self, run: Runner) -> Result<Finished> {
         let Some(user) = &self.user else { return run(self) };
-        let lookup = Self::new(["/bin/cat", "/etc/passwd"]).own_max_output(1 << 20);
+        let lookup =
+            Self::new(["/bin/cat", "/etc/passwd", "/etc/group"]).cwd("/").own_max_output(1 << 20);
         let mut accounts =
             run(Self { timeout: self.timeout, cancel: self.cancel.clone(), ..lookup })?;
         if accounts.was_cancelled() || accounts.outcome() == Outcome::Timeout {
             accounts.ended.streams = Default::default();
             return Ok(accounts);
         }
-        let accounts = String::from_utf8_lossy(accounts.stdout());
-        let listed = accounts.lines().find_map(|line| Account::matching(line, user));
-        let Account { ids, name, home } = listed
-            .or_else(|| Account::unlisted(user))
-            .ok_or_else(|| cannot_be(user, "the sandbox has none of that name"))?;
-        let variables = [("USER", name), ("LOGNAME", name), ("HOME", home)];
-        self.env.splice(..0, variables.map(|(name, value)| (name.into(), value.into())));
-        run(Self { account: Some(ids), ..self })
+        // A line of one file has too few or too many fields for the other.
+        let both = String::from_utf8_lossy(accounts.stdout());
+        let account = Account::find(user, &both, &both).map_err(|why| cannot_be(user, why))?;
+        let variables = account.variables().map(|(name, value)| (name.into(), value.into()));
+        self.env.splice(..0, variables);
+        run(Self { account: Some(account), ..self })
     }
 
     /// `subreaper` leads to a subreaper of the sandbox behind `context`.
     pub(super) fn run(self, context: &ExecContext, subreaper: &Channel) -> Result<Finished> {
-        if let Some((name, account)) = self.user.as_ref().zip(self.account)
-            && !context.uids.contains(&account.uid)
+        if let Some((name, account)) = self.user.as_ref().zip(self.account.as_ref())
+            && !(context.uids.contains(&account.uid)
+                && (context.uids.len() == 1
+                    || account.groups.iter().all(|id| context.uids.contains(id))))
         {
             let help = way_to_more_uids(&context.uids);
             return Err(cannot_be(name, "the sandbox does not have that uid").with_help(help));
@@ -163,12 +164,14 @@ impl Exec {
             pipe_owner: context.pipe_owner,
             uids: context.uids.clone(),
             counters: context.counters.clone(),
+            account: context.account.clone(),
+            root_marker: context.root_marker.clone(),
         };
         let signals = self.foreground.then(Signals::hold).transpose()?;
         let job = Job {
             command: &self.command,
             context: &context,
-            user: self.account.filter(|account| account.uid != context.uids.start),
+            user: self.account.as_ref(),
             idle_timeout: None,
             cancel: self.cancel.as_ref(),
             signals: signals.as_ref(),
@@ -194,28 +197,6 @@ impl Exec {
 
 fn is_looser<T: Ord>(of_command: Option<T>, of_sandbox: Option<T>) -> bool {
     of_command.zip(of_sandbox).is_some_and(|(command, sandbox)| command > sandbox)
-}
-
-struct Account<'a> {
-    ids: User,
-    name: &'a str,
-    home: &'a str,
-}
-
-impl<'a> Account<'a> {
-    /// A line of /etc/passwd, if it has this name or uid.
-    fn matching(line: &'a str, user: &str) -> Option<Self> {
-        let fields: Vec<&str> = line.split(':').collect();
-        let [name, _, uid, gid, _, home, _] = fields[..] else { return None };
-        let ids = User { uid: uid.parse().ok()?, gid: gid.parse().ok()? };
-        (name == user || uid == user).then_some(Self { ids, name, home })
-    }
-
-    /// A uid needs no entry.
-    fn unlisted(user: &'a str) -> Option<Self> {
-        let uid = user.parse().ok()?;
-        Some(Self { ids: User { uid, gid: uid }, name: user, home: "/" })
-    }
 }
 
 /// `uids` are those that a sandbox has. They start at 0 only with a writable root.

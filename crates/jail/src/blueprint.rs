@@ -28,6 +28,54 @@ pub struct Blueprint<'a> {
     pub watched_calls: Vec<WatchedCall>,
     /// Whether to keep the [`Namespaces`](crate::Namespaces), to put masks back or add mounts later.
     pub keep_namespaces: bool,
+    /// Whether the root's layers have their owners as [`Ownership`](crate::Ownership) stores them.
+    /// Otherwise all that is in a layer belongs to the owner of its directory.
+    pub root_has_owners: bool,
+    /// If the root is an overlay with [`Upper::Machine`].
+    pub machine: Option<Machine<'a>>,
+}
+
+/// A jail whose root is an image that uid 0 inside can change, and that honours setuid bits.
+#[derive(Debug, Clone, Copy)]
+pub struct Machine<'a> {
+    /// An empty host directory that no other user can reach. The jail makes [`Upper::CHANGES`] and
+    /// a work directory in it.
+    pub upper: &'a Path,
+    /// Directories that the image lacks, each with its mode.
+    pub directories: &'a [(PathBuf, u32)],
+    /// In bytes.
+    pub largest_file: u64,
+}
+
+/// A command's supplementary groups, in a form that needs no allocation.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Groups {
+    ids: [u32; Self::MOST],
+    count: usize,
+}
+
+impl Groups {
+    /// How many there can be.
+    pub const MOST: usize = 64;
+
+    /// Takes the first [`Self::MOST`].
+    pub fn new(ids: impl IntoIterator<Item = u32>) -> Self {
+        let mut groups = Self { ids: [0; Self::MOST], count: 0 };
+        for id in ids.into_iter().take(Self::MOST) {
+            groups.ids[groups.count] = id;
+            groups.count += 1;
+        }
+        groups
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.count
+    }
+
+    /// Zeros follow the first [`Self::count`].
+    pub(crate) fn padded(&self) -> [u32; Self::MOST] {
+        self.ids
+    }
 }
 
 /// A pair of ids.
@@ -145,6 +193,8 @@ pub enum Upper {
     },
     /// A host directory, in which the jail makes [`Upper::CHANGES`] and a work directory.
     Disk(PathBuf),
+    /// The same in [`Machine::upper`], for the root. What the jail itself adds is kept out of it.
+    Machine,
 }
 
 impl Upper {

@@ -4,8 +4,11 @@
 //! command. It works on a copy of the arguments, which the command cannot change after the check.
 //! Init uses this file, so nothing here allocates.
 
+mod copy_up;
+mod machine;
+
 use std::ffi::CStr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
@@ -40,6 +43,13 @@ pub(crate) enum Action {
         flags: OFlags,
         mode: Mode,
     },
+    /// The same, but a file of the machine's root may get any mode. The path `.` is `start` itself.
+    ChmodInMachine {
+        flags: OFlags,
+        mode: Mode,
+    },
+    /// Readies a directory of a machine's root for a rename. Its path is one name in `start`.
+    MakeMovable,
 }
 
 impl Errand<'_> {
@@ -68,6 +78,29 @@ impl Errand<'_> {
                 // Whatever is renamed meanwhile, `.` is this directory.
                 fs::chmodat(&directory, c".", mode, AtFlags::empty())?;
                 Ok(directory)
+            }
+            Action::ChmodInMachine { flags, mode } => {
+                let file = if self.path == c"." {
+                    rustix::io::fcntl_dupfd_cloexec(&self.start, 0)?
+                } else {
+                    self.open(flags | OFlags::PATH, Mode::empty(), ResolveFlags::empty())?
+                };
+                match FileType::from_raw_mode(fs::fstat(&file)?.st_mode) {
+                    FileType::RegularFile | FileType::Directory
+                        if machine::is_in_root(file.as_fd())? =>
+                    {
+                        machine::chmod(&file, mode)?;
+                    }
+                    FileType::Directory if !mode.contains(Mode::SUID) => {
+                        fs::chmodat(&file, c".", mode, AtFlags::empty())?;
+                    }
+                    _ => return Err(DECLINED),
+                }
+                Ok(file)
+            }
+            Action::MakeMovable => {
+                machine::make_movable(&self.start, self.path)?;
+                rustix::io::fcntl_dupfd_cloexec(&self.start, 0)
             }
         }
     }

@@ -147,7 +147,10 @@ impl Namespaces {
 
     /// Does `work` as the jail's user, with every capability of its user namespace, and outside its
     /// PID namespace, where a command could see it. Gives the descriptors that it sends.
-    fn in_child<'a>(&self, work: impl FnOnce(&Channel) -> Outcome<'a>) -> Result<Vec<OwnedFd>> {
+    pub(crate) fn in_child<'a>(
+        &self,
+        work: impl FnOnce(&Channel) -> Outcome<'a>,
+    ) -> Result<Vec<OwnedFd>> {
         let (ours, theirs) = Channel::pair().cannot("make a socket pair")?;
         let child = sys::fork(0, |_| {
             rustix::process::umask(Mode::empty());

@@ -6,30 +6,27 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::process::Command;
 
 use rustix::fs::CWD;
 use rustix::io::Errno;
 use rustix::mount::MountAttrFlags;
 use rustix::process::{Gid, Pid};
 
-use crate::blueprint::{Access, User};
+use crate::blueprint::{Access, Blueprint, User};
 use crate::error::{Context, Error, Result};
 use crate::mount::{self, Source, c_string};
+use crate::ownership::{Ownership, is_host_root, map_ranges, subuid_range};
 use crate::seccomp::OwnIds;
 use crate::step::Step;
 use crate::sys::{self, Depth};
 
 /// The start of a range that neither accounts, subuid files nor systemd's containers are given.
 const FIRST_SPARE: u32 = 0x7000_0000;
-const BLOCK: u32 = 0x1_0000;
+const BLOCK: u32 = Ownership::IDS;
 const BLOCKS: u32 = 0xFFE;
-/// Where newuidmap and newgidmap are. Not PATH, which may lead to what a command wrote.
-const MAPPERS: &str = "/usr/bin";
 
 pub(crate) struct Ids {
     pub(crate) inside: User,
@@ -41,19 +38,19 @@ pub(crate) struct Ids {
     device_groups: Vec<u32>,
     /// For each owner of a grant, a user namespace that maps it to the command.
     idmaps: BTreeMap<(u32, u32), File>,
+    /// A user namespace that maps the ids of images, as root stores them, to the jail's.
+    image_idmap: Option<File>,
+    is_machine: bool,
 }
 
 impl Ids {
-    pub(crate) fn choose(inside: User) -> Result<Self> {
+    pub(crate) fn choose(blueprint: &Blueprint) -> Result<Self> {
+        let inside = blueprint.user;
         let uid = rustix::process::geteuid().as_raw();
         let gid = rustix::process::getegid().as_raw();
-        // Uid 0 of a rootless container is an ordinary user of the host.
-        let is_root = uid == 0 && {
-            let map = fs::read_to_string("/proc/self/uid_map").cannot("read /proc/self/uid_map")?;
-            map.lines().any(|line| line.split_whitespace().take(2).eq(["0", "0"]))
-        };
         let mut ids = Self::ordinary(inside, User { uid, gid });
-        if is_root {
+        ids.is_machine = blueprint.machine.is_some();
+        if is_host_root()? {
             let mut random = [0; 4];
             rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
                 .cannot("choose a user id")?;
@@ -75,6 +72,8 @@ impl Ids {
             subuid_range: None,
             device_groups: Vec::new(),
             idmaps: BTreeMap::new(),
+            image_idmap: None,
+            is_machine: false,
         }
     }
 
@@ -86,8 +85,7 @@ impl Ids {
     /// Gives a new init its ids. Uid 0 inside gets a whole block, where the caller has one to give.
     pub(crate) fn map(&self, init: Pid) -> Result<()> {
         if let Some(first) = self.subuid_range {
-            map_range("newuidmap", init, self.host.uid, first.uid)?;
-            return map_range("newgidmap", init, self.host.gid, first.gid);
+            return map_ranges(init, self.host, first);
         }
         let count = self.uids().len();
         let uids = format!("{} {} {count}\n", self.inside.uid, self.host.uid);
@@ -156,13 +154,10 @@ impl Ids {
         path: &Path,
         access: Access,
     ) -> Result<Source> {
-        let name = c_string(path)?;
         if !self.is_root {
-            return Ok(Source::Real(name));
+            return Ok(Source::Real(c_string(path)?));
         }
-        let tree = mount::open(CWD, &name)
-            .and_then(|found| mount::copy(found.as_fd(), c""))
-            .map_err(|errno| Error::Refused { step: Step::Bind, path: Some(path.into()), errno })?;
+        let tree = detached(path)?;
         let owner =
             if granted == path { rustix::fs::fstat(&tree) } else { rustix::fs::lstat(granted) };
         let owner = owner.cannot_at("find", granted)?;
@@ -177,48 +172,65 @@ impl Ids {
         }
     }
 
+    /// The way for init to mount a directory whose owners are stored as [`Ownership`] says.
+    pub(crate) fn image_source(&mut self, path: &Path) -> Result<Source> {
+        if !self.is_root {
+            return Ok(Source::Real(c_string(path)?));
+        }
+        if self.image_idmap.is_none() {
+            let map = format!("{} {} {BLOCK}\n", Ownership::SHIFT, self.host.uid);
+            self.image_idmap = Some(namespace_with(&map, &map)?);
+        }
+        let tree = detached(path)?;
+        let idmap = self.image_idmap.as_ref().map(File::as_fd);
+        sys::set_mount_attributes(tree.as_fd(), MountAttrFlags::empty(), Depth::Top, idmap)
+            .map_err(|errno| Error::NoIdmap { path: path.into(), errno })?;
+        Ok(Source::Opened(tree))
+    }
+
+    /// The same for a machine's upper directory, which this gives to uid 0 inside.
+    pub(crate) fn upper_source(&mut self, path: &Path) -> Result<Source> {
+        if self.is_root {
+            let owner = Some(Ownership::SHIFT);
+            std::os::unix::fs::lchown(path, owner, owner).cannot_at("change the owner of", path)?;
+        }
+        self.image_source(path)
+    }
+
+    pub(crate) fn is_root(&self) -> bool {
+        self.is_root
+    }
+
     fn idmap(&mut self, uid: u32, gid: u32) -> Result<&File> {
         if !self.idmaps.contains_key(&(uid, gid)) {
-            let holder = sys::new_user_namespace()
-                .map_err(|errno| Error::refused(Step::MakeUserNamespace, errno))?;
-            let uids = owner_map(uid, self.host.uid);
-            let gids = owner_map(gid, self.host.gid);
-            let namespace = write_maps(holder.pid, &uids, &gids).and_then(|()| {
-                File::open(format!("/proc/{}/ns/user", holder.pid)).cannot("map ids")
-            });
-            holder.reap();
-            self.idmaps.insert((uid, gid), namespace?);
+            let mut uids = owner_map(uid, self.host.uid);
+            let mut gids = owner_map(gid, self.host.gid);
+            if self.is_machine && uid.max(gid) < FIRST_SPARE {
+                // Its other users can then have files there too, stored as an image's would be.
+                let others =
+                    format!("{} {} {}\n", Ownership::SHIFT + 1, self.host.uid + 1, BLOCK - 1);
+                uids += &others;
+                gids += &others;
+            }
+            self.idmaps.insert((uid, gid), namespace_with(&uids, &gids)?);
         }
         Ok(&self.idmaps[&(uid, gid)])
     }
 }
 
-/// What subuid(5) and subgid(5) give a user, if the programs that map it are installed.
-fn subuid_range(uid: u32) -> Option<User> {
-    let name = nix::unistd::User::from_uid(uid.into()).ok()??.name;
-    let first = |file| {
-        fs::read_to_string(file).ok()?.lines().find_map(|line| {
-            let [owner, first, count] = line.split(':').collect::<Vec<_>>().try_into().ok()?;
-            let is_enough = count.parse::<u32>().ok()? >= BLOCK - 1;
-            first.parse().ok().filter(|_| is_enough && (owner == name || owner.parse() == Ok(uid)))
-        })
-    };
-    let block = User { uid: first("/etc/subuid")?, gid: first("/etc/subgid")? };
-    Path::new(MAPPERS).join("newuidmap").exists().then_some(block)
+fn detached(path: &Path) -> Result<OwnedFd> {
+    mount::open(CWD, &c_string(path)?)
+        .and_then(|found| mount::copy(found.as_fd(), c""))
+        .map_err(|errno| Error::Refused { step: Step::Bind, path: Some(path.into()), errno })
 }
 
-fn map_range(program: &str, init: Pid, own: u32, first: u32) -> Result<()> {
-    let numbers =
-        [init.as_raw_pid() as u32, 0, own, 1, 1, first, BLOCK - 1].map(|number| number.to_string());
-    let done = Command::new(Path::new(MAPPERS).join(program))
-        .args(numbers)
-        .output()
-        .cannot_at("run", program)?;
-    if done.status.success() {
-        return Ok(());
-    }
-    let said = String::from_utf8_lossy(&done.stderr);
-    Err(io::Error::other(said.trim())).cannot_at("run", program)
+fn namespace_with(uids: &str, gids: &str) -> Result<File> {
+    let holder = sys::new_user_namespace()
+        .map_err(|errno| Error::refused(Step::MakeUserNamespace, errno))?;
+    let namespace = write_maps(holder.pid, uids, gids)
+        .and_then(|()| File::open(format!("/proc/{}/ns/user", holder.pid)).cannot("map ids"));
+    holder.reap();
+    namespace
 }
 
 /// Shows `owner` as `command`, and other ids as they are: a file with an unmapped owner could not

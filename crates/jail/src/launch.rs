@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustix::process::{PidfdFlags, Signal};
@@ -55,6 +56,8 @@ pub struct Applied {
     pub uids: Range<u32>,
     /// The host id that must own a pipe for the command to reopen it, if that is not the caller's.
     pub pipe_owner: Option<u32>,
+    /// A machine's [`upper`](crate::Machine::upper).
+    pub upper: Option<PathBuf>,
 }
 
 /// A jail whose init is still at work. The caller can get ready meanwhile.
@@ -85,8 +88,8 @@ impl Starting {
     /// The same, and calls `on_fork` with init's pid while its files in /proc can still be opened.
     pub fn watched(blueprint: &Blueprint, on_fork: impl FnOnce(i32)) -> Result<Self> {
         let cgroup = Cgroup::create(&blueprint.limits)?;
-        let mut ids = Ids::choose(blueprint.user)?;
-        let rules = Rules::of(blueprint);
+        let mut ids = Ids::choose(blueprint)?;
+        let rules = Rules::of(blueprint, &ids);
         let plan = Plan::new(blueprint, &rules, &mut ids, &cgroup)?;
         let (init, channel) = fork_init(&plan)?;
         on_fork(init.0.pid.as_raw_pid());
@@ -96,6 +99,7 @@ impl Starting {
             host_uid: ids.host.uid,
             uids: ids.uids(),
             pipe_owner: ids.pipe_owner(),
+            upper: blueprint.machine.map(|machine| machine.upper.into()),
         };
         let channel = Arc::new(channel);
         let mut jail = Jail { init, cgroup, channel, applied, namespaces: None, listener: None };

@@ -28,7 +28,9 @@ mod steward;
 #[allow(unsafe_code)]
 mod sys;
 
-pub use blueprint::{Access, Blueprint, HOSTNAME, Kind, Limits, Mount, Upper, User, WatchedCall};
+pub use blueprint::{
+    Access, Blueprint, Groups, HOSTNAME, Kind, Limits, Machine, Mount, Upper, User, WatchedCall,
+};
 pub use channel::{Channel, Packet};
 pub use error::{Error, Result};
 pub use graft::{Content, Graft, ReadyGrafts};

@@ -16,7 +16,7 @@ use rustix::io::{Errno, Result};
 use rustix::net::AddressFamily;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
 
-use crate::blueprint::User;
+use crate::blueprint::{Groups, User};
 use crate::channel::Channel;
 use crate::errand::{Action, Errand};
 use crate::error::Error;
@@ -54,6 +54,8 @@ pub struct Run {
     pub has_terminal: bool,
     /// Another user than the jail's own.
     pub user: Option<User>,
+    /// That user's supplementary groups.
+    pub groups: Groups,
 }
 
 /// A descriptor that only a process inside can make.
@@ -144,6 +146,8 @@ mod kind {
     pub(super) const CHMOD_DIRECTORY: i64 = 17;
     pub(super) const NAME_SERVER: i64 = 18;
     pub(super) const FIND: i64 = 19;
+    pub(super) const CHMOD_IN_MACHINE: i64 = 20;
+    pub(super) const MAKE_MOVABLE: i64 = 21;
 }
 
 const NUMBERS: usize = 5;
@@ -160,12 +164,13 @@ impl Channel {
     pub fn request(&self, request: Request) -> Result<()> {
         match request {
             Request::Go => self.send(&[kind::GO], &[]),
-            Request::Run(Run { command_line, streams: [a, b, c], has_terminal, user }) => {
+            Request::Run(Run { command_line, streams: [a, b, c], has_terminal, user, groups }) => {
                 let User { uid, gid } = user.unwrap_or(User { uid: 0, gid: 0 });
                 let has_user = user.is_some();
-                self.send(
+                self.send_with_text(
                     &[kind::RUN, has_terminal.into(), has_user.into(), uid.into(), gid.into()],
                     &[command_line.as_fd(), a.as_fd(), b.as_fd(), c.as_fd()],
+                    groups.padded().map(u32::to_ne_bytes)[..groups.count()].as_flattened(),
                 )
             }
             Request::Signal(signal) => self.send(&[kind::SIGNAL, signal.into()], &[]),
@@ -191,7 +196,8 @@ impl Channel {
 
     /// `None` when the other end has gone.
     pub(crate) fn next_request(&self) -> Result<Option<Request>> {
-        let Some(Received { numbers, fds, .. }) = self.receive(&mut [])? else { return Ok(None) };
+        let room = &mut [0; Groups::MOST * size_of::<u32>()];
+        let Some(Received { numbers, fds, text }) = self.receive(room)? else { return Ok(None) };
         let request = match (numbers, fds) {
             ([kind::GO, ..], _) => Request::Go,
             (
@@ -202,6 +208,7 @@ impl Channel {
                 streams: [a, b, c],
                 has_terminal: has_terminal == 1,
                 user: (has_user == 1).then_some(User { uid: uid as u32, gid: gid as u32 }),
+                groups: Groups::new(text.as_chunks().0.iter().copied().map(u32::from_ne_bytes)),
             }),
             ([kind::SIGNAL, signal, ..], _) => Request::Signal(signal as i32),
             ([kind::KILL, ..], _) => Request::Kill,
@@ -295,6 +302,10 @@ impl Channel {
             Action::ChmodDirectory { flags, mode } => {
                 [kind::CHMOD_DIRECTORY, flags.bits().into(), mode.bits().into(), 0, 0]
             }
+            Action::ChmodInMachine { flags, mode } => {
+                [kind::CHMOD_IN_MACHINE, flags.bits().into(), mode.bits().into(), 0, 0]
+            }
+            Action::MakeMovable => [kind::MAKE_MOVABLE, 0, 0, 0, 0],
         };
         let (ours, theirs) = Self::pair()?;
         ours.send_with_text(&numbers, &[errand.start.as_fd()], errand.path.to_bytes_with_nul())?;
@@ -317,6 +328,8 @@ impl Channel {
             kind::OPEN => Action::Open { flags, mode, resolve, umask },
             kind::FIND => Action::Find { flags },
             kind::CHMOD_DIRECTORY => Action::ChmodDirectory { flags, mode },
+            kind::CHMOD_IN_MACHINE => Action::ChmodInMachine { flags, mode },
+            kind::MAKE_MOVABLE => Action::MakeMovable,
             _ => return Err(Errno::PROTO),
         };
         Ok(Errand { start, path: CStr::from_bytes_with_nul(text).or(Err(Errno::PROTO))?, action })

@@ -4,7 +4,7 @@ use std::ffi::{CStr, CString, OsStr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::{Errno, Result};
 use rustix::mount::{FsMountFlags, FsOpenFlags, MountAttrFlags, MoveMountFlags, OpenTreeFlags};
 
@@ -40,9 +40,18 @@ pub(crate) enum Node {
 
 impl Node {
     pub(crate) fn of(fd: impl AsFd) -> Result<Self> {
-        let is_directory = FileType::from_raw_mode(rustix::fs::fstat(fd)?.st_mode).is_dir();
-        Ok(if is_directory { Self::Directory } else { Self::File })
+        Ok(Self::of_mode(rustix::fs::fstat(fd)?.st_mode))
     }
+
+    pub(crate) fn of_mode(mode: u32) -> Self {
+        if FileType::from_raw_mode(mode).is_dir() { Self::Directory } else { Self::File }
+    }
+}
+
+/// The number of the mount that a path is on.
+pub(crate) fn id(from: BorrowedFd, path: &CStr) -> Result<u64> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_DONT_SYNC;
+    Ok(rustix::fs::statx(from, path, flags, StatxFlags::MNT_ID)?.stx_mnt_id)
 }
 
 /// A handle to a path, which may end in a symlink but passes through none.

@@ -16,7 +16,9 @@ use rustix::thread::move_into_link_name_space;
 
 use crate::error::{Context, Result};
 use crate::ids::Ids;
+use crate::init::During;
 use crate::mount::{EMPTY_DIRECTORY, EMPTY_FILE, Node, attach, copy, open};
+use crate::step::Step;
 use crate::sys::{self, Depth};
 
 /// What to mount over a path.
@@ -56,6 +58,27 @@ impl Namespaces {
             ids: self.ids.for_sources(),
             start: self.start.as_ref().map(duplicate).transpose()?,
         })
+    }
+
+    /// Makes the root read-only for good. This fails while a file there is open for writing.
+    pub fn seal_root(&self) -> Result<()> {
+        let sealed = self.in_child(|_| {
+            move_into_link_name_space(self.mounts.as_fd(), None).during(Step::JoinJail)?;
+            let root = open(CWD, c"/").during_at(Step::Seal, c"/")?;
+            let read_only = MountAttrFlags::MOUNT_ATTR_RDONLY;
+            sys::set_mount_attributes(root.as_fd(), read_only, Depth::Top, None)
+                .during_at(Step::Seal, c"/")
+        });
+        sealed.map(drop)
+    }
+
+    /// Runs `work` on the host, able to read whatever the jail's users own, their entries in /proc
+    /// too. It may allocate, but must start no thread.
+    pub fn inspect<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        if self.ids.is_root() {
+            return Ok(work());
+        }
+        sys::in_user_namespace(self.user.as_fd(), work).cannot("enter a user namespace")
     }
 
     /// Masks each path inside that exists and is not a mount point.

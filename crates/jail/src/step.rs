@@ -63,6 +63,7 @@ steps! {
 
     // The layers.
     LimitProcesses = "limit the processes",
+    LimitFileSize = "limit the size of files",
     DropCapabilities = "drop the capabilities",
     ForbidNewPrivileges = "forbid new privileges",
     AddLandlockRule = "apply Landlock to",

@@ -39,7 +39,7 @@ use crate::Result;
 use crate::audit::{Op, Source, Violation, Violations};
 use crate::error::Context;
 use crate::policy::explain::advice;
-use crate::policy::{Audit, Blueprint, Current};
+use crate::policy::{Audit, Blueprint, Current, Origin};
 use crate::text::printable;
 
 const BLOCKED: &str = "no role may make this system call";
@@ -249,8 +249,10 @@ impl Inspector {
         if matches!(shape, Shape::OpenHow) {
             return OpenHow::read(task, args).is_some_and(|how| how.sets_id());
         }
-        let found = self.target(task, shape, args).and_then(|target| target.found);
-        found.is_some_and(|kind| !kind.is_dir())
+        let Some(Target { path, found }) = self.target(task, shape, args) else { return false };
+        let is_in_image = self.blueprint.mounts.deciding(&path).origin == Origin::Image;
+        let is_allowed = is_in_image && self.blueprint.machine.is_some();
+        !is_allowed && found.is_some_and(|kind| !kind.is_dir())
     }
 
     /// The file of a call that names one.

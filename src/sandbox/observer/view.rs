@@ -17,7 +17,7 @@ use crate::host_path::symlinks::{self, Rest, Step, Tree};
 /// The most names followed for one path, so that a maze of links cannot hold up a sandbox's end.
 const MOST_STEPS: usize = 1024;
 
-/// The sandbox's root. No process inside can change its own, so one serves for all.
+/// The sandbox's root. It serves for every process, even one that has called `chroot` in a machine.
 #[derive(Default)]
 pub(super) struct View(OnceCell<OwnedFd>);
 
@@ -71,6 +71,9 @@ impl View {
         let flags = OFlags::PATH | OFlags::CLOEXEC;
         let root = match self.0.get() {
             Some(root) => root,
+            None if task.link("root").is_some_and(|root| root.parent().is_some()) => {
+                return Err(Errno::ACCESS);
+            }
             None => {
                 let root = task.seen(fs::open(task.entry("root"), flags, Mode::empty()));
                 let root = root.ok_or(Errno::ACCESS)?;

@@ -2,21 +2,25 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::fs::CWD;
+use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{DumpableBehavior, Gid, Resource, Rlimit, Uid};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::failure::{During, Outcome};
-use crate::blueprint::User;
+use crate::blueprint::{Groups, User};
 use crate::mount::{self, Node};
-use crate::plan::Plan;
+use crate::plan::{MachinePlan, Plan};
 use crate::step::Step;
 use crate::sys;
 
 pub(super) fn leave_groups(plan: &Plan) -> Outcome<'static> {
     let Some(groups) = &plan.groups else { return Ok(()) };
     rustix::thread::set_thread_groups(groups).during(Step::LeaveGroups)
+}
+
+pub(super) fn join_groups(groups: &Groups) -> Result<()> {
+    rustix::thread::set_thread_groups(&groups.padded().map(Gid::from_raw)[..groups.count()])
 }
 
 /// These are the raw calls: libc's would wait for threads that the copy does not have.
@@ -38,9 +42,45 @@ pub(super) fn limit_processes(plan: &Plan) -> Outcome<'static> {
         .during(Step::LimitProcesses)
 }
 
-pub(super) fn drop_capabilities(plan: &Plan) -> Outcome<'static> {
+/// Puts on the last layers, and returns the listener.
+pub(super) fn as_sandbox(plan: &Plan) -> Outcome<'_, Option<OwnedFd>> {
     keep_only(plan.capabilities).during(Step::DropCapabilities)?;
-    rustix::thread::set_no_new_privs(true).during(Step::ForbidNewPrivileges)
+    rustix::thread::set_no_new_privs(true).during(Step::ForbidNewPrivileges)?;
+    landlock(plan)?;
+    seccomp(plan)
+}
+
+/// The same without `no_new_privs`, so that setuid programs work. Landlock and seccomp then take
+/// CAP_SYS_ADMIN, which therefore goes last. No program can gain what the bounding set lacks.
+pub(super) fn as_machine(plan: &Plan, machine: MachinePlan) -> Outcome<'_, Option<OwnedFd>> {
+    open_network(machine);
+    let most = rustix::process::getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+    let size = Some(machine.largest_file.min(most));
+    rustix::process::setrlimit(Resource::Fsize, Rlimit { current: size, maximum: size })
+        .during(Step::LimitFileSize)?;
+    landlock(plan)?;
+    let listener = seccomp(plan)?;
+    keep_only(plan.capabilities).during(Step::DropCapabilities)?;
+    Ok(listener)
+}
+
+/// Lets every user inside listen on a low port and ping, as Docker does. These settings belong to
+/// the jail's own network. Without /proc, only uid 0 can do either.
+fn open_network(machine: MachinePlan) {
+    let groups = if machine.has_range { "0 65535" } else { "0 0" };
+    for (path, value) in [
+        (c"/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"),
+        (c"/proc/sys/net/ipv4/ping_group_range", groups),
+    ] {
+        if let Ok(file) = rustix::fs::open(
+            path,
+            OFlags::WRONLY | OFlags::CLOEXEC | OFlags::NONBLOCK,
+            Mode::empty(),
+        ) && rustix::fs::fstatfs(&file).is_ok_and(|it| it.f_type == rustix::fs::PROC_SUPER_MAGIC)
+        {
+            _ = rustix::io::write(file, value.as_bytes());
+        }
+    }
 }
 
 fn keep_only(capabilities: u64) -> Result<()> {
@@ -58,7 +98,7 @@ fn keep_only(capabilities: u64) -> Result<()> {
     rustix::thread::set_capabilities(None, sets)
 }
 
-pub(super) fn landlock(plan: &Plan) -> Outcome<'_> {
+fn landlock(plan: &Plan) -> Outcome<'_> {
     let Some(landlock) = &plan.landlock else { return Ok(()) };
     for rule in &landlock.rules {
         let add = || {
@@ -75,7 +115,7 @@ pub(super) fn landlock(plan: &Plan) -> Outcome<'_> {
 }
 
 /// Returns the listener, if the filter notifies one.
-pub(super) fn seccomp(plan: &Plan) -> Outcome<'static, Option<OwnedFd>> {
+fn seccomp(plan: &Plan) -> Outcome<'static, Option<OwnedFd>> {
     let Some(filter) = &plan.filter else { return Ok(None) };
     let installed = sys::install_filter_with_listener(&filter.program);
     let listener = match (installed, &filter.without_listener) {

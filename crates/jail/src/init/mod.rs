@@ -9,6 +9,7 @@ mod failure;
 mod ready;
 mod reaper;
 mod rootfs;
+mod scaffold;
 mod verify;
 
 use std::ffi::CStr;
@@ -63,9 +64,10 @@ fn run<'a>(
     confine::become_user(plan.user).during(Step::TakeUserId)?;
     rootfs::enter(plan)?;
     confine::limit_processes(plan)?;
-    confine::drop_capabilities(plan)?;
-    confine::landlock(plan)?;
-    let listener = confine::seccomp(plan)?;
+    let listener = match plan.machine {
+        None => confine::as_sandbox(plan)?,
+        Some(machine) => confine::as_machine(plan, machine)?,
+    };
     channel.report(Event::Ready(listener)).during(Step::Answer)?;
     reaper::run_as_init(plan, channel, parent, name_server, me)
 }

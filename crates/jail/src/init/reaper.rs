@@ -18,7 +18,7 @@ use rustix::io::{Errno, Result, retry_on_intr};
 use rustix::net::{SocketFlags, SocketType};
 use rustix::process::{Pid, WaitOptions};
 
-use super::confine::become_user;
+use super::confine::{become_user, join_groups};
 use super::drain;
 use super::failure::{During, Outcome};
 use super::ready::wait_for;
@@ -247,6 +247,7 @@ fn prepare_command(run: &Run, rank: Rank, directory: &CStr) -> Result<()> {
     rustix::stdio::dup2_stdout(stdout?)?;
     rustix::stdio::dup2_stderr(stderr?)?;
     if let Some(user) = run.user {
+        join_groups(&run.groups)?;
         become_user(user)?;
     }
     rustix::process::chdir(directory)?;

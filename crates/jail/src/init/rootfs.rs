@@ -13,9 +13,10 @@ use rustix::mount::{
 };
 
 use super::failure::{During, Outcome};
-use super::verify;
+use super::{scaffold, verify};
 use crate::mount::{
-    DIRECTORY_MODE, FILE_MODE, Node, attach, copy, create, make_directories, make_in, open, take,
+    self, DIRECTORY_MODE, FILE_MODE, Node, attach, copy, create, make_directories, make_in, open,
+    take,
 };
 use crate::plan::{Action, FileSystem, Operation, Overlay, Plan, SandboxPath};
 use crate::step::Step;
@@ -53,8 +54,7 @@ fn build(plan: &Plan) -> Outcome<'_, OwnedFd> {
     let staging = make_staging(&plan.staging).during(Step::MakeStaging)?;
     let (first, rest) = plan.operations.split_first().expect("the root is mounted first");
     let mount_point = open(staging.as_fd(), NEW_ROOT).during(Step::MakeStaging)?;
-    let root = View { root: mount_point.as_fd(), staging: &staging }.apply(first)?;
-    let root = root.expect("the root is a mount");
+    let root = View { root: mount_point.as_fd(), staging: &staging }.apply_root(first, plan)?;
     let view = View { root: root.as_fd(), staging: &staging };
     for operation in rest {
         view.apply(operation)?;
@@ -100,6 +100,13 @@ pub(crate) fn hide(
     Ok(tree)
 }
 
+/// Mounts an overlay over its stage.
+fn cover(stage: OwnedFd, overlay: &Overlay, operation: &Operation) -> Result<OwnedFd> {
+    let tree = create(&overlay.overlay, operation.attributes)?;
+    attach(&tree, stage)?;
+    Ok(tree)
+}
+
 fn step_of(action: &Action) -> Step {
     match action {
         Action::Bind(_) => Step::Bind,
@@ -112,17 +119,33 @@ fn step_of(action: &Action) -> Step {
     }
 }
 
-struct View<'a> {
-    root: BorrowedFd<'a>,
-    staging: &'a OwnedFd,
+pub(super) struct View<'a> {
+    pub(super) root: BorrowedFd<'a>,
+    pub(super) staging: &'a OwnedFd,
 }
 
 impl View<'_> {
+    fn apply_root<'o>(&self, root: &'o Operation, plan: &'o Plan) -> Outcome<'o, OwnedFd> {
+        let Action::Overlay(overlay @ Overlay { scaffold: Some(added), .. }) = &root.action else {
+            return Ok(self.apply(root)?.expect("the root is a mount"));
+        };
+        let stage = self.stage(overlay, root).during_at(Step::MountOverlay, c"/")?;
+        scaffold::write(plan, added, self.staging)?;
+        let mounted = cover(stage, overlay, root).during_at(Step::MountOverlay, c"/")?;
+        self.finish(mounted, root)
+    }
+
     /// Returns the new mount, if the operation makes one.
     fn apply<'o>(&self, operation: &'o Operation) -> Outcome<'o, Option<OwnedFd>> {
         let path = &operation.target.absolute;
         let step = step_of(&operation.action);
-        let Some(mut mounted) = self.act(operation).during_at(step, path)? else { return Ok(None) };
+        let mounted = self.act(operation).during_at(step, path)?;
+        mounted.map(|mounted| self.finish(mounted, operation)).transpose()
+    }
+
+    fn finish<'o>(&self, mut mounted: OwnedFd, operation: &'o Operation) -> Outcome<'o, OwnedFd> {
+        let path = &operation.target.absolute;
+        let step = step_of(&operation.action);
         if let Some(name) = &operation.keep_copy {
             self.keep_copy(&mounted, name).during_at(Step::CopyForProtecting, path)?;
         }
@@ -130,19 +153,23 @@ impl View<'_> {
         if !operation.pins.is_empty() && !is_root {
             mounted = self.pin(mounted, operation).during_at(Step::Pin, path)?;
         }
-        let id = verify::mount_id(mounted.as_fd(), c"").during_at(step, path)?;
+        let id = mount::id(mounted.as_fd(), c"").during_at(step, path)?;
         operation.mount_id.set(Some(id));
-        Ok(Some(mounted))
+        Ok(mounted)
     }
 
     fn act(&self, operation: &Operation) -> Result<Option<OwnedFd>> {
         let Operation { target, attributes, .. } = operation;
         let mounted = match &operation.action {
+            Action::File(_) | Action::Symlink(_) if operation.is_in_scaffold => return Ok(None),
+            Action::ProtectedFile(_) if operation.is_in_scaffold => {
+                self.protect(&self.open(target)?, operation)?
+            }
             Action::File(content) => return self.write(target, content).map(|()| None),
             Action::Symlink(to) => return self.symlink(target, to).map(|()| None),
             Action::Bind(source) => self.mount(take(source, *attributes)?, operation)?,
             Action::New(system) => self.mount(create(system, *attributes)?, operation)?,
-            Action::Overlay(overlay) => self.overlay(overlay, operation)?,
+            Action::Overlay(overlay) => cover(self.stage(overlay, operation)?, overlay, operation)?,
             Action::Hide => self.hide(target, *attributes)?,
             Action::ProtectedFile(content) => {
                 self.write(target, content)?;
@@ -177,7 +204,8 @@ impl View<'_> {
         Ok(tree)
     }
 
-    fn overlay(&self, overlay: &Overlay, operation: &Operation) -> Result<OwnedFd> {
+    /// Mounts the overlay's stage, and moves into it.
+    fn stage(&self, overlay: &Overlay, operation: &Operation) -> Result<OwnedFd> {
         let stage = self.mount(create(&overlay.stage, MountAttrFlags::empty())?, operation)?;
         for layer in &overlay.layers {
             rustix::fs::mkdirat(&stage, &layer.name, DIRECTORY_MODE)?;
@@ -189,9 +217,7 @@ impl View<'_> {
         }
         // The options name the layers from here, so no host path needs quoting.
         rustix::process::fchdir(&stage)?;
-        let tree = create(&overlay.overlay, operation.attributes)?;
-        attach(&tree, stage)?;
-        Ok(tree)
+        Ok(stage)
     }
 
     fn keep_copy(&self, mounted: &OwnedFd, name: &CStr) -> Result<()> {
@@ -244,7 +270,7 @@ impl View<'_> {
         sys::set_mount_attributes(self.open(path)?.as_fd(), READ_ONLY, Depth::Top, None)
     }
 
-    fn write(&self, path: &SandboxPath, mut content: &[u8]) -> Result<()> {
+    pub(super) fn write(&self, path: &SandboxPath, mut content: &[u8]) -> Result<()> {
         let (directory, name) = self.clear(path)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = rustix::fs::openat(directory, name, flags, FILE_MODE)?;
@@ -254,7 +280,7 @@ impl View<'_> {
         Ok(())
     }
 
-    fn symlink(&self, path: &SandboxPath, to: &CStr) -> Result<()> {
+    pub(super) fn symlink(&self, path: &SandboxPath, to: &CStr) -> Result<()> {
         let (directory, name) = self.clear(path)?;
         rustix::fs::symlinkat(to, directory, name)
     }
@@ -268,7 +294,7 @@ impl View<'_> {
     }
 
     /// Opens a mount point, and makes it first if it is missing.
-    fn make(&self, path: &SandboxPath, node: Node) -> Result<OwnedFd> {
+    pub(super) fn make(&self, path: &SandboxPath, node: Node) -> Result<OwnedFd> {
         let (name, above) = path.names.split_last().ok_or(Errno::BUSY)?;
         let above = self.make_directories(above)?;
         make_in(&above, name, node)?;

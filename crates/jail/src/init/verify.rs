@@ -1,13 +1,12 @@
 //! Checks the view after `pivot_root`, so that a mistake in building it stops the run.
 
-use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use rustix::fs::{AtFlags, CWD, StatVfsMountFlags, StatxFlags};
+use rustix::fs::{CWD, StatVfsMountFlags};
 use rustix::io::{Errno, Result};
 
 use super::failure::{During, Outcome};
-use crate::mount::{copy, open};
+use crate::mount::{self, copy, open};
 use crate::plan::{Operation, Plan};
 use crate::step::Step;
 
@@ -24,7 +23,7 @@ pub(super) fn view<'a>(plan: &'a Plan, old_root: BorrowedFd) -> Outcome<'a> {
 
 fn old_root_is_gone(plan: &Plan, old_root: BorrowedFd) -> Result<()> {
     // A path that starts with `/` misses a mount that is stacked on the root, and `..` finds it.
-    let top = mount_id(CWD, c"/..")?;
+    let top = mount::id(CWD, c"/..")?;
     // The kernel copies only a mount that is in this namespace.
     let is_detached = copy(old_root, c"").err() == Some(Errno::INVAL);
     check(is_detached && Some(top) == plan.operations[0].mount_id.get())
@@ -33,16 +32,11 @@ fn old_root_is_gone(plan: &Plan, old_root: BorrowedFd) -> Result<()> {
 fn is_as_planned(operation: &Operation) -> Result<()> {
     let Some(planned) = operation.mount_id.get() else { return Ok(()) };
     let found = open(CWD, &operation.target.absolute)?;
-    check(mount_id(found.as_fd(), c"")? == planned)?;
+    check(mount::id(found.as_fd(), c"")? == planned)?;
     // A mount of a host's file system can be read-only though writing was granted.
     let flags = rustix::fs::fstatvfs(&found)?.f_flag;
-    check(flags.contains(StatVfsMountFlags::NOSUID))?;
+    check(flags.contains(StatVfsMountFlags::NOSUID) || operation.is_machine_root())?;
     check(flags.contains(StatVfsMountFlags::RDONLY) || !operation.is_read_only())
-}
-
-pub(super) fn mount_id(from: BorrowedFd, path: &CStr) -> Result<u64> {
-    let flags = AtFlags::EMPTY_PATH | AtFlags::SYMLINK_NOFOLLOW | AtFlags::STATX_DONT_SYNC;
-    Ok(rustix::fs::statx(from, path, flags, StatxFlags::MNT_ID)?.stx_mnt_id)
 }
 
 fn check(holds: bool) -> Result<()> {

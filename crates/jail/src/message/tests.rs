@@ -19,17 +19,20 @@ fn text_in(fd: OwnedFd) -> String {
 fn a_command_arrives_with_each_descriptor_in_its_place() {
     let (outside, init) = Channel::pair().unwrap();
     for user in [None, Some(User { uid: 0, gid: 0 }), Some(User { uid: u32::MAX, gid: 7 })] {
+        let groups = Groups::new(user.into_iter().flat_map(|user| 0..user.gid));
         let run = Run {
             command_line: pipe_holding("line"),
             streams: ["in", "out", "err"].map(pipe_holding),
             has_terminal: user.is_none(),
             user,
+            groups,
         };
         outside.request(Request::Run(run)).unwrap();
         let Some(Request::Run(run)) = init.next_request().unwrap() else { panic!("not a run") };
         assert_eq!(text_in(run.command_line), "line");
         assert_eq!(run.streams.map(text_in), ["in", "out", "err"]);
         assert_eq!((run.has_terminal, run.user), (user.is_none(), user));
+        assert_eq!(run.groups, groups);
     }
 }
 

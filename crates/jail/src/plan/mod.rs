@@ -2,6 +2,7 @@
 
 mod landlock;
 mod operations;
+mod overlay;
 mod path;
 #[cfg(test)]
 mod tests;
@@ -14,7 +15,7 @@ use caps::Capability;
 use rustix::process::Gid;
 
 pub(crate) use self::landlock::Landlock;
-pub(crate) use self::operations::{Action, FileSystem, Operation, Overlay, attributes};
+pub(crate) use self::operations::{Action, FileSystem, Operation, Overlay, Scaffold, attributes};
 pub(crate) use self::path::SandboxPath;
 use crate::blueprint::{Blueprint, User};
 use crate::cgroup::{Cgroup, Controller};
@@ -36,7 +37,20 @@ const KEPT_BY_ROOT: [Capability; 7] = [
     Capability::CAP_NET_BIND_SERVICE,
 ];
 
+/// What a machine's uid 0 keeps too: for `chroot` and sshd, for setgid programs of another group,
+/// and for a `ping` that wants a raw socket. Its network has only a loopback.
+const KEPT_IN_MACHINE: [Capability; 3] =
+    [Capability::CAP_SYS_CHROOT, Capability::CAP_FSETID, Capability::CAP_NET_RAW];
+
+#[derive(Clone, Copy)]
+pub(crate) struct MachinePlan {
+    pub(crate) largest_file: u64,
+    /// Whether it has other ids than 0.
+    pub(crate) has_range: bool,
+}
+
 pub(crate) struct Plan {
+    pub(crate) machine: Option<MachinePlan>,
     pub(crate) user: User,
     /// The supplementary groups, where the caller may set them.
     pub(crate) groups: Option<Vec<Gid>>,
@@ -64,11 +78,16 @@ impl Plan {
     ) -> Result<Self> {
         let operations = operations::of(blueprint, ids)?;
         let kept = if blueprint.user.uid == 0 { KEPT_BY_ROOT.as_slice() } else { &[] };
+        let more = if blueprint.machine.is_some() { KEPT_IN_MACHINE.as_slice() } else { &[] };
         let pids = blueprint.limits.pids.filter(|_| cgroup.version(Controller::Pids).is_none());
         Ok(Self {
+            machine: blueprint.machine.map(|machine| MachinePlan {
+                largest_file: machine.largest_file,
+                has_range: ids.uids().len() > 1,
+            }),
             user: blueprint.user,
             groups: ids.groups(),
-            capabilities: kept.iter().map(Capability::bitmask).sum(),
+            capabilities: kept.iter().chain(more).map(Capability::bitmask).sum(),
             operations,
             empty_file: SandboxPath::new(OsStr::from_bytes(EMPTY_FILE.to_bytes()))?,
             empty_directory: SandboxPath::new(OsStr::from_bytes(EMPTY_DIRECTORY.to_bytes()))?,

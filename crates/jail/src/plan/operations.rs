@@ -5,8 +5,10 @@ use std::collections::BTreeMap;
 use std::ffi::{CStr, CString};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::Mode;
 use rustix::mount::MountAttrFlags;
 
+use super::overlay;
 use super::path::SandboxPath;
 use crate::blueprint::{Access, Blueprint, Kind, Mount, Upper};
 use crate::error::Result;
@@ -20,6 +22,8 @@ pub(crate) struct Operation {
     pub(crate) attributes: MountAttrFlags,
     /// Whether a missing mount point may be made: never in a directory that the user keeps.
     pub(crate) make_mount_point: bool,
+    /// Whether it lies in a machine's root, whose scaffold has its file or its mount point.
+    pub(crate) is_in_scaffold: bool,
     /// Deepest first.
     pub(crate) pins: Vec<SandboxPath>,
     /// Whether it becomes read-only once the mounts beneath it are in place.
@@ -54,6 +58,15 @@ pub(crate) struct Overlay {
     pub(crate) layers: Vec<StagedMount>,
     pub(crate) directories: Vec<CString>,
     pub(crate) overlay: FileSystem,
+    pub(crate) scaffold: Option<Scaffold>,
+}
+
+/// The top lower layer of a machine's root.
+#[derive(Debug)]
+pub(crate) struct Scaffold {
+    /// It has the image's layers, and the scaffold for its upper directory.
+    pub(crate) overlay: FileSystem,
+    pub(crate) directories: Vec<(SandboxPath, Mode)>,
 }
 
 #[derive(Debug)]
@@ -74,6 +87,10 @@ pub(crate) struct FileSystem {
 impl Operation {
     pub(crate) fn is_read_only(&self) -> bool {
         self.seal || self.attributes.contains(MountAttrFlags::MOUNT_ATTR_RDONLY)
+    }
+
+    pub(crate) fn is_machine_root(&self) -> bool {
+        matches!(self.action, Action::Overlay(Overlay { scaffold: Some(_), .. }))
     }
 
     pub(super) fn sources(&self) -> Vec<&Source> {
@@ -119,7 +136,7 @@ pub(super) fn of(blueprint: &Blueprint, ids: &mut Ids) -> Result<Vec<Operation>>
     let mut holders: BTreeMap<&Path, Holder> = BTreeMap::new();
     for (index, mount) in blueprint.mounts.iter().enumerate() {
         let holder = mount.target.ancestors().find_map(|above| holders.get(above)).copied();
-        operations.push(operation(mount, holder, blueprint.home, ids)?);
+        operations.push(operation(mount, holder, blueprint, ids)?);
         match (mount.kind, holder) {
             (Kind::Protected, Some(holder)) => {
                 operations[holder.index].keep_copy = Some(c_string(holder.name_of_copy())?);
@@ -144,7 +161,7 @@ impl Holder<'_> {
 fn operation(
     mount: &Mount,
     holder: Option<Holder>,
-    home: &Path,
+    blueprint: &Blueprint,
     ids: &mut Ids,
 ) -> Result<Operation> {
     let make_mount_point = holder.is_some_and(|holder| holder.mount.kind.is_private());
@@ -154,15 +171,20 @@ fn operation(
     let for_devices = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NOEXEC;
     Ok(Operation {
         target: SandboxPath::new(mount.target)?,
-        action: action(mount, holder, home, ids)?,
+        action: action(mount, holder, blueprint, ids)?,
         attributes: match mount.kind {
             // A device can be written through a read-only mount, but its mode and times cannot.
             Kind::Device => for_devices | MountAttrFlags::MOUNT_ATTR_RDONLY,
             Kind::Terminals => for_devices,
             Kind::Proc => usual | MountAttrFlags::MOUNT_ATTR_NOEXEC,
+            Kind::Overlay { upper: Some(Upper::Machine), .. } => {
+                usual - MountAttrFlags::MOUNT_ATTR_NOSUID
+            }
             _ => usual,
         },
         make_mount_point,
+        is_in_scaffold: blueprint.machine.is_some()
+            && holder.is_some_and(|holder| holder.index == 0),
         pins: mount.pins.iter().rev().map(SandboxPath::new).collect::<Result<_>>()?,
         seal,
         has_size: matches!(
@@ -175,7 +197,12 @@ fn operation(
     })
 }
 
-fn action(mount: &Mount, holder: Option<Holder>, home: &Path, ids: &mut Ids) -> Result<Action> {
+fn action(
+    mount: &Mount,
+    holder: Option<Holder>,
+    blueprint: &Blueprint,
+    ids: &mut Ids,
+) -> Result<Action> {
     let is_in_writable = holder.is_some_and(|holder| holder.mount.access == Access::Write);
     Ok(match mount.kind {
         Kind::System => Action::Bind(Source::System(c_string(mount.target)?)),
@@ -185,11 +212,20 @@ fn action(mount: &Mount, holder: Option<Holder>, home: &Path, ids: &mut Ids) -> 
             Action::Bind(Source::System(c_string(mount.target)?))
         }
         Kind::Tmpfs { size } => {
-            let is_own = mount.target == home || holder.is_none();
+            let is_own = mount.target == blueprint.home || holder.is_none();
             let mode = if mount.access == Access::Write && !is_own { c"1777" } else { c"755" };
             Action::New(FileSystem::tmpfs(mode, *size)?)
         }
-        Kind::Overlay { layers, upper } => Action::Overlay(overlay(layers, upper.as_ref(), ids)?),
+        Kind::Overlay { layers, upper } => {
+            let has_owners = holder.is_none() && blueprint.root_has_owners;
+            Action::Overlay(overlay::of(
+                layers,
+                has_owners,
+                upper.as_ref(),
+                blueprint.machine,
+                ids,
+            )?)
+        }
         Kind::Proc => Action::New(FileSystem { kind: c"proc", options: Vec::new() }),
         Kind::Terminals => Action::New(FileSystem::terminals()),
         Kind::File { content } if mount.access == Access::Read && is_in_writable => {
@@ -208,37 +244,4 @@ fn action(mount: &Mount, holder: Option<Holder>, home: &Path, ids: &mut Ids) -> 
 pub(crate) fn attributes(access: Access) -> MountAttrFlags {
     let always = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
     if access == Access::Write { always } else { always | MountAttrFlags::MOUNT_ATTR_RDONLY }
-}
-
-fn overlay(lower: &[PathBuf], upper: Option<&Upper>, ids: &mut Ids) -> Result<Overlay> {
-    let mut layer = |name: &str, path: &Path, access| -> Result<StagedMount> {
-        let source = ids.source(path, access)?;
-        Ok(StagedMount { name: c_string(name)?, source, attributes: attributes(access) })
-    };
-    let names: Vec<String> = (0..lower.len()).map(|index| index.to_string()).collect();
-    let mut options = vec![(c"userxattr", None), (c"lowerdir", Some(c_string(names.join(":"))?))];
-    let mut layers = Vec::new();
-    for (name, path) in names.iter().zip(lower) {
-        layers.push(layer(name, path, Access::Read)?);
-    }
-    let mut directories = Vec::new();
-    let mut size = None;
-    match upper {
-        Some(Upper::Disk(path)) => layers.push(layer("up", path, Access::Write)?),
-        Some(Upper::Memory { size: limit }) => {
-            directories.push(c"up".into());
-            size = *limit;
-        }
-        None => {}
-    }
-    if upper.is_some() {
-        let changes = c_string(format!("up/{}", Upper::CHANGES))?;
-        let work = c"up/work".to_owned();
-        directories.extend([changes.clone(), work.clone()]);
-        options.extend([(c"upperdir", Some(changes)), (c"workdir", Some(work))]);
-        // Without this, unmounting syncs the whole disk for files that are thrown away.
-        options.push((c"volatile", None));
-    }
-    let stage = FileSystem::tmpfs(c"755", size)?;
-    Ok(Overlay { stage, layers, directories, overlay: FileSystem { kind: c"overlay", options } })
 }

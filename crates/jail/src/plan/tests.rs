@@ -32,12 +32,14 @@ fn blueprint(rows: &[Row]) -> Blueprint<'_> {
         seccomp: false,
         watched_calls: Vec::new(),
         keep_namespaces: false,
+        root_has_owners: false,
+        machine: None,
     }
 }
 
 fn plan(blueprint: &Blueprint) -> Result<Plan> {
     let mut ids = Ids::ordinary(blueprint.user, User { uid: 4242, gid: 4242 });
-    Plan::new(blueprint, &Rules::of(blueprint), &mut ids, &Cgroup::default())
+    Plan::new(blueprint, &Rules::of(blueprint, &ids), &mut ids, &Cgroup::default())
 }
 
 fn operations(rows: &[Row]) -> Vec<Operation> {

@@ -1,11 +1,15 @@
 //! Copies an errand out of the thread that waits for it.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsStr};
 use std::fs::{self, File};
+use std::io::IoSliceMut;
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use nix::sys::uio::{RemoteIoVec, process_vm_readv};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, Resource, Rlimit};
 
@@ -52,7 +56,9 @@ impl<'a> Caller<'a> {
     pub(super) fn status_if_like(&self, init: Pid) -> Result<String> {
         let status = read_proc(self.0.thread, "status")?;
         let of_init = read_proc(init.as_raw_pid() as u32, "status")?;
-        for name in CREDENTIALS {
+        // `su` and `sudo` give uid 0 other groups, which it has the capability to leave again.
+        let is_capable = field(&status, "CapEff:")?.contains(|digit| digit != '0');
+        for name in CREDENTIALS.into_iter().filter(|name| !(is_capable && *name == "Groups:")) {
             if field(&status, name)? != field(&of_init, name)? {
                 return Err(DECLINED);
             }
@@ -113,6 +119,36 @@ impl<'a> Caller<'a> {
         Ok(Copied { start, path, action: Action::ChmodDirectory { flags, mode } })
     }
 
+    /// The errand for the source of a rename. Declines unless that is a directory.
+    pub(super) fn moved_directory(&self) -> Result<Copied> {
+        let (fd, address) = match (self.0.number, self.0.args) {
+            #[cfg(target_arch = "x86_64")]
+            (number::SYS_rename, [path, ..]) => (libc::AT_FDCWD, path),
+            (_, [fd, path, ..]) => (fd as i32, path),
+        };
+        let path = self.path(address)?;
+        let path = Path::new(OsStr::from_bytes(path.to_bytes()));
+        let (above, name) = path.parent().zip(path.file_name()).ok_or(DECLINED)?;
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        // Neither way leads out of the jail's mounts, whatever symlinks are on the path.
+        let (entry, resolve) = match fd {
+            _ if path.is_absolute() => ("root".into(), ResolveFlags::IN_ROOT),
+            libc::AT_FDCWD => ("cwd".into(), ResolveFlags::NO_XDEV),
+            _ => (format!("fd/{fd}"), ResolveFlags::NO_XDEV),
+        };
+        let from =
+            rustix::fs::open(format!("/proc/{}/{entry}", self.0.thread), flags, Mode::empty())?;
+        let resolve = resolve | ResolveFlags::NO_MAGICLINKS;
+        let above = Path::new(".").join(above);
+        let start = rustix::fs::openat2(from, above, flags, Mode::empty(), resolve)?;
+        let found = rustix::fs::statat(&start, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        if !FileType::from_raw_mode(found.st_mode).is_dir() {
+            return Err(DECLINED);
+        }
+        let path = CString::new(name.as_bytes()).or(Err(DECLINED))?;
+        Ok(Copied { start, path, action: Action::MakeMovable })
+    }
+
     /// Declines a call on any other attribute than an ACL.
     pub(super) fn acl_name(&self) -> Result<&'static CStr> {
         let bytes = self.memory(self.0.args[1], 32)?;
@@ -140,6 +176,11 @@ impl<'a> Caller<'a> {
 
     /// A handle to what the caller's descriptor or working directory is, on the jail's own mount.
     fn start(&self, fd: i32, path: &CStr, resolve: ResolveFlags) -> Result<OwnedFd> {
+        // Init would follow the path from its own root.
+        let root = fs::read_link(format!("/proc/{}/root", self.0.thread)).or(Err(DECLINED))?;
+        if root != Path::new("/") && !matches!(path.to_bytes(), b"" | b".") {
+            return Err(DECLINED);
+        }
         let is_unused =
             path.to_bytes().starts_with(b"/") && !resolve.contains(ResolveFlags::IN_ROOT);
         let entry =
@@ -177,9 +218,17 @@ impl<'a> Caller<'a> {
 
     /// Up to `length` bytes: fewer where the mapping ends.
     pub(super) fn memory(&self, address: u64, length: usize) -> Result<Vec<u8>> {
-        let memory = File::open(format!("/proc/{}/mem", self.0.thread)).or(Err(DECLINED))?;
         let mut bytes = vec![0; length];
-        let count = memory.read_at(&mut bytes, address).or(Err(Errno::FAULT))?;
+        let count = match File::open(format!("/proc/{}/mem", self.0.thread)) {
+            Ok(memory) => memory.read_at(&mut bytes, address).or(Err(Errno::FAULT))?,
+            // That file belongs to the thread's user, who may be one of the caller's subuids.
+            Err(_) => {
+                let thread = nix::unistd::Pid::from_raw(self.0.thread as i32);
+                let from = [RemoteIoVec { base: address as usize, len: length }];
+                process_vm_readv(thread, &mut [IoSliceMut::new(&mut bytes)], &from)
+                    .or(Err(DECLINED))?
+            }
+        };
         bytes.truncate(count);
         Ok(bytes)
     }

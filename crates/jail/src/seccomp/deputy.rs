@@ -34,6 +34,7 @@ struct Route {
     init: Pid,
     channel: Arc<Channel>,
     own_ids: Option<OwnIds>,
+    is_machine: bool,
 }
 
 impl Deputy {
@@ -42,8 +43,12 @@ impl Deputy {
         init: Pid,
         channel: Arc<Channel>,
         own_ids: Option<OwnIds>,
+        is_machine: bool,
     ) -> Self {
-        Self { route: Route { listener, init, channel, own_ids }, queue: OnceLock::new() }
+        Self {
+            route: Route { listener, init, channel, own_ids, is_machine },
+            queue: OnceLock::new(),
+        }
     }
 
     /// Returns whether the call will be answered.
@@ -74,6 +79,11 @@ impl Route {
                 Err(DECLINED) => answer.error = -errno,
                 Err(errno) => answer.error = -errno.raw_os_error(),
             },
+            // The kernel judges the rename itself, whatever became of this.
+            Ruling::Watched => {
+                _ = self.make_movable(call);
+                answer.flags = GO_ON;
+            }
             // No rule forbids it, so whatever was not done here is the kernel's to do or refuse.
             _ => match self.get_or_set_acl(call) {
                 Ok(value) => answer.val = value,
@@ -86,7 +96,10 @@ impl Route {
 
     /// Returns what the call is to return.
     fn run(&self, call: &Call) -> Result<i64> {
-        let Copied { start, path, action } = Caller::of(call).copy_errand(self.init)?;
+        let Copied { start, path, mut action } = Caller::of(call).copy_errand(self.init)?;
+        if let (Action::ChmodDirectory { flags, mode }, true) = (action, self.is_machine) {
+            action = Action::ChmodInMachine { flags, mode };
+        }
         self.confirm_waiting(call)?;
         let file = self.channel.ask_errand(&Errand { start, path: &path, action })?;
         let Action::Open { flags, .. } = action else { return Ok(0) };
@@ -95,6 +108,12 @@ impl Route {
         let listener = self.listener()?;
         retry_on_intr(|| notify::add_fd(listener.as_fd(), call.id, file.as_fd(), flags))
             .map(i64::from)
+    }
+
+    fn make_movable(&self, call: &Call) -> Result<OwnedFd> {
+        let Copied { start, path, action } = Caller::of(call).moved_directory()?;
+        self.confirm_waiting(call)?;
+        self.channel.ask_errand(&Errand { start, path: &path, action })
     }
 
     /// Returns what the call is to return.

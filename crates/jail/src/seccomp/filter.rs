@@ -14,7 +14,7 @@ use seccompiler::{
 };
 
 use super::acl;
-use super::rules::{NEWEST, Rules, When};
+use super::rules::{NEWEST, RENAMES, Rules, When};
 use crate::error::Result;
 
 #[cfg(target_arch = "x86_64")]
@@ -83,6 +83,12 @@ impl Filter {
                 let test = test(number, acl::WORTH_A_LOOK, SECCOMP_RET_USER_NOTIF)?;
                 tests.entry(number as u32).or_default().extend(test);
             }
+        }
+        for &number in RENAMES.iter().filter(|_| has_listener && rules.is_machine) {
+            tests.insert(number as u32, vec![ret(SECCOMP_RET_USER_NOTIF)]);
+        }
+        for &number in rules.faked {
+            tests.insert(number as u32, vec![ret(SECCOMP_RET_ERRNO)]);
         }
 
         let mut ranges = BTreeMap::from([(0, vec![ret(SECCOMP_RET_ALLOW)])]);

@@ -62,7 +62,7 @@ impl Listener {
         // calls are only slower.
         _ = notify::wake_synchronously(fd.as_fd());
         let fd = Arc::new(fd);
-        let deputy = Deputy::new(Arc::downgrade(&fd), init, channel, own_ids);
+        let deputy = Deputy::new(Arc::downgrade(&fd), init, channel, own_ids, rules.is_machine);
         Self { fd, rules, init, deputy }
     }
 
@@ -76,6 +76,7 @@ impl Listener {
             _ if notice.data.arch != ARCHITECTURE => Ruling::Foreign,
             // No command can write init's memory, so what init has checked stays as it is.
             Ruling::Errand { .. } if is_init => Ruling::OfInit,
+            Ruling::Watched if is_init && self.rules.copies_up(number) => Ruling::OfInit,
             // The kernel runs it either way, so a command that guessed the address would gain nothing.
             Ruling::Watched if args[..2].contains(&(NEW_TERMINAL.as_ptr() as u64)) => {
                 Ruling::OfInit
@@ -110,6 +111,12 @@ impl Listener {
                 Ok(()) => answer.flags = GO_ON,
                 Err(errno) => answer.error = -errno.raw_os_error(),
             },
+            Ruling::Watched if self.rules.copies_up(call.number) => {
+                if Caller::of(call).moved_directory().is_ok() && self.deputy.take(call) {
+                    return Ok(());
+                }
+                answer.flags = GO_ON;
+            }
             Ruling::OfInit | Ruling::Watched => answer.flags = GO_ON,
         }
         notify::send(self.fd.as_fd(), answer)

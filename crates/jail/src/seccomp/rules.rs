@@ -4,6 +4,7 @@ use libc::{EAFNOSUPPORT, ENOSYS, EPERM, c_long};
 
 use super::acl;
 use crate::blueprint::{Access, Blueprint, Kind, Mount, Upper, WatchedCall};
+use crate::ids::Ids;
 
 /// The newest call that was reviewed: `file_setattr`, of Linux 6.17. Later ones give ENOSYS, as on
 /// an older kernel. So do x32 calls, whose numbers have a high bit set.
@@ -55,6 +56,8 @@ const FAMILIES: &[u32] =
 pub(super) mod number {
     pub(crate) use libc::*;
     pub(crate) const SYS_fchmodat2: c_long = 452;
+    #[cfg(target_arch = "aarch64")]
+    pub(crate) const SYS_renameat: c_long = 38;
     pub(super) const SYS_open_tree_attr: c_long = 467;
 }
 
@@ -106,6 +109,39 @@ rules! {
     SYS_openat2 => ENOSYS, When::Always;
 }
 
+/// With CAP_NET_RAW, this old type of AF_INET socket would be an AF_PACKET one. No other has both bits.
+const PACKET_SOCKET: Rule = Rule {
+    name: "socket",
+    number: libc::SYS_socket,
+    when: When::Bits(&[(1, 8), (1, 2)]),
+    errno: EAFNOSUPPORT,
+};
+
+/// In a machine with no id but 0, these succeed and do nothing, so that package managers go on.
+const ABOUT_IDS: &[c_long] = &[
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chown,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_lchown,
+    libc::SYS_fchown,
+    libc::SYS_fchownat,
+    libc::SYS_setuid,
+    libc::SYS_setgid,
+    libc::SYS_setreuid,
+    libc::SYS_setregid,
+    libc::SYS_setresuid,
+    libc::SYS_setresgid,
+    libc::SYS_setgroups,
+];
+
+/// In a machine these wait until init has copied up the image's directory, if they name one.
+pub(super) const RENAMES: &[c_long] = &[
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_rename,
+    number::SYS_renameat,
+    libc::SYS_renameat2,
+];
+
 impl Rule {
     /// The argument that holds the mode, if this is a kind of chmod.
     fn chmod_argument(&self) -> Option<usize> {
@@ -123,10 +159,10 @@ impl Rule {
         self.number == libc::SYS_openat2 || self.chmod_argument().is_some()
     }
 
-    /// Setgid is harmless on a directory. Setuid has no use there.
-    fn is_errand(&self, args: &[u64; 6]) -> bool {
+    /// Setgid is harmless on a directory. Setuid has no use there, but has in a machine's root.
+    fn is_errand(&self, args: &[u64; 6], is_machine: bool) -> bool {
         let is_setuid = |index: usize| args[index] as u32 & libc::S_ISUID != 0;
-        self.has_errands() && !self.chmod_argument().is_some_and(is_setuid)
+        self.has_errands() && (is_machine || !self.chmod_argument().is_some_and(is_setuid))
     }
 
     fn is_about_set_id(&self) -> bool {
@@ -138,6 +174,9 @@ impl Rule {
 pub(crate) struct Rules {
     pub(super) refused: Vec<&'static Rule>,
     pub(super) watched: Vec<WatchedCall>,
+    /// These return 0, and the kernel does not run them.
+    pub(super) faked: &'static [c_long],
+    pub(super) is_machine: bool,
 }
 
 /// What becomes of a call that the filter has notified.
@@ -164,27 +203,40 @@ pub enum Ruling {
     /// It is about an extended attribute. The kernel runs it, unless that is an ACL which names
     /// another account.
     Attribute,
-    /// The kernel runs it. The blueprint asked to hear of it.
+    /// The kernel runs it. The blueprint asked to hear of it, or it is a rename in a machine.
     Watched,
 }
 
 impl Rules {
-    pub(crate) fn of(blueprint: &Blueprint) -> Self {
+    pub(crate) fn of(blueprint: &Blueprint, ids: &Ids) -> Self {
         let mut refused: Vec<&Rule> = GROUPS.iter().copied().flatten().collect();
         // Packages hold setuid and setgid files. So a writable root may have them, if nothing that
-        // is written can reach the host's disk. No mount honours them.
+        // is written can reach a path of the host's. A machine's upper directory is out of every
+        // other user's reach, and only a machine's root honours them.
         if blueprint.user.uid == 0 && !blueprint.mounts.iter().any(writes_to_disk) {
             refused.retain(|rule| !rule.is_about_set_id());
         }
-        Self { refused, watched: blueprint.watched_calls.clone() }
+        let is_machine = blueprint.machine.is_some();
+        if is_machine {
+            refused.push(&PACKET_SOCKET);
+        }
+        let faked = if is_machine && ids.uids().len() == 1 { ABOUT_IDS } else { &[] };
+        Self { refused, watched: blueprint.watched_calls.clone(), faked, is_machine }
+    }
+
+    pub(super) fn copies_up(&self, number: i64) -> bool {
+        self.is_machine && RENAMES.contains(&number)
     }
 
     pub(super) fn on_notified(&self, number: i64, args: &[u64; 6]) -> Ruling {
         match self.refused.iter().find(|rule| rule.number == number && rule.when.holds(args)) {
-            Some(rule) if rule.is_errand(args) => Ruling::Errand { errno: rule.errno },
+            Some(rule) if rule.is_errand(args, self.is_machine) => {
+                Ruling::Errand { errno: rule.errno }
+            }
             Some(rule) => Ruling::Refused { name: rule.name, errno: rule.errno },
             None if number == libc::SYS_landlock_restrict_self => Ruling::RestrictsItself,
             None if acl::find(number).is_some() => Ruling::Attribute,
+            None if self.copies_up(number) => Ruling::Watched,
             None if self.watched.iter().any(|call| call.number == number) => Ruling::Watched,
             // The compiled filter and the rules disagree, so the safe side is taken.
             None => Ruling::Refused { name: "unknown", errno: EPERM },

@@ -11,6 +11,7 @@ use seccompiler::BpfProgram;
 use super::filter::{ARCHITECTURE, Filter};
 use super::rules::{NEWEST, Rules, Ruling, When};
 use crate::blueprint::{Access, Blueprint, Kind, Limits, Mount, User, WatchedCall};
+use crate::ids::Ids;
 
 const NO_SUCH_CALL: u32 = SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
 const WATCHED: [WatchedCall; 2] = [
@@ -20,16 +21,21 @@ const WATCHED: [WatchedCall; 2] = [
 
 fn rules(uid: u32, kind: &Kind, watched: &[WatchedCall]) -> Rules {
     let pins = &BTreeSet::new();
-    Rules::of(&Blueprint {
-        user: User { uid, gid: uid },
-        mounts: vec![Mount { target: Path::new("/"), kind, access: Access::Write, pins }],
-        home: Path::new("/home"),
-        limits: Limits::default(),
-        landlock: true,
-        seccomp: true,
-        watched_calls: watched.to_vec(),
-        keep_namespaces: false,
-    })
+    Rules::of(
+        &Blueprint {
+            user: User { uid, gid: uid },
+            mounts: vec![Mount { target: Path::new("/"), kind, access: Access::Write, pins }],
+            home: Path::new("/home"),
+            limits: Limits::default(),
+            landlock: true,
+            seccomp: true,
+            watched_calls: watched.to_vec(),
+            keep_namespaces: false,
+            root_has_owners: false,
+            machine: None,
+        },
+        &Ids::ordinary(User { uid, gid: uid }, User { uid: 4242, gid: 4242 }),
+    )
 }
 
 fn usual(watched: &[WatchedCall]) -> Rules {
