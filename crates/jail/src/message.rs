@@ -24,6 +24,7 @@ use crate::step::Step;
 
 /// From outside to init, or to a subreaper.
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "init cannot allocate a box")]
 pub enum Request {
     /// Init's ids are mapped, and it is in its cgroup.
     Go,

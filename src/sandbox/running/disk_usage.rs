@@ -25,7 +25,7 @@ pub(super) fn of_tree(top: &Path) -> u64 {
         // It may have gone meanwhile.
         let Ok(status) = fs::statat(at, name, AtFlags::SYMLINK_NOFOLLOW) else { continue };
         if !FileType::from_raw_mode(status.st_mode).is_dir() {
-            total += size(&status) / (status.st_nlink as u64).max(1);
+            total += size(&status) / links(&status);
         } else if name != c"." && name != c".." {
             total += size(&status);
             let below = list(at, name);
@@ -72,6 +72,11 @@ fn deleted_file(descriptors: impl AsFd, number: &CStr) -> Option<Stat> {
 fn list(at: impl AsFd, name: impl rustix::path::Arg) -> Result<Dir> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
     Dir::new(fs::openat(at, name, flags, Mode::empty())?)
+}
+
+#[allow(clippy::useless_conversion, reason = "the field is narrower on AArch64")]
+fn links(status: &Stat) -> u64 {
+    u64::from(status.st_nlink).max(1)
 }
 
 fn size(status: &Stat) -> u64 {
