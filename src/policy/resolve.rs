@@ -316,7 +316,7 @@ fn show_live(draft: &mut Draft, workspace: &ResolvedPath, access: Access, rule: 
 }
 
 fn add_network(draft: &mut Draft, sockets: Vec<PathBuf>) -> Result<Network> {
-    let mut network = Network { sockets, ..draft.policy.network() };
+    let mut network = Network { sockets, ..Network::of(draft)? };
     secrets::add(draft, &mut network)?;
     network.check()?;
     let clients = network.clients(draft);

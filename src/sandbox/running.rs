@@ -136,6 +136,7 @@ impl RunningSandbox {
         let blueprint = blueprint.get();
         let published = network.published.clone();
         warnings.extend(network.warning.clone());
+        let peers = network.peers();
         drop(network);
         drop(self.services);
         if let Some(mut observer) = self.observer {
@@ -150,7 +151,7 @@ impl RunningSandbox {
             held = held.and(watch.finish(warnings));
         }
         held.map_err(|error| error.with_warnings(&warnings[earlier..]))?;
-        let enforced = Enforced::new(&blueprint, &applied);
+        let enforced = Enforced::new(&blueprint, &applied, peers);
         Ok(Remains { used: cgroup.usage(), enforced, blueprint, published, granted })
     }
 

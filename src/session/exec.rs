@@ -26,11 +26,13 @@ pub struct Exec {
     command: Vec<OsString>,
     folder: PathBuf,
     env: Vec<(OsString, OsString)>,
+    unset: Vec<OsString>,
     /// A name or a uid, perhaps with `:GROUP`.
     user: Option<String>,
     /// What the sandbox's /etc/passwd says of `user`, once that has been looked up.
     account: Option<Account>,
     timeout: Option<Duration>,
+    pub(super) idle_timeout: Option<Duration>,
     max_output: Option<u64>,
     /// A limit that holds in place of `max_output` and the sandbox's.
     own_max_output: Option<u64>,
@@ -53,6 +55,13 @@ impl Exec {
     /// Sets a variable for this command alone.
     pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
         self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Leaves out one of the sandbox's own variables.
+    #[allow(dead_code)]
+    pub(crate) fn without_env(mut self, name: impl Into<OsString>) -> Self {
+        self.unset.push(name.into());
         self
     }
 
@@ -148,6 +157,7 @@ impl Exec {
         let env = context
             .env
             .iter()
+            .filter(|(name, _)| !self.unset.contains(name))
             .cloned()
             .chain([("PWD".into(), folder.clone().into())])
             .chain(self.env);
@@ -172,7 +182,7 @@ impl Exec {
             command: &self.command,
             context: &context,
             user: self.account.as_ref(),
-            idle_timeout: None,
+            idle_timeout: self.idle_timeout,
             cancel: self.cancel.as_ref(),
             signals: signals.as_ref(),
             hash_output: false,

@@ -31,13 +31,23 @@ pub struct Enforced {
     /// Whether this was a machine with uid 0 alone, in which changes of owner and user did nothing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     emulated_owners: bool,
+    /// The network that the sandbox had joined.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    network: Option<String>,
+    /// The other sandboxes of that network with which a connection was tried, either way.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    peers: Vec<String>,
     /// If the run can be undone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(in crate::sandbox) checkpoints: Option<CheckpointReport>,
 }
 
 impl Enforced {
-    pub(in crate::sandbox) fn new(blueprint: &Blueprint, applied: &Applied) -> Self {
+    pub(in crate::sandbox) fn new(
+        blueprint: &Blueprint,
+        applied: &Applied,
+        peers: Vec<String>,
+    ) -> Self {
         let is_writable = |path: &Path| {
             blueprint.mounts.get(path).is_some_and(|mount| mount.access == Access::Write)
         };
@@ -59,6 +69,8 @@ impl Enforced {
             without: blueprint.without.clone(),
             image: blueprint.image.clone(),
             emulated_owners: blueprint.machine.is_some() && applied.uids.len() == 1,
+            network: blueprint.network.member.as_ref().map(|it| it.network.to_string()),
+            peers,
             checkpoints: None,
         }
     }
@@ -111,6 +123,17 @@ impl Enforced {
     /// Whether this was a machine with uid 0 alone, in which changes of owner and user did nothing.
     pub fn emulated_owners(&self) -> bool {
         self.emulated_owners
+    }
+
+    /// The [network](crate::Policy::join_network) that the sandbox had joined.
+    pub fn network(&self) -> Option<&str> {
+        self.network.as_deref()
+    }
+
+    /// The other sandboxes of that network with which a connection was tried, either way: each by its
+    /// first name, or else its address. It lists up to 1,000.
+    pub fn peers(&self) -> &[String] {
+        &self.peers
     }
 
     /// The run's [checkpoints](crate::Policy::checkpoint), if it can be undone.

@@ -272,7 +272,7 @@ mod needs_root {
             #[test]
             #[ignore]
             fn a_user_with_a_range_of_ids_has_a_whole_machine_too() {
-                let filters = ["machines::root::needs_busybox::", "--include-ignored"];
+                let filters = ["machines::root::needs_busybox::"];
                 crate::machines::fixture::again_with_a_range(&filters);
             }
         }

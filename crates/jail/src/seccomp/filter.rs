@@ -14,7 +14,8 @@ use seccompiler::{
 };
 
 use super::acl;
-use super::rules::{NEWEST, RENAMES, Rules, When};
+use super::machine::RENAMES;
+use super::rules::{NEWEST, Rules, When};
 use crate::error::Result;
 
 #[cfg(target_arch = "x86_64")]

@@ -5,6 +5,7 @@ mod caller;
 mod deputy;
 mod filter;
 mod listener;
+mod machine;
 mod rules;
 #[cfg(test)]
 mod tests;

@@ -3,6 +3,7 @@
 use libc::{EAFNOSUPPORT, ENOSYS, EPERM, c_long};
 
 use super::acl;
+use super::machine::{ABOUT_IDS, PACKET_SOCKET, RENAMES};
 use crate::blueprint::{Access, Blueprint, Kind, Mount, Upper, WatchedCall};
 use crate::ids::Ids;
 
@@ -56,8 +57,6 @@ const FAMILIES: &[u32] =
 pub(super) mod number {
     pub(crate) use libc::*;
     pub(crate) const SYS_fchmodat2: c_long = 452;
-    #[cfg(target_arch = "aarch64")]
-    pub(crate) const SYS_renameat: c_long = 38;
     pub(super) const SYS_open_tree_attr: c_long = 467;
 }
 
@@ -108,39 +107,6 @@ rules! {
     // Its mode is in memory, which a filter cannot read.
     SYS_openat2 => ENOSYS, When::Always;
 }
-
-/// With CAP_NET_RAW, this old type of AF_INET socket would be an AF_PACKET one. No other has both bits.
-const PACKET_SOCKET: Rule = Rule {
-    name: "socket",
-    number: libc::SYS_socket,
-    when: When::Bits(&[(1, 8), (1, 2)]),
-    errno: EAFNOSUPPORT,
-};
-
-/// In a machine with no id but 0, these succeed and do nothing, so that package managers go on.
-const ABOUT_IDS: &[c_long] = &[
-    #[cfg(target_arch = "x86_64")]
-    libc::SYS_chown,
-    #[cfg(target_arch = "x86_64")]
-    libc::SYS_lchown,
-    libc::SYS_fchown,
-    libc::SYS_fchownat,
-    libc::SYS_setuid,
-    libc::SYS_setgid,
-    libc::SYS_setreuid,
-    libc::SYS_setregid,
-    libc::SYS_setresuid,
-    libc::SYS_setresgid,
-    libc::SYS_setgroups,
-];
-
-/// In a machine these wait until init has copied up the image's directory, if they name one.
-pub(super) const RENAMES: &[c_long] = &[
-    #[cfg(target_arch = "x86_64")]
-    libc::SYS_rename,
-    number::SYS_renameat,
-    libc::SYS_renameat2,
-];
 
 impl Rule {
     /// The argument that holds the mode, if this is a kind of chmod.
