@@ -1,0 +1,154 @@
+//! Files to copy from or onto, as a context and an image both have them.
+//!
+//! Every path here is relative to a tree's root. A tree follows no symlink: [`resolve`] does, as if
+//! that root were `/`, so nothing can lead out of it.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::{Component, Path, PathBuf};
+
+use super::pattern;
+use crate::text::printable;
+use crate::{Error, Result};
+
+const MAX_SYMLINKS: usize = 40;
+const MAX_DEPTH: usize = 256;
+const MAX_ENTRIES: usize = 2_000_000;
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Kind {
+    Directory,
+    File {
+        size: u64,
+    },
+    Symlink {
+        target: PathBuf,
+    },
+    /// Another name for a file at that path.
+    HardLink {
+        first: PathBuf,
+    },
+    Fifo,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub(super) struct Owner {
+    pub(super) uid: u32,
+    pub(super) gid: u32,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Entry {
+    pub(super) kind: Kind,
+    pub(super) mode: u32,
+    pub(super) owner: Owner,
+    pub(super) mtime: u64,
+    /// What the names of one file have in common, where hard links are kept.
+    pub(super) inode: Option<u64>,
+}
+
+impl Entry {
+    /// Something that the build itself makes.
+    pub(super) fn new(kind: Kind, mode: u32, owner: Owner) -> Self {
+        let mtime = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        Self { kind, mode, owner, mtime, inode: None }
+    }
+
+    pub(super) fn is_directory(&self) -> bool {
+        self.kind == Kind::Directory
+    }
+}
+
+pub(super) trait Lookup {
+    /// What is at `path`, which has no symlink before its last name. Devices and sockets count as
+    /// absent.
+    fn entry(&self, path: &Path) -> Result<Option<Entry>>;
+}
+
+pub(super) trait Tree: Lookup {
+    /// The sorted names in a directory. Some may have no entry.
+    fn names(&self, directory: &Path) -> Result<Vec<OsString>>;
+
+    /// Opens a regular file.
+    fn open(&self, path: &Path) -> Result<File>;
+}
+
+/// Without `.`, `..` or a leading `/`. A `..` at the root stays there.
+pub(super) fn clean(path: impl AsRef<Path>) -> PathBuf {
+    let mut cleaned = PathBuf::new();
+    for part in path.as_ref().components() {
+        match part {
+            Component::Normal(name) => cleaned.push(name),
+            Component::ParentDir => _ = cleaned.pop(),
+            _ => {}
+        }
+    }
+    cleaned
+}
+
+/// Where `path` leads from `directory`, which has no symlink. That place need not exist.
+pub(super) fn resolve(tree: &dyn Lookup, directory: &Path, path: &Path) -> Result<PathBuf> {
+    let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+    let mut pending = reversed(path);
+    let mut resolved = directory.to_owned();
+    let mut symlinks = 0;
+    while let Some(name) = pending.pop() {
+        match name.to_str() {
+            Some("/") => resolved.clear(),
+            Some(".") => {}
+            Some("..") => _ = resolved.pop(),
+            _ => {
+                resolved.push(name);
+                check_depth(&resolved)?;
+                if let Some(Entry { kind: Kind::Symlink { target }, .. }) = tree.entry(&resolved)? {
+                    symlinks += 1;
+                    resolved.pop();
+                    pending.extend(reversed(&target));
+                }
+            }
+        }
+        if symlinks > MAX_SYMLINKS {
+            let path = printable(directory.join(path));
+            return Err(Error::invalid(format!("{path} leads through too many symlinks")));
+        }
+    }
+    Ok(resolved)
+}
+
+/// The paths that a pattern matches, in order. The last name of each may be a symlink.
+pub(super) fn glob(tree: &dyn Tree, pattern: &Path) -> Result<Vec<PathBuf>> {
+    let mut matches = vec![PathBuf::new()];
+    let mut seen = 0;
+    for part in pattern {
+        let regex = pattern::of_name(&part.to_string_lossy())?;
+        for path in std::mem::take(&mut matches) {
+            let directory = resolve(tree, Path::new(""), &path)?;
+            if !tree.entry(&directory)?.is_some_and(|entry| entry.is_directory()) {
+                continue;
+            }
+            for name in tree.names(&directory)? {
+                seen += 1;
+                check_count(seen)?;
+                let path = directory.join(&name);
+                if regex.is_match(&name.to_string_lossy()) && tree.entry(&path)?.is_some() {
+                    matches.push(path);
+                }
+            }
+        }
+    }
+    Ok(matches)
+}
+
+pub(super) fn check_depth(path: &Path) -> Result<()> {
+    if path.iter().count() > MAX_DEPTH {
+        return Err(Error::invalid(format!("a path may have at most {MAX_DEPTH} levels")));
+    }
+    Ok(())
+}
+
+pub(super) fn check_count(entries: usize) -> Result<()> {
+    if entries > MAX_ENTRIES {
+        return Err(Error::invalid(format!("a step may take at most {MAX_ENTRIES} files")));
+    }
+    Ok(())
+}
