@@ -12,13 +12,13 @@ use crate::store::layout::run::HEAD;
 use crate::store::{GcMode, Released, Store};
 use crate::{Result, exit_code};
 
-/// Remove old checkpoints, the candidates that no run refers to, and what killed runs left behind
+/// Remove old checkpoints, the candidates and layers that nothing refers to, and what killed runs left behind
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  coldroom gc --older-than 7d\n  coldroom gc --keep-runs 90d --all-runs --dry-run"
 )]
 pub(crate) struct Args {
-    /// Also keep the candidates that were frozen within this time
+    /// Also keep the candidates that were frozen, and the build steps that were used, within this time
     #[arg(long, value_name = "TIME")]
     older_than: Option<HumanDuration>,
     /// Keep the runs with checkpoints that ended within this time, and remove the others
@@ -47,6 +47,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         // Listing removes the folders of supervisors that were killed.
         crate::session::named::list(store.path())?;
     }
+    let images = crate::image::collect(&store, recent, &released.runs, mode)?;
+    collected.failures.extend(images.failures);
     collected.failures.iter().for_each(print::warning);
     let status =
         if collected.failures.is_empty() { exit_code::SUCCESS } else { exit_code::FAILURE };
@@ -54,16 +56,21 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         let mut document = serde_json::json!(collected);
         document["version"] = 1.into();
         document["dry_run"] = args.dry_run.into();
+        document["images"] = images.images.into();
+        document["layers"] = images.layers.into();
         return print::json(&document).map(|()| status);
     }
     print::line(format_args!(
-        "{}: candidates {}, views {}, leftovers {}, runs {} ({} in all)\nkept: candidates {}",
+        "{}: candidates {}, views {}, leftovers {}, runs {} ({} in all), \
+         intermediate images {}, layers {}\nkept: candidates {}",
         if args.dry_run { "would remove" } else { "removed" },
         collected.removed.len(),
         collected.views,
         collected.leftovers,
         collected.runs.len(),
         HumanBytes(collected.bytes),
+        images.images.len(),
+        images.layers,
         collected.kept,
     ))?;
     Ok(status)

@@ -14,8 +14,8 @@ use crate::{Error, Result};
 /// The most bytes of an index, a manifest or a configuration.
 const MAX_DOCUMENT: u64 = 4 << 20;
 
-/// Where an image's parts come from.
-pub(super) trait Source {
+/// Where an image's parts come from. Several may be read at once.
+pub(super) trait Source: Sync {
     fn open(&self, blob: &Blob) -> Result<Box<dyn Read + '_>>;
 
     /// A registry keeps manifests apart from other blobs.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,8 @@ use oci_spec::image::{ANNOTATION_REF_NAME, Descriptor, ImageIndex};
 use serde::Deserialize;
 
 use super::blob::{Blob, Source, document, parse};
-use super::recipe::{Recipe, SizeLimit, for_this_platform};
+use super::layer::SizeLimit;
+use super::recipe::{Recipe, for_this_platform};
 use super::reference::Format;
 use crate::audit::digest;
 use crate::error::Context;
@@ -102,7 +103,7 @@ impl Files {
         let mut start = [0; 4];
         file.read_exact_at(&mut start, 0).cannot_at("read", path)?;
         if tarball::is_compressed(&start) {
-            let limit = SizeLimit::after(0, file.metadata().cannot_at("read", path)?.len());
+            let limit = SizeLimit::of_compressed(file.metadata().cannot_at("read", path)?.len());
             let mut source = tarball::decompressed(file)?.take(limit.0 + 1);
             file = tempfile::tempfile_in(store.path()).cannot_at("write in", store.path())?;
             limit.admit(io::copy(&mut source, &mut file).cannot_at("decompress", path)?)?;
@@ -132,19 +133,17 @@ impl Files {
         Ok(Self::Archive(file, members))
     }
 
-    /// An archive's members share one offset, so only one may be read at a time.
-    fn file(&self, name: &str) -> Result<io::Take<File>> {
+    fn file(&self, name: &str) -> Result<io::Take<FileFrom>> {
         let path = tarball::relative(name.as_bytes())?;
         let open = || match self {
             Self::Folder(folder) => {
                 let file = folder.read(&path)?;
-                file.metadata().map(|status| file.take(status.len()))
+                file.metadata().map(|status| FileFrom { file, offset: 0 }.take(status.len()))
             }
             Self::Archive(archive, members) => {
                 let missing = || io::Error::other("the archive has no such member");
                 let &(offset, size) = members.get(&path).ok_or_else(missing)?;
-                let mut file = archive.try_clone()?;
-                file.seek(SeekFrom::Start(offset)).map(|_| file.take(size))
+                Ok(FileFrom { file: archive.try_clone()?, offset }.take(size))
             }
         };
         open().cannot_at("read the image's", name)
@@ -152,6 +151,20 @@ impl Files {
 
     fn document(&self, name: &str) -> Result<Vec<u8>> {
         document(self.file(name)?, name)
+    }
+}
+
+/// A file with an offset of its own, so that an archive's members can be read at once.
+struct FileFrom {
+    file: File,
+    offset: u64,
+}
+
+impl Read for FileFrom {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.file.read_at(buffer, self.offset)?;
+        self.offset += count as u64;
+        Ok(count)
     }
 }
 

@@ -1,13 +1,20 @@
-//! OCI layouts, archives and registries, unpacked into root folders in the store.
+//! Images: pulled from OCI layouts, archives and registries, or derived from other images.
 //!
-//! An image lies in `images/<digest>/`, as `root/` and `image.json`. Its users share a lock on that
-//! folder. `images/names/` remembers which digest each reference last gave.
+//! An [image](stored) is a list of [layers](layer), which images share. [`names`] remembers which
+//! digest each reference last gave, and [`collect`] removes what nothing needs.
 
 #![allow(dead_code, unused_imports, reason = "builds and snapshots are on their way")]
 
+mod attributes;
 mod auth;
 mod blob;
+mod collect;
+mod config;
+mod convert;
 mod derive;
+mod files;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzz;
 mod layer;
 mod local;
 mod names;
@@ -16,63 +23,55 @@ mod reference;
 mod registry;
 pub(crate) mod save;
 pub(crate) mod snapshot;
+mod stored;
+pub(crate) mod tar_reader;
+mod tree;
+mod unpack;
 
-use std::fs::{self, File};
-use std::io::Read;
-use std::os::unix::fs::MetadataExt;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::OFlags;
-use serde::{Deserialize, Serialize};
+use coldroom_jail::Ownership;
+
+pub(crate) use collect::collect;
+pub(crate) use config::Config;
+pub(crate) use derive::derive;
+pub(crate) use stored::{Image, keep, keep_for};
+pub(crate) use tree::{Stat, Tree};
 
 use crate::error::Context;
-use crate::store::layout::image::{DETAILS, ROOT};
-use crate::store::{
-    FileLock, Folder, Store, VERSION, check_version, layout, lock_if_idle, names_in,
-};
+use crate::store::{Store, layout, names_in};
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
-pub(crate) use derive::derive;
-pub(crate) use oci_spec::image::Config;
-use recipe::Recipe;
 use reference::Reference;
-
-/// An unpacked image, which stays in place while this value lives.
-#[derive(Debug)]
-pub(crate) struct Image {
-    /// The root file system. Every entry belongs to the store's owner.
-    pub(crate) root: PathBuf,
-    /// The directories to mount as an overlay, top first.
-    pub(crate) layers: Vec<PathBuf>,
-    pub(crate) details: Details,
-    _lock: FileLock,
-}
-
-/// What is kept beside an image's root.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Details {
-    version: u32,
-    /// Of this platform's manifest; for a Docker archive, which has none, of the configuration.
-    pub(crate) digest: String,
-    pub(crate) env: Vec<(String, String)>,
-    pub(crate) working_dir: Option<String>,
-    /// Of the files in all layers.
-    pub(crate) bytes: u64,
-    #[serde(default)]
-    config: Config,
-}
+use stored::Form;
 
 /// The image that `reference` names, unpacked at its first use. A registry is asked only about a
 /// name that the store does not have.
 pub(crate) fn open(store: &Store, reference: &str) -> Result<Image> {
     let reference = Reference::parse(reference)?;
     if matches!(reference, Reference::Registry(_))
-        && let Some(digest) = names::digest_of(store, &reference.to_string())?
-        && let Some(image) = Image::stored(store, &digest)?
+        && let Some(image) = find(store, &reference)?
     {
         return Ok(image);
     }
-    fetch(store, &reference)
+    fetch(store, &reference, |form| matches!(form, Form::Usable(_) | Form::Legacy))
+}
+
+/// Like [`open`], but asks a registry what the name stands for now, and unpacks again what release
+/// 0.1.0 stored without its owners.
+pub(crate) fn pull(store: &Store, reference: &str) -> Result<Image> {
+    let image =
+        fetch(store, &Reference::parse(reference)?, |form| matches!(form, Form::Usable(_)))?;
+    if !image.is_legacy() {
+        collect::remove_legacy(store, &image.details.digest)?;
+    }
+    Ok(image)
+}
+
+/// Like [`open`], but only from the store: it asks no registry, and reads no layout or archive.
+pub(crate) fn stored(store: &Store, reference: &str) -> Result<Option<Image>> {
+    find(store, &Reference::parse(reference)?)
 }
 
 /// The layout or archive that `reference` names, if it is a local one.
@@ -83,123 +82,92 @@ pub(crate) fn local_path(reference: &str) -> Option<PathBuf> {
     }
 }
 
-/// Like [`open`], but asks a registry what the name stands for now.
-pub(crate) fn pull(store: &Store, reference: &str) -> Result<Image> {
-    fetch(store, &Reference::parse(reference)?)
+/// Makes `name` stand for `image`, and keeps the image until `image rm`.
+pub(crate) fn tag(store: &Store, name: &str, image: &Image) -> Result<()> {
+    let name = check_name(name)?;
+    keep(store, image)?;
+    names::set(store, &name, &image.details.digest)
 }
 
-fn fetch(store: &Store, reference: &Reference) -> Result<Image> {
+/// The full spelling of a name that [`tag`] takes.
+pub(crate) fn check_name(name: &str) -> Result<String> {
+    match Reference::parse(name) {
+        Ok(Reference::Registry(name)) if name.digest().is_none() => Ok(name.to_string()),
+        _ => Err(Error::invalid(format!("`{}` cannot be an image's name", printable(name)))
+            .with_help("write NAME or NAME:TAG, with NAME in lower case, such as my-app:v2")),
+    }
+}
+
+/// Describes each image that stays until `image rm`, given the references that stand for it. They are
+/// opened one at a time, since each takes a descriptor and there may be thousands.
+pub(crate) fn list<T>(store: &Store, describe: impl Fn(&Image, &[String]) -> T) -> Result<Vec<T>> {
+    let names = names::by_digest(store)?;
+    let ownership = ownership()?;
+    let mut rows = Vec::new();
+    for digest in digests(store)? {
+        if let Some(image) = Image::stored(store, &digest, ownership)?.filter(Image::is_kept) {
+            rows.push(describe(&image, names.get(&digest).map_or(&[], Vec::as_slice)));
+        }
+    }
+    Ok(rows)
+}
+
+/// The references that stand for an image.
+pub(crate) fn names_of(store: &Store, image: &Image) -> Result<Vec<String>> {
+    Ok(names::by_digest(store)?.remove(&image.details.digest).unwrap_or_default())
+}
+
+/// Removes an image and all its names, and gives its digest.
+pub(crate) fn remove(store: &Store, reference: &str) -> Result<String> {
+    let reference = Reference::parse(reference)?;
+    let is_stored = |digest: &String| digests(store).is_ok_and(|all| all.contains(digest));
+    let digest = digest_of(store, &reference)?.filter(is_stored);
+    let digest = digest.ok_or_else(|| missing(&reference))?;
+    collect::remove(store, &digest).map(|()| digest)
+}
+
+/// `will_do` says whether a stored image of the same digest spares the unpacking.
+fn fetch(store: &Store, reference: &Reference, will_do: fn(&Form) -> bool) -> Result<Image> {
     let recipe = match reference {
-        Reference::Stored(_) => return find(store, reference),
+        Reference::Stored(_) => return find(store, reference)?.ok_or_else(|| missing(reference)),
         Reference::Registry(name) => registry::recipe(name),
         Reference::Local { format, path, tag } => {
             local::recipe(store, *format, path, tag.as_deref())
         }
     };
-    let image = recipe.and_then(|recipe| match Image::stored(store, &recipe.digest)? {
-        Some(image) => Ok(image),
-        None => unpack(store, &recipe),
+    let ownership = ownership()?;
+    let image = recipe.and_then(|recipe| {
+        match Image::stored(store, &recipe.digest, ownership)?.filter(|it| will_do(&it.form)) {
+            Some(image) => Ok(image),
+            None => unpack::unpack(store, &recipe, ownership),
+        }
     });
     let image = image.map_err(|error| error.at(Some(reference.to_string())))?;
+    keep(store, &image)?;
     names::set(store, &reference.to_string(), &image.details.digest)?;
     Ok(image)
 }
 
-fn unpack(store: &Store, recipe: &Recipe) -> Result<Image> {
-    let temp = store.temp_dir()?;
-    let draft = temp.path().join("image");
-    fs::create_dir_all(draft.join(ROOT)).cannot_at("create", &draft)?;
-    let (config, bytes) = recipe.unpack(store, &draft.join(ROOT))?;
-    commit(store, &draft, &recipe.digest, config, bytes)
-}
-
-/// Makes `name` stand for `image`.
-pub(crate) fn tag(store: &Store, name: &str, image: &Image) -> Result<()> {
-    names::set(store, &check_name(name)?, &image.details.digest)
-}
-
-/// The full spelling of a name that [`tag`] takes.
-pub(crate) fn check_name(name: &str) -> Result<String> {
-    match Reference::parse(name)? {
-        Reference::Registry(name) if name.digest().is_none() => Ok(name.to_string()),
-        _ => Err(Error::invalid(format!("`{}` cannot be an image's name", printable(name)))
-            .with_help("write NAME or NAME:TAG, such as my-app:v2")),
+fn find(store: &Store, reference: &Reference) -> Result<Option<Image>> {
+    let Some(digest) = digest_of(store, reference)? else { return Ok(None) };
+    let Some(image) = Image::stored(store, &digest, ownership()?)? else { return Ok(None) };
+    if !image.is_kept() {
+        image.mark_used();
     }
+    convert::mountable(store, image).map(Some)
 }
 
-/// Keeps an image until `image rm`.
-pub(crate) fn keep(store: &Store, image: &Image) -> Result<()> {
-    let mark = layout::image(store.path(), &image.details.digest).join("kept");
-    fs::write(&mark, "").cannot_at("write", &mark)
-}
-
-/// Keeps an image from `gc` for as long as `owner`, such as a run's directory, exists.
-pub(crate) fn keep_for(store: &Store, image: &Image, _owner: &Path) -> Result<()> {
-    keep(store, image)
-}
-
-fn commit(store: &Store, draft: &Path, digest: &str, config: Config, bytes: u64) -> Result<Image> {
-    let variables = config.env().iter().flatten().filter_map(|pair| pair.split_once('='));
-    let details = Details {
-        version: VERSION,
-        digest: digest.into(),
-        env: variables.map(|(name, value)| (name.into(), value.into())).collect(),
-        working_dir: config.working_dir().clone().filter(|dir| !dir.is_empty()),
-        bytes,
-        config: config.clone(),
+/// The digest that `reference` stands for here. Its image may be gone.
+fn digest_of(store: &Store, reference: &Reference) -> Result<Option<String>> {
+    let Reference::Stored(start) = reference else {
+        return names::digest_of(store, &reference.to_string());
     };
-    let json = serde_json::json!(details).to_string();
-    fs::write(draft.join(DETAILS), json).cannot_at("write", draft.join(DETAILS))?;
-    let folder = layout::image(store.path(), digest);
-    let moved =
-        fs::create_dir_all(layout::images(store.path())).and_then(|()| fs::rename(draft, &folder));
-    // Another process may have finished the same image first, which is as good.
-    Image::stored(store, digest)?.ok_or_else(|| {
-        let cause =
-            moved.err().map_or("it was removed meanwhile".into(), |cause| cause.to_string());
-        Error::failed(format!("cannot create {}: {cause}", printable(&folder)))
-    })
-}
-
-/// Every image in the store, with the references that stand for it.
-pub(crate) fn list(store: &Store) -> Result<Vec<(Image, Vec<String>)>> {
-    let names = names::all(store)?;
-    let mut images = Vec::new();
-    for digest in digests(store)? {
-        let own = names.iter().filter(|name| name.digest == digest).map(|name| name.name.clone());
-        images.extend(Image::stored(store, &digest)?.map(|image| (image, own.collect())));
+    if start.len() == "sha256:".len() + 64 {
+        return Ok(Some(start.clone()));
     }
-    Ok(images)
-}
-
-/// Removes an image and all its names, and gives its digest.
-pub(crate) fn remove(store: &Store, reference: &str) -> Result<String> {
-    let digest = digest_of(store, &Reference::parse(reference)?)?;
-    let folder = layout::image(store.path(), &digest);
-    let temp = store.temp_dir()?;
-    let Some(_lock) = lock_if_idle(&folder)? else {
-        return Err(Error::refused(format!("the image {digest} is in use"))
-            .with_help("stop the sandboxes that run in it"));
-    };
-    fs::rename(&folder, temp.path().join("image")).cannot_at("remove", &folder)?;
-    names::forget(store, &digest).map(|()| digest)
-}
-
-fn find(store: &Store, reference: &Reference) -> Result<Image> {
-    Image::stored(store, &digest_of(store, reference)?)?.ok_or_else(|| missing(reference))
-}
-
-/// The digest of the stored image that `reference` names.
-fn digest_of(store: &Store, reference: &Reference) -> Result<String> {
-    let start = match reference {
-        Reference::Stored(start) => Some(start.clone()),
-        named => names::digest_of(store, &named.to_string())?,
-    };
-    let mut digests = digests(store)?;
-    digests.retain(|digest| start.as_ref().is_some_and(|start| digest.starts_with(start)));
-    match &digests[..] {
-        [digest] => Ok(digest.clone()),
-        [] => Err(missing(reference)),
+    let mut matching = digests(store)?.into_iter().filter(|digest| digest.starts_with(start));
+    match (matching.next(), matching.next()) {
+        (digest, None) => Ok(digest),
         _ => Err(Error::invalid(format!("{reference} starts the digests of several images"))),
     }
 }
@@ -209,51 +177,17 @@ fn missing(reference: &Reference) -> Error {
         .with_help("`coldroom image list` shows those that are")
 }
 
-fn digests(store: &Store) -> Result<Vec<String>> {
-    let names = names_in(&layout::images(store.path()))?.into_iter();
-    Ok(names.filter(|name| name.len() == 64).map(|hex| format!("sha256:{hex}")).collect())
+fn ownership() -> Result<Ownership> {
+    Ownership::detect().cannot("find which ids you have")
 }
 
-impl Image {
-    fn stored(store: &Store, digest: &str) -> Result<Option<Self>> {
-        let folder = layout::image(store.path(), digest);
-        let Ok(file) = File::open(&folder) else { return Ok(None) };
-        let lock = FileLock::on(file, File::lock_shared).cannot_at("lock", &folder)?;
-        let locked = lock.file().metadata().cannot_at("lock", &folder)?;
-        // It may have been removed while the lock was awaited.
-        if !fs::metadata(&folder).is_ok_and(|now| now.ino() == locked.ino()) {
-            return Ok(None);
-        }
-        let path = folder.join(DETAILS);
-        let json = fs::read(&path).cannot_at("read", &path)?;
-        let details: Details = serde_json::from_slice(&json).cannot_at("read", &path)?;
-        check_version(details.version, &path)?;
-        Ok(Some(Self {
-            root: folder.join(ROOT),
-            layers: vec![folder.join(ROOT)],
-            details,
-            _lock: lock,
-        }))
-    }
+fn digests(store: &Store) -> Result<BTreeSet<String>> {
+    let legacy = digests_in(&layout::legacy_images(store.path()))?;
+    Ok(digests_in(&layout::images(store.path()))?.into_iter().chain(legacy).collect())
+}
 
-    /// The image's settings.
-    pub(crate) fn config(&self) -> Config {
-        self.details.config.clone()
-    }
-
-    /// Whether release 0.1.0 unpacked it, as one directory that all belongs to the store's owner.
-    pub(crate) fn is_legacy(&self) -> bool {
-        true
-    }
-
-    /// A small text file of the image, such as `/etc/passwd`; empty if there is none. Links resolve
-    /// inside the image.
-    pub(crate) fn read(&self, path: impl AsRef<Path>) -> String {
-        let read = || {
-            let file =
-                Folder::open(&self.root).ok()?.as_root(path.as_ref(), OFlags::NONBLOCK).ok()?;
-            std::io::read_to_string(File::from(file).take(1 << 20)).ok()
-        };
-        read().unwrap_or_default()
-    }
+/// Sorted.
+fn digests_in(folder: &Path) -> Result<Vec<String>> {
+    let names = names_in(folder)?.into_iter();
+    Ok(names.filter(|name| name.len() == 64).map(|hex| format!("sha256:{hex}")).collect())
 }

@@ -1,19 +1,21 @@
 //! Which digest each reference last stood for: one small file for each.
 
+use std::collections::HashMap;
 use std::fs;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use super::files::replace_record;
 use crate::Result;
 use crate::error::Context;
 use crate::store::{Store, VERSION, check_version, layout, names_in, remove_tree};
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Name {
+struct Name {
     version: u32,
-    pub(super) name: String,
-    pub(super) digest: String,
+    name: String,
+    digest: String,
 }
 
 /// A name that cannot be read is one to look up again.
@@ -26,7 +28,15 @@ pub(super) fn digest_of(store: &Store, name: &str) -> Result<Option<String>> {
     Ok(read(&layout::image_name(store.path(), name))?.map(|name| name.digest))
 }
 
-pub(super) fn all(store: &Store) -> Result<Vec<Name>> {
+pub(super) fn by_digest(store: &Store) -> Result<HashMap<String, Vec<String>>> {
+    let mut names = HashMap::<_, Vec<_>>::new();
+    for Name { name, digest, .. } in all(store)? {
+        names.entry(digest).or_default().push(name);
+    }
+    Ok(names)
+}
+
+fn all(store: &Store) -> Result<Vec<Name>> {
     let folder = layout::image_names(store.path());
     names_in(&folder)?.iter().filter_map(|file| read(&folder.join(file)).transpose()).collect()
 }
@@ -35,15 +45,10 @@ pub(super) fn set(store: &Store, name: &str, digest: &str) -> Result<()> {
     if digest_of(store, name)?.as_deref() == Some(digest) {
         return Ok(());
     }
-    let temp = store.temp_dir()?;
-    let path = layout::image_name(store.path(), name);
-    let draft = temp.path().join("name");
-    let json =
-        serde_json::json!(Name { version: VERSION, name: name.into(), digest: digest.into() });
-    fs::create_dir_all(layout::image_names(store.path()))
-        .and_then(|()| fs::write(&draft, json.to_string()))
-        .and_then(|()| fs::rename(&draft, &path))
-        .cannot_at("write", &path)
+    let folder = layout::image_names(store.path());
+    fs::create_dir_all(&folder).cannot_at("create", &folder)?;
+    let record = Name { version: VERSION, name: name.into(), digest: digest.into() };
+    replace_record(store, &layout::image_name(store.path(), name), &record)
 }
 
 pub(super) fn forget(store: &Store, digest: &str) -> Result<()> {

@@ -1,25 +1,17 @@
-//! From an index to this platform's manifest, and from that to a root folder.
+//! From an index to this platform's manifest, and from that to its configuration.
 
-use std::io::{self, Read};
-use std::path::Path;
+use oci_spec::image::{Arch, Descriptor, ImageConfiguration, ImageIndex, ImageManifest, Os};
+use serde::Deserialize;
 
-use oci_spec::image::{
-    Arch, Config, Descriptor, ImageConfiguration, ImageIndex, ImageManifest, Os,
-};
-
-use super::blob::{Blob, Hashed, Source, parse};
-use super::layer::Unpacker;
+use super::Config;
+use super::blob::{Blob, Source, parse};
+use super::layer::MAX_GIB;
 use crate::audit::digest;
-use crate::error::Context;
-use crate::store::{Progress, Store, corrupt, tarball};
+use crate::store::corrupt;
 use crate::{Error, Result};
 
 const MAX_NESTING: usize = 4;
 const MAX_LAYERS: usize = 256;
-const MAX_GIB: u64 = 32;
-/// Real layers grow about threefold, and a small one may be mostly padding or zeros.
-const MAX_GROWTH: u64 = 200;
-const GROWTH_FREE_MIB: u64 = 256;
 
 /// The parts of an image, and where to get them.
 pub(super) struct Recipe {
@@ -47,10 +39,14 @@ impl Recipe {
         Err(Error::invalid(format!("the image's indexes nest more than {MAX_NESTING} deep")))
     }
 
-    /// Fills the empty folder `root`. Gives the image's settings and the bytes of its files.
-    pub(super) fn unpack(&self, store: &Store, root: &Path) -> Result<(Config, u64)> {
-        let config = self.config.read(self.source.open(&self.config)?)?;
-        let config: ImageConfiguration = parse(&config, "the image's configuration")?;
+    /// The image's settings, and the digest of each layer's tar.
+    pub(super) fn configuration(&self) -> Result<(Config, Vec<String>)> {
+        #[derive(Deserialize)]
+        struct Settings {
+            config: Option<Config>,
+        }
+        let document = self.config.read(self.source.open(&self.config)?)?;
+        let config: ImageConfiguration = parse(&document, "the image's configuration")?;
         if !runs_here(config.os(), config.architecture()) {
             return Err(other_platform([format!("{}/{}", config.os(), config.architecture())]));
         }
@@ -63,62 +59,8 @@ impl Recipe {
             let limits = format!("{MAX_LAYERS} layers and {MAX_GIB} GiB");
             return Err(Error::invalid(format!("an image may have at most {limits}")));
         }
-        let mut unpacker = Unpacker::new(root)?;
-        let progress = store.progress("unpacking", size);
-        for (layer, content) in self.layers.iter().zip(contents) {
-            let source = self.source.open(layer)?.take(layer.size + 1);
-            let mut stream = Hashed::new(ProgressReader(source, &progress));
-            let limit = SizeLimit::after(unpacker.bytes(), layer.size);
-            let applied = apply(&mut unpacker, &mut stream, limit, content);
-            // First, because a wrong blob is the true cause of whatever else went wrong.
-            layer.check(stream)?;
-            applied?;
-        }
-        Ok((config.config().clone().unwrap_or_default(), unpacker.finish()?))
-    }
-}
-
-fn apply(
-    unpacker: &mut Unpacker,
-    stream: impl Read,
-    limit: SizeLimit,
-    expected: &str,
-) -> Result<()> {
-    let mut content = Hashed::new(tarball::decompressed(stream)?.take(limit.0 + 1));
-    let mut declared: u64 = 0;
-    unpacker.begin_layer();
-    tarball::each(&mut content, |path, member| {
-        // By the header, so that a bomb is refused before it is written, and holes count too.
-        declared = declared.saturating_add(member.size());
-        limit.admit(declared)?;
-        unpacker.add(&path, member)
-    })?;
-    let (found, length) = content.finish().cannot("read the layer")?;
-    limit.admit(length)?;
-    if found != expected {
-        return Err(corrupt(format!("the layer {expected} unpacks to the wrong digest, {found}")));
-    }
-    Ok(())
-}
-
-/// How many bytes something compressed may grow to.
-#[derive(Clone, Copy)]
-pub(super) struct SizeLimit(pub(super) u64);
-
-impl SizeLimit {
-    pub(super) fn after(used: u64, compressed: u64) -> Self {
-        let grown = compressed.saturating_mul(MAX_GROWTH).saturating_add(GROWTH_FREE_MIB << 20);
-        Self(grown.min((MAX_GIB << 30).saturating_sub(used)))
-    }
-
-    pub(super) fn admit(self, bytes: u64) -> Result<()> {
-        if bytes <= self.0 {
-            return Ok(());
-        }
-        Err(Error::invalid(format!(
-            "the image unpacks past the limit: a layer may grow to {GROWTH_FREE_MIB} MiB plus \
-             {MAX_GROWTH} times its compressed size, and an image to {MAX_GIB} GiB"
-        )))
+        let settings: Settings = parse(&document, "the image's configuration")?;
+        Ok((settings.config.unwrap_or_default(), contents.clone()))
     }
 }
 
@@ -144,12 +86,4 @@ fn other_platform(offered: impl IntoIterator<Item = String>) -> Error {
         "the image is not for linux/{}; it has [{offered}]",
         Arch::default()
     ))
-}
-
-struct ProgressReader<'a, R>(R, &'a Progress);
-
-impl<R: Read> Read for ProgressReader<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|&count| self.1.advance(count))
-    }
 }

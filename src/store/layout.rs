@@ -37,8 +37,22 @@ pub(super) mod view {
 
 /// The names in an image's directory.
 pub(crate) mod image {
-    pub(crate) const ROOT: &str = "root";
     pub(crate) const DETAILS: &str = "image.json";
+    pub(crate) const TARS: &str = "tars.json";
+    /// Starts the name of a list of layers. The rest says how their owners are stored.
+    pub(crate) const STACK: &str = "layers.";
+    /// Marks an image that stays until `image rm`.
+    pub(crate) const KEPT: &str = "kept";
+    /// Starts the name of a symlink to a directory that the image stays for.
+    pub(crate) const PIN: &str = "pin.";
+    /// The whole tree of an image that release 0.1.0 unpacked.
+    pub(crate) const ROOT: &str = "root";
+}
+
+/// The names in a layer's directory.
+pub(crate) mod layer {
+    pub(crate) const ROOT: &str = "root";
+    pub(crate) const RECORD: &str = "layer.json";
 }
 
 /// The names in a started sandbox's directory.
@@ -136,16 +150,53 @@ pub(crate) fn signing_key(store: &Path) -> PathBuf {
     keys(store).join("signing.pem")
 }
 
-pub(crate) fn images(store: &Path) -> PathBuf {
+/// Where release 0.1.0 unpacked images. It takes each name of 64 digits there for one.
+pub(crate) fn legacy_images(store: &Path) -> PathBuf {
     store.join("images")
+}
+
+pub(crate) fn legacy_image(store: &Path, digest: &str) -> PathBuf {
+    legacy_images(store).join(digest.trim_start_matches("sha256:"))
+}
+
+pub(crate) fn images(store: &Path) -> PathBuf {
+    store.join("images/layered")
 }
 
 pub(crate) fn image(store: &Path, digest: &str) -> PathBuf {
     images(store).join(digest.trim_start_matches("sha256:"))
 }
 
+/// The build cache: for each step, a file with the digest that it gave.
+pub(crate) fn image_steps(store: &Path) -> PathBuf {
+    store.join("images/steps")
+}
+
+pub(crate) fn layers(store: &Path) -> PathBuf {
+    store.join("layers")
+}
+
+pub(crate) fn layer(store: &Path, key: &str) -> PathBuf {
+    layers(store).join(key)
+}
+
+/// Symlinks to layers, under names that an image's configuration gives.
+pub(crate) fn layer_aliases(store: &Path) -> PathBuf {
+    layers(store).join("aliases")
+}
+
+/// Locked by the one process that unpacks an image.
+pub(crate) fn pull_lock(store: &Path, digest: &str) -> PathBuf {
+    tmp(store).join(format!("pull-{}", digest.trim_start_matches("sha256:")))
+}
+
+/// A new name for something that is being removed.
+pub(crate) fn discarded(store: &Path) -> PathBuf {
+    tmp(store).join(format!("discarded-{:016x}", fastrand::u64(..)))
+}
+
 pub(crate) fn image_names(store: &Path) -> PathBuf {
-    images(store).join("names")
+    store.join("images/names")
 }
 
 /// The file that says which digest a reference last gave.

@@ -3,8 +3,10 @@
 mod build;
 mod save;
 
+use std::collections::BTreeMap;
+
 use indicatif::HumanBytes;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Global, print};
 use crate::exit_code;
@@ -39,6 +41,13 @@ enum Action {
         #[arg(long)]
         json: bool,
     },
+    /// Print an image's settings as JSON, and pull it first if the store lacks it
+    #[command(after_help = "Example:\n  coldroom image inspect debian:12")]
+    Inspect {
+        /// What `--image` takes
+        #[arg(value_name = "REF")]
+        reference: String,
+    },
     /// Remove images that no sandbox is using, and print their digests
     #[command(after_help = "Example:\n  coldroom image rm debian:12")]
     Rm {
@@ -56,6 +65,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         Action::Save(args) => save::run(args, global)?,
         Action::List { json: true } => list_as_json(&store)?,
         Action::List { json: false } => list(&store)?,
+        Action::Inspect { reference } => inspect(&store, &reference)?,
         Action::Rm { references } => {
             references.iter().try_for_each(|name| print::line(image::remove(&store, name)?))?;
         }
@@ -63,22 +73,43 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     Ok(exit_code::SUCCESS)
 }
 
+fn inspect(store: &Store, reference: &str) -> Result<()> {
+    let image = image::open(store, reference)?;
+    let mut document = describe(&image, &image::names_of(store, &image)?);
+    document["version"] = 1.into();
+    print::json(&document)
+}
+
 fn list_as_json(store: &Store) -> Result<()> {
-    let images = image::list(store)?;
-    let rows = images.iter().map(|(Image { root, details: image, .. }, names)| {
-        let env: std::collections::BTreeMap<_, _> = image.env.iter().cloned().collect();
-        json!({"digest": image.digest, "names": names, "bytes": image.bytes, "env": env,
-                   "working_dir": image.working_dir, "root": printable(root)})
-    });
-    print::json(&json!({"version": 1, "images": rows.collect::<Vec<_>>()}))
+    let rows = image::list(store, describe)?;
+    print::json(&json!({"version": 1, "images": rows}))
+}
+
+fn describe(image: &Image, names: &[String]) -> Value {
+    let details = &image.details;
+    let config = image.config();
+    let env: BTreeMap<_, _> = details.env.iter().cloned().collect();
+    let layers: Vec<String> = image.layers.iter().map(printable).collect();
+    json!({
+        "digest": details.digest,
+        "names": names,
+        "bytes": details.bytes,
+        "env": env,
+        "working_dir": details.working_dir,
+        "user": config.user().as_deref().unwrap_or_default(),
+        "entrypoint": config.entrypoint().as_deref().unwrap_or_default(),
+        "cmd": config.cmd().as_deref().unwrap_or_default(),
+        "root": layers.first(),
+        "layers": layers,
+    })
 }
 
 fn list(store: &Store) -> Result<()> {
-    let images = image::list(store)?;
+    let lines = image::list(store, |image, names| {
+        let short = image.details.digest.trim_start_matches("sha256:");
+        let size = HumanBytes(image.details.bytes).to_string();
+        format!("{short:.12}  {size:>11}  {}", printable(names.join(" ")))
+    })?;
     print::line("IMAGE                SIZE  NAMES")?;
-    images.iter().try_for_each(|(Image { details: image, .. }, names)| {
-        let short = image.digest.trim_start_matches("sha256:");
-        let size = HumanBytes(image.bytes).to_string();
-        print::line(format_args!("{short:.12}  {size:>11}  {}", printable(names.join(" "))))
-    })
+    lines.iter().try_for_each(print::line)
 }
