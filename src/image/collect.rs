@@ -41,24 +41,47 @@ pub(crate) fn collect(
 ) -> Result<Collected> {
     let mut collected = Collected::default();
     for digest in digests_in(&layout::images(store.path()))? {
-        let folder = layout::image(store.path(), &digest);
-        // Under the lock, since whoever keeps an image does so while using it.
-        let Some(lock) = lock_idle(&folder)? else { continue };
-        let used = lock.file().metadata().and_then(|status| status.modified());
-        let is_recent = used.cannot_at("examine", &folder)?.elapsed().unwrap_or_default() < recent;
-        if is_recent || folder.join(KEPT).exists() || is_pinned(store, &folder, released)? {
-            continue;
+        if remove_if_unwanted(store, &digest, recent, released, mode)? {
+            collected.images.push(digest);
         }
-        if mode == GcMode::Remove {
-            remove_tree(discard(store, &folder)?)?;
-        }
-        collected.images.push(digest);
     }
     if mode == GcMode::Remove {
         forget_steps(store)?;
     }
     sweep_layers(store, mode, &mut collected)?;
     Ok(collected)
+}
+
+/// Does for one image what [`collect`] would, whatever its age.
+pub(crate) fn discard(store: &Store, digest: &str) -> Result<()> {
+    if remove_if_unwanted(store, digest, Duration::ZERO, &[], GcMode::Remove)? {
+        remove_unused_layers(store)?;
+    }
+    Ok(())
+}
+
+fn remove_if_unwanted(
+    store: &Store,
+    digest: &str,
+    recent: Duration,
+    released: &[PathBuf],
+    mode: GcMode,
+) -> Result<bool> {
+    let folder = layout::image(store.path(), digest);
+    if folder.join(KEPT).exists() {
+        return Ok(false);
+    }
+    // The marks count under the lock, since whoever keeps an image does so while using it.
+    let Some(lock) = lock_idle(&folder)? else { return Ok(false) };
+    let used = lock.file().metadata().and_then(|status| status.modified());
+    let is_recent = used.cannot_at("examine", &folder)?.elapsed().unwrap_or_default() < recent;
+    if is_recent || folder.join(KEPT).exists() || is_pinned(store, &folder, released)? {
+        return Ok(false);
+    }
+    if mode == GcMode::Remove {
+        remove_tree(set_aside(store, &folder)?)?;
+    }
+    Ok(true)
 }
 
 /// Removes an image in all its forms, with its names and the layers that only it had.
@@ -74,8 +97,12 @@ pub(super) fn remove(store: &Store, digest: &str) -> Result<()> {
             }
         }
     }
-    locked.into_iter().try_for_each(|(folder, _lock)| remove_tree(discard(store, &folder)?))?;
+    locked.into_iter().try_for_each(|(folder, _lock)| remove_tree(set_aside(store, &folder)?))?;
     names::forget(store, digest)?;
+    remove_unused_layers(store)
+}
+
+fn remove_unused_layers(store: &Store) -> Result<()> {
     let mut collected = Collected::default();
     sweep_layers(store, GcMode::Remove, &mut collected)?;
     collected.failures.iter().for_each(|failure| tracing::warn!("{failure}"));
@@ -86,7 +113,7 @@ pub(super) fn remove(store: &Store, digest: &str) -> Result<()> {
 pub(super) fn remove_legacy(store: &Store, digest: &str) -> Result<()> {
     let folder = layout::legacy_image(store.path(), digest);
     let Some(_lock) = lock_idle(&folder)? else { return Ok(()) };
-    remove_tree(discard(store, &folder)?)
+    remove_tree(set_aside(store, &folder)?)
 }
 
 pub(super) fn lock_layers(store: &Store, how: fn(&File) -> io::Result<()>) -> Result<FileLock> {
@@ -117,7 +144,7 @@ fn sweep_layers(store: &Store, mode: GcMode, collected: &mut Collected) -> Resul
         let Some(_lock) = lock_idle(&folder)? else { continue };
         collected.layers += 1;
         if mode == GcMode::Remove {
-            discarded.push(discard(store, &folder)?);
+            discarded.push(set_aside(store, &folder)?);
         }
     }
     let aliases = layout::layer_aliases(store.path());
@@ -187,7 +214,7 @@ fn lock_idle(folder: &Path) -> Result<Option<FileLock>> {
 }
 
 /// Moves a directory to where `gc` finds it after a kill. This needs no free space to speak of.
-fn discard(store: &Store, folder: &Path) -> Result<PathBuf> {
+fn set_aside(store: &Store, folder: &Path) -> Result<PathBuf> {
     let path = layout::discarded(store.path());
     fs::rename(folder, &path).cannot_at("remove", folder).map(|()| path)
 }

@@ -33,7 +33,7 @@ use std::path::{Path, PathBuf};
 
 use coldroom_jail::Ownership;
 
-pub(crate) use collect::collect;
+pub(crate) use collect::{collect, discard};
 pub(crate) use config::Config;
 pub(crate) use derive::derive;
 pub(crate) use stored::{Image, keep, keep_for};

@@ -15,7 +15,7 @@ use crate::store::Store;
 use crate::text::printable;
 use crate::{Result, image};
 
-/// Pull, build, save, list and remove the images that `--image` runs in
+/// Pull, build, save, tag, list and remove the images that `--image` runs in
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  coldroom image pull debian:12")]
 pub(crate) struct Args {
@@ -48,6 +48,15 @@ enum Action {
         #[arg(value_name = "REF")]
         reference: String,
     },
+    /// Give an image a name, which `--image` and FROM then find before any registry
+    #[command(after_help = "Example:\n  coldroom image tag oci:base:latest python:3.13-slim")]
+    Tag {
+        /// What `--image` takes
+        #[arg(value_name = "REF")]
+        reference: String,
+        /// NAME or NAME:TAG
+        name: String,
+    },
     /// Remove images that no sandbox is using, and print their digests
     #[command(after_help = "Example:\n  coldroom image rm debian:12")]
     Rm {
@@ -66,6 +75,12 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         Action::List { json: true } => list_as_json(&store)?,
         Action::List { json: false } => list(&store)?,
         Action::Inspect { reference } => inspect(&store, &reference)?,
+        Action::Tag { reference, name } => {
+            image::check_name(&name)?;
+            let image = image::open(&store, &reference)?;
+            image::tag(&store, &name, &image)?;
+            print::line(&image.details.digest)?;
+        }
         Action::Rm { references } => {
             references.iter().try_for_each(|name| print::line(image::remove(&store, name)?))?;
         }
