@@ -26,10 +26,11 @@ pub fn header(kind: EntryType, path: &str, mode: u32, size: u64) -> tar::Header 
 }
 
 /// A tar of members written `folder/`, `file`, `link -> target` or `twin = file`, each with an
-/// optional ` #mode`. A file holds its own path.
+/// optional ` #mode` and then an optional ` @id`, its user and group. A file holds its own path.
 pub fn layer(members: &[&str]) -> Vec<u8> {
     let mut tar = tar::Builder::new(Vec::new());
     for member in members {
+        let (member, owner) = member.split_once(" @").unwrap_or((member, "0"));
         let (member, mode) = member.split_once(" #").unwrap_or((member, "755"));
         let (kind, path, target) = match member.split(' ').collect::<Vec<_>>()[..] {
             [path, "->", target] => (EntryType::Symlink, path, target),
@@ -40,6 +41,8 @@ pub fn layer(members: &[&str]) -> Vec<u8> {
         let content = if kind.is_file() { path } else { "" };
         let mode = u32::from_str_radix(mode, 8).unwrap();
         let mut header = header(kind, path, mode, content.len() as u64);
+        header.set_uid(owner.parse().unwrap());
+        header.set_gid(owner.parse().unwrap());
         header.set_link_name_literal(target).unwrap();
         header.set_cksum();
         tar.append(&header, content.as_bytes()).unwrap();
@@ -99,7 +102,11 @@ impl Layout<'_> {
     }
 
     pub fn image(&self, layers: &[&[&str]]) -> Value {
-        let layers: Vec<_> = layers.iter().map(|members| self.gzipped(&layer(members))).collect();
+        self.image_of(&layers.iter().map(|members| layer(members)).collect::<Vec<_>>())
+    }
+
+    pub fn image_of(&self, tars: &[Vec<u8>]) -> Value {
+        let layers: Vec<_> = tars.iter().map(|tar| self.gzipped(tar)).collect();
         self.tag(self.manifest(HERE, &layers))
     }
 }

@@ -1,15 +1,18 @@
 //! Images: what unpacks, and what is refused or confined.
 
+mod layers;
 pub mod layout;
 mod registry;
 mod root;
+mod umoci;
+mod upkeep;
 
 use std::fs;
 
 use serde_json::{Value, json};
 use tar::EntryType;
 
-use crate::world::{CANARY, World, text};
+use crate::world::{CANARY, World, is_root, text};
 use layout::{HERE, Layout, digest, header, layer};
 
 /// Pulls an image, and gives what `image list` says of it.
@@ -21,10 +24,28 @@ fn pull(world: &World, reference: &str) -> Value {
     images.find(|image| image["digest"] == *digest).unwrap().clone()
 }
 
-/// Runs a script in an image's root, on the host.
+/// Runs a script in a mount namespace of its own, as root there.
+#[track_caller]
+fn with_mounts(world: &World, script: &str) -> String {
+    let flags = if is_root() { "-m" } else { "-rm" };
+    world.run(world.command("unshare").args([flags, "sh", "-ec", script]), "").ok()
+}
+
+/// Runs the host's shell in a bare overlay of an image's layers, where owners are as on disk.
 #[track_caller]
 fn inspect(world: &World, image: &Value, script: &str) -> String {
-    world.host(&format!("cd {}; {script}", image["root"]))
+    let layers = image["layers"].as_array().unwrap().iter().map(|layer| layer.as_str().unwrap());
+    let layers = layers.map(|layer| layer.rsplit_once("/store/").unwrap().1).collect::<Vec<_>>();
+    let root = text(&world.root);
+    with_mounts(
+        world,
+        &format!(
+            "mkdir -p {root}/empty {root}/merged; cd \"$COLDROOM_STORE\"
+             mount -t overlay -o userxattr,lowerdir={}:{root}/empty overlay {root}/merged
+             cd {root}/merged; {script}",
+            layers.join(":")
+        ),
+    )
 }
 
 fn paths(world: &World, image: &Value) -> String {
@@ -52,7 +73,7 @@ fn whiteouts_hide_only_what_lower_layers_left() {
 }
 
 #[test]
-fn modes_times_links_and_settings_arrive_but_setuid_does_not() {
+fn modes_times_links_and_settings_arrive() {
     let world = World::new();
     let manifest = Layout(&world).image(&[
         &[
@@ -74,7 +95,7 @@ fn modes_times_links_and_settings_arrive_but_setuid_does_not() {
             &image,
             "echo $(stat -c %a:%Y ro locked secret su tmp usr/bin/sh | sed s/:1000000//)"
         ),
-        "555 0 0 755 1777 755"
+        "555 0 0 6755 1777 755"
     );
     assert_eq!(inspect(&world, &image, "cat ro/late a b; test twin -ef secret"), "ro/lateab");
     assert_eq!(
@@ -84,7 +105,7 @@ fn modes_times_links_and_settings_arrive_but_setuid_does_not() {
     assert_eq!(image["digest"], manifest["digest"]);
 
     assert_eq!(world.cli(&["image", "rm", Layout::REFERENCE]).ok(), manifest["digest"]);
-    assert_eq!(world.host("find ../store/images ../store/tmp -type f"), "");
+    assert_eq!(world.host("find ../store/images ../store/layers ../store/tmp ! -type d"), "");
     world.cli(&["image", "rm", Layout::REFERENCE]).exits(125).says("no image");
 }
 
@@ -123,13 +144,15 @@ fn no_name_or_link_in_a_layer_reaches_outside() {
     let canary = text(&world.canary);
     let up = "../../../../../../outside";
     let cases = [
-        (format!("{up}/canary"), Some("has a `..`")),
-        (format!("twin = {up}/canary"), Some("has a `..`")),
+        (format!("twin = {up}/canary"), Some("cannot unpack twin")),
         (format!("twin = {canary},twin"), Some("cannot unpack twin")),
         (format!("out -> {outside},twin = out/canary"), Some("cannot unpack twin")),
-        (format!("out -> {outside},out/canary"), Some("leads to nothing")),
-        (format!("out -> {up},out/canary"), Some("leads to nothing")),
+        ("loop -> loop,loop/canary".to_owned(), Some("levels of symbolic links")),
+        ("file,file/canary".to_owned(), Some("Not a directory")),
         ("d/,d/.wh...".to_owned(), Some("names nothing")),
+        (format!("{up}/canary"), None),
+        (format!("out -> {outside},out/canary"), None),
+        (format!("out -> {up},out/canary"), None),
         (canary.to_owned(), None),
         (format!("{outside}/,out -> {outside},out/canary"), None),
         (format!("outside/,out -> {up},out/canary,out/.wh..wh..opq"), None),
@@ -179,14 +202,15 @@ fn a_decompression_bomb_is_refused() {
     let world = World::new();
     let oci = Layout(&world);
     // zstd frames may be joined, so 320 MiB take a few kilobytes.
-    let zeros = zstd::encode_all(&vec![0; 8 << 20][..], 1).unwrap().repeat(40);
-    let announced = |kind| header(kind, "bomb", 0o644, 320 << 20).as_bytes().to_vec();
-    for (start, complaint) in [
-        (announced(EntryType::Regular), "past the limit"),
-        (announced(EntryType::GNULongName), "headers pass 1 MiB"),
-        (layer(&["then-padding"]), "past the limit"),
+    let filled = |byte| zstd::encode_all(&vec![byte; 8 << 20][..], 1).unwrap().repeat(40);
+    let announced = |kind, size| header(kind, "bomb", 0o644, size).as_bytes().to_vec();
+    for (start, rest, complaint) in [
+        (announced(EntryType::Regular, 320 << 20), filled(1), "past the limit"),
+        (announced(EntryType::Regular, 33 << 30), filled(0), "past the limit"),
+        (announced(EntryType::GNULongName, 320 << 20), filled(0), "headers pass 1 MiB"),
+        (layer(&["then-padding"]), filled(0), "past the limit"),
     ] {
-        let bomb = [zstd::encode_all(&start[..], 1).unwrap(), zeros.clone()].concat();
+        let bomb = [zstd::encode_all(&start[..], 1).unwrap(), rest].concat();
         oci.tag(oci.manifest(HERE, &[(oci.blob("layer.v1.tar+zstd", bomb), digest(""))]));
         assert_refused(&world, complaint);
     }
