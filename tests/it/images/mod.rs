@@ -9,10 +9,11 @@ mod upkeep;
 
 use std::fs;
 
+use coldroom_jail::Steward;
 use serde_json::{Value, json};
 use tar::EntryType;
 
-use crate::world::{CANARY, World, is_root, text};
+use crate::world::{CANARY, World, text};
 use layout::{HERE, Layout, digest, header, layer};
 
 /// Pulls an image, and gives what `image list` says of it.
@@ -24,11 +25,13 @@ fn pull(world: &World, reference: &str) -> Value {
     images.find(|image| image["digest"] == *digest).unwrap().clone()
 }
 
-/// Runs a script in a mount namespace of its own, as root there.
+/// Runs a script in a mount namespace of its own, as root over all the caller's ids.
 #[track_caller]
 fn with_mounts(world: &World, script: &str) -> String {
-    let flags = if is_root() { "-m" } else { "-rm" };
-    world.run(world.command("unshare").args([flags, "sh", "-ec", script]), "").ok()
+    let run = |_| world.command("unshare").args(["--mount", "sh", "-ec", script]).output();
+    let done = Steward::new().unwrap().act(run).unwrap().unwrap();
+    assert!(done.status.success(), "{script}\n{}", String::from_utf8_lossy(&done.stderr));
+    String::from_utf8_lossy(&done.stdout).trim().into()
 }
 
 /// Runs the host's shell in a bare overlay of an image's layers, where owners are as on disk.

@@ -3,11 +3,12 @@
 mod needs_registry {
     use std::collections::BTreeMap;
 
+    use coldroom_jail::Ownership;
     use fastrand::Rng;
 
     use super::super::layout::{Layout, layer};
     use super::super::{inspect, pull, with_mounts};
-    use crate::world::{World, is_root};
+    use crate::world::World;
 
     /// Never anything but directories, so a path through them and through [`LINK`] always unpacks.
     const DIRECTORIES: [&str; 2] = ["a", "b"];
@@ -75,16 +76,16 @@ mod needs_registry {
     }
 
     /// By path. A hard link is described by the first name of its inode.
-    fn entries(listing: &str) -> BTreeMap<String, Entry> {
+    fn entries(listing: &str, has_owners: bool) -> BTreeMap<String, Entry> {
         let mut lines: Vec<Vec<&str>> = listing.lines().map(|it| it.split('|').collect()).collect();
         lines.sort();
         let mut first_names = BTreeMap::new();
         let mut entries = BTreeMap::new();
         for line in lines {
             let [path, shape, owner, time, inode] = line[..] else { panic!("{line:?}") };
-            // Root stores an id at a multiple of 65,536 plus that id. `umoci --rootless` has none.
+            // Root stores an id at a multiple of 65,536 plus that id.
             let owner = owner.split(' ').map(|id| id.parse::<u32>().unwrap() % 65536);
-            let owner: Vec<u32> = owner.filter(|_| is_root()).collect();
+            let owner: Vec<u32> = owner.filter(|_| has_owners).collect();
             let first = first_names.entry(inode).or_insert(path);
             let description = format!("{shape} {owner:?} {first}");
             entries.insert(path.into(), Entry { description, time: time.parse().unwrap() });
@@ -100,6 +101,7 @@ mod needs_registry {
         let mut rng = Rng::with_seed(setting("COLDROOM_SEED", 1));
         // One store for all, so that a layer which is wrongly shared shows too.
         let world = World::new();
+        let has_owners = !matches!(Ownership::detect().unwrap(), Ownership::Single { .. });
         let mut flattened = 0;
         for case in 0..setting("COLDROOM_STACKS", 16) {
             let stack = random_stack(&mut rng, if case % 8 == 7 { 50 } else { 5 });
@@ -107,14 +109,14 @@ mod needs_registry {
                 |members: &Vec<String>| layer(&Vec::from_iter(members.iter().map(|it| &it[..])));
             Layout(&world).image_of(&stack.iter().map(tar).collect::<Vec<_>>());
             let image = pull(&world, Layout::REFERENCE);
-            let ours = entries(&inspect(&world, &image, DESCRIBE));
+            let ours = entries(&inspect(&world, &image, DESCRIBE), has_owners);
             flattened += usize::from(image["layers"].as_array().unwrap().len() + 25 < stack.len());
 
-            let rootless = if is_root() { "" } else { "--rootless" };
-            world.host(&format!(
-                "umask 22; umoci raw unpack {rootless} --image ../oci:v1 ../{case}"
-            ));
-            let theirs = entries(&with_mounts(&world, &format!("cd ../{case}; {DESCRIBE}")));
+            let rootless = if has_owners { "" } else { "--rootless" };
+            let unpack =
+                format!("umask 22; umoci raw unpack {rootless} --image ../oci:v1 ../{case}");
+            let theirs = with_mounts(&world, &format!("{unpack}; cd ../{case}; {DESCRIBE}"));
+            let theirs = entries(&theirs, has_owners);
             assert_eq!(Vec::from_iter(ours.keys()), Vec::from_iter(theirs.keys()), "{stack:?}");
             for ((path, ours), theirs) in ours.iter().zip(theirs.values()) {
                 assert_eq!(ours.description, theirs.description, "{path} of {stack:?}");

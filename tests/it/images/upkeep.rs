@@ -82,7 +82,10 @@ fn gc_spares_the_layers_of_a_pull_until_it_is_killed() {
     let puller = world.spawn(&mut world.coldroom(&["image", "pull", &name]));
     // The top layer is fetched while the one under it is awaited.
     let has_top = || world.host("grep -rsx top ../store/tmp || true").contains("top");
-    assert!(soon(|| stored_layers(&world) == 1 && has_top()));
+    if !soon(|| stored_layers(&world) == 1 && has_top()) {
+        puller.signal(Signal::KILL);
+        panic!("{:?}", puller.finish(""));
+    }
     assert_eq!(world.cli(&["gc", "--json"]).json()["layers"], 0);
 
     puller.signal(Signal::KILL);
@@ -119,7 +122,7 @@ fn a_disk_that_fills_at_any_point_of_a_pull_leaves_the_store_valid() {
             n=9; [ $kind = nr_inodes ] || n=1; failures=0
             while
                 n=$((n + 1)); value=$n; [ $kind = nr_inodes ] || value=$((n * 4))k
-                mount -o remount,$kind=$value ../store
+                mount -o remount,$kind=$value tmpfs ../store
                 ! $c image pull {reference} > out 2>&1
             do
                 grep -q 'No space left' out; failures=$((failures + 1))
@@ -127,7 +130,7 @@ fn a_disk_that_fills_at_any_point_of_a_pull_leaves_the_store_valid() {
                 test -z "$(ls ../store/tmp)"
             done
             cat ../store/layers/*/root/d/*; echo " $((failures > 3))"
-            $c image rm {reference} > /dev/null; mount -o remount,nr_inodes=1000 ../store
+            $c image rm {reference} > /dev/null; mount -o remount,nr_inodes=1000 tmpfs ../store
         done"#,
         text(&binary()),
         reference = Layout::REFERENCE
