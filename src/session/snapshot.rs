@@ -114,7 +114,7 @@ impl Session {
                 "what a tester writes is thrown away; snapshot a developer's machine instead",
             ));
         }
-        None.ok_or_else(|| {
+        self.blueprint.image().zip(self.sandbox.machine_root()).ok_or_else(|| {
             Error::invalid("this sandbox is not a machine, so it has no root to snapshot").with_help(
                 "start it with `--image REF --writable-root`; for a project, use `freeze --sandbox`",
             )
