@@ -1,13 +1,21 @@
 //! Logins that other container tools saved, and a registry's requests for one.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::{env, fs};
+mod helper;
 
+use std::collections::BTreeMap;
+use std::env;
+use std::fs::File;
+use std::iter::successors;
+use std::path::{Path, PathBuf};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 
 use crate::Result;
 use crate::error::Context;
+
+/// What Docker keeps Docker Hub's login under.
+const DOCKER_HUB_KEY: &str = "https://index.docker.io/v1/";
 
 /// A `WWW-Authenticate` header.
 #[derive(Debug, PartialEq)]
@@ -38,57 +46,135 @@ impl Challenge {
     }
 }
 
-#[derive(Deserialize)]
-struct Saved {
-    #[serde(default)]
-    auths: BTreeMap<String, Login>,
+/// What the user has for one repository. It has no `Debug`, so that no log can show it.
+#[derive(Default)]
+pub(super) struct Login {
+    /// The value of an `Authorization` header.
+    pub(super) basic: Option<String>,
+    /// An OAuth 2 refresh token, for the registry's token service.
+    pub(super) identity_token: Option<String>,
+    /// Why a credential helper gave nothing.
+    pub(super) trouble: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Login {
+#[serde(rename_all = "camelCase")]
+struct Saved {
+    auths: Option<BTreeMap<String, Entry>>,
+    cred_helpers: Option<BTreeMap<String, String>>,
+    creds_store: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Entry {
     /// `user:password`, in base64.
     auth: Option<String>,
+    username: Option<String>,
+    password: Option<String>,
+    identitytoken: Option<String>,
 }
 
-/// The Basic `Authorization` for a registry, from the first file that has a login for it.
-pub(super) fn login(registry: &str) -> Result<Option<String>> {
+/// From the first file that has a login for the repository.
+pub(super) fn login(registry: &str, repository: &str) -> Result<Login> {
+    // A helper that is broken must not keep a public image away.
+    let mut trouble = None;
     for path in files() {
-        let Ok(text) = fs::read_to_string(&path) else { continue };
+        let Some(text) = read_settings(&path)? else { continue };
         // serde's own message may quote the secret.
-        let saved: Saved = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        let saved: Saved = serde_json::from_str(&text)
             .map_err(|error| format!("it is not a file of logins, at line {}", error.line()))
             .cannot_at("read", &path)?;
-        let own =
-            saved.auths.into_iter().filter(|(key, _)| host(key).eq_ignore_ascii_case(registry));
-        if let Some(secret) = own.filter_map(|(_, login)| login.auth).find(|it| !it.is_empty()) {
-            return Ok(Some(format!("Basic {}", secret.trim())));
+        if let Some(name) = saved.helper_for(registry) {
+            let server = if registry == "docker.io" { DOCKER_HUB_KEY } else { registry };
+            match helper::ask(name, server, &path) {
+                Ok(Some(login)) => return Ok(login),
+                Ok(None) => {}
+                Err(cause) => trouble = Some(cause),
+            }
+        }
+        if let Some(login) = saved.login_for(registry, repository) {
+            return Ok(Login { trouble, ..login });
         }
     }
-    Ok(None)
+    Ok(Login { trouble, ..Login::default() })
+}
+
+impl Saved {
+    fn helper_for(&self, registry: &str) -> Option<&str> {
+        let mut helpers = self.cred_helpers.iter().flatten();
+        let own = helpers.find(|(key, _)| scope_of(key).eq_ignore_ascii_case(registry));
+        let name = own.map(|(_, name)| name).or(self.creds_store.as_ref())?;
+        Some(name.as_str()).filter(|name| !name.is_empty())
+    }
+
+    /// The repository's own, or that of the nearest namespace above it, or the registry's.
+    fn login_for(&self, registry: &str, repository: &str) -> Option<Login> {
+        let whole = format!("{registry}/{repository}");
+        let mut scopes = successors(Some(whole.as_str()), |it| Some(it.rsplit_once('/')?.0));
+        scopes.find_map(|scope| {
+            let entries = self.auths.iter().flatten();
+            let mut own = entries.filter(|(key, _)| scope_of(key).eq_ignore_ascii_case(scope));
+            own.find_map(|(_, entry)| entry.login())
+        })
+    }
+}
+
+impl Entry {
+    fn login(&self) -> Option<Login> {
+        let given = |field: &Option<String>| field.clone().filter(|text| !text.is_empty());
+        let encoded = given(&self.auth).map(|secret| format!("Basic {}", secret.trim()));
+        let basic =
+            encoded.or_else(|| Some(basic(&given(&self.username)?, &given(&self.password)?)));
+        let identity_token = given(&self.identitytoken);
+        let is_empty = basic.is_none() && identity_token.is_none();
+        (!is_empty).then_some(Login { basic, identity_token, trouble: None })
+    }
+}
+
+fn basic(user: &str, password: &str) -> String {
+    format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
 }
 
 fn files() -> Vec<PathBuf> {
-    let set = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let home = |folder| Some(env::home_dir()?.join(folder));
-    if let Some(named) = set("REGISTRY_AUTH_FILE") {
+    if let Some(named) = variable("REGISTRY_AUTH_FILE") {
         return vec![named];
     }
-    let runtime = set("XDG_RUNTIME_DIR").map(|dir| dir.join("containers"));
+    let runtime = variable("XDG_RUNTIME_DIR").map(|dir| dir.join("containers"));
     let uid = rustix::process::getuid().as_raw();
     let folders = [
         runtime.or_else(|| Some(format!("/run/containers/{uid}").into())),
-        set("XDG_CONFIG_HOME").or_else(|| home(".config")).map(|dir| dir.join("containers")),
+        config_home().map(|dir| dir.join("containers")),
     ];
-    let docker =
-        set("DOCKER_CONFIG").or_else(|| home(".docker")).map(|dir| dir.join("config.json"));
+    let docker = variable("DOCKER_CONFIG").or_else(|| Some(env::home_dir()?.join(".docker")));
+    let docker = docker.map(|dir| dir.join("config.json"));
     folders.into_iter().flatten().map(|dir| dir.join("auth.json")).chain(docker).collect()
 }
 
-/// The registry that a key of `auths` is for. Docker writes its own as a URL.
-fn host(key: &str) -> &str {
-    let host =
+/// The registry or namespace that a key is for. Docker writes a registry as a URL.
+fn scope_of(key: &str) -> &str {
+    let scope =
         key.split_once("://").map_or(key, |(_, rest)| rest.split('/').next().unwrap_or(rest));
-    if host == "index.docker.io" { "docker.io" } else { host }
+    match scope.trim_end_matches('/') {
+        "index.docker.io" | "registry-1.docker.io" => "docker.io",
+        scope => scope,
+    }
+}
+
+pub(super) fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+pub(super) fn config_home() -> Option<PathBuf> {
+    variable("XDG_CONFIG_HOME").or_else(|| Some(env::home_dir()?.join(".config")))
+}
+
+/// The text of another tool's file, unless it is missing, blank or not this user's to read.
+pub(super) fn read_settings(path: &Path) -> Result<Option<String>> {
+    let Some(file) = File::open(path).ok().filter(|_| !path.is_dir()) else { return Ok(None) };
+    let bytes = super::blob::document(file, &path.to_string_lossy())?;
+    let text = String::from_utf8_lossy(&bytes);
+    let text = text.trim_start_matches('\u{feff}');
+    Ok((!text.trim().is_empty()).then(|| text.into()))
 }
 
 #[cfg(test)]
@@ -107,7 +193,7 @@ mod tests {
 
     #[test]
     fn dockers_own_key_is_for_docker_io() {
-        assert_eq!(host("https://index.docker.io/v1/"), "docker.io");
-        assert_eq!(host("localhost:5000"), "localhost:5000");
+        assert_eq!(scope_of("https://index.docker.io/v1/"), "docker.io");
+        assert_eq!(scope_of("localhost:5000"), "localhost:5000");
     }
 }

@@ -1,5 +1,9 @@
 //! Pulls from registries on loopback: a scripted one with tokens, and Debian's.
 
+mod faults;
+mod logins;
+mod proxy;
+
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::{fs, thread};
@@ -8,10 +12,16 @@ use serde_json::json;
 
 use super::layout::{Layout, digest};
 use super::{paths, pull};
-use crate::world::World;
+use crate::world::{Done, World};
 
 /// `me:made-up`, in base64.
 const LOGIN: &str = "bWU6bWFkZS11cA==";
+
+/// Pulls into a new store, so that every blob is fetched.
+fn pull_afresh(world: &World, name: &str) -> Done {
+    let store = world.root.join(format!("store-{}", fastrand::u64(..)));
+    world.run(world.coldroom(&["image", "pull", name]).env("COLDROOM_STORE", store), "")
+}
 
 /// Serves on a free port until the tests end. `answer` gets a request's path and `Authorization`,
 /// and gives the status with any headers, and the body.
