@@ -1,5 +1,7 @@
 //! `ro`, `rw`, `device` and `sockets`, and the rules that no grant may break.
 
+mod gpu;
+
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
@@ -46,7 +48,7 @@ pub(super) fn add(draft: &mut Draft, project: ProjectAccess) -> Result<()> {
             }
         }
     }
-    Ok(())
+    gpu::add(draft)
 }
 
 /// Shows each granted socket, and gives their real paths.

@@ -1,5 +1,7 @@
 //! What resolving needs to know of the caller, and how host paths really resolve.
 
+pub(crate) mod libraries;
+
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
