@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::drivers::{Driver, Launch, Setup, in_home};
 use super::install::Install;
+use super::lent::Lent;
 use super::provider::Endpoint;
 use super::setup::{Request, UserSetup};
 use super::startup::Startup;
@@ -130,6 +131,7 @@ pub(crate) struct AgentSandbox<'a> {
     /// What the CLI's file tools should reach beside the workspace.
     folders: Vec<PathBuf>,
     pub(super) argv: Vec<OsString>,
+    lent: Lent,
 }
 
 impl<'a> AgentSandbox<'a> {
@@ -149,6 +151,11 @@ impl<'a> AgentSandbox<'a> {
         }
         let endpoint = Endpoint::of(&agent)?;
         let Install { argv, grants } = Install::of(&agent, &workspace, &policy)?;
+        let mut lent = Lent::to_image(&agent, store, &workspace, &policy)?;
+        let argv = lent.argv.take().unwrap_or(argv);
+        if let Some(search_path) = lent.search_path.take() {
+            policy = policy.env("PATH", search_path);
+        }
         let granted = file_tools::Granted::by(&policy, &workspace);
         let mut folders = granted.folders();
         for grant in grants {
@@ -156,7 +163,7 @@ impl<'a> AgentSandbox<'a> {
         }
         policy = policy.env("COLDROOM_ROLE", role.to_string());
 
-        let mut extra = Vec::new();
+        let mut extra = std::mem::take(&mut lent.mounts);
         if let Assignment::Tester { evidence, .. } = assignment {
             extra.push(Mount::own(evidence, EVIDENCE.into(), Access::Write));
             policy = policy.env("COLDROOM_EVIDENCE", EVIDENCE);
@@ -205,6 +212,7 @@ impl<'a> AgentSandbox<'a> {
             endpoint,
             folders,
             argv,
+            lent,
         };
         sandbox.with_user_setup()
     }
@@ -293,6 +301,7 @@ impl<'a> AgentSandbox<'a> {
             gateway: self.endpoint.as_ref().map(|endpoint| endpoint.api).zip(url),
             upstream: self.endpoint.as_ref(),
             folders: &self.folders,
+            machine_home: self.lent.machine_home.as_deref(),
             variables: mode.server_variables,
             headless: mode.interface == Interface::Headless,
             guarded: self.assignment.role() != Role::Developer,

@@ -11,7 +11,7 @@ use crate::policy::Policy;
 use crate::{Error, Result};
 
 impl Agent {
-    /// Finds what would stop a call, without making one. With an image, the CLI is the image's.
+    /// Finds what would stop a call, without making one. An image is not looked at.
     pub(crate) fn check(&self, workspace: &Path, policy: &Policy) -> Result<()> {
         self.with_default_model(workspace, policy)?.check_as_it_is(workspace, policy)
     }

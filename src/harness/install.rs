@@ -29,7 +29,7 @@ impl Install {
         if let Some(command) = &agent.command {
             install.argv.extend(command.iter().map(Into::into));
         } else if policy.image.is_some() {
-            // The host's build may not run on the image's libraries.
+            // The image's own. `Lent` replaces it where the image has none.
             install.argv.push(name.into());
         } else {
             let program = finder.find(&name).ok_or_else(|| {
@@ -76,12 +76,12 @@ pub(super) fn is_on_path(name: &str) -> bool {
 }
 
 /// Searches PATH, but not where a Developer could have put a program for the other roles to run.
-struct Finder {
+pub(super) struct Finder {
     writable: Vec<PathBuf>,
 }
 
 impl Finder {
-    fn new(workspace: &Path, policy: &Policy) -> Self {
+    pub(super) fn new(workspace: &Path, policy: &Policy) -> Self {
         // With HOME forced as the workspace, nearly every install lies inside it.
         if policy.force {
             return Self { writable: Vec::new() };
@@ -91,22 +91,24 @@ impl Finder {
     }
 
     /// The real path of the program with this bare name.
-    fn find(&self, name: &str) -> Option<PathBuf> {
+    pub(super) fn find(&self, name: &str) -> Option<PathBuf> {
         let path = std::env::var_os("PATH").filter(|_| !name.contains('/'))?;
-        let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
-        let mut found = folders.flat_map(|folder| ResolvedPath::existing(&folder.join(name)));
-        let program = found.find(|resolved| {
-            let mut passed = resolved.links.iter().map(|(link, _)| link).chain([&resolved.real]);
-            resolved.real.is_file()
-                && rustix::fs::access(&resolved.real, Access::EXEC_OK).is_ok()
-                && !passed.any(|path| self.writable.iter().any(|folder| path.starts_with(folder)))
-        });
-        program.map(|resolved| resolved.real)
+        std::env::split_paths(&path).find_map(|folder| self.at(&folder.join(name)))
+    }
+
+    /// The real path of the program at an absolute one.
+    pub(super) fn at(&self, path: &Path) -> Option<PathBuf> {
+        let resolved = ResolvedPath::existing(path).ok().filter(|_| path.is_absolute())?;
+        let mut passed = resolved.links.iter().map(|(link, _)| link).chain([&resolved.real]);
+        let is_usable = resolved.real.is_file()
+            && rustix::fs::access(&resolved.real, Access::EXEC_OK).is_ok()
+            && !passed.any(|path| self.writable.iter().any(|folder| path.starts_with(folder)));
+        is_usable.then(|| resolved.real.clone())
     }
 }
 
 /// An npm package's binaries and dependencies lie in its siblings.
-fn packages_of(program: &Path) -> Option<&Path> {
+pub(super) fn packages_of(program: &Path) -> Option<&Path> {
     program.ancestors().filter(|folder| folder.ends_with("node_modules")).last()
 }
 

@@ -12,6 +12,7 @@ mod final_message;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod install;
+mod lent;
 mod login;
 mod mcp;
 mod probe;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::interface::{Driver, Launch, Login, Setup, in_home};
+use super::interface::{Driver, Launch, Login, Setup, export_home, in_home};
 use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Reason, Usage};
 use crate::harness::agent::Harness;
 use crate::harness::provider::Endpoint;
@@ -25,6 +25,9 @@ pub(super) const DRIVER: Driver = Driver {
 
 /// With the user's own rules, a denial is what the user asked for, and no failure.
 pub(super) const WITH_USERS_RULES: Driver = Driver { read: Some(read_past_denials), ..DRIVER };
+
+/// Its shell runs this before each command.
+const COMMAND_PREFIX: &str = ".claude/coldroom-env.sh";
 
 fn launch(setup: &Setup, launch: &mut Launch) {
     let agent = setup.agent;
@@ -49,6 +52,11 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     // Otherwise a role's MCP tools are found only by a search that not every server supports.
     launch.env("ENABLE_TOOL_SEARCH", "false");
     launch.env("MCP_TIMEOUT", mcp::STARTUP_TIMEOUT.as_millis().to_string());
+    if let Some(home) = setup.machine_home {
+        launch.keep_private_home();
+        launch.file(COMMAND_PREFIX, export_home(home));
+        launch.env("CLAUDE_ENV_FILE", in_home(COMMAND_PREFIX));
+    }
     let workspace = setup.workspace.to_string_lossy();
     launch.file(
         ".claude.json",

@@ -56,6 +56,10 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     if let Some(effort) = &agent.reasoning_effort {
         config["model_reasoning_effort"] = json!(effort);
     }
+    if let Some(home) = setup.machine_home {
+        launch.keep_private_home();
+        config["shell_environment_policy"]["set"]["HOME"] = home.into();
+    }
     if setup.guarded {
         config["project_doc_max_bytes"] = 0.into();
     }

@@ -9,7 +9,7 @@ use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Usage};
 use crate::harness::agent::Harness;
 use crate::harness::mcp;
 use crate::harness::stream::{AgentOutput, count, text};
-use crate::policy::{Policy, secrets};
+use crate::policy::{HOME, Policy, secrets};
 
 /// These name files of authorities. It withholds any variable with `CERT` in its name from MCP
 /// servers, which then cannot verify the host of a secret.
@@ -78,6 +78,9 @@ fn launch(setup: &Setup, launch: &mut Launch) {
                 launch.env(name, project);
             }
         }
+    }
+    if setup.machine_home.is_some() {
+        launch.env("GEMINI_CLI_HOME", HOME);
     }
     launch.env(GIT_PARAMETERS, git_parameters(setup.policy));
     // Otherwise it starts a second Node, only to size the heap.

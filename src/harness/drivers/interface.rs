@@ -48,6 +48,9 @@ pub(in crate::harness) struct Setup<'a> {
     pub(in crate::harness) upstream: Option<&'a Endpoint>,
     /// What the role was granted beside the workspace, for a CLI whose file tools keep to a list.
     pub(in crate::harness) folders: &'a [PathBuf],
+    /// The HOME that commands should get on a machine. The CLI keeps to the private one, so that a
+    /// snapshot holds nothing of it and cannot configure it.
+    pub(in crate::harness) machine_home: Option<&'a str>,
     /// The names of the variables that the sandbox sets, for a CLI that would withhold them from
     /// its MCP servers.
     pub(in crate::harness) variables: &'a [String],
@@ -87,9 +90,19 @@ impl Launch {
         self.env.push((name, value.into()));
     }
 
+    /// Keeps the CLI from taking a machine's HOME for its own.
+    pub(super) fn keep_private_home(&mut self) {
+        self.env("HOME", HOME);
+    }
+
     pub(super) fn file(&mut self, name: &str, content: impl ToString) {
         self.files.push((in_home(name).into(), content.to_string()));
     }
+}
+
+/// The shell command that sets HOME.
+pub(super) fn export_home(home: &str) -> String {
+    format!("export HOME='{}'", home.replace('\'', r"'\''"))
 }
 
 /// The longest reply to ask for. A CLI keeps this much of the context window free.

@@ -34,6 +34,9 @@ pub(super) const DRIVER: Driver = Driver {
     read: Some(read),
 };
 
+/// Gives its commands their HOME on a machine.
+const PLUGIN: &str = ".config/coldroom-home.js";
+
 fn launch(setup: &Setup, launch: &mut Launch) {
     let agent = setup.agent;
     let mut model = agent.model.clone().unwrap_or_default();
@@ -67,6 +70,12 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         config["formatter"] = false.into();
         launch.env("OPENCODE_DISABLE_PROJECT_CONFIG", "1");
         launch.env("OPENCODE_DISABLE_EXTERNAL_SKILLS", "1");
+    }
+    if let Some(home) = setup.machine_home {
+        launch.keep_private_home();
+        let hook = format!("async (_, output) => {{ output.env.HOME = {}; }}", json!(home));
+        launch.file(PLUGIN, format!("export const Home = async () => ({{'shell.env': {hook}}});"));
+        config["plugin"] = json!([format!("file://{}", in_home(PLUGIN))]);
     }
     // It downloads a package for plugins into each folder of settings, unless a lock file there
     // lists it. No setting turns that off, and this folder holds no plugin.

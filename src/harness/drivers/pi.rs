@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::interface::{Driver, Launch, Login, Setup, in_home};
+use super::interface::{Driver, Launch, Login, Setup, export_home, in_home};
 use super::interface::{USUAL_CONTEXT, modalities, reply_tokens};
 use super::vendor::{UNLISTED, Vendor};
 use crate::egress::gateway::{PLACEHOLDER_KEY, Protocol, Usage};
@@ -36,7 +36,12 @@ fn launch(setup: &Setup, launch: &mut Launch) {
         declare_provider(setup, *api, url, launch);
     }
     let trust = if setup.guarded { "never" } else { "always" };
-    launch.file(".pi/agent/settings.json", json!({"defaultProjectTrust": trust}));
+    let mut settings = json!({"defaultProjectTrust": trust});
+    if let Some(home) = setup.machine_home {
+        launch.keep_private_home();
+        settings["shellCommandPrefix"] = export_home(home).into();
+    }
+    launch.file(".pi/agent/settings.json", settings);
     launch.env("PI_TELEMETRY", "0");
     launch.args(["--offline", "--model", model]);
     if let Some(effort) = &agent.reasoning_effort {

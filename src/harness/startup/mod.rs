@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub(super) use self::obstacle::Obstacle;
-pub(super) use self::trace::Startup;
+pub(super) use self::trace::{Startup, interpreter_line};
 use super::agent_sandbox::AgentSandbox;
 use crate::Result;
 use crate::policy::{Blueprint, Policy};

@@ -210,7 +210,7 @@ pub(super) fn is_executable(status: &Metadata) -> bool {
 }
 
 /// What follows `#!`.
-fn interpreter_line(file: &Path) -> Option<String> {
+pub(in crate::harness) fn interpreter_line(file: &Path) -> Option<String> {
     let file = Folder::open(file.parent()?).ok()?.read(file.file_name()?.as_ref()).ok()?;
     let mut head = Vec::new();
     file.take(FIRST_LINE).read_to_end(&mut head).ok()?;

@@ -37,7 +37,7 @@ mod services;
 mod setup;
 mod setup_files;
 mod sight;
-mod single;
+pub mod single;
 mod startup;
 mod steering;
 mod tools;
@@ -72,7 +72,7 @@ with urllib.request.urlopen(url, json.dumps(body).encode()) as reply:
 "#;
 
 /// A world with the CLIs on its PATH and the key in MODEL_KEY.
-fn world_with_clis() -> World {
+pub fn world_with_clis() -> World {
     let mut world = World::new();
     // Some CLIs take ten seconds of a core to start, three times in a loop.
     world.patience *= 3;
