@@ -1,13 +1,14 @@
 //! What must hold of Coldroom's own parsers for any bytes. `fuzz/` drives these under libFuzzer.
 
 /// Each parser's name, and the check that panics if it is wrong.
-pub const TARGETS: [(&str, Check); 9] = [
+pub const TARGETS: [(&str, Check); 10] = [
     ("manifest", crate::store::fuzz::manifest),
     ("journal", crate::hoh::fuzz::journal),
     ("events", crate::harness::fuzz::events),
     ("gateway", crate::egress::gateway::fuzz::reply),
     ("hosts", crate::policy::hosts::fuzz::rule),
     ("gitconfig", crate::policy::guards::gitconfig::fuzz::config),
+    ("layer", crate::image::fuzz::layer),
     ("dockerfile", crate::build::fuzz::dockerfile),
     ("variables", crate::build::fuzz::variables),
     ("dockerignore", crate::build::fuzz::dockerignore),

@@ -1,16 +1,16 @@
 //! The tar files that `ADD` unpacks.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use tar::EntryType;
-
 use super::copy::Copier;
 use super::tree::{self, Entry, Kind, Owner};
 use crate::error::Context;
-use crate::store::tarball::{self, Member};
+use crate::image::tar_reader::{self, Member, Reader};
+use crate::store::tarball;
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -52,17 +52,25 @@ impl Archive {
     }
 
     pub(super) fn unpack(self, copier: &mut Copier, into: &Path) -> Result<()> {
+        let mut tar = self.tar.take(self.limit);
+        let mut reader = Reader::new(&mut tar);
         let mut size: u64 = 0;
-        tarball::each(self.tar.take(self.limit), |path, member| {
-            size = size.saturating_add(member.size()).saturating_add(BLOCK as u64);
+        while let Some(member) = reader.next().cannot("read the archive")? {
+            size = size.saturating_add(member.size).saturating_add(BLOCK as u64);
             if size > self.limit {
-                return Err(Error::invalid(format!(
-                    "an archive may unpack to {GROWTH_FREE_MIB} MiB plus {MAX_GROWTH} times its size"
-                )));
+                return Err(too_large());
             }
-            add(copier, into, &path, member)
-        })
+            let mut content =
+                Content { reader: &mut reader, position: 0, hole: 0, piece: VecDeque::new() };
+            add(copier, into, member, &mut content)?;
+        }
+        if tar.limit() == 0 { Err(too_large()) } else { Ok(()) }
     }
+}
+
+fn too_large() -> Error {
+    let limit = format!("{GROWTH_FREE_MIB} MiB plus {MAX_GROWTH} times its size");
+    Error::invalid(format!("an archive may unpack to {limit}"))
 }
 
 fn is_tar_header(block: &[u8; BLOCK]) -> bool {
@@ -72,58 +80,65 @@ fn is_tar_header(block: &[u8; BLOCK]) -> bool {
     header.cksum().is_ok_and(|written| summed.cksum().is_ok_and(|sum| sum == written))
 }
 
-fn add(
-    copier: &mut Copier,
-    into: &Path,
-    path: &Path,
-    member: &mut Member<impl Read>,
-) -> Result<()> {
+fn add(copier: &mut Copier, into: &Path, member: Member, content: &mut dyn Read) -> Result<()> {
+    let Member { path, kind, attributes, size } = member;
     let Some((parent, name)) = path.parent().zip(path.file_name()) else { return Ok(()) };
-    let kind = match member.header().entry_type() {
-        EntryType::Directory => Kind::Directory,
-        EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse
-            if !is_pax_sparse(member) =>
-        {
-            Kind::File { size: member.size() }
-        }
-        EntryType::Symlink => Kind::Symlink { target: tarball::target(member)? },
-        EntryType::Link => {
-            let written = tarball::relative(&member.link_name_bytes().unwrap_or_default())?;
+    let kind = match kind {
+        tar_reader::Kind::Directory => Kind::Directory,
+        tar_reader::Kind::File => Kind::File { size },
+        tar_reader::Kind::Symlink(target) => Kind::Symlink { target },
+        tar_reader::Kind::HardLink(written) => {
             let first = tree::resolve(copier.layer, into, &written)?;
             if !copier.layer.has_file(&first) {
                 let message =
-                    format!("{} is a hard link to no file of the archive", printable(path));
+                    format!("{} is a hard link to no file of the archive", printable(&path));
                 return Err(Error::invalid(message));
             }
             Kind::HardLink { first }
         }
-        EntryType::Fifo => Kind::Fifo,
-        EntryType::Char | EntryType::Block => return Ok(()),
-        _ => {
-            let message = format!("{} has a tar format that is not supported", printable(path));
-            return Err(Error::unsupported(message));
-        }
+        tar_reader::Kind::Fifo => Kind::Fifo,
+        tar_reader::Kind::Device => return Ok(()),
     };
-    let header = member.header();
-    let id = |id: io::Result<u64>| id.ok().and_then(|id| u32::try_from(id).ok()).unwrap_or(0);
     let entry = copier.adjusted(Entry {
         kind,
-        mode: header.mode().cannot_at("unpack", path)? & 0o7777,
-        owner: Owner { uid: id(header.uid()), gid: id(header.gid()) },
-        mtime: header.mtime().unwrap_or(0),
+        mode: attributes.mode & 0o7777,
+        owner: Owner { uid: attributes.owner.uid, gid: attributes.owner.gid },
+        mtime: attributes.modified.tv_sec.max(0) as u64,
         inode: None,
     });
     if entry.is_directory() {
-        return copier.layer.directory(into, path, &entry).map(drop);
+        return copier.layer.directory(into, &path, &entry).map(drop);
     }
     let to = copier.layer.directory(into, parent, &copier.new_directory())?.join(name);
     if matches!(&entry.kind, Kind::HardLink { first } if *first == to) {
         return Ok(());
     }
-    copier.layer.put(&to, entry, member)
+    copier.layer.put(&to, entry, content)
 }
 
-fn is_pax_sparse(member: &mut Member<impl Read>) -> bool {
-    let mut extensions = member.pax_extensions().ok().flatten().into_iter().flatten().flatten();
-    extensions.any(|extension| extension.key_bytes().starts_with(b"GNU.sparse."))
+/// The current member's bytes, with zeros for its holes and for ever after its end.
+struct Content<'a, R> {
+    reader: &'a mut Reader<R>,
+    /// Where `piece` ends in the file.
+    position: u64,
+    /// How many zeros come before `piece`.
+    hole: u64,
+    piece: VecDeque<u8>,
+}
+
+impl<R: Read> Read for Content<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.hole == 0 && self.piece.is_empty() && !buffer.is_empty() {
+            let (offset, piece) = self.reader.read_data(buffer)?.unwrap_or((u64::MAX, &[]));
+            self.hole = offset.saturating_sub(self.position);
+            self.position = offset.saturating_add(piece.len() as u64);
+            self.piece.extend(piece);
+        }
+        if self.hole == 0 {
+            return self.piece.read(buffer);
+        }
+        let count = io::repeat(0).take(self.hole).read(buffer)?;
+        self.hole -= count as u64;
+        Ok(count)
+    }
 }

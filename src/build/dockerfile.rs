@@ -130,8 +130,8 @@ impl Dockerfile {
 
 impl Instruction {
     fn parse(line: Line) -> Result<Self> {
-        let mut texts = line.documents.iter().map(|document| &document.body).chain([&line.text]);
-        if texts.any(|text| text.contains(char::REPLACEMENT_CHARACTER)) {
+        let is_damaged = |text: &str| text.contains(char::REPLACEMENT_CHARACTER);
+        if is_damaged(&line.text) || line.documents.iter().any(|it| is_damaged(&it.body)) {
             return Err(Error::invalid("this instruction is not valid UTF-8")
                 .with_help("save the file as UTF-8"));
         }

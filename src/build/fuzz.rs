@@ -42,12 +42,13 @@ pub(crate) fn variables(bytes: &[u8]) {
         return;
     }
     let lookup = |name: &str| (name == "a").then_some(&*text);
-    let expand =
-        |text: &str| Expander { escape: '\\', budget: &Budget::new(), lookup: &lookup }.word(text);
-    assert!(expand(&text).unwrap_or_default().len() <= words::MAX_WORD);
+    let budget = Budget::new();
+    let expander = Expander { escape: '\\', budget: &budget, lookup: &lookup };
+    let expand = |text: &str| expander.word(text);
     assert_eq!(expand("${b:-\"$a\"}").unwrap(), text);
     let escaped: String = text.chars().flat_map(|c| ['\\', c]).collect();
     assert_eq!(expand(&escaped).unwrap(), text);
+    assert!(expand(&text).unwrap_or_default().len() <= words::MAX_WORD);
     assert!(words::split(&escaped, '\\').len() <= 1);
 }
 

@@ -39,7 +39,7 @@ fn an_archive_writes_nothing_outside_the_image() {
         project.write("archive", layer(members));
         project.build("FROM base\nADD archive /a/", &[])
     };
-    add(&["../b"]).exits(125).says("has a `..`");
+    assert_eq!(project.look(&add(&["../../b"]).ok(), "ls /a"), "b");
     add(&[&format!("twin = {outside}/canary")]).exits(125).says("hard link to no file");
     let image = add(&[&format!("out -> {outside}"), "out/new"]).ok();
     assert_eq!(project.look(&image, "ls /a/out/"), "new");
