@@ -5,16 +5,11 @@ use std::path::PathBuf;
 
 pub(crate) struct ImageRoot {
     pub(crate) digest: String,
-    /// Where it is unpacked.
-    pub(crate) directory: PathBuf,
     /// The directories to mount as an overlay, top first.
-    #[allow(dead_code)]
     pub(crate) layers: Vec<PathBuf>,
     /// Whether release 0.1.0 unpacked it, as one directory that all belongs to the store's owner.
-    #[allow(dead_code)]
     pub(crate) is_legacy: bool,
     /// Its `User`, as written: a name or a number, perhaps with `:GROUP`.
-    #[allow(dead_code)]
     pub(crate) user: Option<String>,
     /// The layout or archive that it came from, if it is a local one.
     pub(crate) source: Option<PathBuf>,

@@ -183,7 +183,6 @@ fn an_image_replaces_the_hosts_system_and_toolchains() {
     made_up.write("image/usr/bin/sh", "");
     made_up.image = Some(ImageRoot {
         digest: "sha256:0".into(),
-        directory: made_up.path("image"),
         layers: vec![made_up.path("image")],
         is_legacy: false,
         user: None,

@@ -7,7 +7,6 @@ use crate::store::Store;
 pub(super) struct OpenImage {
     pub(super) root: ImageRoot,
     #[cfg(feature = "images")]
-    #[allow(dead_code)]
     pub(super) image: crate::image::Image,
 }
 
@@ -18,7 +17,6 @@ impl OpenImage {
         let details = &image.details;
         let root = ImageRoot {
             digest: details.digest.clone(),
-            directory: image.root.clone(),
             layers: image.layers.clone(),
             is_legacy: image.is_legacy(),
             user: image.config().user().clone().filter(|user| !user.is_empty()),
