@@ -31,15 +31,12 @@ mod unpack;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use coldroom_jail::Ownership;
-
 pub(crate) use collect::{collect, discard};
 pub(crate) use config::Config;
 pub(crate) use derive::derive;
 pub(crate) use stored::{Image, keep, keep_for};
 pub(crate) use tree::{Stat, Tree};
 
-use crate::error::Context;
 use crate::store::{Store, layout, names_in};
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
@@ -102,10 +99,9 @@ pub(crate) fn check_name(name: &str) -> Result<String> {
 /// opened one at a time, since each takes a descriptor and there may be thousands.
 pub(crate) fn list<T>(store: &Store, describe: impl Fn(&Image, &[String]) -> T) -> Result<Vec<T>> {
     let names = names::by_digest(store)?;
-    let ownership = ownership()?;
     let mut rows = Vec::new();
     for digest in digests(store)? {
-        if let Some(image) = Image::stored(store, &digest, ownership)?.filter(Image::is_kept) {
+        if let Some(image) = Image::stored(store, &digest)?.filter(Image::is_kept) {
             rows.push(describe(&image, names.get(&digest).map_or(&[], Vec::as_slice)));
         }
     }
@@ -135,11 +131,10 @@ fn fetch(store: &Store, reference: &Reference, will_do: fn(&Form) -> bool) -> Re
             local::recipe(store, *format, path, tag.as_deref())
         }
     };
-    let ownership = ownership()?;
     let image = recipe.and_then(|recipe| {
-        match Image::stored(store, &recipe.digest, ownership)?.filter(|it| will_do(&it.form)) {
+        match Image::stored(store, &recipe.digest)?.filter(|it| will_do(&it.form)) {
             Some(image) => Ok(image),
-            None => unpack::unpack(store, &recipe, ownership),
+            None => unpack::unpack(store, &recipe),
         }
     });
     let image = image.map_err(|error| error.at(Some(reference.to_string())))?;
@@ -150,7 +145,7 @@ fn fetch(store: &Store, reference: &Reference, will_do: fn(&Form) -> bool) -> Re
 
 fn find(store: &Store, reference: &Reference) -> Result<Option<Image>> {
     let Some(digest) = digest_of(store, reference)? else { return Ok(None) };
-    let Some(image) = Image::stored(store, &digest, ownership()?)? else { return Ok(None) };
+    let Some(image) = Image::stored(store, &digest)? else { return Ok(None) };
     if !image.is_kept() {
         image.mark_used();
     }
@@ -175,10 +170,6 @@ fn digest_of(store: &Store, reference: &Reference) -> Result<Option<String>> {
 fn missing(reference: &Reference) -> Error {
     Error::new(ErrorKind::NotFound, format!("no image {reference} is in the store"))
         .with_help("`coldroom image list` shows those that are")
-}
-
-fn ownership() -> Result<Ownership> {
-    Ownership::detect().cannot("find which ids you have")
 }
 
 fn digests(store: &Store) -> Result<BTreeSet<String>> {

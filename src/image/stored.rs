@@ -82,11 +82,8 @@ impl Details {
 }
 
 impl Image {
-    pub(super) fn stored(
-        store: &Store,
-        digest: &str,
-        ownership: Ownership,
-    ) -> Result<Option<Self>> {
+    pub(super) fn stored(store: &Store, digest: &str) -> Result<Option<Self>> {
+        let ownership = Ownership::detect().cannot("find which ids you have")?;
         let layered = layout::image(store.path(), digest);
         let legacy = layout::legacy_image(store.path(), digest);
         let (folder, lock, form, layers) = if let Some(lock) = share(&layered)? {
@@ -128,7 +125,7 @@ impl Image {
             if !folder.join(&stack_name).exists() {
                 replace_record(store, &folder.join(&stack_name), &layers)?;
             }
-            Self::stored(store, &details.digest, ownership)
+            Self::stored(store, &details.digest)
         })
     }
 

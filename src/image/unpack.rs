@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::sync::{Condvar, Mutex, PoisonError};
 
-use coldroom_jail::{Ownership, Steward};
+use coldroom_jail::Steward;
 
 use super::blob::{Blob, Hashed};
 use super::layer::{Aliases, Budget, Layer, Stack, Staged, Tar};
@@ -41,13 +41,13 @@ enum Fetched {
     Staged(Staged),
 }
 
-pub(super) fn unpack(store: &Store, recipe: &Recipe, ownership: Ownership) -> Result<Image> {
+pub(super) fn unpack(store: &Store, recipe: &Recipe) -> Result<Image> {
     // Many sandboxes may start from a new image at once, and one of them should fetch it.
     let path = layout::pull_lock(store.path(), &recipe.digest);
     let _turn = File::create(&path)
         .and_then(|file| FileLock::on(file, File::lock))
         .cannot_at("lock", &path)?;
-    let image = match Image::stored(store, &recipe.digest, ownership) {
+    let image = match Image::stored(store, &recipe.digest) {
         Ok(Some(image @ Image { form: Form::Usable(_), .. })) => Ok(image),
         Ok(_) => assemble(store, recipe),
         Err(error) => Err(error),
