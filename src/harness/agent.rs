@@ -84,6 +84,9 @@ pub(crate) struct Agent {
     /// Whether `api_key_env` replaced the credential of an inherited `base_url`.
     #[serde(skip)]
     pub(crate) replaces_credential: bool,
+    /// Whether to pass over an image's own CLI, since a Developer may have written the image.
+    #[serde(skip)]
+    pub(crate) prefers_host_cli: bool,
 }
 
 macro_rules! keys {
@@ -91,7 +94,7 @@ macro_rules! keys {
         pub(crate) const KEYS: &[&str] = &[$(stringify!($value),)+ $(stringify!($list),)+];
 
         fn overlay(mut self, over: Self) -> Self {
-            let Self { $($value,)+ $($list,)+ pinned_skills: _, writable: _, replaces_credential: _ } = over;
+            let Self { $($value,)+ $($list,)+ pinned_skills: _, writable: _, replaces_credential: _, prefers_host_cli: _ } = over;
             $(self.$value = $value.or(self.$value);)+
             $(self.$list.extend($list);)+
             self

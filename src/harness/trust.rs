@@ -105,6 +105,7 @@ fn of_agent(agent: &Agent) -> Result<Vec<Permission>> {
         base_url: _,
         api_key_env: _,
         replaces_credential: _,
+        prefers_host_cli: _,
         token_command: _,
         writable: _,
         api: _,

@@ -80,7 +80,7 @@ impl Lent {
 
         let name = driver.harness.to_string();
         match lender.finder.find(&name) {
-            Some(program) if !has(&name) => {
+            Some(program) if agent.prefers_host_cli || !has(&name) => {
                 if !has("sh") && !has("bash") {
                     return Err(Error::invalid(format!(
                         "the image has no shell on its PATH, so {name} could run no command"
