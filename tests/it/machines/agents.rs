@@ -51,15 +51,18 @@ fn copies(world: &World) -> usize {
     world.host("find ../store/caches -name libword.so").lines().count()
 }
 
-fn solves_a_task_in_busybox(cli: &str, flags: &[&str]) {
+/// On a machine whose HOME has files that would break each CLI if it read them.
+fn solves_a_task_in_busybox(cli: &str) {
     let world = world_with_clis();
-    let image = busybox_image(&world, &[]);
-    let script = format!("{{ {LEAKS}; readlink /bin/cat; }} > note; echo solved-$((6 * 7))");
+    let planted = ["root/.claude.json", "root/.codex/config.toml", "root/.pi/agent/models.json"];
+    let image = busybox_image(&world, &[layer(&planted)]);
+    let script = format!(
+        "{{ {LEAKS}; readlink /bin/cat; find ~ -type f | sort; }} > note; echo is-$((6*7))"
+    );
     let model = Model::start(move |_| vec![Step::Shell(script.clone()), Step::Say("Done.".into())]);
-    let done = ask(&world, cli, &model, &[&["--image", &image], flags].concat());
-    assert_eq!(done.ok(), "Done.");
-    assert!(model.heard(DEVELOPER).contains("solved-42"));
-    assert_eq!(world.read("note"), "busybox\n");
+    assert_eq!(ask(&world, cli, &model, &["--image", &image, "--writable-root"]).ok(), "Done.");
+    assert!(model.heard(DEVELOPER).contains("is-42"));
+    assert_eq!(world.read("note"), format!("busybox\n/{}\n", planted.join("\n/")));
 }
 
 mod needs_busybox {
@@ -114,7 +117,7 @@ mod needs_busybox {
         #[test]
         #[ignore]
         fn pi_and_its_node_solve_a_task_in_an_image_with_no_libc() {
-            solves_a_task_in_busybox("pi", &[]);
+            solves_a_task_in_busybox("pi");
         }
 
         /// Each copies a large program, so they run once.
@@ -124,13 +127,13 @@ mod needs_busybox {
             #[test]
             #[ignore]
             fn claude_code_solves_a_task_on_a_machine_with_no_bash() {
-                solves_a_task_in_busybox("claude", &["--writable-root"]);
+                solves_a_task_in_busybox("claude");
             }
 
             #[test]
             #[ignore]
             fn codex_solves_a_task_on_a_machine() {
-                solves_a_task_in_busybox("codex", &["--writable-root"]);
+                solves_a_task_in_busybox("codex");
             }
         }
     }

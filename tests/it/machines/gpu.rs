@@ -5,7 +5,7 @@ use std::fs;
 
 use tar::EntryType;
 
-use super::fixture::busybox_image;
+use super::fixture::{busybox_image, machine};
 use crate::images::layout::{header, layer};
 use crate::world::{Done, World, binary};
 
@@ -95,6 +95,17 @@ mod needs_root {
             assert_eq!(run(&["--gpu"]).ok(), expected);
             assert_eq!(run(&["--gpu", "--writable-root"]).ok(), expected);
             run(&[]).exits(127);
+
+            let start = ["start", "--gpu", "--no-project", "--writable-root", "--image", &image];
+            let name = on_host(&world, DEVICES, &start).ok();
+            let smi = world.cli(&["exec", &name, "--", "sh", "-c", "nvidia-smi > /usr/lib/seen"]);
+            let snapshot = world.cli(&["snapshot", &name]);
+            world.cli(&["stop", &name]);
+            smi.ok();
+            let left = "ls /usr/lib; cat /usr/lib/seen; env | grep gpu; true";
+            let left = machine(&world, &snapshot.ok(), &[]).exec(&[], left).ok();
+            assert_eq!(left, "libcudart.so.1\nseen\n550.1");
+
             world.host("rm ../driver/lib/libcuda.*");
             run(&["--gpu"]).exits(125).says("no libcuda.so.1");
         }
