@@ -1,7 +1,7 @@
 //! Everything that a sandbox will be, as data. Nothing changes a blueprint once it is resolved, so
 //! `explain`, the sandbox and its receipt all have the same one.
 
-mod account;
+pub(crate) mod account;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

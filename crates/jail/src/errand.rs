@@ -43,9 +43,8 @@ pub(crate) enum Action {
         flags: OFlags,
         mode: Mode,
     },
-    /// The same, but a file of the machine's root may get any mode. The path `.` is `start` itself.
+    /// The same for `start` itself, which may get any mode if it is in the machine's root.
     ChmodInMachine {
-        flags: OFlags,
         mode: Mode,
     },
     /// Readies a directory of a machine's root for a rename. Its path is one name in `start`.
@@ -79,12 +78,8 @@ impl Errand<'_> {
                 fs::chmodat(&directory, c".", mode, AtFlags::empty())?;
                 Ok(directory)
             }
-            Action::ChmodInMachine { flags, mode } => {
-                let file = if self.path == c"." {
-                    rustix::io::fcntl_dupfd_cloexec(&self.start, 0)?
-                } else {
-                    self.open(flags | OFlags::PATH, Mode::empty(), ResolveFlags::empty())?
-                };
+            Action::ChmodInMachine { mode } => {
+                let file = rustix::io::fcntl_dupfd_cloexec(&self.start, 0)?;
                 match FileType::from_raw_mode(fs::fstat(&file)?.st_mode) {
                     FileType::RegularFile | FileType::Directory
                         if machine::is_in_root(file.as_fd())? =>

@@ -303,8 +303,8 @@ impl Channel {
             Action::ChmodDirectory { flags, mode } => {
                 [kind::CHMOD_DIRECTORY, flags.bits().into(), mode.bits().into(), 0, 0]
             }
-            Action::ChmodInMachine { flags, mode } => {
-                [kind::CHMOD_IN_MACHINE, flags.bits().into(), mode.bits().into(), 0, 0]
+            Action::ChmodInMachine { mode } => {
+                [kind::CHMOD_IN_MACHINE, 0, mode.bits().into(), 0, 0]
             }
             Action::MakeMovable => [kind::MAKE_MOVABLE, 0, 0, 0, 0],
         };
@@ -329,7 +329,7 @@ impl Channel {
             kind::OPEN => Action::Open { flags, mode, resolve, umask },
             kind::FIND => Action::Find { flags },
             kind::CHMOD_DIRECTORY => Action::ChmodDirectory { flags, mode },
-            kind::CHMOD_IN_MACHINE => Action::ChmodInMachine { flags, mode },
+            kind::CHMOD_IN_MACHINE => Action::ChmodInMachine { mode },
             kind::MAKE_MOVABLE => Action::MakeMovable,
             _ => return Err(Errno::PROTO),
         };

@@ -83,6 +83,17 @@ impl<'a> Group<'a> {
     }
 }
 
+/// See [`crate::fuzz`]. The first line is the user, and the rest serves as both files.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn fuzz(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let (wanted, files) = text.split_once('\n').unwrap_or(("a", &text));
+    let Ok(account) = Account::find(wanted, files, files) else { return };
+    assert!(account.groups.len() <= Groups::MOST);
+    assert_eq!(account.groups[0], account.gid);
+    assert!(!account.home.is_empty());
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -115,10 +126,7 @@ mod tests {
             users in "(a:x:[0-9]:[0-9]::/:\n|[a0:,\n]){0,20}",
             groups in "(g:x:[0-9]{1,3}:a\n|[a0:,\n]){0,200}",
         ) {
-            if let Ok(account) = Account::find("a", &users, &groups) {
-                prop_assert!(account.groups.len() <= Groups::MOST);
-                prop_assert_eq!(account.groups[0], account.gid);
-            }
+            fuzz(format!("a\n{users}\n{groups}").as_bytes());
         }
     }
 }

@@ -19,6 +19,10 @@ const ROUTINE: &[(Op, &str, &str)] = &[
     // pg_createcluster tries to make the system's directories, wherever the cluster is to be.
     (Op::Write, "perl", "/etc/postgresql/"),
     (Op::Write, "perl", "/var/lib/postgresql/"),
+    // pam_keyinit asks for a session's keyring at each login, and is optional.
+    (Op::Syscall, "sshd", "keyctl"),
+    (Op::Syscall, "su", "keyctl"),
+    (Op::Syscall, "runuser", "keyctl"),
     // libc asks these daemons first, and then does the work itself or goes without.
     (Op::Connect, "", "/run/nscd/socket"),
     (Op::Connect, "", "/run/systemd/userdb/"),

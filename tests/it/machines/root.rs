@@ -181,6 +181,14 @@ mod needs_busybox {
         for refused in ["chmod 4755 f", "chmod 2755 f", "chmod 4755 /link", "chmod 4755 d"] {
             assert_ne!(with_project.exec(&[], refused).code, 0, "{refused}");
         }
+        if has_range() {
+            let own = "cd; touch f; mkdir d; chmod 4755 f; chmod 2770 d; stat -c %a f d";
+            assert_eq!(with_project.exec(&["--user", "agent"], own).ok(), "4755\n2770");
+            with_project.exec(&[], "touch theirs; chown agent theirs").ok();
+            for refused in ["chmod 4755 /bin/call", "chmod 4755 theirs", "chmod 2777 d"] {
+                assert_ne!(with_project.exec(&["--user", "agent"], refused).code, 0, "{refused}");
+            }
+        }
         with_project.exec(&[], "cp -p /bin/up copied || :; mv /bin/up moved || :");
         assert_eq!(world.host("find . -type f -perm /6000"), "");
     }

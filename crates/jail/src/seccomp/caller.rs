@@ -68,12 +68,31 @@ impl<'a> Caller<'a> {
 
     pub(super) fn copy_errand(&self, init: Pid) -> Result<Copied> {
         let status = self.status_if_like(init)?;
+        if self.0.number != number::SYS_openat2 {
+            return self.copy_chmod();
+        }
+        let umask = u32::from_str_radix(field(&status, "Umask:")?, 8).or(Err(DECLINED))?;
+        self.open(Mode::from_bits_retain(umask))
+    }
+
+    /// The mode that chmod(2) would give `file` for a caller with no capability.
+    pub(super) fn mode_as_owner(&self, file: &OwnedFd, mode: Mode) -> Result<Mode> {
+        let status = read_proc(self.0.thread, "status")?;
+        let found = rustix::fs::fstat(file)?;
+        // The last id of each line is the one for files.
+        let id = |name| field(&status, name).map(|ids| ids.split_whitespace().next_back());
+        if id("Uid:")? != Some(&found.st_uid.to_string()) {
+            return Err(Errno::PERM);
+        }
+        let mut groups = field(&status, "Groups:")?.split_whitespace().chain(id("Gid:")?);
+        let is_member = groups.any(|group| group.parse() == Ok(found.st_gid));
+        Ok(if is_member { mode } else { mode - Mode::SGID })
+    }
+
+    /// Whatever the caller's rights are.
+    pub(super) fn copy_chmod(&self) -> Result<Copied> {
         let [first, second, third, fourth, ..] = self.0.args;
         match self.0.number {
-            number::SYS_openat2 => {
-                let umask = u32::from_str_radix(field(&status, "Umask:")?, 8).or(Err(DECLINED))?;
-                self.open(Mode::from_bits_retain(umask))
-            }
             #[cfg(target_arch = "x86_64")]
             number::SYS_chmod => self.chmod(libc::AT_FDCWD, self.path(first)?, second, 0),
             number::SYS_fchmod if (first as i32) < 0 => Err(Errno::BADF),

@@ -96,10 +96,10 @@ impl Route {
 
     /// Returns what the call is to return.
     fn run(&self, call: &Call) -> Result<i64> {
-        let Copied { start, path, mut action } = Caller::of(call).copy_errand(self.init)?;
-        if let (Action::ChmodDirectory { flags, mode }, true) = (action, self.is_machine) {
-            action = Action::ChmodInMachine { flags, mode };
+        if self.is_machine && call.number != libc::SYS_openat2 {
+            return self.chmod_in_machine(call).map(|_| 0);
         }
+        let Copied { start, path, action } = Caller::of(call).copy_errand(self.init)?;
         self.confirm_waiting(call)?;
         let file = self.channel.ask_errand(&Errand { start, path: &path, action })?;
         let Action::Open { flags, .. } = action else { return Ok(0) };
@@ -108,6 +108,28 @@ impl Route {
         let listener = self.listener()?;
         retry_on_intr(|| notify::add_fd(listener.as_fd(), call.id, file.as_fd(), flags))
             .map(i64::from)
+    }
+
+    /// Init is the machine's root user, so for any other this checks what the kernel would.
+    fn chmod_in_machine(&self, call: &Call) -> Result<OwnedFd> {
+        let caller = Caller::of(call);
+        let Copied { start, path, action } = caller.copy_chmod()?;
+        let Action::ChmodDirectory { flags, mut mode } = action else { return Err(DECLINED) };
+        self.confirm_waiting(call)?;
+        let file = match path.to_bytes() {
+            b"." => start,
+            _ => self.channel.ask_errand(&Errand {
+                start,
+                path: &path,
+                action: Action::Find { flags },
+            })?,
+        };
+        if caller.status_if_like(self.init).is_err() {
+            mode = caller.mode_as_owner(&file, mode)?;
+        }
+        self.confirm_waiting(call)?;
+        let action = Action::ChmodInMachine { mode };
+        self.channel.ask_errand(&Errand { start: file, path: c"", action })
     }
 
     fn make_movable(&self, call: &Call) -> Result<OwnedFd> {

@@ -10,7 +10,7 @@ use seccompiler::BpfProgram;
 
 use super::filter::{ARCHITECTURE, Filter};
 use super::rules::{NEWEST, Rules, Ruling, When};
-use crate::blueprint::{Access, Blueprint, Kind, Limits, Mount, User, WatchedCall};
+use crate::blueprint::{Access, Blueprint, Kind, Limits, Machine, Mount, User, WatchedCall};
 use crate::ids::Ids;
 
 const NO_SUCH_CALL: u32 = SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
@@ -20,6 +20,10 @@ const WATCHED: [WatchedCall; 2] = [
 ];
 
 fn rules(uid: u32, kind: &Kind, watched: &[WatchedCall]) -> Rules {
+    rules_of(uid, kind, watched, None)
+}
+
+fn rules_of(uid: u32, kind: &Kind, watched: &[WatchedCall], machine: Option<Machine>) -> Rules {
     let pins = &BTreeSet::new();
     Rules::of(
         &Blueprint {
@@ -32,7 +36,7 @@ fn rules(uid: u32, kind: &Kind, watched: &[WatchedCall]) -> Rules {
             watched_calls: watched.to_vec(),
             keep_namespaces: false,
             root_has_owners: false,
-            machine: None,
+            machine,
         },
         &Ids::ordinary(User { uid, gid: uid }, User { uid: 4242, gid: 4242 }),
     )
@@ -161,5 +165,23 @@ fn setuid_files_are_allowed_only_to_uid_0_and_only_where_nothing_reaches_the_dis
         assert_eq!(openat2 == SECCOMP_RET_ALLOW, is_allowed, "uid {uid} on {kind:?}");
         let result = result(&rules, &filter, libc::SYS_fchmod as u32, &[3, 0o4755, 0, 0, 0, 0]);
         assert_eq!(result == SECCOMP_RET_ALLOW, is_allowed, "uid {uid} on {kind:?}");
+    }
+}
+
+#[test]
+fn only_a_machine_with_one_id_fakes_calls_and_a_machine_still_runs_no_setuid_chmod_itself() {
+    let disk = Kind::Bind { source: "/app".into() };
+    let machine = Machine { upper: Path::new("/upper"), directories: &[], largest_file: 1 };
+    for machine in [None, Some(machine)] {
+        let rules = rules_of(0, &disk, &[], machine);
+        let filter = Filter::new(&rules).unwrap();
+        for filter in [filter.program, filter.without_listener.unwrap()] {
+            let result = |number, args| result(&rules, &filter, number as u32, &args);
+            let chown = if machine.is_some() { SECCOMP_RET_ERRNO } else { SECCOMP_RET_ALLOW };
+            assert_eq!(result(libc::SYS_fchown, [0; 6]), chown);
+            assert_eq!(result(libc::SYS_renameat2, [0; 6]), SECCOMP_RET_ALLOW);
+            let refused = SECCOMP_RET_ERRNO | EPERM as u32;
+            assert_eq!(result(libc::SYS_fchmod, [3, 0o4755, 0, 0, 0, 0]), refused);
+        }
     }
 }
