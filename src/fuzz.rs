@@ -1,7 +1,7 @@
 //! What must hold of Coldroom's own parsers for any bytes. `fuzz/` drives these under libFuzzer.
 
 /// Each parser's name, and the check that panics if it is wrong.
-pub const TARGETS: [(&str, Check); 10] = [
+pub const TARGETS: [(&str, Check); 11] = [
     ("manifest", crate::store::fuzz::manifest),
     ("journal", crate::hoh::fuzz::journal),
     ("events", crate::harness::fuzz::events),
@@ -9,6 +9,7 @@ pub const TARGETS: [(&str, Check); 10] = [
     ("hosts", crate::policy::hosts::fuzz::rule),
     ("gitconfig", crate::policy::guards::gitconfig::fuzz::config),
     ("layer", crate::image::fuzz::layer),
+    ("account", crate::policy::blueprint::account::fuzz),
     ("dockerfile", crate::build::fuzz::dockerfile),
     ("variables", crate::build::fuzz::variables),
     ("dockerignore", crate::build::fuzz::dockerignore),

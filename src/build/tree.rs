@@ -9,7 +9,7 @@ use std::path::{Component, Path, PathBuf};
 
 use super::pattern;
 use crate::text::printable;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 const MAX_SYMLINKS: usize = 40;
 const MAX_DEPTH: usize = 256;
@@ -122,7 +122,11 @@ pub(super) fn glob(tree: &dyn Tree, pattern: &Path) -> Result<Vec<PathBuf>> {
     for part in pattern {
         let regex = pattern::of_name(&part.to_string_lossy())?;
         for path in std::mem::take(&mut matches) {
-            let directory = resolve(tree, Path::new(""), &path)?;
+            let directory = match resolve(tree, Path::new(""), &path) {
+                // A loop of symlinks is no directory.
+                Err(error) if error.kind() == ErrorKind::Invalid => continue,
+                resolved => resolved?,
+            };
             if !tree.entry(&directory)?.is_some_and(|entry| entry.is_directory()) {
                 continue;
             }

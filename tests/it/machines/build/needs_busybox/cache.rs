@@ -91,7 +91,7 @@ fn gc_removes_the_steps_and_keeps_what_was_built() {
     let before = count();
     let image = project.build(&dockerfile, &[]).ok();
     assert_eq!(count(), before + 1);
-    project.cli(&["gc", "--older-than", "0s"]).ok();
+    project.cli(&["gc", "--older-than", "1ms"]).ok();
     assert_eq!(project.look(&image, "wc -l < /random"), "2");
     assert_eq!(cached_steps(&project.build(&dockerfile, &[])), 0);
 }
