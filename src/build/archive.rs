@@ -109,7 +109,7 @@ fn add(copier: &mut Copier, into: &Path, member: Member, content: &mut dyn Read)
     if entry.is_directory() {
         return copier.layer.directory(into, &path, &entry).map(drop);
     }
-    let to = copier.layer.directory(into, parent, &copier.new_directory())?.join(name);
+    let to = copier.layer.directory(into, parent, &copier.layer.new_directory())?.join(name);
     if matches!(&entry.kind, Kind::HardLink { first } if *first == to) {
         return Ok(());
     }

@@ -99,7 +99,8 @@ impl Copier<'_, '_> {
             }
             Match::Found { path, entry, .. } if entry.is_directory() => {
                 let stands_for_it = !self.copy.is_into_directory && path != Path::new("");
-                let new = if stands_for_it { self.adjusted(entry) } else { self.new_directory() };
+                let new =
+                    if stands_for_it { self.adjusted(entry) } else { self.layer.new_directory() };
                 let to = self.layer.directory(Path::new(""), &self.copy.destination, &new)?;
                 self.write_contents(&path, &to)
             }
@@ -108,7 +109,7 @@ impl Copier<'_, '_> {
                     && matches!(entry.kind, Kind::File { .. })
                     && let Some(archive) = Archive::recognise(self.from.open(&path)?)?
                 {
-                    let new = self.new_directory();
+                    let new = self.layer.new_directory();
                     let to = self.layer.directory(Path::new(""), &self.copy.destination, &new)?;
                     return archive.unpack(self, &to);
                 }
@@ -128,7 +129,7 @@ impl Copier<'_, '_> {
         } else if !is_alone {
             return Err(Error::invalid("with several sources, the destination must end with a /"));
         }
-        self.layer.directory(root, to.parent().unwrap_or(root), &self.new_directory())?;
+        self.layer.directory(root, to.parent().unwrap_or(root), &self.layer.new_directory())?;
         Ok(to)
     }
 
@@ -170,9 +171,5 @@ impl Copier<'_, '_> {
             entry.mode = mode.apply(entry.mode, entry.is_directory());
         }
         entry
-    }
-
-    pub(super) fn new_directory(&self) -> Entry {
-        Entry::new(Kind::Directory, 0o755, self.owner.unwrap_or_default())
     }
 }

@@ -14,7 +14,7 @@ use super::layer::Layer;
 use super::machine::Machine;
 use super::settings::Settings;
 use super::step::{Change, Copy, Origin, Plan, Run};
-use super::tree::{self, Entry, Kind, Lookup, Tree};
+use super::tree::{self, Lookup, Owner, Tree};
 use super::{Build, accounts, copy};
 use crate::Result;
 use crate::error::Context as _;
@@ -107,7 +107,8 @@ impl Executor<'_> {
         };
         let base = ImageFiles::of(files.as_deref())?;
         let owner = copy.owner.as_deref().map(|owner| accounts::owner(&base, owner)).transpose()?;
-        self.add_layer(&files, &base, settings, &|layer| copy::write(copy, from, owner, layer))
+        let fill = |layer: &mut Layer| copy::write(copy, from, owner, layer);
+        self.add_layer(&files, &base, owner.unwrap_or_default(), settings, &fill)
     }
 
     fn make_workdir(&self, files: Files, settings: &Settings) -> Result<Files> {
@@ -117,9 +118,9 @@ impl Executor<'_> {
         if base.entry(&path)?.is_some_and(|entry| entry.is_directory()) {
             return Ok(files);
         }
-        let new = Entry::new(Kind::Directory, 0o755, accounts::owner(&base, &settings.user)?);
-        self.add_layer(&files, &base, settings, &|layer| {
-            layer.directory(root, &path, &new).map(drop)
+        let owner = accounts::owner(&base, &settings.user)?;
+        self.add_layer(&files, &base, owner, settings, &|layer| {
+            layer.directory(root, &path, &layer.new_directory()).map(drop)
         })
     }
 
@@ -128,12 +129,13 @@ impl Executor<'_> {
         &self,
         files: &Files,
         base: &ImageFiles,
+        owner: Owner,
         settings: &Settings,
         fill: &dyn Fn(&mut Layer) -> Result<()>,
     ) -> Result<Files> {
         let Build { store, cancel, .. } = self.build;
         let write = |out: &mut dyn Write| {
-            let mut layer = Layer::new(base, out, cancel);
+            let mut layer = Layer::new(base, owner, out, cancel);
             fill(&mut layer)?;
             layer.finish()
         };

@@ -18,6 +18,8 @@ const MAX_GIB: u64 = 32;
 
 pub(super) struct Layer<'a> {
     base: &'a dyn Lookup,
+    /// Of the directories that are made on the way to something.
+    owner: Owner,
     written: HashMap<PathBuf, Entry>,
     tar: tar::Builder<&'a mut dyn Write>,
     /// Of all that is written, but for the times.
@@ -28,10 +30,16 @@ pub(super) struct Layer<'a> {
 }
 
 impl<'a> Layer<'a> {
-    pub(super) fn new(base: &'a dyn Lookup, out: &'a mut dyn Write, cancel: &'a Cancel) -> Self {
+    pub(super) fn new(
+        base: &'a dyn Lookup,
+        owner: Owner,
+        out: &'a mut dyn Write,
+        cancel: &'a Cancel,
+    ) -> Self {
         let tar = tar::Builder::new(out);
         Self {
             base,
+            owner,
             written: HashMap::new(),
             tar,
             hasher: Sha256::new(),
@@ -51,7 +59,6 @@ impl<'a> Layer<'a> {
     /// it, if it is missing. One that exists keeps its mode and owner.
     pub(super) fn directory(&mut self, start: &Path, path: &Path, new: &Entry) -> Result<PathBuf> {
         let resolved = tree::resolve(self, start, path)?;
-        let implied = Entry::new(Kind::Directory, 0o755, new.owner);
         let mut walked = PathBuf::new();
         for name in &resolved {
             walked.push(name);
@@ -62,11 +69,16 @@ impl<'a> Layer<'a> {
                 Some(_) if self.written.contains_key(&walked) => continue,
                 Some(existing) => existing,
                 None if walked == resolved => new.clone(),
-                None => implied.clone(),
+                None => self.new_directory(),
             };
             self.append(&walked, entry, &mut io::empty())?;
         }
         Ok(resolved)
+    }
+
+    /// A directory that no source describes.
+    pub(super) fn new_directory(&self) -> Entry {
+        Entry::new(Kind::Directory, 0o755, self.owner)
     }
 
     /// Writes anything but a directory, into one that [`Self::directory`] gave. It replaces a file or

@@ -3,6 +3,7 @@
 //! `parse_dockerfile` reads each instruction afterwards. It cannot do this part: it finds a
 //! here-document only at the start of a `RUN`, and leaves continuations in a shell command.
 
+use std::collections::HashSet;
 use std::iter::Peekable;
 
 use super::words;
@@ -44,6 +45,7 @@ pub(super) fn location(file: &str, number: usize) -> Option<String> {
 pub(super) fn split(file: &str, text: &str) -> Result<Lines> {
     let mut rest = (1..).zip(text.lines()).peekable();
     let escape = read_directives(file, &mut rest)?;
+    let possible_ends: HashSet<&str> = text.lines().map(str::trim_start).collect();
     let mut instructions = Vec::new();
     while let Some((number, first)) = rest.find(|(_, line)| !is_comment_or_blank(line)) {
         let at_line = |error: Error| error.at(location(file, number));
@@ -60,6 +62,8 @@ pub(super) fn split(file: &str, text: &str) -> Result<Lines> {
         text += part;
         let text = text.trim().to_owned();
         let mut documents = opened_by(&text);
+        // Older versions of Docker leave `<< END` to the shell, so some files have no end for it.
+        documents.retain(|it| !it.marker.contains(' ') || possible_ends.contains(it.name.as_str()));
         for document in &mut documents {
             document.read_body(&mut rest).map_err(at_line)?;
         }

@@ -14,8 +14,12 @@ use std::ops::{Deref, DerefMut};
 use super::fixture::busybox_image;
 use crate::world::{Done, World};
 
-/// A world whose workspace is the context, and whose store has BusyBox under the name `base`.
-struct Project(World);
+/// A world whose workspace is the context.
+struct Project {
+    world: World,
+    /// What the word `base` stands for in a Dockerfile. A digest is much quicker to parse than a name.
+    base: String,
+}
 
 impl Project {
     fn new() -> Self {
@@ -24,15 +28,22 @@ impl Project {
 
     /// `layers` are tars that the base has above BusyBox.
     fn on(layers: &[Vec<u8>]) -> Self {
-        let project = Self(World::new());
-        let base = busybox_image(&project, layers);
-        project.build(&format!("FROM {base}"), &["-t", "base"]).ok();
-        project
+        let world = World::new();
+        Self { base: busybox_image(&world, layers), world }
+    }
+
+    /// Its base is an image that is not in the store.
+    fn without_image() -> Self {
+        Self { world: World::new(), base: "sha256:0000".into() }
+    }
+
+    fn write_dockerfile(&self, text: &str) {
+        self.write("Dockerfile", text.replace("base", &self.base));
     }
 
     #[track_caller]
     fn build(&self, dockerfile: &str, flags: &[&str]) -> Done {
-        self.write("Dockerfile", dockerfile);
+        self.write_dockerfile(dockerfile);
         self.cli(&[&["image", "build", "."], flags].concat())
     }
 
@@ -52,13 +63,13 @@ impl Deref for Project {
     type Target = World;
 
     fn deref(&self) -> &World {
-        &self.0
+        &self.world
     }
 }
 
 impl DerefMut for Project {
     fn deref_mut(&mut self) -> &mut World {
-        &mut self.0
+        &mut self.world
     }
 }
 

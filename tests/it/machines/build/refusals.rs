@@ -1,11 +1,10 @@
 //! What a build refuses before it runs or fetches anything.
 
 use super::Project;
-use crate::world::World;
 
 #[test]
 fn what_is_not_supported_is_refused_by_name_and_line() {
-    let project = Project(World::new());
+    let project = Project::without_image();
     for (instruction, words) in [
         ("ADD https://example.com/a /a", "ADD of a URL"),
         ("ADD git@example.com:a/b.git /a", "ADD of a URL"),
@@ -25,7 +24,7 @@ fn what_is_not_supported_is_refused_by_name_and_line() {
         ("COPY --from=0 a b", "this stage needs itself"),
         ("FROM $NOTHING", "$NOTHING names no image"),
     ] {
-        let dockerfile = format!("FROM debian\nRUN echo \\\n  started\n{instruction}\n");
+        let dockerfile = format!("FROM base\nRUN echo \\\n  started\n{instruction}\n");
         let done = project.build(&dockerfile, &[]);
         done.exits(125).says(words).says("--> Dockerfile:4");
         assert!(!done.stderr.contains("[1/"), "{}", done.stderr);
@@ -34,8 +33,8 @@ fn what_is_not_supported_is_refused_by_name_and_line() {
 
 #[test]
 fn a_check_fetches_nothing_and_does_not_guess_at_the_bases_variables() {
-    let project = Project(World::new());
-    let dockerfile = "FROM debian AS first\nEXPOSE ${PORT:?}\nFROM debian\nONBUILD RUN true";
+    let project = Project::without_image();
+    let dockerfile = "FROM debian AS first\nEXPOSE ${PORT:?}\nFROM scratch\nONBUILD RUN true";
     assert_eq!(project.build(dockerfile, &["--check", "--target", "FIRST"]).ok(), "");
     project.build(dockerfile, &["--check"]).exits(125).says("ONBUILD");
     project.build(dockerfile, &["--target", "third"]).exits(125).says("it has first");
@@ -44,10 +43,13 @@ fn a_check_fetches_nothing_and_does_not_guess_at_the_bases_variables() {
 
 #[test]
 fn a_dockerfile_past_a_limit_is_refused() {
-    let project = Project(World::new());
+    let project = Project::without_image();
     for (body, words) in [
         (format!("ENV A=ab\n{}", "ENV A=$A$A\n".repeat(60)), "may expand to 1 MiB"),
-        (format!("ARG A={}\n{}", "a".repeat(500_000), "ARG B=$A\n".repeat(100)), "64 MiB in all"),
+        (
+            format!("ARG A=ab\n{}{}", "ARG A=$A$A\n".repeat(18), "ARG B=$A\n".repeat(100)),
+            "64 MiB in all",
+        ),
         (format!("ENV A={}", "${B:-".repeat(5000)), "may nest 32 deep"),
         ("USER a\n".repeat(2000), "at most 2000 instructions"),
         ("FROM scratch\n".repeat(200), "at most 200 stages"),
@@ -61,7 +63,7 @@ fn a_dockerfile_past_a_limit_is_refused() {
 
 #[test]
 fn a_dockerfile_or_ignore_file_that_is_a_fifo_or_leads_out_is_refused() {
-    let project = Project(World::new());
+    let project = Project::without_image();
     project.write("../outside/file", "FROM scratch\n");
     let build = || project.cli(&["image", "build", "."]);
     build().exits(125).says("has no Dockerfile or Containerfile");

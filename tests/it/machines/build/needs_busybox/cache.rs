@@ -58,7 +58,7 @@ fn a_new_grant_repeats_only_the_step_that_was_denied() {
 #[ignore]
 fn builds_at_once_run_each_step_once() {
     let project = Project::new();
-    project.write("Dockerfile", format!("FROM base\n{RANDOM}\nCOPY src /src\n{RANDOM}"));
+    project.write_dockerfile(&format!("FROM base\n{RANDOM}\nCOPY src /src\n{RANDOM}"));
     let builds = [(); 3].map(|()| start(&project)).map(|build| build.finish(""));
     assert!(builds.iter().all(|build| build.ok() == builds[0].ok()));
     assert_eq!(builds.iter().map(cached_steps).sum::<usize>(), 6);
@@ -69,7 +69,7 @@ fn builds_at_once_run_each_step_once() {
 fn a_build_that_is_interrupted_or_killed_leaves_its_finished_steps_and_no_process() {
     let project = Project::new();
     let nap = crate::embedding::nap(417);
-    project.write("Dockerfile", format!("FROM base\n{RANDOM}\nRUN echo waiting; sleep {nap}"));
+    project.write_dockerfile(&format!("FROM base\n{RANDOM}\nRUN echo waiting; sleep {nap}"));
     for signal in [Signal::INT, Signal::KILL] {
         let mut build = start(&project);
         let mut lines = BufReader::new(build.child.stderr.as_mut().unwrap()).lines();

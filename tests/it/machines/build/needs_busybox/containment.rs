@@ -50,7 +50,7 @@ fn an_archive_writes_nothing_outside_the_image() {
 #[ignore]
 fn a_store_inside_the_context_is_not_copied() {
     let project = Project::new();
-    project.write("Dockerfile", "FROM base\nCOPY . /all");
+    project.write_dockerfile("FROM base\nCOPY . /all");
     let image = project.cli(&["image", "build", "..", "-f", "Dockerfile"]).ok();
     assert_eq!(project.look(&image, "ls /all | xargs"), "app home oci outside");
 }

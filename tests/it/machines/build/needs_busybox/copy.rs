@@ -76,6 +76,7 @@ fn owners_come_from_chown_from_the_source_image_and_from_user() {
         COPY --chown=7:agent src/calc.py /home/
         FROM base
         COPY --from=maker /home /home
+        COPY --from=maker /home/agent/src /above/src
         COPY src /plain
         USER agent
         WORKDIR /work
@@ -89,6 +90,7 @@ fn owners_come_from_chown_from_the_source_image_and_from_user() {
         assert!(listed.contains(expected), "{expected}: {listed}");
     }
     assert!(listed.replace("work/", "work").contains("work 1000/1000"), "{listed}");
+    assert!(listed.replace("above/", "above").contains("above 0/0"), "{listed}");
     if is_root() {
         let run = "USER agent\nRUN id -u > id\nUSER 0";
         assert_eq!(

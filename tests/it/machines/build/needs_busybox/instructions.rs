@@ -66,6 +66,7 @@ $WHO
 7
 SHELL [\"/bin/env\", \"A=shell\", \"sh\", \"-c\"]
 run echo $A > 8
+RUN cat << UNENDED
 ";
     let seen = project
         .build_and_look(&dockerfile.replace('\n', "\r\n"), "cat *; ls /coldroom/build || true");
