@@ -162,6 +162,6 @@ impl Document {
         }
         let name = printable(&self.name);
         Err(Error::invalid(format!("the here-document {name} has no end"))
-            .with_help(format!("end it with a line that holds only {name}")))
+            .with_help(format!("end it with a line that holds only {name}, with no spaces")))
     }
 }
