@@ -147,10 +147,7 @@ impl<'a> Machine<'a> {
 
 fn failure(finished: &Finished, report: &Report) -> Error {
     let error = Error::failed(format!("RUN failed: {}", finished.outcome()));
-    let limits = finished
-        .limits_hit()
-        .iter()
-        .map(|limit| format!("it reached its limit of {}", json!(limit)));
+    let limits = finished.limits_hit().iter().map(|limit| format!("it reached a limit: {limit}"));
     let hints: Vec<String> = limits.chain(denials(report)).collect();
     if hints.is_empty() { error } else { error.with_help(hints.join("\n      ")) }
 }
