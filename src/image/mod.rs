@@ -25,6 +25,8 @@ pub(crate) mod save;
 pub(crate) mod snapshot;
 mod stored;
 pub(crate) mod tar_reader;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod unpack;
 

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Condvar, Mutex, PoisonError};
 
 use coldroom_jail::Steward;
@@ -13,6 +14,7 @@ use super::stored::{Details, Form};
 use super::{Image, derive};
 use crate::error::Context;
 use crate::store::{FileLock, Progress, Store, corrupt, layout};
+use crate::text::printable;
 use crate::{Result, parallel};
 
 /// They mostly wait for a registry, and registries limit how many connections they serve.
@@ -33,7 +35,16 @@ struct Assembly<'a> {
     stack: Stack<'a>,
     tars: Vec<Tar>,
     bytes: u64,
-    has_failed: bool,
+}
+
+/// What the jobs share.
+struct Pull<'a> {
+    store: &'a Store,
+    recipe: &'a Recipe,
+    budget: Budget,
+    progress: Progress,
+    /// Set with the [`Assembly`] locked. It ends the other downloads.
+    has_failed: AtomicBool,
 }
 
 enum Fetched {
@@ -69,21 +80,31 @@ fn assemble(store: &Store, recipe: &Recipe) -> Result<Image> {
         }
         jobs.push(Job { position, blob, diff_id, aliases, stored: Mutex::new(stored) });
     }
-    let progress = store.progress("unpacking", missing_bytes);
-    let budget = Budget::for_pull();
+    let pull = Pull {
+        store,
+        recipe,
+        budget: Budget::for_pull(),
+        progress: store.progress("unpacking", missing_bytes),
+        has_failed: AtomicBool::new(false),
+    };
     let stack = Stack::new(store, &steward, Vec::new());
-    let assembly = Mutex::new(Assembly { stack, tars: Vec::new(), bytes: 0, has_failed: false });
+    let assembly = Mutex::new(Assembly { stack, tars: Vec::new(), bytes: 0 });
     let advanced = Condvar::new();
     // Jobs start in order, so the one that another waits for is always running or done.
     parallel::map_with_threads(AT_ONCE, &jobs, |job| {
-        let fetched = fetch(store, recipe, job, &budget, &progress);
-        let assembly = assembly.lock().unwrap_or_else(PoisonError::into_inner);
+        let fetched = pull.fetch(job);
+        let has_failed = || pull.has_failed.load(Relaxed);
         let must_wait =
-            |it: &mut Assembly| fetched.is_ok() && !it.has_failed && it.tars.len() < job.position;
+            |it: &mut Assembly| fetched.is_ok() && !has_failed() && it.tars.len() < job.position;
+        let assembly = assembly.lock().unwrap_or_else(PoisonError::into_inner);
         let mut assembly =
             advanced.wait_while(assembly, must_wait).unwrap_or_else(PoisonError::into_inner);
+        // The job that failed first gives the error.
+        if has_failed() {
+            return Ok(());
+        }
         let added = fetched.and_then(|fetched| assembly.add(fetched, job));
-        assembly.has_failed |= added.is_err();
+        pull.has_failed.store(added.is_err(), Relaxed);
         advanced.notify_all();
         added
     })?;
@@ -94,10 +115,6 @@ fn assemble(store: &Store, recipe: &Recipe) -> Result<Image> {
 
 impl Assembly<'_> {
     fn add(&mut self, fetched: Fetched, job: &Job) -> Result<()> {
-        // The job that failed gives the error.
-        if self.has_failed {
-            return Ok(());
-        }
         let layer = match fetched {
             Fetched::Stored(layer) => layer,
             Fetched::Staged(staged) => self.stack.unpack(&staged, Some(&job.aliases))?,
@@ -113,33 +130,38 @@ impl Assembly<'_> {
     }
 }
 
-fn fetch(
-    store: &Store,
-    recipe: &Recipe,
-    job: &Job,
-    budget: &Budget,
-    progress: &Progress,
-) -> Result<Fetched> {
-    if let Some(layer) = job.stored.lock().unwrap_or_else(PoisonError::into_inner).take() {
-        return Ok(Fetched::Stored(layer));
+impl Pull<'_> {
+    fn fetch(&self, job: &Job) -> Result<Fetched> {
+        if let Some(layer) = job.stored.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            return Ok(Fetched::Stored(layer));
+        }
+        let source = self.recipe.source.open(job.blob)?.take(job.blob.size + 1);
+        let mut stream = Hashed::new(Download { source, pull: self });
+        let staged = Staged::from_blob(self.store, &mut stream, job.blob.size, &self.budget);
+        // First, because a wrong blob is the true cause of whatever else went wrong.
+        job.blob.check(stream)?;
+        let staged = staged?;
+        if staged.tar.digest != job.diff_id {
+            return Err(corrupt(format!(
+                "the layer {} unpacks to the wrong digest, {}",
+                printable(job.diff_id),
+                staged.tar.digest
+            )));
+        }
+        Ok(Fetched::Staged(staged))
     }
-    let source = recipe.source.open(job.blob)?.take(job.blob.size + 1);
-    let mut stream = Hashed::new(ProgressReader(source, progress));
-    let staged = Staged::from_blob(store, &mut stream, job.blob.size, budget);
-    // First, because a wrong blob is the true cause of whatever else went wrong.
-    job.blob.check(stream)?;
-    let staged = staged?;
-    if staged.tar.digest != job.diff_id {
-        let (expected, found) = (crate::text::printable(job.diff_id), &staged.tar.digest);
-        return Err(corrupt(format!("the layer {expected} unpacks to the wrong digest, {found}")));
-    }
-    Ok(Fetched::Staged(staged))
 }
 
-struct ProgressReader<'a, R>(R, &'a Progress);
+struct Download<'a, R> {
+    source: R,
+    pull: &'a Pull<'a>,
+}
 
-impl<R: Read> Read for ProgressReader<'_, R> {
+impl<R: Read> Read for Download<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|&count| self.1.advance(count))
+        if self.pull.has_failed.load(Relaxed) {
+            return Err(io::Error::other("another layer has failed"));
+        }
+        self.source.read(buffer).inspect(|&count| self.pull.progress.advance(count))
     }
 }

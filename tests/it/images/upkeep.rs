@@ -82,10 +82,7 @@ fn gc_spares_the_layers_of_a_pull_until_it_is_killed() {
     let puller = world.spawn(&mut world.coldroom(&["image", "pull", &name]));
     // The top layer is fetched while the one under it is awaited.
     let has_top = || world.host("grep -rsx top ../store/tmp || true").contains("top");
-    if !soon(|| stored_layers(&world) == 1 && has_top()) {
-        puller.signal(Signal::KILL);
-        panic!("{:?}", puller.finish(""));
-    }
+    assert!(soon(|| stored_layers(&world) == 1 && has_top()));
     assert_eq!(world.cli(&["gc", "--json"]).json()["layers"], 0);
 
     puller.signal(Signal::KILL);
@@ -188,12 +185,53 @@ fn gc_keeps_every_layer_while_it_cannot_read_an_image() {
     assert_eq!(stored_layers(&world), 0);
 }
 
+mod needs_busybox {
+    use super::*;
+    use crate::machines::fixture::{busybox_image, machine};
+
+    #[test]
+    #[ignore]
+    fn an_image_of_release_0_1_0_runs_and_is_the_parent_of_a_snapshot() {
+        let world = released_store();
+        world.host(
+            "cd ../store/images/*/root; mkdir bin; cp /bin/busybox bin; ln -s busybox bin/sh",
+        );
+        let old = machine(&world, "127.0.0.1:1/legacy", &[]);
+        old.exec(&[], "busybox rm /etc/link; echo new > /etc/new").ok();
+        world.cli(&["snapshot", &old.name, "-t", "next"]).ok();
+        drop(old);
+        assert!(soon(|| world.cli(&["image", "rm", "127.0.0.1:1/legacy"]).code == 0));
+        world.cli(&["gc"]).ok();
+        let look = "cd /etc; test ! -L link -a kept -ef twin
+            echo $GREETING $(busybox cat kept new; busybox stat -c %u kept)";
+        assert_eq!(machine(&world, "next", &[]).exec(&[], look).ok(), "legacy legacy new 0");
+    }
+
+    #[test]
+    #[ignore]
+    fn a_running_machine_keeps_its_image() {
+        let world = World::new();
+        let image = busybox_image(&world, &[layer(&["top"])]);
+        let running = machine(&world, &image, &[]);
+        world.cli(&["image", "rm", &image]).exits(125).says("in use");
+        // As a step of a build is.
+        world.host("rm ../store/images/layered/*/kept");
+        assert_eq!(world.cli(&["gc", "--json"]).json()["layers"], 0);
+        assert_eq!(running.exec(&[], "cat /top").ok(), "top");
+        drop(running);
+        assert!(soon(|| world.cli(&["gc", "--json"]).json()["layers"] == 2));
+    }
+}
+
 mod needs_root {
     mod needs_uidmap {
         #[test]
         #[ignore]
         fn a_user_who_has_gained_a_range_of_ids_keeps_their_images() {
-            crate::machines::fixture::again_with_a_range(&["images::upkeep::images_of_each"]);
+            crate::machines::fixture::again_with_a_range(&[
+                "images::upkeep::images_of_each",
+                "images::upkeep::needs_busybox",
+            ]);
         }
     }
 }
