@@ -198,7 +198,7 @@ mod needs_busybox {
         );
         let old = machine(&world, "127.0.0.1:1/legacy", &[]);
         old.exec(&[], "busybox rm /etc/link; echo new > /etc/new").ok();
-        world.cli(&["snapshot", &old.name, "-t", "next"]).ok();
+        world.cli(&["snapshot", &old.1, "-t", "next"]).ok();
         drop(old);
         assert!(soon(|| world.cli(&["image", "rm", "127.0.0.1:1/legacy"]).code == 0));
         world.cli(&["gc"]).ok();
