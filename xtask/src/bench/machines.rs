@@ -42,7 +42,7 @@ pub(super) const LINES: &[Line] = &[
 const FILL: &str = "for n in $(seq 300); do
     mkdir -p /srv/$n; head -c 120K /dev/urandom | split -b 4K - /srv/$n/; done";
 const EDIT: &str = "for n in $(seq 10); do echo more >> /srv/$n/aa; done";
-const PODMAN_SETTINGS: &str = r#"
+pub(super) const PODMAN_SETTINGS: &str = r#"
 [containers]
 netns = "none"
 default_ulimits = ["nofile=1024:1024", "nproc=4096:4096"]
@@ -165,7 +165,7 @@ impl Drop for Container<'_> {
 }
 
 /// With all its state in `dir`.
-fn podman(dir: &Path) -> Command {
+pub(super) fn podman(dir: &Path) -> Command {
     let mut command = Command::new("podman");
     for (flag, name) in [("--root", "podman"), ("--runroot", "run"), ("--tmpdir", "tmp")] {
         command.arg(flag).arg(dir.join(name));

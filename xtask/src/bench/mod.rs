@@ -3,6 +3,7 @@
 mod audit;
 mod freeze;
 mod guards;
+mod images;
 mod machines;
 mod proxy;
 mod scale;
@@ -100,6 +101,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             guards::LINES,
             proxy::LINES,
             audit::LINES,
+            images::LINES,
             machines::LINES,
         ]
         .into_iter()
