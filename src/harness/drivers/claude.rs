@@ -54,6 +54,7 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     launch.env("MCP_TIMEOUT", mcp::STARTUP_TIMEOUT.as_millis().to_string());
     if let Some(home) = setup.machine_home {
         launch.keep_private_home();
+        launch.env("CLAUDE_CODE_TMPDIR", in_home(""));
         launch.file(COMMAND_PREFIX, export_home(home));
         launch.env("CLAUDE_ENV_FILE", in_home(COMMAND_PREFIX));
     }

@@ -73,6 +73,8 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     }
     if let Some(home) = setup.machine_home {
         launch.keep_private_home();
+        // Where it unpacks its native libraries.
+        launch.env("BUN_TMPDIR", in_home(""));
         let hook = format!("async (_, output) => {{ output.env.HOME = {}; }}", json!(home));
         launch.file(PLUGIN, format!("export const Home = async () => ({{'shell.env': {hook}}});"));
         config["plugin"] = json!([format!("file://{}", in_home(PLUGIN))]);

@@ -39,6 +39,8 @@ fn launch(setup: &Setup, launch: &mut Launch) {
     let mut settings = json!({"defaultProjectTrust": trust});
     if let Some(home) = setup.machine_home {
         launch.keep_private_home();
+        // Otherwise it keeps compiled extensions in /tmp, and loads what it finds there.
+        launch.env("JITI_FS_CACHE", "false");
         settings["shellCommandPrefix"] = export_home(home).into();
     }
     launch.file(".pi/agent/settings.json", settings);

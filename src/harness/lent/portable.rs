@@ -38,8 +38,10 @@ const LOADED_LATER: [&str; 10] = [
 ];
 /// Debian's Node reads some of its built-in modules from here.
 const NODE_MODULES: &str = "/usr/share/nodejs/";
-/// As long as that, so that it can replace it.
 const NODE_MODULES_INSIDE: &str = "/coldroom/node-js/";
+/// What an image lists here was built for its own libc.
+const PRELOADS: &str = "/etc/ld.so.preload";
+const NO_PRELOADS: &str = "/dev/null/.preload";
 
 pub(super) struct Portable {
     /// Its path inside.
@@ -173,9 +175,9 @@ fn copy(parts: &Parts, program: &str, inside: &str, directory: &Path) -> io::Res
             linkage.redirect(&copy, &format!("{inside}/{LOADER}"))?;
         }
         if is_node_library(name) {
-            for offset in memchr::memmem::find_iter(&fs::read(source)?, NODE_MODULES) {
-                copy.write_all_at(NODE_MODULES_INSIDE.as_bytes(), offset as u64)?;
-            }
+            replace(source, &copy, NODE_MODULES, NODE_MODULES_INSIDE)?;
+        } else if name == LOADER {
+            replace(source, &copy, PRELOADS, NO_PRELOADS)?;
         }
         copy.set_permissions(for_all.clone())?;
         copy.sync_all()?;
@@ -184,6 +186,13 @@ fn copy(parts: &Parts, program: &str, inside: &str, directory: &Path) -> io::Res
     fs::rename(draft.path(), directory)?;
     draft.disable_cleanup(true);
     Ok(())
+}
+
+/// Changes a path that is built into a file to another of the same length.
+fn replace(source: &Path, copy: &File, old: &str, new: &str) -> io::Result<()> {
+    let bytes = fs::read(source)?;
+    let mut offsets = memchr::memmem::find_iter(&bytes, old);
+    offsets.try_for_each(|offset| copy.write_all_at(new.as_bytes(), offset as u64))
 }
 
 fn is_node_library(name: &str) -> bool {

@@ -24,21 +24,22 @@ pub(super) struct Download<'a> {
 
 struct Answer {
     body: Response,
-    /// Without a stated length, a cut looks like the end.
-    has_length: bool,
+    /// Whether its end is the blob's. A part may stop early, and without a stated length a cut
+    /// looks like the end.
+    is_whole: bool,
 }
 
 impl<'a> Download<'a> {
     pub(super) fn start(endpoints: &'a [Endpoint], blob: &Blob) -> Result<Self> {
         let digest = blob.digest.clone().unwrap_or_default();
         let mut tries = Tries::new(endpoints);
-        let answer = tries.run(|endpoint| Answer::from(endpoint, &digest, 0))?;
+        let answer = tries.run(|endpoint| Answer::get(endpoint, &digest, 0))?;
         Ok(Self { tries, digest, size: blob.size, position: 0, answer: Ok(answer) })
     }
 
     fn resume(&mut self, cause: &io::Error) -> Result<Answer> {
         self.tries.recover(self.tries.endpoint().broke(cause))?;
-        self.tries.run(|endpoint| Answer::from(endpoint, &self.digest, self.position))
+        self.tries.run(|endpoint| Answer::get(endpoint, &self.digest, self.position))
     }
 }
 
@@ -48,7 +49,7 @@ impl Read for Download<'_> {
             let answer = self.answer.as_mut().map_err(|why| io::Error::other(why.clone()))?;
             let is_short = self.position < self.size;
             let cause = match answer.body.read(buffer) {
-                Ok(0) if is_short && !answer.has_length && !buffer.is_empty() => {
+                Ok(0) if is_short && !answer.is_whole && !buffer.is_empty() => {
                     io::ErrorKind::UnexpectedEof.into()
                 }
                 Ok(count) => {
@@ -66,9 +67,9 @@ impl Read for Download<'_> {
 
 impl Answer {
     /// The blob from `position` on.
-    fn from(endpoint: &Endpoint, digest: &str, position: u64) -> Result<Self, Fault> {
+    fn get(endpoint: &Endpoint, digest: &str, position: u64) -> Result<Self, Fault> {
         let mut body = endpoint.get("blobs", digest, position)?;
-        let has_length = body.content_length().is_some();
+        let is_whole = body.status() == StatusCode::OK && body.content_length().is_some();
         // A server may ignore `Range`, and send all of it again.
         let start = match body.status() {
             StatusCode::PARTIAL_CONTENT => start_of(&body),
@@ -79,7 +80,7 @@ impl Answer {
             return Err(Error::failed(format!("{host} sent the wrong part of {digest}")).into());
         };
         match io::copy(&mut body.by_ref().take(known), &mut io::sink()) {
-            Ok(skipped) if skipped == known => Ok(Self { body, has_length }),
+            Ok(skipped) if skipped == known => Ok(Self { body, is_whole }),
             Ok(_) => Err(endpoint.broke(&io::ErrorKind::UnexpectedEof.into())),
             Err(cause) => Err(endpoint.broke(&cause)),
         }

@@ -13,6 +13,8 @@ use crate::world::{DEVELOPER, Done, World};
 /// Prints whatever of the host's runtime a command can find unasked.
 const LEAKS: &str = "command -v node ld; env | grep ^LD_; ls /lib /lib64 2>/dev/null";
 
+const CODEX: [&str; 4] = ["agent", "codex", "--base-url", "http://127.0.0.1:1"];
+
 /// A stand-in for Codex, whose final message says how it was started and what it could load.
 const STAND_IN: &str = r#"
 #include <dlfcn.h>
@@ -43,8 +45,7 @@ fn install_stand_in(world: &mut World, word: &str) {
 }
 
 fn call_codex(world: &World, image: &str, flags: &[&str]) -> Done {
-    let agent = ["agent", "codex", "--base-url", "http://127.0.0.1:1", "--prompt", "Hello."];
-    world.cli(&[&agent[..], &["--image", image], flags].concat())
+    world.cli(&[&CODEX[..], &["--prompt", "Hello.", "--image", image], flags].concat())
 }
 
 fn copies(world: &World) -> usize {
@@ -72,9 +73,12 @@ mod needs_busybox {
     #[ignore]
     fn a_binary_brings_its_libraries_and_can_start_itself_again() {
         let mut world = World::new();
-        let image = busybox_image(&world, &[layer(&["odd/", "odd/libword.so"])]);
+        let odd = layer(&["etc/ld.so.preload", "odd/", "odd/libword.so"]);
+        let image = busybox_image(&world, &[odd]);
         install_stand_in(&mut world, "first");
         assert_eq!(call_codex(&world, &image, &[]).ok(), "again first 1 1 0");
+        let attached = world.cli(&[&CODEX[..], &["--image", &image, "--", "exec"]].concat());
+        assert!(attached.ok().contains("again") && !attached.stderr.contains("preload"));
         let misleading = ["--writable-root", "--env", "LD_LIBRARY_PATH=/odd"];
         assert_eq!(call_codex(&world, &image, &misleading).ok(), "again first 1 1 1");
 

@@ -45,74 +45,84 @@ fn answering(host: &str, user: &str, secret: &str) -> String {
 }
 
 mod needs_registry {
-    use super::*;
+    /// The user makes no difference, so they run once.
+    mod needs_root {
+        use super::super::*;
 
-    #[test]
-    #[ignore]
-    fn the_nearest_namespace_and_an_identity_token_count() {
-        let world = World::new();
-        let registry = Registry::start(&world);
-        let proxy = private(&registry);
-        let host = &proxy.host;
-        let right = json!({"auth": LOGIN});
-        let wrong = json!({"auth": "bm86bm8="});
-        for (auths, code) in [
-            (json!({host: wrong, format!("{host}/team"): right}), 0),
-            (json!({host: right, format!("{host}/team/app"): wrong}), 125),
-            (json!({format!("{host}/tea"): right, format!("{host}/team/app/x"): right}), 125),
-            (json!({host: {"username": "me", "password": "made-up"}}), 0),
-            (json!({host: {"auth": "MDAwMDo=", "identitytoken": "made+up"}}), 0),
-        ] {
-            save(&world, json!({"auths": auths}));
-            pull_afresh(&world, &proxy.image()).exits(code);
+        #[test]
+        #[ignore]
+        fn the_nearest_namespace_and_an_identity_token_count() {
+            let world = World::new();
+            let registry = Registry::start(&world);
+            let proxy = private(&registry);
+            let host = &proxy.host;
+            let right = json!({"auth": LOGIN});
+            let wrong = json!({"auth": "bm86bm8="});
+            for (auths, code) in [
+                (json!({host: wrong, format!("{host}/team"): right}), 0),
+                (json!({host: right, format!("{host}/team/app"): wrong}), 125),
+                (json!({format!("{host}/tea"): right, format!("{host}/team/app/x"): right}), 125),
+                (json!({host: {"username": "me", "password": "made-up"}}), 0),
+                (json!({host: {"auth": "MDAwMDo=", "identitytoken": "made+up"}}), 0),
+            ] {
+                save(&world, json!({"auths": auths}));
+                pull_afresh(&world, &proxy.image()).exits(code);
+            }
         }
-    }
 
-    #[test]
-    #[ignore]
-    fn a_helper_gives_the_login_unless_a_sandbox_could_have_written_it() {
-        let mut world = World::new();
-        let registry = Registry::start(&world);
-        let proxy = private(&registry);
-        let host = &proxy.host;
-        let own = world.home.join("bin");
-        let planted = world.workspace.join("bin");
-        world.set_env("PATH", format!("bin:{}:{}:/usr/bin:/bin", planted.display(), own.display()));
-        let pull = |logins| {
-            save(&world, logins);
-            pull_afresh(&world, &proxy.image())
-        };
-        write_helper(&world, &own, "pass", &answering(host, "me", "made-up"));
-        write_helper(&world, &own, "cloud", &answering(host, "<token>", "made+up"));
-        write_helper(
-            &world,
-            &own,
-            "empty",
-            "echo credentials not found in native keychain; exit 1",
-        );
-        write_helper(&world, &own, "broken", "echo made-up; echo made-up >&2; exit 3");
-        pull(json!({"auths": {host: {}}, "credsStore": "pass"})).ok();
-        pull(json!({"credsStore": "broken", "credHelpers": {host: "cloud"}})).ok();
-        pull(json!({"credsStore": "empty"})).exits(125).says("log in");
-        pull(json!({"credsStore": "broken", "auths": {host: {"auth": LOGIN}}})).ok();
-        let failed = pull(json!({"credsStore": "broken"}));
-        assert!(
-            !failed.exits(125).says("docker-credential-broken failed").stderr.contains("made-up")
-        );
-        pull(json!({"credsStore": "x/../docker-credential-pass"})).exits(125).says("bare name");
+        #[test]
+        #[ignore]
+        fn a_helper_gives_the_login_unless_a_sandbox_could_have_written_it() {
+            let mut world = World::new();
+            let registry = Registry::start(&world);
+            let proxy = private(&registry);
+            let host = &proxy.host;
+            let own = world.home.join("bin");
+            let planted = world.workspace.join("bin");
+            world.set_env(
+                "PATH",
+                format!("bin:{}:{}:/usr/bin:/bin", planted.display(), own.display()),
+            );
+            let pull = |logins| {
+                save(&world, logins);
+                pull_afresh(&world, &proxy.image())
+            };
+            write_helper(&world, &own, "pass", &answering(host, "me", "made-up"));
+            write_helper(&world, &own, "cloud", &answering(host, "<token>", "made+up"));
+            write_helper(
+                &world,
+                &own,
+                "empty",
+                "echo credentials not found in native keychain; exit 1",
+            );
+            write_helper(&world, &own, "broken", "echo made-up; echo made-up >&2; exit 3");
+            pull(json!({"auths": {host: {}}, "credsStore": "pass"})).ok();
+            pull(json!({"credsStore": "broken", "credHelpers": {host: "cloud"}})).ok();
+            pull(json!({"credsStore": "empty"})).exits(125).says("log in");
+            pull(json!({"credsStore": "broken", "auths": {host: {"auth": LOGIN}}})).ok();
+            let failed = pull(json!({"credsStore": "broken"}));
+            assert!(
+                !failed
+                    .exits(125)
+                    .says("docker-credential-broken failed")
+                    .stderr
+                    .contains("made-up")
+            );
+            pull(json!({"credsStore": "x/../docker-credential-pass"})).exits(125).says("bare name");
 
-        write_helper(&world, &planted, "planted", &answering(host, "me", "made-up"));
-        pull(json!({"credsStore": "planted"})).exits(125).says("not on PATH, outside");
-        let from_elsewhere = || {
-            let mut command = world.coldroom(&["image", "pull", &proxy.image()]);
-            world.run(command.current_dir(&world.home), "")
-        };
-        from_elsewhere().ok();
-        world.sh(DEVELOPER, &[], "true");
-        from_elsewhere().exits(125).says("not on PATH, outside");
+            write_helper(&world, &planted, "planted", &answering(host, "me", "made-up"));
+            pull(json!({"credsStore": "planted"})).exits(125).says("not on PATH, outside");
+            let from_elsewhere = || {
+                let mut command = world.coldroom(&["image", "pull", &proxy.image()]);
+                world.run(command.current_dir(&world.home), "")
+            };
+            from_elsewhere().ok();
+            world.sh(DEVELOPER, &[], "true");
+            from_elsewhere().exits(125).says("not on PATH, outside");
 
-        let config = world.write("logins.json", json!({"credsStore": "pass"}).to_string());
-        world.set_env("REGISTRY_AUTH_FILE", config);
-        pull_afresh(&world, &proxy.image()).exits(125).says("a sandbox could write");
+            let config = world.write("logins.json", json!({"credsStore": "pass"}).to_string());
+            world.set_env("REGISTRY_AUTH_FILE", config);
+            pull_afresh(&world, &proxy.image()).exits(125).says("a sandbox could write");
+        }
     }
 }
