@@ -102,7 +102,7 @@ mod needs_root {
             let snapshot = world.cli(&["snapshot", &name]);
             world.cli(&["stop", &name]);
             smi.ok();
-            let left = "ls /usr/lib; cat /usr/lib/seen; env | grep gpu; true";
+            let left = "ls /usr/lib; cat /usr/lib/seen; ! env | grep gpu";
             let left = machine(&world, &snapshot.ok(), &[]).exec(&[], left).ok();
             assert_eq!(left, "libcudart.so.1\nseen\n550.1");
 
