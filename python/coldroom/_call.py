@@ -37,6 +37,7 @@ class Reply:
 
 @dataclass(frozen=True)
 class Call(Generic[T]):
+    #: Such as `run` or `image pull`.
     verb: str
     words: Sequence[str]
     #: Makes the answer.
@@ -51,19 +52,20 @@ class Call(Generic[T]):
 
     def run(self) -> T:
         with tempfile.TemporaryDirectory(prefix="coldroom-") as folder:
-            done = _process.run(self._prepare(folder), _environment(folder), self.streams)
-            return self._finish(folder, done)
+            done = _process.run(self.prepare(folder), self.environment(folder), self.streams)
+            return self.finish(folder, done)
 
     async def run_async(self) -> T:
         """Cancelling it kills the command."""
         with tempfile.TemporaryDirectory(prefix="coldroom-") as folder:
             done = await _process.run_async(
-                self._prepare(folder), _environment(folder), self.streams
+                self.prepare(folder), self.environment(folder), self.streams
             )
-            return self._finish(folder, done)
+            return self.finish(folder, done)
 
-    def _prepare(self, folder: str) -> list[str]:
-        argv = [find_binary(), self.verb]
+    def prepare(self, folder: str) -> list[str]:
+        """Gives the command line. `folder` is for the files of this call alone."""
+        argv = [find_binary(), *self.verb.split()]
         if self.reports:
             argv.append(f"--report={_report_file(folder)}")
         if self.defaults is not None:
@@ -72,7 +74,10 @@ class Call(Generic[T]):
             argv.append(f"--policy={policy}")
         return [*argv, *self.words]
 
-    def _finish(self, folder: str, done: CompletedProcess[bytes]) -> T:
+    def environment(self, folder: str) -> dict[str, str]:
+        return {**os.environ, "COLDROOM_ERROR_FILE": str(_error_file(folder))}
+
+    def finish(self, folder: str, done: CompletedProcess[bytes]) -> T:
         if self.reports:
             has_failed = not _report_file(folder).exists()
         elif self.asks:
@@ -80,7 +85,8 @@ class Call(Generic[T]):
         else:
             has_failed = done.returncode != 0
         if has_failed:
-            raise _error(folder, done)
+            said = done.stdout if self.streams.merged else done.stderr
+            raise _error(folder, done.returncode, said)
         report = json.loads(_report_file(folder).read_bytes()) if self.reports else None
         return self.read(Reply(done.returncode, done.stdout, done.stderr, report))
 
@@ -93,16 +99,12 @@ def _error_file(folder: str) -> Path:
     return Path(folder, "error.json")
 
 
-def _environment(folder: str) -> dict[str, str]:
-    return {**os.environ, "COLDROOM_ERROR_FILE": str(_error_file(folder))}
-
-
-def _error(folder: str, done: CompletedProcess[bytes]) -> ColdroomError:
+def _error(folder: str, status: int, said: bytes) -> ColdroomError:
     if _error_file(folder).exists():
         document = json.loads(_error_file(folder).read_bytes())
     else:
-        document = {"kind": "invalid" if done.returncode == _BAD_ARGUMENTS else "failed"}
-    return ColdroomError._from_document(done.stderr.decode(errors="replace").strip(), document)
+        document = {"kind": "invalid" if status == _BAD_ARGUMENTS else "failed"}
+    return ColdroomError._from_document(said.decode(errors="replace").strip(), document)
 
 
 def command(words: Sequence[str]) -> list[str]:

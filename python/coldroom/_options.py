@@ -32,6 +32,8 @@ class Options(TypedDict, total=False):
     publish: Sequence[int | str]
     sockets: Sequence[Path]
     ssh_agent: bool
+    network: str
+    gpu: bool
     checkpoint: bool
     image: str
     workdir: Path
@@ -47,6 +49,7 @@ class Options(TypedDict, total=False):
     cpus: float
     tmpfs_size: int | str
     scratch_size: int | str
+    root_size: int | str
     max_output: int | str
     audit: Audit
     without: Sequence[Layer]

@@ -266,6 +266,7 @@ class Limits(TypedDict):
     cpus: float | None
     tmpfs_size: str | None
     scratch_size: str | None
+    root_size: str | None
     max_output: str | None
 
 
@@ -288,3 +289,15 @@ class Explanation(TypedDict):
     without: list[Layer]
     image: str | None
     warnings: list[str]
+
+
+class Image(TypedDict):
+    """An image in the store, with the settings that its maker gave it."""
+
+    version: int
+    digest: str
+    entrypoint: list[str]
+    cmd: list[str]
+    user: str | None
+    working_dir: str | None
+    env: dict[str, str]
