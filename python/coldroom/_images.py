@@ -27,8 +27,8 @@ def _build(directory: Path, on_progress: Listener | None, **named: object) -> Ca
     return Call("image build", words, _digest, Streams(on_stderr=on_progress, keep_last=_QUOTED))
 
 
-def _call(verb: str, store: Path | None, *operands: Path) -> Call[str]:
-    return Call(f"image {verb}", [*flags({"store": store}), "--", *map(os.fspath, operands)], line)
+def _call(verb: str, store: Path | None, *operands: str) -> Call[str]:
+    return Call(f"image {verb}", [*flags({"store": store}), "--", *operands], line)
 
 
 def inspection(reference: str, store: Path | None) -> Call[Image]:

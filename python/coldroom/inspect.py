@@ -1,27 +1,38 @@
 """The Inspect AI sandbox provider `coldroom`.
 
-Its configuration is nothing, for the host's tools; an image reference; or a `.toml` policy file.
+Its configuration is nothing, for the host's tools; an image reference; a Dockerfile; a Compose file
+with one service; or a `.toml` policy file.
 """
 
 import errno
 import os
 import posixpath
 import tempfile
-from typing import Literal, overload
+from pathlib import Path
+from typing import Any, Literal, Self, overload
 
 from inspect_ai.util import (
+    ComposeConfig,
     ExecResult,
     OutputLimitExceededError,
     SandboxEnvironment,
     SandboxEnvironmentConfigType,
     SandboxEnvironmentLimits,
     SandboxUserUnsupportedError,
+    is_dockerfile,
+    parse_compose_yaml,
     sandboxenv,
 )
 
+from ._compose import Service, service_of
+from ._container import INTERNET, build, enter
 from ._errors import ColdroomError
+from ._images import inspect_image_async
 from ._sandbox import AsyncSandbox
+from .documents import Image
 
+KINDS = "an image reference, a Dockerfile, a Compose file with one service, or a `.toml` policy"
+COMPOSE_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"]
 HOME = "/coldroom/home"
 CANNOT_EXECUTE = 126
 AGENT = "agent"
@@ -31,7 +42,7 @@ echo {AGENT}:x:1000: >> /etc/group; chown -R 1000:1000 {HOME}"""
 
 @sandboxenv(name="coldroom")
 class ColdroomEnvironment(SandboxEnvironment):
-    def __init__(self, config: str | None) -> None:
+    def __init__(self, config: str | Service | None) -> None:
         super().__init__()
         self._folder = "."
         self._user: str | None = None
@@ -42,6 +53,10 @@ class ColdroomEnvironment(SandboxEnvironment):
             self._folder = HOME
             self._user = AGENT if is_root else None
             self.sandbox = AsyncSandbox(None, writable_root=is_root)
+        elif isinstance(config, Service):
+            self._folder = config.folder or "."
+            self._user = config.user
+            self.sandbox = AsyncSandbox(None, **config.options)
         elif config.lower().endswith(".toml"):
             self._workspace = tempfile.TemporaryDirectory(prefix="coldroom-inspect-")
             self.sandbox = AsyncSandbox(self._workspace.name, policy=config)
@@ -49,16 +64,43 @@ class ColdroomEnvironment(SandboxEnvironment):
             self.sandbox = AsyncSandbox(None, image=config, writable_root=True)
 
     @classmethod
+    def config_files(cls) -> list[str]:
+        return [*COMPOSE_FILES, "Dockerfile"]
+
+    @classmethod
+    def config_deserialize(cls, config: dict[str, Any]) -> ComposeConfig:
+        return ComposeConfig.model_validate(config)
+
+    @classmethod
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
-        if not isinstance(config, str | None):
-            raise TypeError("coldroom's configuration is an image reference or a policy file")
-        environment = cls(config)
+        described = _described(config, metadata)
+        if isinstance(described, Service):
+            return {"default": await cls._start_service(described)}
+        environment = cls(described)
         await environment.sandbox.start()
         if environment._user:
             await environment.sandbox.exec(["sh", "-ec", ADD_AGENT])
         return {"default": environment}
+
+    @classmethod
+    async def _start_service(cls, service: Service) -> Self:
+        if service.context is not None:
+            # `network_mode` is about the run. A build has the internet, as it has in Docker.
+            service.image = await build(service.context, service.dockerfile, allow_hosts=[INTERNET])
+        assert service.image
+        image = await inspect_image_async(service.image)
+        service.options["image"] = image["digest"]
+        service.options["writable_root"] = True
+        environment = cls(service)
+        sandbox = await environment.sandbox.start()
+        try:
+            await _run_main_process(sandbox, service, image)
+        except BaseException:
+            await sandbox.stop()
+            raise
+        return environment
 
     @classmethod
     async def sample_cleanup(
@@ -157,3 +199,43 @@ class ColdroomEnvironment(SandboxEnvironment):
 
 def _for_inspect(error: ColdroomError) -> Exception:
     return SandboxUserUnsupportedError(str(error)) if error.argument == "user" else error
+
+
+def _described(
+    config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
+) -> str | Service | None:
+    """A string that is left as it is names a policy file or an image."""
+    if isinstance(config, ComposeConfig):
+        return service_of(config, Path(), metadata)
+    if not isinstance(config, str | None):
+        raise TypeError(f"coldroom's configuration is {KINDS}")
+    if config is None or config.lower().endswith(".toml"):
+        return config
+    path = Path(config)
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return service_of(parse_compose_yaml(config), path.parent, metadata)
+    if is_dockerfile(config) or path.name == "Containerfile":
+        return Service(context=path.parent, dockerfile=path, is_idle=True)
+    if not path.is_absolute():
+        return config
+    # Inspect makes a path of any string that names something in the task's directory.
+    if (path / "Dockerfile").is_file():
+        return Service(context=path, dockerfile=path / "Dockerfile", is_idle=True)
+    raise ValueError(
+        f"coldroom cannot use {config}: its configuration is {KINDS}. For an image that is "
+        "named like a file of the task, add its tag, such as `:latest`"
+    )
+
+
+async def _run_main_process(sandbox: AsyncSandbox, service: Service, image: Image) -> None:
+    if service.folder:
+        await sandbox.exec(["mkdir", "-p", "--", service.folder], user="0")
+    entrypoint = image["entrypoint"] if service.entrypoint is None else service.entrypoint
+    command = service.command
+    if command is None:
+        command = image["cmd"] if service.entrypoint is None else []
+    if service.is_idle:
+        if entrypoint:
+            await enter(sandbox, entrypoint, service.folder, service.user)
+    elif words := [*entrypoint, *command]:
+        await sandbox.spawn(words, cwd=service.folder, user=service.user, max_output=1)

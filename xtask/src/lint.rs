@@ -9,6 +9,9 @@ use crate::isolate::User;
 use crate::needs::{Need, tools_dir};
 use crate::{budget, cargo, trusted};
 
+/// Orchestrators with a virtual environment of their own, and an adapter of the same name.
+const INSTALLED_APART: [&str; 2] = ["deepagents", "harbor"];
+
 pub(crate) fn run() -> Result<()> {
     crate::run(&mut cargo::command(&["fmt", "--all", "--check"]))?;
     let clippy = ["clippy", "--workspace", "--all-targets", "--", "-D", "warnings"];
@@ -42,17 +45,31 @@ fn python() -> Result<()> {
 
     let is_test = |file: &&Path| file.iter().any(|part| part == "tests");
     let source: Vec<&Path> = files.into_iter().filter(|file| !is_test(file)).collect();
-    if source.is_empty() {
-        return Ok(());
+    for need in ["orchestrators"].into_iter().chain(INSTALLED_APART) {
+        let own: Vec<&Path> = source.iter().copied().filter(|file| need_of(file) == need).collect();
+        check_types(need, &own)?;
     }
-    // The package is checked against the orchestrators' own types.
-    Need::provide("orchestrators")?;
-    let python = tools_dir()?.join("orchestrators/bin/python");
-    python_tool(
-        "mypy",
-        &["--strict", &format!("--python-executable={}", python.display())],
-        &source,
-    )
+    Ok(())
+}
+
+fn need_of(file: &Path) -> &'static str {
+    let is_adapter = |need: &&str| file.starts_with(Path::new("python/coldroom").join(need));
+    INSTALLED_APART.into_iter().find(is_adapter).unwrap_or("orchestrators")
+}
+
+/// The package is checked against the orchestrators' own types, which `need` installs.
+fn check_types(need: &str, files: &[&Path]) -> Result<()> {
+    let provided = Need::provide(need)?;
+    ensure!(provided.is_met(&User::Caller)?, "lint {}", provided.advice());
+    let python = tools_dir()?.join(need).join("bin/python");
+    let interpreter = format!("--python-executable={}", python.display());
+    let cache = format!("--cache-dir={}", cargo::target_dir()?.join("mypy").join(need).display());
+    let mut flags = vec!["--strict", &interpreter, &cache];
+    if need == "harbor" {
+        // Harbor has types, but no `py.typed` to say so.
+        flags.extend(["--python-version=3.12", "--follow-untyped-imports"]);
+    }
+    python_tool("mypy", &flags, files)
 }
 
 fn python_tool(name: &str, flags: &[&str], files: &[&Path]) -> Result<()> {

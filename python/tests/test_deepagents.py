@@ -1,0 +1,61 @@
+"""LangChain's suite for sandbox backends, and the provider as its CLI loads it."""
+
+import importlib.metadata
+import os
+import tomllib
+from pathlib import Path
+
+import pytest
+from deepagents_code.integrations.sandbox_provider import SandboxNotFoundError
+from langchain_tests.integration_tests import SandboxIntegrationTests
+
+import coldroom
+from coldroom.deepagents import Backend
+
+
+class TestConformance(SandboxIntegrationTests):
+    @pytest.fixture(scope="class")
+    def sandbox(self):
+        with coldroom.Sandbox(None) as box:
+            yield Backend(box)
+
+
+@pytest.fixture
+def provider():
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    group = "deepagents_code.sandbox_providers"
+    value = project["entry-points"][group]["coldroom"]
+    return importlib.metadata.EntryPoint("coldroom", value, group).load()()
+
+
+def test_a_command_that_is_long_late_or_loud_gets_an_answer():
+    with coldroom.Sandbox(None, max_output=100) as box:
+        backend = Backend(box)
+        long = backend.execute(f"cat; wc -c <<'END'\n{'x' * 300_000}\nEND\nexit 3")
+        assert (long.output.strip(), long.exit_code) == ("300001", 3)
+        late = backend.execute("echo early >&2; sleep 600", timeout=1)
+        assert late.exit_code == 124 and "time was up" in late.output
+        assert backend.execute("seq 1000").truncated
+        assert backend.execute("echo \0").exit_code == 1
+        answers = backend.upload_files([("/usr/new", b""), ("/tmp/new", b""), ("/tmp", b"")])
+        assert [answer.error for answer in answers] == ["permission_denied", None, "is_directory"]
+
+
+def test_the_provider_makes_finds_and_deletes_a_sandbox(provider):
+    backend = provider.get_or_create()
+    made = backend.execute("echo kept > note; pwd")
+    assert made.output == f"{provider.metadata.working_dir}\n"
+    another = type(provider)()
+    assert another.get_or_create(sandbox_id=backend.id).execute("cat note").output == "kept\n"
+    name = backend.id
+    provider.delete(sandbox_id=name)
+    for call in (provider.get_or_create, provider.delete):
+        with pytest.raises(SandboxNotFoundError):
+            call(sandbox_id=name)
+
+
+def test_the_provider_shows_a_project_only_if_it_is_named(provider, tmp_path):
+    backend = provider.get_or_create(workspace=os.fspath(tmp_path))
+    assert backend.write("/workspace/note", "written").error is None
+    provider.delete(sandbox_id=backend.id)
+    assert (tmp_path / "note").read_text() == "written"
