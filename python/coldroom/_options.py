@@ -33,6 +33,7 @@ class Options(TypedDict, total=False):
     sockets: Sequence[Path]
     ssh_agent: bool
     network: str
+    network_aliases: Sequence[str]
     gpu: bool
     checkpoint: bool
     image: str
@@ -59,6 +60,7 @@ class Options(TypedDict, total=False):
 _SINGULAR = {
     "allow_hosts": "allow_host",
     "host_ports": "host_port",
+    "network_aliases": "network_alias",
     "secrets": "secret",
     "sockets": "socket",
 }

@@ -66,6 +66,9 @@ class Enforced(TypedDict):
     audit: Audit
     without: list[Layer]
     image: str | None
+    #: If it joined one, with the members that it reached.
+    network: NotRequired[str]
+    peers: NotRequired[list[str]]
     #: If the run can be undone.
     checkpoints: NotRequired[Checkpoints]
 
@@ -79,6 +82,7 @@ class Grant(TypedDict, total=False):
     device: str
     allow_hosts: str
     host_ports: int
+    network: str
 
 
 class Violation(TypedDict):
@@ -244,6 +248,13 @@ class User(TypedDict):
     gid: int
 
 
+class Member(TypedDict):
+    """A sandbox on a named network."""
+
+    network: str
+    names: list[str]
+
+
 class Network(TypedDict):
     allow_hosts: list[str]
     #: The rules, which hold no value.
@@ -255,6 +266,7 @@ class Network(TypedDict):
     sockets: list[str]
     #: The real path of the ssh-agent that is reached through a filter.
     ssh_agent: str | None
+    member: NotRequired[Member]
 
 
 class Limits(TypedDict):

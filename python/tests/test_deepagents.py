@@ -12,12 +12,31 @@ from langchain_tests.integration_tests import SandboxIntegrationTests
 import coldroom
 from coldroom.deepagents import Backend
 
+#: These ask of inherited methods what deepagents no longer does: relative paths and directories
+#: from `glob`, and an error from `write` over a file. They fail on a plain local backend too.
+OUTDATED = {
+    "test_glob",
+    "test_glob_basic_pattern",
+    "test_glob_hidden_files_explicitly",
+    "test_glob_with_character_class",
+    "test_glob_with_directories",
+    "test_glob_with_question_mark",
+    "test_write_existing_file_fails",
+}
+
 
 class TestConformance(SandboxIntegrationTests):
     @pytest.fixture(scope="class")
     def sandbox(self):
-        with coldroom.Sandbox(None) as box:
+        with coldroom.Sandbox(None, env={"PATH": "/tmp/bin:/usr/bin:/bin"}) as box:
+            # Two tests call `python`, which Debian lacks.
+            box.exec(["sh", "-c", "mkdir /tmp/bin; ln -s /usr/bin/python3 /tmp/bin/python"])
             yield Backend(box)
+
+    @pytest.fixture(autouse=True)
+    def outdated(self, request):
+        if request.node.name in OUTDATED:
+            request.applymarker(pytest.mark.xfail(strict=True, raises=AssertionError))
 
 
 @pytest.fixture

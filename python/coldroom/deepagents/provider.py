@@ -1,5 +1,7 @@
 """The sandbox provider `coldroom` of Deep Agents Code: `dcode --sandbox coldroom`."""
 
+import contextlib
+import tempfile
 from typing import Any
 
 from deepagents_code.integrations.sandbox_provider import (
@@ -20,6 +22,7 @@ WORKDIR = "/workspace"
 class Provider(SandboxProvider):
     def __init__(self) -> None:
         self._sandboxes: dict[str, Sandbox] = {}
+        self._leftovers: dict[str, contextlib.ExitStack] = {}
 
     @property
     def metadata(self) -> SandboxProviderMetadata:
@@ -36,7 +39,9 @@ class Provider(SandboxProvider):
             sandbox = self._find(sandbox_id, kwargs)
             has_workdir = sandbox.exec(["sh", "-c", f"test -d {WORKDIR}"]).success
             return Backend(sandbox, cwd=WORKDIR if has_workdir else None)
-        sandbox = _new(kwargs).start()
+        with contextlib.ExitStack() as leftovers:
+            sandbox = _new(kwargs, leftovers).start()
+            self._leftovers[sandbox.name] = leftovers.pop_all()
         self._sandboxes[sandbox.name] = sandbox
         sandbox.exec(["mkdir", "-p", WORKDIR])
         return Backend(sandbox, cwd=WORKDIR)
@@ -50,6 +55,7 @@ class Provider(SandboxProvider):
             raise SandboxNotFoundError(str(error)) from error
         finally:
             self._sandboxes.pop(sandbox_id, None)
+            self._leftovers.pop(sandbox_id, contextlib.ExitStack()).close()
 
     def _find(self, name: str, options: dict[str, Any]) -> Sandbox:
         sandbox = self._sandboxes.get(name)
@@ -62,10 +68,12 @@ class Provider(SandboxProvider):
         return sandbox
 
 
-def _new(options: dict[str, Any]) -> Sandbox:
+def _new(options: dict[str, Any], leftovers: contextlib.ExitStack) -> Sandbox:
     workspace = options.pop("workspace", None)
     if snapshot := options.pop("snapshot", None):
         options["image"] = snapshot
-    if workspace is not None:
-        return Sandbox(workspace, **{**options, "workdir": WORKDIR})
-    return Sandbox(None, **{"writable_root": True, **options})
+    if workspace is None and options.get("image"):
+        return Sandbox(None, **{"writable_root": True, **options})
+    if workspace is None:
+        workspace = leftovers.enter_context(tempfile.TemporaryDirectory(prefix="coldroom-"))
+    return Sandbox(workspace, **{**options, "workdir": WORKDIR})
