@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::freeze::Paused;
 pub(crate) use super::protocol::Stopped;
-use super::protocol::{self, Answer, FIRST_SOCKET, Request, SOCKET};
+use super::protocol::{self, Answer, FIRST_SOCKET, Request, SOCKET, Snapshotted};
 use super::wait::TICK;
 use super::{Exec, Finished};
 use crate::audit::Time;
@@ -50,6 +50,9 @@ pub(crate) struct About {
     /// The CLI, if this is the sandbox of a `coldroom agent`.
     #[serde(default)]
     pub(crate) agent: Option<String>,
+    /// The network that it has joined.
+    #[serde(default)]
+    pub(crate) network: Option<String>,
 }
 
 impl About {
@@ -65,6 +68,7 @@ impl About {
             started: Time::now(),
             published: published.to_vec(),
             agent: None,
+            network: blueprint.network.member.as_ref().map(|member| member.network.to_string()),
         }
     }
 }
@@ -183,6 +187,10 @@ impl Named {
         let connection = self.connect(SOCKET)?;
         let (workspace, policy) = connection.ask::<(OsString, _)>(&Request::Pause)?;
         Ok(PausedSandbox { workspace: workspace.into(), policy, connection })
+    }
+
+    pub(crate) fn snapshot(&self) -> Result<Snapshotted> {
+        self.connect(SOCKET)?.ask(&Request::Snapshot)
     }
 
     /// Returns once nothing of the sandbox is left.
