@@ -42,12 +42,13 @@ def build_image(
     tag: str | None = None,
     build_args: Mapping[str, str] | None = None,
     target: str | None = None,
+    no_cache: bool = False,
     on_progress: Listener | None = None,
     **options: Unpack[Options],
 ) -> str:
     """Builds a Dockerfile, and gives the image's digest. `options` are the policy of each RUN."""
     own = {"file": file, "tag": tag, "build_arg": build_args, "target": target}
-    return _build(directory, on_progress, **own, **options).run()
+    return _build(directory, on_progress, no_cache=no_cache, **own, **options).run()
 
 
 async def build_image_async(
@@ -57,11 +58,12 @@ async def build_image_async(
     tag: str | None = None,
     build_args: Mapping[str, str] | None = None,
     target: str | None = None,
+    no_cache: bool = False,
     on_progress: Listener | None = None,
     **options: Unpack[Options],
 ) -> str:
     own = {"file": file, "tag": tag, "build_arg": build_args, "target": target}
-    return await _build(directory, on_progress, **own, **options).run_async()
+    return await _build(directory, on_progress, no_cache=no_cache, **own, **options).run_async()
 
 
 def pull_image(reference: str, *, store: Path | None = None) -> str:

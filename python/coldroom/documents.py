@@ -9,7 +9,7 @@ Role = Literal["planner", "developer", "tester"]
 Audit = Literal["off", "writes", "all"]
 Layer = Literal["landlock", "seccomp", "proc"]
 Verdict = Literal["pass", "fail", "void"]
-Limit = Literal["timeout", "idle", "memory", "pids", "cpus", "space", "output"]
+Limit = Literal["timeout", "idle", "memory", "pids", "cpus", "space", "root_size", "output"]
 Op = Literal["write", "read", "connect", "syscall"]
 Source = Literal["syscall", "proxy", "gateway"]
 
@@ -66,7 +66,9 @@ class Enforced(TypedDict):
     audit: Audit
     without: list[Layer]
     image: str | None
-    #: If it joined one, with the members that it reached.
+    #: Of a machine with uid 0 alone, in which changes of owner and user did nothing.
+    emulated_owners: NotRequired[bool]
+    #: If it joined one, with the members to or from which a connection was tried.
     network: NotRequired[str]
     peers: NotRequired[list[str]]
     #: If the run can be undone.

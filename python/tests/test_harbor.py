@@ -180,14 +180,14 @@ async def test_a_mirror_serves_builds_and_public_tasks_and_no_others(started, po
 
 
 async def test_a_limit_holds_or_is_refused_with_the_way_on(started):
-    hog = "head -c 200000000 /dev/zero | tail -c 200000000 | wc -c"
+    hog = "head -c 80000000 /dev/zero | tail -c 80000000 | wc -c"
     try:
-        async with started(config={"memory_mb": 64}) as environment:
-            assert "200000000" not in (await environment.exec(hog)).stdout
+        async with started(config={"memory_mb": 32}) as environment:
+            assert "80000000" not in (await environment.exec(hog)).stdout
     except coldroom.ColdroomError as error:
         assert "`--memory ignore`" in str(error)
-    async with started(config={"memory_mb": 64}, memory_enforcement_policy="ignore") as environment:
-        assert (await environment.exec(hog)).stdout == "200000000\n"
+    async with started(config={"memory_mb": 32}, memory_enforcement_policy="ignore") as environment:
+        assert (await environment.exec(hog)).stdout == "80000000\n"
 
 
 async def test_a_start_that_cannot_work_says_why(started):
