@@ -10,7 +10,7 @@ from typing import Any
 
 from inspect_ai.util import ComposeConfig
 
-from ._container import INTERNET
+from ._container import INTERNET, NO_PROXY
 from ._options import Options
 
 _APPLIED = {
@@ -100,6 +100,7 @@ def _options(keys: Mapping[str, Any]) -> Options:
     mode = keys.get("network_mode", "bridge")
     if mode == "bridge":
         options["allow_hosts"] = [INTERNET]
+        options["env"] = [*NO_PROXY, *options["env"]]
     elif mode != "none":
         raise _refusal(f"`network_mode: {mode}`")
     resources = keys.get("deploy", {}).get("resources", {})

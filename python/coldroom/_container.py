@@ -15,6 +15,9 @@ from ._sandbox import AsyncSandbox
 
 #: Every name and every public address, on every port.
 INTERNET = "*:*"
+#: A container has no proxy. With one, the names in its /etc/hosts would be looked up outside, and
+#: so would `localhost` by programs that ignore `no_proxy`.
+NO_PROXY = ["http_proxy=", "https_proxy=", "HTTP_PROXY=", "HTTPS_PROXY="]
 
 _READY = "coldroom: the entrypoint has started its command"
 _IDLE = ["sh", "-c", f"echo {_READY}; exec sleep infinity"]

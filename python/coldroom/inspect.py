@@ -25,7 +25,7 @@ from inspect_ai.util import (
 )
 
 from ._compose import Service, service_of
-from ._container import INTERNET, build, enter
+from ._container import INTERNET, NO_PROXY, build, enter
 from ._errors import ColdroomError
 from ._images import inspect_image_async
 from ._sandbox import AsyncSandbox
@@ -88,7 +88,9 @@ class ColdroomEnvironment(SandboxEnvironment):
     async def _start_service(cls, service: Service) -> Self:
         if service.context is not None:
             # `network_mode` is about the run. A build has the internet, as it has in Docker.
-            service.image = await build(service.context, service.dockerfile, allow_hosts=[INTERNET])
+            service.image = await build(
+                service.context, service.dockerfile, allow_hosts=[INTERNET], env=NO_PROXY
+            )
         assert service.image
         image = await inspect_image_async(service.image)
         service.options["image"] = image["digest"]

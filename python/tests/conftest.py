@@ -52,7 +52,11 @@ def image(tmp_path_factory):
     config = json.dumps(config).encode()
     config_name = f"{hashlib.sha256(config).hexdigest()}.json"
     manifest = [{"Config": config_name, "RepoTags": ["base:1"], "Layers": ["layer.tar"]}]
-    files = {"manifest.json": json.dumps(manifest).encode(), config_name: config, "layer.tar": layer}
+    files = {
+        "manifest.json": json.dumps(manifest).encode(),
+        config_name: config,
+        "layer.tar": layer,
+    }
     archive = tmp_path_factory.mktemp("image") / "base.tar"
     archive.write_bytes(tar_of(files))
     return coldroom.pull_image(f"docker-archive:{archive}")

@@ -6,7 +6,7 @@ from harbor.environments.options import EnvironmentOptions
 from harbor.models.task.config import NetworkMode, NetworkPolicy
 from pydantic import BeforeValidator, Field
 
-from .._container import INTERNET
+from .._container import INTERNET, NO_PROXY
 from .._options import Options
 from ..documents import Layer
 
@@ -35,6 +35,9 @@ class Settings(EnvironmentOptions):
     ro: Annotated[list[str], Listed] = Field(
         [], description="Host paths that builds and tasks see, read-only, at the same path."
     )
+    proxy: bool = Field(
+        False, description="Point programs at Coldroom's HTTP proxy. Else they connect directly."
+    )
     storage: Literal["limit", "ignore"] = Field(
         "limit", description="Whether a task's storage_mb limits what it can write."
     )
@@ -44,7 +47,10 @@ class Settings(EnvironmentOptions):
 
     def grants(self, network: NetworkPolicy) -> Options:
         """A task that restricts its network gets exactly what it names."""
-        options = Options(env=self._variables(), ro=self.ro, without=self.without)
+        # An IPv6 address is reached only through the proxy.
+        has_proxy = self.proxy or any(":" in host for host in network.allowed_hosts)
+        variables = self._variables() if has_proxy else [*NO_PROXY, *self._variables()]
+        options = Options(env=variables, ro=self.ro, without=self.without)
         if self.store:
             options["store"] = self.store
         if network.network_mode == NetworkMode.PUBLIC:
