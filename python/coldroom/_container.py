@@ -24,6 +24,8 @@ _IDLE = ["sh", "-c", f"echo {_READY}; exec sleep infinity"]
 #: In seconds. An entrypoint that is itself a server never starts its command.
 _LONGEST_ENTRY = 5
 _QUOTED = 4096
+#: Nobody reads what an entrypoint writes later.
+_KEPT = 1 << 20
 
 _builds: weakref.WeakValueDictionary[str, asyncio.Lock] = weakref.WeakValueDictionary()
 
@@ -42,7 +44,7 @@ async def enter(
     user: str | None = None,
 ) -> AsyncProcess:
     """Runs an entrypoint with a command that only waits, and gives it time to get that far."""
-    process = await sandbox.spawn([*entrypoint, *_IDLE], cwd=cwd, user=user)
+    process = await sandbox.spawn([*entrypoint, *_IDLE], cwd=cwd, user=user, max_output=_KEPT)
     said = b""
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_LONGEST_ENTRY):

@@ -6,7 +6,10 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from deepagents import create_deep_agent
 from deepagents_code.integrations.sandbox_provider import SandboxNotFoundError
+from langchain_core.language_models import GenericFakeChatModel
+from langchain_core.messages import AIMessage
 from langchain_tests.integration_tests import SandboxIntegrationTests
 
 import coldroom
@@ -78,3 +81,19 @@ def test_the_provider_shows_a_project_only_if_it_is_named(provider, tmp_path):
     assert backend.write("/workspace/note", "written").error is None
     provider.delete(sandbox_id=backend.id)
     assert (tmp_path / "note").read_text() == "written"
+
+
+def test_an_agent_with_a_scripted_model_writes_and_runs_a_file():
+    class Scripted(GenericFakeChatModel):
+        def bind_tools(self, tools, **named):
+            return self
+
+    calls = [
+        {"id": "1", "name": "write_file", "args": {"file_path": "/tmp/s", "content": "uname -n"}},
+        {"id": "2", "name": "execute", "args": {"command": "sh /tmp/s"}},
+    ]
+    answers = [AIMessage("", tool_calls=[call]) for call in calls] + [AIMessage("done")]
+    with coldroom.Sandbox(None) as box:
+        agent = create_deep_agent(Scripted(messages=iter(answers)), backend=Backend(box))
+        messages = agent.invoke({"messages": [("user", "Go.")]})["messages"]
+    assert messages[-2].text.startswith("coldroom\n")

@@ -77,7 +77,7 @@ mod needs_deepagents {
         #[test]
         #[ignore]
         fn langchains_suite_passes_but_for_what_fails_on_any_backend() {
-            pytest("deepagents", &["test_deepagents.py"], "82 passed, 7 xfailed");
+            pytest("deepagents", &["test_deepagents.py"], "83 passed, 7 xfailed");
         }
     }
 }

@@ -1,6 +1,7 @@
 """A Harbor environment is a machine. Where Harbor leaves a choice, it does as Docker does."""
 
 import codecs
+import contextlib
 import os
 from pathlib import Path
 from typing import Any
@@ -189,11 +190,11 @@ class Environment(BaseEnvironment):
         entrypoint, self._entrypoint = self._entrypoint, None
         if sandbox is None or not sandbox.name:
             return
-        with unless_ended():
-            ended = entrypoint.poll() if entrypoint else None
-            report = await sandbox.stop()
-            if ended:
+        with contextlib.suppress(ColdroomError):
+            if entrypoint and (ended := entrypoint.poll()):
                 self.logger.warning("the entrypoint had ended, with %d", ended.returncode)
+        with unless_ended():
+            report = await sandbox.stop()
             for warning in report["warnings"]:
                 self.logger.warning("%s", warning)
             for denied in report["violations"]:
