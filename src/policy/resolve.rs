@@ -130,7 +130,7 @@ impl RunSpec {
         match &mut machine {
             Some(machine) => system::machine::finish(&mut draft, machine, &self.project, &folder),
             None if image.is_some_and(|image| !image.is_legacy) => {
-                system::foreign::cover(&mut draft)
+                system::foreign::cover(&mut draft)?;
             }
             None => {}
         }

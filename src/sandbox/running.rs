@@ -188,6 +188,7 @@ fn for_jail<'a>(
         landlock: blueprint.has(Layer::Landlock),
         seccomp: blueprint.has(Layer::Seccomp),
         watched_calls: observer::watched(blueprint.audit),
+        low_ports: blueprint.network.member.is_some(),
         keep_namespaces: grants == Grants::Open
             || !blueprint.guards.watched.is_empty()
             || root.is_some(),

@@ -28,6 +28,8 @@ pub struct Blueprint<'a> {
     pub watched_calls: Vec<WatchedCall>,
     /// Whether to keep the [`Namespaces`](crate::Namespaces), to put masks back or add mounts later.
     pub keep_namespaces: bool,
+    /// Whether any user inside can listen on a port below 1024, as in a machine. That takes /proc.
+    pub low_ports: bool,
     /// Whether the root's layers have their owners as [`Ownership`](crate::Ownership) stores them.
     /// Otherwise all that is in a layer belongs to the owner of its directory.
     pub root_has_owners: bool,
@@ -41,7 +43,7 @@ pub struct Machine<'a> {
     /// An empty host directory that no other user can reach. The jail makes [`Upper::CHANGES`] and
     /// a work directory in it.
     pub upper: &'a Path,
-    /// Directories that the image lacks, each with its mode.
+    /// Directories to make if the image lacks them, each with its mode.
     pub directories: &'a [(PathBuf, u32)],
     /// In bytes.
     pub largest_file: u64,

@@ -83,11 +83,11 @@ pub(in crate::policy) fn finish(
     }
 }
 
-/// Where a path leads, if that is in the root and the image has nothing there.
+/// Where a path leads, if that is in the root and the caller can see nothing there.
 fn missing_from_image(draft: &Draft, path: &Path) -> Option<PathBuf> {
     let real = draft.mounts.resolve(path).ok()?.real;
     let is_in_root = draft.mounts.deciding(&real).origin == Origin::Image;
-    (is_in_root && draft.mounts.is_known_absent(&real)).then_some(real)
+    (is_in_root && draft.mounts.in_root_layers(&real).is_none()).then_some(real)
 }
 
 /// Programs look in the image's HOME for what Coldroom wrote to its own, such as a `.netrc`.
@@ -100,6 +100,7 @@ fn link_home_files(draft: &mut Draft) {
         if matches!((&mount.kind, &mount.origin), (Kind::File { .. }, Origin::Other(_)))
             && !name.to_string_lossy().starts_with(".git")
             && let Some(place) = missing_from_image(draft, &home.join(name))
+            && draft.mounts.is_known_absent(&place)
             && !draft.mounts.has(&place)
         {
             let kind = Kind::Link { to: mount.target.clone() };

@@ -132,7 +132,7 @@ mod needs_busybox {
         if has_range() {
             assert_eq!(done.ok(), "1000 /home/agent");
             assert_eq!(report["enforced"]["emulated_owners"], Value::Null);
-            let sandbox = machine(&world, &image, &[]);
+            let sandbox = machine(&world, &image, &["--workdir", "/home/agent/new"]);
             assert_eq!(sandbox.exec(&[], "id -G; ! touch /etc/x").ok(), "1000 50");
             let as_root = sandbox.exec(&["--user", "root"], "touch /etc/x; echo $(id -u) $HOME");
             assert_eq!(as_root.ok(), "0 /root");

@@ -44,6 +44,9 @@ pub(super) fn limit_processes(plan: &Plan) -> Outcome<'static> {
 
 /// Puts on the last layers, and returns the listener.
 pub(super) fn as_sandbox(plan: &Plan) -> Outcome<'_, Option<OwnedFd>> {
+    if plan.low_ports {
+        allow_low_ports();
+    }
     keep_only(plan.capabilities).during(Step::DropCapabilities)?;
     rustix::thread::set_no_new_privs(true).during(Step::ForbidNewPrivileges)?;
     landlock(plan)?;
@@ -68,18 +71,20 @@ pub(super) fn as_machine(plan: &Plan, machine: MachinePlan) -> Outcome<'_, Optio
 /// the jail's own network. Without /proc, only uid 0 can do either.
 fn open_network(machine: MachinePlan) {
     let groups = if machine.has_range { "0 65535" } else { "0 0" };
-    for (path, value) in [
-        (c"/proc/sys/net/ipv4/ip_unprivileged_port_start", "0"),
-        (c"/proc/sys/net/ipv4/ping_group_range", groups),
-    ] {
-        if let Ok(file) = rustix::fs::open(
-            path,
-            OFlags::WRONLY | OFlags::CLOEXEC | OFlags::NONBLOCK,
-            Mode::empty(),
-        ) && rustix::fs::fstatfs(&file).is_ok_and(|it| it.f_type == rustix::fs::PROC_SUPER_MAGIC)
-        {
-            _ = rustix::io::write(file, value.as_bytes());
-        }
+    allow_low_ports();
+    set_in_proc(c"/proc/sys/net/ipv4/ping_group_range", groups);
+}
+
+fn allow_low_ports() {
+    set_in_proc(c"/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+}
+
+fn set_in_proc(path: &std::ffi::CStr, value: &str) {
+    let flags = OFlags::WRONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    if let Ok(file) = rustix::fs::open(path, flags, Mode::empty())
+        && rustix::fs::fstatfs(&file).is_ok_and(|it| it.f_type == rustix::fs::PROC_SUPER_MAGIC)
+    {
+        _ = rustix::io::write(file, value.as_bytes());
     }
 }
 

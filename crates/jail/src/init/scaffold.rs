@@ -6,12 +6,12 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{AtFlags, CWD};
-use rustix::io::Result;
+use rustix::io::{Errno, Result};
 use rustix::mount::MountAttrFlags;
 
 use super::failure::{During, Outcome};
 use super::rootfs::View;
-use crate::mount::{Node, Source, create};
+use crate::mount::{Node, Source, create, open};
 use crate::plan::{Action, Operation, Plan, Scaffold};
 use crate::step::Step;
 
@@ -21,6 +21,9 @@ pub(super) fn write<'a>(plan: &'a Plan, scaffold: &'a Scaffold, staging: &OwnedF
     let root = root.during_at(Step::MountOverlay, c"/")?;
     let view = View { root: root.as_fd(), staging };
     for (path, mode) in &scaffold.directories {
+        if open(view.root, path.relative()).err() != Some(Errno::NOENT) {
+            continue;
+        }
         view.make(path, Node::Directory)
             .and_then(|made| rustix::fs::chmodat(made, c".", *mode, AtFlags::empty()))
             .during_at(Step::MakeMountPoint, &path.absolute)?;

@@ -51,6 +51,7 @@ pub(crate) struct MachinePlan {
 
 pub(crate) struct Plan {
     pub(crate) machine: Option<MachinePlan>,
+    pub(crate) low_ports: bool,
     pub(crate) user: User,
     /// The supplementary groups, where the caller may set them.
     pub(crate) groups: Option<Vec<Gid>>,
@@ -81,6 +82,7 @@ impl Plan {
         let more = if blueprint.machine.is_some() { KEPT_IN_MACHINE.as_slice() } else { &[] };
         let pids = blueprint.limits.pids.filter(|_| cgroup.version(Controller::Pids).is_none());
         Ok(Self {
+            low_ports: blueprint.low_ports,
             machine: blueprint.machine.map(|machine| MachinePlan {
                 largest_file: machine.largest_file,
                 has_range: ids.uids().len() > 1,

@@ -32,6 +32,7 @@ fn blueprint(rows: &[Row]) -> Blueprint<'_> {
         seccomp: false,
         watched_calls: Vec::new(),
         keep_namespaces: false,
+        low_ports: false,
         root_has_owners: false,
         machine: None,
     }

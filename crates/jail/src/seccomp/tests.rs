@@ -35,6 +35,7 @@ fn rules_of(uid: u32, kind: &Kind, watched: &[WatchedCall], machine: Option<Mach
             seccomp: true,
             watched_calls: watched.to_vec(),
             keep_namespaces: false,
+            low_ports: false,
             root_has_owners: false,
             machine,
         },
