@@ -180,7 +180,7 @@ mod needs_busybox {
             #[test]
             #[ignore]
             fn a_user_with_a_range_of_ids_snapshots_too() {
-                let tests = ["snapshots::contents::", "snapshots::random::", "to_the_same_tree"];
+                let tests = ["snapshots::contents::", "snapshots::random::", "snapshots::saving::"];
                 crate::machines::fixture::again_with_a_range(&tests);
             }
         }

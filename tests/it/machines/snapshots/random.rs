@@ -7,8 +7,9 @@ const EDITS: usize = 20;
 
 /// So few names that edits often meet each other, and the image's files.
 fn path(random: &mut Rng) -> String {
-    let names: Vec<&str> =
-        (0..random.u8(1..=3)).map(|_| ["a", "b", "c"][random.usize(..3)]).collect();
+    let names: Vec<&str> = (0..[1, 2, 2, 2, 3, 3][random.usize(..6)])
+        .map(|_| ["a", "b", "c"][random.usize(..3)])
+        .collect();
     format!("/t/{}", names.join("/"))
 }
 
@@ -17,12 +18,12 @@ fn edit(random: &mut Rng) -> String {
     let here = path(random);
     let there = path(random);
     let number = random.u16(1000..10_000);
-    match random.u8(..16) {
+    let change = match random.u8(..16) {
         0 | 1 => format!("test -p {here} || echo {number} > {here}"),
         2 => format!("test -p {here} || echo {number} >> {here}"),
         3 | 4 => format!("mkdir -p {here}"),
         5 => format!("rm -rf {here}"),
-        6 => format!("rm -rf {here}; mkdir {here}"),
+        6 => format!("rm -rf {here}; mkdir {here}; echo {number} > {here}/b"),
         7 | 8 => format!("mv {here} {there}"),
         9 => format!("rm -rf {there}; mv {here} {there}"),
         10 => format!("ln {here} {there}"),
@@ -31,7 +32,10 @@ fn edit(random: &mut Rng) -> String {
         13 => format!("chown -h {}:{} {here}", random.u16(..), random.u16(..)),
         14 => format!("mkfifo {here}"),
         _ => format!("test -p {here} || truncate -s {}K {here}", number / 20),
-    }
+    };
+    // Otherwise most edits would find no directory to work in.
+    let parents = [&here, &there].map(|path| path.rsplit_once('/').unwrap().0).join(" ");
+    if random.bool() { format!("mkdir -p {parents}; {change}") } else { change }
 }
 
 mod needs_busybox {

@@ -1,5 +1,27 @@
 //! `image save`.
 
+use crate::world::*;
+
+/// What `tar -tv` says of each layer in `app.tar`.
+fn members(world: &World) -> String {
+    world.host(
+        "tar -xf app.tar; for blob in blobs/sha256/*; do
+        tar --numeric-owner -tvzf $blob 2> /dev/null || true; done",
+    )
+}
+
+#[test]
+fn an_image_that_release_0_1_0_unpacked_is_saved_as_roots() {
+    let world = World::new();
+    let store = fixtures().join("released/images-1.tar.gz");
+    world.host(&format!("tar --no-same-owner -C .. -xpzf {}", text(&store)));
+    world.cli(&["image", "save", "127.0.0.1:1/legacy", "app.tar"]).ok();
+    let listed = members(&world);
+    assert!(listed.contains("etc/twin link to etc/kept"), "{listed}");
+    assert!(listed.lines().all(|line| line.contains(" 0/0 ")), "{listed}");
+    world.cli(&["image", "pull", "oci-archive:app.tar"]).ok();
+}
+
 mod needs_busybox {
     use super::super::contents::{NOTES, ODD_FILES};
     use super::super::*;
@@ -41,10 +63,7 @@ mod needs_busybox {
         }
         let image = busybox_image(&world, &[tree(), tar.into_inner().unwrap()]);
         world.cli(&["image", "save", &image, "app.tar"]).ok();
-        let listed = world.host(
-            "tar -xf app.tar; for blob in blobs/sha256/*; do
-            tar --numeric-owner -tvzf $blob 2> /dev/null || true; done",
-        );
+        let listed = super::members(&world);
         for (path, uid, gid) in owners {
             let line = listed.lines().find(|line| line.ends_with(path)).unwrap();
             assert!(line.starts_with(&format!("-rwsr-x--- {uid}/{gid} ")), "{line}");
