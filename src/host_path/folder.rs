@@ -67,16 +67,6 @@ impl Folder {
         self.at(path, OFlags::NONBLOCK | OFlags::NOCTTY, 0).map(File::from)
     }
 
-    /// Opens `path` as if this folder were `/`: links are followed, but cannot lead out of it.
-    pub(crate) fn as_root(&self, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
-        let path = Path::new(".").join(path);
-        let flags = flags | OFlags::CLOEXEC;
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        // Any rename or mount on the machine can make the kernel give up on a `..`.
-        let mut attempts = (0..100).map(|_| openat2(self, &path, flags, Mode::empty(), resolve));
-        attempts.find(|opened| !matches!(opened, Err(Errno::AGAIN))).unwrap_or(Err(Errno::AGAIN))
-    }
-
     /// The folder that holds `path`, and the name in it.
     pub(crate) fn parent<'a>(&self, path: &'a Path) -> io::Result<(OwnedFd, &'a OsStr)> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;

@@ -96,11 +96,11 @@ impl Source {
             Kind::Directory(_) => {
                 let directory = open(parent, &entry.name, OFlags::DIRECTORY)?;
                 member.kind = EntryType::Directory;
-                Attributes::of(&directory, ownership)?.add_to(&mut member);
+                Attributes::of(&directory, ownership)?.add_to(&mut member, ownership);
             }
             Kind::File => {
                 let file = File::from(open(parent, &entry.name, OFlags::RDONLY)?);
-                Attributes::of(&file, ownership)?.add_to(&mut member);
+                Attributes::of(&file, ownership)?.add_to(&mut member, ownership);
                 content = Some(file);
             }
             Kind::Nothing => return Ok(()),

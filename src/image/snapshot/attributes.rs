@@ -6,9 +6,10 @@ use std::os::fd::AsFd;
 use coldroom_jail::{Ownership, User};
 use rustix::io::Errno;
 
-use super::member::{Member, ROOT};
+use super::member::Member;
 use crate::text::printable;
 
+const NOBODY: u32 = 65534;
 const CAPABILITY: &[u8] = b"security.capability";
 const ACLS: [&[u8]; 2] = [b"system.posix_acl_access", b"system.posix_acl_default"];
 
@@ -31,8 +32,7 @@ impl Attributes {
         for name in names.split(|byte| *byte == 0).filter(|name| is_own(name)) {
             let mut value = whole(|room| rustix::fs::fgetxattr(file, name, room))?;
             if name == Ownership::NOTE.as_bytes() {
-                let is_lacking = |owner: &User| ownership.to_disk(*owner).is_none();
-                attributes.noted = Ownership::noted(&value).filter(is_lacking);
+                attributes.noted = Ownership::noted(&value);
                 continue;
             }
             if name.contains(&b'=') {
@@ -51,10 +51,15 @@ impl Attributes {
         Ok(attributes)
     }
 
-    pub(super) fn add_to(self, member: &mut Member) {
-        // Any user of the machine can write a note on a file of its own.
-        if member.owner == ROOT {
-            member.owner = self.noted.unwrap_or(ROOT);
+    pub(super) fn add_to(self, member: &mut Member, ownership: Ownership) {
+        // A note may be from before a `chown`, or forged by a user of the machine. So it counts only
+        // on a file with the owner that the store puts in the noted one's place.
+        if let Some(noted) = self.noted {
+            let within = |id| if id < Ownership::IDS { id } else { NOBODY };
+            let nearest = User { uid: within(noted.uid), gid: within(noted.gid) };
+            if member.owner == nearest || ownership.to_disk(nearest).is_none() {
+                member.owner = noted;
+            }
         }
         for (name, value) in self.kept {
             member.records.push(([b"SCHILY.xattr.", &name[..]].concat(), value));
@@ -68,14 +73,18 @@ fn is_own(name: &[u8]) -> bool {
     is_users || name == CAPABILITY || ACLS.contains(&name)
 }
 
-/// All that `read` gives, which tells its size when it has no room.
+/// All that `read` gives. Most files have little or nothing, and none has more than 64 KiB.
 fn whole(read: impl Fn(&mut [u8]) -> rustix::io::Result<usize>) -> rustix::io::Result<Vec<u8>> {
-    let mut bytes = vec![0; read(&mut [])?];
-    if !bytes.is_empty() {
+    let with_room = |room| {
+        let mut bytes = vec![0; room];
         let length = read(&mut bytes)?;
         bytes.truncate(length);
+        Ok(bytes)
+    };
+    match with_room(256) {
+        Err(Errno::RANGE) => with_room(64 << 10),
+        bytes => bytes,
     }
-    Ok(bytes)
 }
 
 /// Version 3 of capabilities(7)'s attribute is version 2 and then the host's id of a namespace's

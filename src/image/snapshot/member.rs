@@ -10,7 +10,7 @@ use tar::{EntryType, Header};
 use super::scan::Time;
 
 pub(super) const BLOCK: usize = 512;
-pub(super) const ROOT: User = User { uid: 0, gid: 0 };
+const ROOT: User = User { uid: 0, gid: 0 };
 /// The room for a name in a header.
 const NAME: usize = 100;
 /// The most that eleven octal digits hold.

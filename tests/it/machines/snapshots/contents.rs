@@ -36,6 +36,27 @@ mod needs_busybox {
 
     #[test]
     #[ignore]
+    fn acls_and_file_capabilities_keep_the_machines_ids() {
+        let id = if has_other_users() { "e8030000" } else { "00000000" };
+        // The owner, one more user, the group, the mask and the others.
+        let acl = format!(
+            "0200000001000600ffffffff02000400{id}04000400ffffffff10000400ffffffff20000000ffffffff"
+        );
+        let net_raw = "0100000200200000000000000000000000000000";
+        let world = World::new();
+        let first = machine(&world, &base_with_tool(&world), &[]);
+        let set = format!(
+            "files set-hex /t/c system.posix_acl_access {acl}
+            files set-hex /t/c security.capability {net_raw}"
+        );
+        first.exec(&[], &set).ok();
+        let get =
+            "files get-hex /t/c system.posix_acl_access; files get-hex /t/c security.capability";
+        assert_eq!(in_fork(&world, &snapshot(&world, &first), get), format!("{acl}\n{net_raw}"));
+    }
+
+    #[test]
+    #[ignore]
     fn holes_are_not_filled_and_sockets_are_left_out() {
         let world = World::new();
         let first = machine(&world, &base_with_tool(&world), &[]);

@@ -1,4 +1,4 @@
-/* What BusyBox cannot do to a file: files set|get|socket|map PATH [NAME [VALUE]] */
+/* What BusyBox cannot do to a file: files set|get|set-hex|get-hex|socket|map PATH [NAME [VALUE]] */
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -27,6 +27,17 @@ int main(int count, char **args) {
         char value[256];
         ssize_t length = getxattr(path, args[3], value, sizeof value);
         return length < 0 || printf("%.*s\n", (int)length, value) < 0;
+    }
+    unsigned char bytes[256];
+    if (!strcmp(verb, "set-hex")) {
+        size_t length = strlen(args[4]) / 2;
+        for (size_t at = 0; at < length; at++) sscanf(args[4] + 2 * at, "%2hhx", bytes + at);
+        return setxattr(path, args[3], bytes, length, 0) != 0;
+    }
+    if (!strcmp(verb, "get-hex")) {
+        ssize_t length = getxattr(path, args[3], bytes, sizeof bytes);
+        for (ssize_t at = 0; at < length; at++) printf("%02x", bytes[at]);
+        return length < 0 || puts("") < 0;
     }
     if (!strcmp(verb, "socket")) {
         struct sockaddr_un address = {.sun_family = AF_UNIX};
