@@ -31,18 +31,19 @@ fn tree() -> Vec<u8> {
     layer(&["t/", "t/a/", "t/a/a", "t/a/b/", "t/a/b/c", "t/b/", "t/b/a", "t/b/c -> a", "t/c"])
 }
 
-/// The same with the program of `snapshots/files.c`.
+/// A layer with the program of `snapshots/files.c`.
+static TOOL: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let world = World::new();
+    world.write("files.c", include_str!("snapshots/files.c"));
+    world.host("cc -static -s -o files files.c");
+    let program = std::fs::read(world.workspace.join("files")).unwrap();
+    let mut tar = tar::Builder::new(Vec::new());
+    let header = header(EntryType::Regular, "bin/files", 0o755, program.len() as u64);
+    tar.append(&header, program.as_slice()).unwrap();
+    tar.into_inner().unwrap()
+});
+
 fn base_with_tool(world: &World) -> String {
-    static TOOL: LazyLock<Vec<u8>> = LazyLock::new(|| {
-        let world = World::new();
-        world.write("files.c", include_str!("snapshots/files.c"));
-        world.host("cc -static -s -o files files.c");
-        let program = std::fs::read(world.workspace.join("files")).unwrap();
-        let mut tar = tar::Builder::new(Vec::new());
-        let header = header(EntryType::Regular, "bin/files", 0o755, program.len() as u64);
-        tar.append(&header, program.as_slice()).unwrap();
-        tar.into_inner().unwrap()
-    });
     busybox_image(world, &[tree(), TOOL.clone()])
 }
 

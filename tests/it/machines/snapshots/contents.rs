@@ -43,13 +43,15 @@ mod needs_busybox {
             "0200000001000600ffffffff02000400{id}04000400ffffffff10000400ffffffff20000000ffffffff"
         );
         let net_raw = "0100000200200000000000000000000000000000";
+        // A machine cannot set a capability, so the file has it from the image.
+        let mut tar = tar::Builder::new(Vec::new());
+        let capability = hex::decode(net_raw).unwrap();
+        tar.append_pax_extensions([("SCHILY.xattr.security.capability", &capability[..])]).unwrap();
+        tar.append(&header(EntryType::Regular, "t/c", 0o755, 0), std::io::empty()).unwrap();
         let world = World::new();
-        let first = machine(&world, &base_with_tool(&world), &[]);
-        let set = format!(
-            "files set-hex /t/c system.posix_acl_access {acl}
-            files set-hex /t/c security.capability {net_raw}"
-        );
-        first.exec(&[], &set).ok();
+        let image = busybox_image(&world, &[tree(), TOOL.clone(), tar.into_inner().unwrap()]);
+        let first = machine(&world, &image, &[]);
+        first.exec(&[], &format!("files set-hex /t/c system.posix_acl_access {acl}")).ok();
         let get =
             "files get-hex /t/c system.posix_acl_access; files get-hex /t/c security.capability";
         assert_eq!(in_fork(&world, &snapshot(&world, &first), get), format!("{acl}\n{net_raw}"));
