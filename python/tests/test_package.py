@@ -181,9 +181,9 @@ def test_every_policy_key_is_a_keyword_that_the_program_takes(app):
     keys = set(schema("policy")["properties"]) - {"version", "role"}
     assert keys <= set(coldroom.Options.__annotations__)
     lists = {"env": "A=1", "allow_hosts": "a.invalid", "host_ports": 1, "publish": 2}
-    lists["secrets"] = "github"
+    lists |= {"secrets": "github", "network_aliases": "web"}
     switches = ("writable_root", "overlay", "ssh_agent", "checkpoint", "gpu")
-    single = {"audit": "all", **dict.fromkeys(switches, True)}
+    single = {"audit": "all", "network": "pair", **dict.fromkeys(switches, True)}
     for key in keys:
         value = [lists[key]] if key in lists else single.get(key, "1")
         # The flags are read before the policy file is found to be missing.
