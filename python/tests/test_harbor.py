@@ -124,7 +124,9 @@ async def test_the_images_user_runs_commands_and_root_copies(started, has_users,
     files = (path for path in (tmp_path / "back").rglob("*") if path.is_file())
     assert {str(path.relative_to(tmp_path / "back")): path.read_text() for path in files} == {
         **dict.fromkeys(["tool", "link", "deep/tool"], "new"),
-        "kept": "old\n", "deep/file": "deep", "deep/mine": "mine",
+        "kept": "old\n",
+        "deep/file": "deep",
+        "deep/mine": "mine",
     }
 
 
