@@ -20,16 +20,22 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         return print::json(&serde_json::json!({"version": 1, "sandboxes": sandboxes})).map(|()| 0);
     }
     let width = sandboxes.iter().map(|about| about.name.len()).max().unwrap_or_default().max(4);
+    // The column is there only if some sandbox has joined a network.
+    let networks = sandboxes.iter().filter_map(|about| about.network.as_ref());
+    let longest = networks.map(|name| name.len().max("NETWORK".len())).max();
+    let network_cell = |text: &str| longest.map_or(String::new(), |n| format!("{text:n$}  "));
     print::line(format_args!(
-        "{:width$}  ROLE       AGENT         PID  STARTED               WORKSPACE",
-        "NAME"
+        "{:width$}  ROLE       AGENT         PID  STARTED               {}WORKSPACE",
+        "NAME",
+        network_cell("NETWORK")
     ))?;
-    for About { name, role, agent, pid, started, workspace, .. } in sandboxes {
+    for About { name, role, agent, pid, started, network, workspace, .. } in sandboxes {
+        let network = network_cell(&network.map_or("-".into(), printable));
         let started = humantime::format_rfc3339_seconds(started.0);
         let agent = agent.map_or("-".into(), printable);
         let workspace = printable(workspace);
         print::line(format_args!(
-            "{name:width$}  {role:9}  {agent:8}  {pid:>7}  {started}  {workspace}"
+            "{name:width$}  {role:9}  {agent:8}  {pid:>7}  {started}  {network}{workspace}"
         ))?;
     }
     Ok(exit_code::SUCCESS)

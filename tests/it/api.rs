@@ -115,6 +115,14 @@ kept! {
     Policy::socket => fn(Policy, PathBuf) -> Policy;
     Policy::secret => fn(Policy, &str) -> Result<Policy>;
     Explanation::secrets => fn(&Explanation) -> &[String];
+    Policy::join_network, Policy::network_alias => fn(Policy, &str) -> Result<Policy>;
+    Explanation::network => fn(&Explanation) -> Option<String>;
+    Explanation::network_aliases => fn(&Explanation) -> Vec<String>;
+    Enforced::network => fn(&Enforced) -> Option<&str>;
+    Enforced::peers => fn(&Enforced) -> &[String];
+    Policy::gpu => fn(Policy, bool) -> Policy;
+    Policy::root_size => fn(Policy, u64) -> Policy;
+    Explanation::root_size => fn(&Explanation) -> Option<u64>;
     Policy::pass_env => fn(Policy, Text) -> Policy;
     Policy::publish => fn(Policy, u16, u16) -> Result<Policy>;
     Policy::tmpfs_size, Policy::scratch_size => fn(Policy, u64) -> Policy;
@@ -297,10 +305,10 @@ fn every_key_of_a_policy_has_a_builder() -> Result<()> {
     let paths = Policy::new().ro("a").rw("a").device("a").hide("a").protect("a").workdir("a");
     let candidate = Policy::new().scratch("a").exclude("a").include("a").build("a").overlay(true);
     let network = Policy::new().allow_host("a.invalid")?.host_port(1).socket("a").publish(2, 3)?;
-    let network = network.secret("A=a.invalid")?;
+    let network = network.secret("A=a.invalid")?.join_network("a")?.network_alias("a")?;
     let limits = Policy::new().timeout(Duration::from_secs(1)).memory(1).pids(1).cpus(1.0);
-    let sizes = Policy::new().tmpfs_size(1).scratch_size(1).max_output(1);
-    let sizes = sizes.checkpoint(true).ssh_agent(true);
+    let sizes = Policy::new().tmpfs_size(1).scratch_size(1).root_size(1).max_output(1);
+    let sizes = sizes.checkpoint(true).ssh_agent(true).gpu(true);
     let system = Policy::new().image("a").writable_root(true).env("A", "1").pass_env("B");
     let mut policy = Policy::new().role(Role::Tester).audit(Audit::All);
     let proof =

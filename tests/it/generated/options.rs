@@ -129,6 +129,15 @@ pub const OPTIONS: &[PolicyOption] = &[
         ],
     },
     PolicyOption {
+        name: "shared network",
+        keys: &["network", "network_aliases"],
+        values: &[
+            NONE,
+            // Its address and its routes must lead to no port of the host.
+            ("joined", |scene| scene.flag(&["--network", "pair", "--network-alias", "probe"])),
+        ],
+    },
+    PolicyOption {
         name: "started",
         keys: &[],
         values: &[
@@ -183,7 +192,8 @@ pub const OPTIONS: &[PolicyOption] = &[
 const LEFT_OUT: &[(&[&str], &str)] = &[
     (&["version"], "it names the file's format"),
     (&["env"], "it sets variables, which are not canaries"),
-    (&["device"], "a test cannot make a device of its own"),
+    (&["device", "gpu"], "a test cannot make a device of its own"),
+    (&["root_size"], "it bounds how much is written to a root, and not what can be reached"),
     (&["publish"], "it lets the host in, and gives the command nothing to reach"),
     (&["test_files", "source_files", "trial_budget"], "they shape a proof, and grant nothing"),
     (&["scratch", "exclude", "include"], "they select the candidate's files, as markers do here"),
