@@ -87,10 +87,13 @@ fn a_peer_reaches_no_private_port_and_none_of_a_members_grants() {
     let remote = Server::hello(REMOTE);
     let vault = Server::hello(LOCAL);
     let secret = format!("HOST_SECRET={}", vault.host());
-    let grants = ["--host-port", &local.port(), "--allow-host", &remote.host(), "--secret", &secret];
+    let grants =
+        ["--host-port", &local.port(), "--allow-host", &remote.host(), "--secret", &secret];
     let web = server(&world, "web", &[PAIR, &grants].concat());
     let closed = ["8001", "3128", &local.port(), &vault.port()].map(String::from);
-    let open = |port| format!("python3 -c 'import socket; socket.create_connection((\"{LOCAL}\", {port}))'\n");
+    let open = |port| {
+        format!("python3 -c 'import socket; socket.create_connection((\"{LOCAL}\", {port}))'\n")
+    };
     web.exec(&[], &closed.iter().map(open).collect::<String>()).ok();
     web.exec(&[], &format!("{CURL} {}", remote.host())).ok();
 
@@ -196,7 +199,10 @@ fn a_session_is_reached_by_its_alias_and_reaches_others() -> coldroom::Result<()
         Ok(Sandbox::new(Role::Planner, &world.workspace).store(&store).policy(policy))
     };
     let explained = member("db")?.explain()?;
-    assert_eq!((explained.network().unwrap(), explained.network_aliases()), ("pair".into(), vec!["db".into()]));
+    assert_eq!(
+        (explained.network().unwrap(), explained.network_aliases()),
+        ("pair".into(), vec!["db".into()])
+    );
     let db = member("db")?.start()?;
     assert!(db.exec(Exec::new(["/usr/bin/python3", "-c", PEER, "db"]))?.success());
     assert_eq!(member("db")?.start().err().map(|error| error.kind()), Some(ErrorKind::Refused));
