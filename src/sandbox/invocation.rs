@@ -66,6 +66,7 @@ impl Invocation {
     /// Gives the sandbox a name, which its commands and its violations then carry.
     pub(crate) fn set_name(&mut self, name: &str) {
         self.spec.policy.env.0.insert("COLDROOM_SANDBOX".into(), Some(name.into()));
+        self.spec.policy.sandbox_name = Some(name.to_owned());
         self.name = Some(name.to_owned());
     }
 

@@ -17,6 +17,7 @@ use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
+use nix::sys::socket::{setsockopt, sockopt::IpBindAddressNoPort};
 use rustix::io::Errno;
 use rustix::net::AddressFamily;
 use socket2::Socket;
@@ -137,6 +138,8 @@ impl Peers {
 fn begin_connection(socket: Socket, from: Ipv4Addr, to: SocketAddrV4) -> io::Result<Socket> {
     socket.set_nonblocking(true)?;
     socket.set_ip_transparent_v4(true)?;
+    // A port that `bind` chose would be kept from every other connection.
+    setsockopt(&socket, IpBindAddressNoPort, &true)?;
     // As for the listeners inside.
     _ = rustix::net::sockopt::set_tcp_congestion(&socket, "reno");
     socket.set_reuse_address(true)?;

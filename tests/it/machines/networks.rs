@@ -263,7 +263,7 @@ fn explain_ps_and_a_learned_policy_say_who_is_on_a_network() {
     assert!(world.cli(&["ps"]).ok().contains(" pair "));
 
     let learned = world.root.join("learned.toml");
-    world.sh(PLANNER, &["--learn", text(&learned)], "! getent hosts web");
+    world.sh(PLANNER, &[&format!("--learn={}", text(&learned))], "! getent hosts web");
     world.sh(PLANNER, &["--policy", text(&learned)], "getent hosts web");
 }
 
