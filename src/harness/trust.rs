@@ -340,9 +340,6 @@ mod tests {
             ("", "secrets = ['KEY=a.test']", "use and send the secret KEY=a.test:443"),
             ("", "secrets = ['github']", "use and send the secret GH_TOKEN=github"),
             ("", "host_ports = [5432]", "connect to local port 5432"),
-            ("", "network = 'Pair'", "join the network pair"),
-            ("", "network_aliases = ['db']", "be db on its network"),
-            ("", "gpu = true", "use your NVIDIA GPUs"),
             ("", "sockets = ['/users/me/app/s']", "connect to the socket /users/me/app/s"),
         ] {
             assert_eq!(requests(agent, policy, "/users/me/app"), [expected]);

@@ -120,6 +120,12 @@ kept! {
     Explanation::network_aliases => fn(&Explanation) -> Vec<String>;
     Enforced::network => fn(&Enforced) -> Option<&str>;
     Enforced::peers => fn(&Enforced) -> &[String];
+    Session::snapshot => fn(&Session) -> Result<Snapshot>;
+    Snapshot::digest => fn(&Snapshot) -> &str;
+    Snapshot::tag => fn(&Snapshot, &str) -> Result<()>;
+    Snapshot::warnings => fn(&Snapshot) -> &[String];
+    Enforced::emulated_owners => fn(&Enforced) -> bool;
+    Limit::RootSize => Limit;
     Policy::gpu => fn(Policy, bool) -> Policy;
     Policy::root_size => fn(Policy, u64) -> Policy;
     Explanation::root_size => fn(&Explanation) -> Option<u64>;

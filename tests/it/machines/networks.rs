@@ -128,9 +128,9 @@ print(sum(int(client.makefile().readline()) == number for number, client in enum
 fn a_member_comes_before_an_allowed_host_and_never_before_a_secrets() {
     let mut world = World::new();
     let upstream = Server::hello(LOCAL);
-    let _web = server(&world, "web", &["--network", "pair", "--network-alias", "api.test"]);
     world.set_env("http_proxy", format!("http://{}", upstream.host()));
     world.set_env("https_proxy", format!("http://{}", upstream.host()));
+    let _web = server(&world, "web", &["--network", "pair", "--network-alias", "api.test"]);
     let script = format!(
         "test -n \"$http_proxy\"; curl -sSf web:8000; curl -sSfp api.test:8000; {CURL} api.test:8000"
     );
