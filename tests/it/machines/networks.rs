@@ -221,7 +221,7 @@ fn a_session_is_reached_by_its_alias_and_reaches_others() -> coldroom::Result<()
 fn a_projects_agent_joins_once_that_is_approved_and_has_its_sandboxs_name() {
     let world = World::new();
     let _web = server(&world, "web", PAIR);
-    let script = format!("set -e; getent hosts $COLDROOM_SANDBOX > own; {CURL} web:8000 > answer");
+    let script = format!("set -e; getent hosts $COLDROOM_SANDBOX > own; {CURL} web:8000 | tee answer");
     let command = json!(["sh", "-c", script]);
     let config = format!("[agent]\nharness = 'command'\ncommand = {command}\n");
     world.write("coldroom.toml", config + "[sandbox]\nnetwork = 'pair'\n");
