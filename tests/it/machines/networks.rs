@@ -81,6 +81,16 @@ fn a_server_sees_its_clients_address_and_a_member_reaches_itself() {
 }
 
 #[test]
+fn a_member_that_is_not_root_inside_serves_on_a_low_port() {
+    let world = World::new();
+    let low = PEER.replace("8000", "80");
+    let web = Started::new(&world, &["--network", "pair", "--name", "web"]);
+    world.cli(&["exec", &web.1, "--", "python3", "-c", &low, "web"]).ok();
+    assert_eq!(words(&world.sh(DEVELOPER, PAIR, &format!("{CURL} web"))), ["web"]);
+    world.cli(&["run", "--", "python3", "-c", &low, "web"]).exits(1).says("Permission denied");
+}
+
+#[test]
 fn a_peer_reaches_no_private_port_and_none_of_a_members_grants() {
     let world = World::new();
     let local = Server::hello(LOCAL);
