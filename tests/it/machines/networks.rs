@@ -117,6 +117,31 @@ fn a_peer_reaches_no_private_port_and_none_of_a_members_grants() {
 }
 
 #[test]
+fn another_stores_sandbox_gets_no_connection_even_if_granted_the_sockets() {
+    let world = World::new();
+    let web = server(&world, "web", PAIR);
+    let address = address_of(&web, "web");
+    let directory = world.store.join("networks");
+    let ask = format!(
+        r#"python3 -c '
+import socket
+line = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+try:
+    line.connect("{}/{address}:socket")
+    line.send(b"\1" + socket.inet_aton("{address}") + (8000).to_bytes(2, "big"))
+    print(len(socket.recv_fds(line, 1, 1)[1]))
+except (PermissionError, ConnectionError):
+    print(0)'"#,
+        text(&directory)
+    );
+    assert_eq!(world.host(&ask), "1");
+    let mut stranger =
+        world.sandbox(DEVELOPER, &["--rw", text(&directory), "--without", "landlock"], &ask);
+    stranger.env("COLDROOM_STORE", world.root.join("other-store"));
+    assert_eq!(world.run(&mut stranger, "").ok(), "0");
+}
+
+#[test]
 fn a_connection_can_be_half_closed_and_many_can_be_open() {
     const CLIENT: &str = r#"python3 -c '
 import os, socket
@@ -231,7 +256,8 @@ fn a_session_is_reached_by_its_alias_and_reaches_others() -> coldroom::Result<()
 fn a_projects_agent_joins_once_that_is_approved_and_has_its_sandboxs_name() {
     let world = World::new();
     let _web = server(&world, "web", PAIR);
-    let script = format!("set -e; getent hosts $COLDROOM_SANDBOX > own; {CURL} web:8000 | tee answer");
+    let script =
+        format!("set -e; getent hosts $COLDROOM_SANDBOX > own; {CURL} web:8000 | tee answer");
     let command = json!(["sh", "-c", script]);
     let config = format!("[agent]\nharness = 'command'\ncommand = {command}\n");
     world.write("coldroom.toml", config + "[sandbox]\nnetwork = 'pair'\n");
