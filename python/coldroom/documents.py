@@ -9,7 +9,7 @@ Role = Literal["planner", "developer", "tester"]
 Audit = Literal["off", "writes", "all"]
 Layer = Literal["landlock", "seccomp", "proc"]
 Verdict = Literal["pass", "fail", "void"]
-Limit = Literal["timeout", "idle", "memory", "pids", "cpus", "space", "output"]
+Limit = Literal["timeout", "idle", "memory", "pids", "cpus", "space", "root_size", "output"]
 Op = Literal["write", "read", "connect", "syscall"]
 Source = Literal["syscall", "proxy", "gateway"]
 
@@ -66,6 +66,11 @@ class Enforced(TypedDict):
     audit: Audit
     without: list[Layer]
     image: str | None
+    #: Of a machine with uid 0 alone, in which changes of owner and user did nothing.
+    emulated_owners: NotRequired[bool]
+    #: If it joined one, with the members to or from which a connection was tried.
+    network: NotRequired[str]
+    peers: NotRequired[list[str]]
     #: If the run can be undone.
     checkpoints: NotRequired[Checkpoints]
 
@@ -79,6 +84,7 @@ class Grant(TypedDict, total=False):
     device: str
     allow_hosts: str
     host_ports: int
+    network: str
 
 
 class Violation(TypedDict):
@@ -244,6 +250,13 @@ class User(TypedDict):
     gid: int
 
 
+class Member(TypedDict):
+    """A sandbox on a named network."""
+
+    network: str
+    names: list[str]
+
+
 class Network(TypedDict):
     allow_hosts: list[str]
     #: The rules, which hold no value.
@@ -255,6 +268,7 @@ class Network(TypedDict):
     sockets: list[str]
     #: The real path of the ssh-agent that is reached through a filter.
     ssh_agent: str | None
+    member: NotRequired[Member]
 
 
 class Limits(TypedDict):
@@ -266,6 +280,7 @@ class Limits(TypedDict):
     cpus: float | None
     tmpfs_size: str | None
     scratch_size: str | None
+    root_size: str | None
     max_output: str | None
 
 
@@ -288,3 +303,15 @@ class Explanation(TypedDict):
     without: list[Layer]
     image: str | None
     warnings: list[str]
+
+
+class Image(TypedDict):
+    """An image in the store, with the settings that its maker gave it."""
+
+    version: int
+    digest: str
+    entrypoint: list[str]
+    cmd: list[str]
+    user: str | None
+    working_dir: str | None
+    env: dict[str, str]
