@@ -47,6 +47,11 @@ impl Violations {
         })))
     }
 
+    /// Replaces the log.
+    pub(crate) fn log_to(&self, log: Option<Log>) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).log = log;
+    }
+
     /// What the user could run to give the sandbox `grant` now.
     pub(crate) fn command_for(&self, grant: &Grant) -> Option<String> {
         grant.as_command(self.0.lock().unwrap_or_else(PoisonError::into_inner).sandbox.as_ref()?)

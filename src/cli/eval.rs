@@ -13,13 +13,13 @@ use super::{Global, print};
 use crate::audit::Time;
 use crate::eval::{
     AgentConfig, Choices, ImageChoice, Matrix, MatrixNotice, MatrixSummary, OpenMode, Results,
-    Table, Tasks,
+    SolutionCheck, Table, Tasks,
 };
 use crate::harness::trust::Consent;
 use crate::hoh::settings::Mode;
 use crate::store::Store;
 use crate::text::printable;
-use crate::{Error, Result, eval, exit_code};
+use crate::{Error, Result, eval, exit_code, parallel};
 
 /// Score loops against hidden graders: tasks x agents x modes x repeats
 #[derive(clap::Args)]
@@ -49,15 +49,18 @@ pub(crate) struct Args {
     /// Take only these tasks
     #[arg(long, value_name = "NAME")]
     task: Vec<String>,
-    /// The image of one task or of all; `host` is the host's own tools
+    /// The image of one task or of all; `host` is the host's own tools, and `build` the Dockerfile
     #[arg(long, value_name = "[TASK=]REF")]
     image: Vec<ImageChoice>,
     /// The same, for the grader
     #[arg(long, value_name = "[TASK=]REF")]
     grader_image: Vec<ImageChoice>,
-    /// Run without the tasks' limits on memory and cores, and without their GPUs
+    /// Run without the tasks' limits on memory, cores and storage, and without their GPUs
     #[arg(long)]
     ignore_resources: bool,
+    /// Keep each candidate's snapshot in the store when its cell has finished
+    #[arg(long)]
+    keep_snapshots: bool,
     /// Run this many cells at one time
     #[arg(short, long, value_name = "N", default_value = "1")]
     jobs: NonZeroUsize,
@@ -116,6 +119,9 @@ pub(crate) fn run(mut args: Args, global: &Global) -> Result<u8> {
         choices.narrow(cell);
     }
     let tasks = Tasks::load(&args.dir, &choices)?;
+    for (task, why) in &tasks.skipped {
+        print::warning(format!("{} is skipped: {why}", printable(task)));
+    }
     let store = Store::open(global.store_dir()?)?;
     let consent = if args.trust { Consent::Given } else { Consent::Ask };
     tasks.require_trust(&store, consent)?;
@@ -136,7 +142,7 @@ pub(crate) fn run(mut args: Args, global: &Global) -> Result<u8> {
         return solutions(&args, &store, &tasks, agents.first());
     }
 
-    let matrix = Matrix { tasks, agents, modes: args.modes.clone(), repeats: args.repeats.get() };
+    let matrix = Matrix { tasks, agents, modes: args.modes.clone(), repeats: args.repeats.get(), keeps_snapshots: args.keep_snapshots };
     let out = args.out.clone().unwrap_or_else(default_out);
     let mode = if args.resume { OpenMode::Resume } else { OpenMode::New };
     let results = matrix.create_results(&store, &out, mode)?;
@@ -235,23 +241,27 @@ fn show(args: &Args, summary: &MatrixSummary) -> Result<()> {
     }
 }
 
-/// Exits 1 unless every solution passes and no untouched task does.
+/// Exits 1 unless every solution passes and no untouched task does, and 125 if a score is missing.
 fn solutions(args: &Args, store: &Store, tasks: &Tasks, agent: Option<&AgentConfig>) -> Result<u8> {
     let roles = agent.map_or(args.host.policy(), |agent| agent.config.developer.policy.clone());
     let grader = agent.map_or(args.host.policy(), |agent| agent.grader.clone());
-    let checks = tasks
-        .chosen
-        .iter()
-        .map(|task| eval::check_solution(store, task, roles.clone(), grader.clone()));
-    let checks: Vec<_> = checks.collect::<Result<_>>()?;
+    let checks = parallel::map_with_threads(args.jobs.get(), &tasks.chosen, |task| {
+        let check = eval::check_solution(store, task, roles.clone(), grader.clone(), args.pass_at);
+        if check.why.is_some() {
+            print::note(check.to_string());
+        }
+        Ok(check)
+    })?;
     if args.json {
-        print::json(&json!({"version": 1, "solutions": checks}))?;
+        let skipped = tasks.skipped.iter().map(|(task, why)| json!({"task": task, "why": why}));
+        let skipped: Vec<_> = skipped.collect();
+        print::json(&json!({"version": 1, "solutions": checks, "skipped": skipped}))?;
     } else {
-        let rows = (checks.iter()).map(|t| {
-            vec![t.task.clone(), format!("{:.3}", t.untouched), format!("{:.3}", t.solved)]
-        });
-        print::line(Table::new("Rewards", &["TASK", "UNTOUCHED", "SOLVED"], rows))?;
+        let shown = |reward: Option<f64>| reward.map_or("-".into(), |it| format!("{it:.3}"));
+        let row = |it: &SolutionCheck| vec![it.task.clone(), shown(it.untouched), shown(it.solved)];
+        print::line(Table::new("Rewards", &["TASK", "UNTOUCHED", "SOLVED"], checks.iter().map(row)))?;
     }
-    let is_sound = checks.iter().all(|it| it.untouched < args.pass_at && it.solved >= args.pass_at);
-    Ok(exit_code::success_if(is_sound))
+    let has_scores = checks.iter().all(|it| it.untouched.is_some() && it.solved.is_some());
+    let is_sound = checks.iter().all(|it| it.why.is_none());
+    Ok(if has_scores { exit_code::success_if(is_sound) } else { exit_code::FAILURE })
 }

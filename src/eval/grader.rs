@@ -6,21 +6,23 @@ use std::path::{Component, Path, PathBuf};
 use serde::Serialize;
 
 use super::reward::Reward;
-use crate::audit::{Journal, Time, receipt};
+use super::trace::{Record, Trace};
+use crate::audit::{Journal, Log, Time, receipt};
 use crate::error::Context;
+use crate::hoh::machine::{Machine, copy_out};
 use crate::policy::host::overlap;
 use crate::policy::{
     Access, Blueprint, Policy, Project, Role, RunSpec, Selection, Source, Version,
 };
 use crate::sandbox::{Invocation, Report, Sandbox};
-use crate::store::{Candidate, CandidateId, Store, remove_tree};
+use crate::store::{Candidate, CandidateId, Store, TempDir, remove_tree};
 use crate::text::printable;
-use crate::{Error, Result};
+use crate::{Error, Exec, Result, image};
 
 const SCRIPT: &str = "test.sh";
 const TESTS: &str = "/tests";
 const LOGS: &str = "/logs";
-const OUTPUT: &str = "output.log";
+const SCRIPT_INSIDE: &str = "/tests/test.sh";
 
 pub(super) struct Grader {
     /// Frozen once, so that every candidate meets the same tests.
@@ -29,6 +31,22 @@ pub(super) struct Grader {
     /// Where in the project the tests go too, in place of what is there.
     pub at: Option<PathBuf>,
     pub policy: Policy,
+    /// Present if the tests run in the candidate's machine, and not beside a copy of its workdir.
+    pub machine: Option<MachineGrading>,
+}
+
+pub(super) struct MachineGrading {
+    /// A name or a uid.
+    pub user: String,
+}
+
+/// What the tests run on. Nothing that they change in it is kept.
+pub(super) enum Subject<'a> {
+    Tree(&'a Candidate),
+    /// An image's digest.
+    Snapshot(&'a str),
+    /// A machine with the processes that were left in it.
+    Live(Box<Machine>),
 }
 
 pub(crate) struct Score {
@@ -37,6 +55,8 @@ pub(crate) struct Score {
     pub receipt: PathBuf,
     /// What the grader printed.
     pub output: PathBuf,
+    /// Whether the tests ran in the Developer's own machine.
+    pub(super) is_live: bool,
 }
 
 /// The predicate of a score's receipt.
@@ -47,7 +67,13 @@ struct Predicate<'a> {
     run: &'a str,
     time: Time,
     /// The run that made the candidate.
-    graded_run: Option<&'a str>,
+    graded_run: &'a str,
+    /// The digest of the machine whose workdir the candidate is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    snapshot: Option<&'a str>,
+    /// The tests ran in the machine that the snapshot was taken of, beside its processes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    live: bool,
     #[serde(flatten)]
     reward: &'a Reward,
     tests: CandidateId,
@@ -55,13 +81,6 @@ struct Predicate<'a> {
     logs: CandidateId,
     policy: &'a Blueprint,
     report: &'a Report,
-}
-
-#[derive(Serialize)]
-#[serde(tag = "event", rename_all = "snake_case")]
-enum Record<'a> {
-    Started { command: &'a [&'a str] },
-    Ended { report: Box<Report> },
 }
 
 /// A folder with nothing left out.
@@ -74,14 +93,144 @@ pub(super) fn script_command(path: &str) -> [&str; 4] {
     ["sh", "-c", r#"chmod +x "$0" && "$0" 2>&1"#, path]
 }
 
+/// Likewise, once it is executable. Harbor's shell is bash, which then reads a script without `#!`.
+pub(super) fn script_in_machine(path: &str) -> Exec {
+    let script = r#"exec 2>&1; command -v bash >/dev/null && exec bash -c '"$0"' "$0"; "$0""#;
+    Exec::new(["/bin/sh", "-c", script, path])
+}
+
 impl Grader {
-    pub(super) fn grade(&self, candidate: &Candidate, graded_run: Option<&str>) -> Result<Score> {
+    /// `snapshot` is the machine whose workdir `candidate` is, and `live` that machine still running.
+    pub(super) fn grade(
+        &self,
+        candidate: &Candidate,
+        snapshot: Option<&str>,
+        live: Option<Machine>,
+        graded_run: &str,
+    ) -> Result<Score> {
         let store = candidate.store();
+        let subject = match live.filter(|machine| self.can_run_in(machine)) {
+            Some(machine) => Subject::Live(Box::new(machine)),
+            None => snapshot.map_or(Subject::Tree(candidate), Subject::Snapshot),
+        };
+        let is_live = matches!(subject, Subject::Live(_));
+        let mut journal = Journal::create(store.path(), "grade")?;
+        journal.append(&Record::Started { command: &[SCRIPT_INSIDE] })?;
+        let (report, logs) = self.run(subject, journal.log())?;
+        let output = Trace::keep(&journal, &report)?.log;
+        for kept in [&logs, &self.tests, candidate] {
+            store.pin(journal.dir(), kept.id())?;
+        }
+        let signed = reward_of(&report, &logs, &output).and_then(|reward| {
+            let predicate = Predicate {
+                version: Version,
+                coldroom: env!("CARGO_PKG_VERSION"),
+                run: journal.name(),
+                time: Time::now(),
+                graded_run,
+                snapshot,
+                live: is_live,
+                reward: &reward,
+                tests: self.tests.id(),
+                logs: logs.id(),
+                policy: &report.blueprint,
+                report: &report,
+            };
+            let receipt = journal.receipt(receipt::Kind::Grade, candidate.id(), &predicate)?;
+            Ok(Score { reward, receipt, output: output.clone(), is_live })
+        });
+        let bound = signed.iter().map(|score| &score.receipt).chain([&output]);
+        journal.append_with(&Record::Ended { report: &report }, bound)?;
+        journal.finish()?;
+        signed
+    }
+
+    /// Like [`Self::grade`], for what is no candidate. Nothing is signed but the run.
+    pub(super) fn try_out(&self, subject: Subject) -> Result<(Result<f64>, Trace)> {
+        let mut journal = Journal::create(self.tests.store().path(), "grade")?;
+        journal.append(&Record::Started { command: &[SCRIPT_INSIDE] })?;
+        let (report, logs) = self.run(subject, journal.log())?;
+        let trace = Trace::keep(&journal, &report)?;
+        journal.append_with(&Record::Ended { report: &report }, [&trace.log])?;
+        journal.finish()?;
+        Ok((reward_of(&report, &logs, &trace.log).map(|reward| reward.reward), trace))
+    }
+
+    /// Whether a machine that was started for another role suits the tests. It must have their
+    /// grants, and no way out that they lack.
+    pub(super) fn can_run_in(&self, machine: &Machine) -> bool {
+        fn within<T: PartialEq>(some: &[T], all: &[T]) -> bool {
+            some.iter().all(|item| all.contains(item))
+        }
+        let (own, other) = (&self.policy, &machine.policy);
+        let [own_hosts, other_hosts] = [own, other]
+            .map(|it| it.allow_hosts.iter().map(ToString::to_string).collect::<Vec<_>>());
+        let reaches = |hosts: &[String], wanted: &[String]| {
+            hosts.iter().any(|host| host == "*") || within(wanted, hosts)
+        };
+        self.machine.is_some()
+            && reaches(&own_hosts, &other_hosts)
+            && reaches(&other_hosts, &own_hosts)
+            && within(&own.host_ports, &other.host_ports)
+            && within(&own.ro, &other.ro)
+            && within(&own.sockets, &other.sockets)
+            && within(&own.device, &other.device)
+            && within(&own.rw, &other.rw)
+            && within(&other.rw, &own.rw)
+            && own.secrets.is_empty()
+            && own.network == other.network
+    }
+
+    /// Runs the tests, and gives what they left in /logs too.
+    fn run(&self, subject: Subject, log: Log) -> Result<(Report, Candidate)> {
+        let store = self.tests.store();
+        let (report, temp) = match (subject, &self.machine) {
+            (Subject::Live(machine), Some(how)) => self.run_in(*machine, how, log)?,
+            (Subject::Live(_), None) => unreachable!("`can_run_in` comes first"),
+            (Subject::Snapshot(digest), Some(how)) => {
+                let policy = self.policy.clone().image(digest);
+                let spec = RunSpec { policy, ..RunSpec::new(Role::Grader, "") };
+                let invocation = Invocation { log: Some(log.clone()), ..Invocation::new(spec) };
+                self.run_in(Machine::start(store, invocation)?.0, how, log)?
+            }
+            (Subject::Snapshot(digest), None) => self.run_on_copy(log, |copy| {
+                fs::create_dir(copy).cannot_at("create", copy)?;
+                copy_out(&image::open(store, digest)?, &self.workdir, copy)
+            })?,
+            (Subject::Tree(tree), _) => self.run_on_copy(log, |copy| tree.checkout(copy))?,
+        };
+        Ok((report, freeze_whole(store, &temp.path().join("logs"))?))
+    }
+
+    fn run_in(
+        &self,
+        mut machine: Machine,
+        how: &MachineGrading,
+        log: Log,
+    ) -> Result<(Report, TempDir)> {
+        machine.install(&self.tests, "tests", SCRIPT)?;
+        machine.clear_rewards()?;
+        let mut exec = script_in_machine(SCRIPT_INSIDE).user(&how.user);
+        for (name, value) in self.policy.env.values(|name| std::env::var_os(name))? {
+            if let Some(value) = value {
+                exec = exec.env(name, value);
+            }
+        }
+        let report = machine.run(exec, self.policy.timeout.map(Into::into), Some(log))?;
+        Ok((report, machine.stop()?))
+    }
+
+    fn run_on_copy(
+        &self,
+        log: Log,
+        make_copy: impl FnOnce(&Path) -> Result<()>,
+    ) -> Result<(Report, TempDir)> {
+        let store = self.tests.store();
         let temp = store.temp_dir()?;
         let copy = temp.path().join("project");
         let tests = temp.path().join("tests");
         let logs = temp.path().join("logs");
-        candidate.checkout(&copy)?;
+        make_copy(&copy)?;
         self.tests.checkout(&tests)?;
         if let Some(at) = &self.at {
             self.tests.checkout(clear(&copy, at)?)?;
@@ -89,11 +238,6 @@ impl Grader {
         for name in ["verifier", "agent", "artifacts"] {
             fs::create_dir_all(logs.join(name)).cannot_at("create", &logs)?;
         }
-
-        let script = format!("{TESTS}/{SCRIPT}");
-        let command = script_command(&script);
-        let mut journal = Journal::create(store.path(), "grade")?;
-        journal.append(&Record::Started { command: &command })?;
         let mut policy = self.policy.clone();
         policy.workdir = Some(self.workdir.clone());
         let spec = RunSpec {
@@ -105,37 +249,9 @@ impl Grader {
             .store(store)
             .mount(&tests, TESTS, Access::Write)
             .mount(&logs, LOGS, Access::Write)
-            .log(journal.log())
-            .command(command);
-        let report = sandbox.run()?;
-
-        let output = journal.dir().join(OUTPUT);
-        fs::write(&output, [report.stdout(), report.stderr()].concat())
-            .cannot_at("write", &output)?;
-        let logs = freeze_whole(store, &logs)?;
-        for kept in [&logs, &self.tests, candidate] {
-            store.pin(journal.dir(), kept.id())?;
-        }
-        let signed = reward_of(&report, &logs, &output).and_then(|reward| {
-            let predicate = Predicate {
-                version: Version,
-                coldroom: env!("CARGO_PKG_VERSION"),
-                run: journal.name(),
-                time: Time::now(),
-                graded_run,
-                reward: &reward,
-                tests: self.tests.id(),
-                logs: logs.id(),
-                policy: &report.blueprint,
-                report: &report,
-            };
-            let receipt = journal.receipt(receipt::Kind::Grade, candidate.id(), &predicate)?;
-            Ok(Score { reward, receipt, output: output.clone() })
-        });
-        let bound = signed.iter().map(|score| &score.receipt).chain([&output]);
-        journal.append_with(&Record::Ended { report: report.into() }, bound)?;
-        journal.finish()?;
-        signed
+            .log(log)
+            .command(script_command(SCRIPT_INSIDE));
+        Ok((sandbox.run()?, temp))
     }
 }
 

@@ -12,7 +12,7 @@ use crate::harness::trust::{self, Consent};
 use crate::hoh::{Config, Run};
 use crate::policy::host::overlap;
 use crate::policy::{Policy, Role, Source};
-use crate::store::Store;
+use crate::store::{CandidateId, Store};
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -92,6 +92,7 @@ impl HiddenGrader {
             tests: freeze_whole(store, &tests)?,
             workdir: tester.workdir.clone().unwrap_or(workdir),
             policy: base.merge(policy),
+            machine: None,
         };
         *config = config.clone().with_policy(&Policy::hiding(&[tests]));
         Ok(Some(Self(grader)))
@@ -100,9 +101,11 @@ impl HiddenGrader {
     /// The score of each loop that has a candidate.
     pub(crate) fn grade(&self, store: &Store, run: &Run) -> Result<Vec<Score>> {
         let candidates = run.state.results().filter_map(|(_, round)| round.candidate());
-        candidates
-            .map(|id| self.0.grade(&store.candidate(id.to_string())?, Some(&run.name)))
-            .collect()
+        let grade = |id: CandidateId| {
+            let candidate = store.candidate(id.to_string())?;
+            self.0.grade(&candidate, None, None, &run.name)
+        };
+        candidates.map(grade).collect()
     }
 }
 

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use super::agent_config::AgentConfig;
 use super::cell::{CellRunner, MatrixNotice};
+use super::prepared_task::guards_project;
 use super::record::{Cell, CellFailure};
 use super::results::{OpenMode, Results};
-use super::task::Tasks;
+use super::snapshots;
+use super::task::{Task, Tasks};
 use crate::audit::digest;
 use crate::error::Context;
 use crate::hoh::config::ConfigWarning;
@@ -27,6 +29,8 @@ pub(crate) struct Matrix {
     pub agents: Vec<AgentConfig>,
     pub modes: Vec<Mode>,
     pub repeats: u32,
+    /// Whether the snapshots of a finished cell's candidates stay in the store.
+    pub keeps_snapshots: bool,
 }
 
 impl Matrix {
@@ -109,7 +113,18 @@ impl Matrix {
         // Without checks the Tester alone decides, and that is what is measured here.
         let of_agents = of_agents.filter(|warning| *warning != ConfigWarning::NoChecks);
         let all = of_tasks.chain(of_agents.map(|warning| warning.to_string()));
-        all.collect::<BTreeSet<_>>().into_iter().collect()
+        let mut all: BTreeSet<String> = all.collect();
+        let is_guarded = |agent: &&AgentConfig| guards_project(&agent.config.developer.policy);
+        if self.tasks.chosen.iter().any(Task::can_be_machine) {
+            all.extend(self.agents.iter().filter(is_guarded).map(|agent| {
+                format!(
+                    "{} has `protect` or `hide` in the project, so only its workdir is carried \
+                     and graded, and not the whole machine",
+                    printable(&agent.name)
+                )
+            }));
+        }
+        all.into_iter().collect()
     }
 
     /// Runs cells, `jobs` at a time. A cell that fails is recorded, and the others go on.
@@ -131,7 +146,7 @@ impl Matrix {
             let agent = self.agents.iter().find(|agent| agent.name == cell.agent);
             let agent = agent.expect("the cell is of this matrix");
             let runner =
-                CellRunner { store, results, cell, task, agent, hide_tasks: &hide_tasks, watch };
+                CellRunner { store, results, cell, task, agent, hide_tasks: &hide_tasks, keeps_snapshots: self.keeps_snapshots, watch };
             run_with_retries(&runner, retries)
         })?;
         Ok(())
@@ -145,6 +160,7 @@ fn run_with_retries(runner: &CellRunner, retries: u32) -> Result<()> {
         match runner.run() {
             Ok(finished) => {
                 runner.results.keep(&finished)?;
+                snapshots::discard_those_of(runner.store, &finished.run);
                 (runner.watch)(MatrixNotice::Finished(&finished));
                 return Ok(());
             }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::harness::Usage;
 use crate::hoh::settings::Mode;
-use crate::policy::Version;
+use crate::policy::{Version, words};
 use crate::store::CandidateId;
 
 /// `matrix.json`.
@@ -57,6 +57,12 @@ pub(crate) struct CellResult {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Graded {
     pub candidate: CandidateId,
+    /// The digest of the machine whose workdir that is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
+    /// Present if the Developer left processes running in a machine that the tests share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub processes: Option<Processes>,
     /// `None` where no Tester judged it.
     pub accepted: Option<bool>,
     /// Those of this loop alone.
@@ -64,6 +70,16 @@ pub(crate) struct Graded {
     pub metrics: BTreeMap<String, f64>,
     /// The score's receipt, or the submission. It starts at the results folder.
     pub file: String,
+}
+
+words! {
+    /// What became of the processes that a Developer left.
+    pub(crate) enum Processes {
+        /// The tests ran beside them.
+        Live = "live",
+        /// The tests ran on a fork, which has only the files.
+        Lost = "lost",
+    }
 }
 
 /// `failure.json`. Such a cell is in no figure.

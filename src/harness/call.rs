@@ -11,14 +11,14 @@ use super::probe::{self, Probe};
 use super::retry::{Retries, RetryAction};
 use super::stream::Stream;
 use super::transcript::{Shared, Tail, Transcript, output_to};
-use super::{Agent, Failure, FailureKind, Harness, Usage, final_message, startup};
+use super::{Agent, Failure, FailureKind, Harness, Usage, final_message, login, startup};
 use crate::Result;
 use crate::audit::Log;
 use crate::checkpoint::Tracker;
 use crate::egress::gateway::Gateway;
 use crate::policy::Policy;
 use crate::policy::units::HumanDuration;
-use crate::sandbox::{Cancel, Input, LateGrant, Report, Verdict};
+use crate::sandbox::{Cancel, Input, Invocation, LateGrant, Report, Verdict};
 use crate::store::Store;
 
 /// A CLI can ask for ever, at no cost in tokens.
@@ -35,6 +35,8 @@ pub(crate) struct CallRequest<'a> {
     /// Its `timeout` covers all attempts together.
     pub(crate) policy: Policy,
     pub(crate) assignment: Assignment<'a>,
+    /// Runs each attempt's sandbox, in place of the usual way.
+    pub(crate) runner: Option<&'a (dyn Fn(Invocation) -> Result<Report> + Sync)>,
     pub(crate) prompt: &'a str,
     /// Files to write inside.
     pub(crate) files: &'a [(PathBuf, Vec<u8>)],
@@ -205,11 +207,14 @@ impl Caller<'_> {
             file.lock().keep(bytes)
         });
 
+        let runner = call.runner;
         let report = thread::scope(|scope| {
             let running = scope.spawn(move || {
                 // The channel closes when the sandbox has ended, which wakes the loop below.
                 let _open = sender;
-                sandbox.run(invocation)
+                let Some(runner) = runner else { return sandbox.run(invocation) };
+                let _login = login::InUse::begin(&invocation.spec.policy)?;
+                runner(invocation)
             });
             loop {
                 match receiver.recv_timeout(TICK) {

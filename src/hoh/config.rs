@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -11,6 +12,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::answer::{ID_RULE, is_id};
+use super::machine::Machines;
 use super::settings::{Budget, Check, ContinueFrom, Mode, Settings};
 use crate::error::Context;
 use crate::harness::{Agent, AgentRole, trust};
@@ -127,6 +129,8 @@ pub(crate) struct Config {
     pub check_timeout: Duration,
     pub jobs: usize,
     pub branch: Option<String>,
+    /// With these, each candidate is a whole machine. No file can set it.
+    pub machines: Option<Arc<Machines>>,
 }
 
 #[derive(Debug, Clone)]
@@ -230,6 +234,7 @@ impl Config {
             check_timeout: file.check_timeout.map_or(10 * MINUTE, |span| span.0),
             jobs: file.jobs.or(std::thread::available_parallelism().ok()).map_or(1, usize::from),
             branch: file.branch,
+            machines: None,
         })
     }
 
@@ -361,6 +366,8 @@ impl Config {
             blind_planner: _,
             check_timeout: _,
             jobs: _,
+            // `eval` sets it, for tasks that have an approval of their own.
+            machines: _,
         } = self;
         let Some(file) = file else { return Ok(()) };
         let mut policies = AgentRole::ALL.map(|role| self.policy(role));

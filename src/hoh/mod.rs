@@ -17,6 +17,7 @@ mod hidden;
 pub(crate) mod init;
 pub(crate) mod ledger;
 pub(crate) mod live;
+pub(crate) mod machine;
 pub(crate) mod preview;
 mod prompt;
 pub(crate) mod record;

@@ -98,7 +98,7 @@ pub(crate) fn dry_run(
 }
 
 /// A role's sandbox with no agent in it.
-pub(super) fn blueprint(
+fn blueprint(
     store: &Store,
     config: &Config,
     role: AgentRole,

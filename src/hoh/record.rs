@@ -69,6 +69,9 @@ pub(crate) struct Start {
     pub spec: String,
     /// The workspace before the first loop.
     pub initial: CandidateId,
+    /// The image before the first loop, where candidates are whole machines.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
     pub settings: Settings,
     pub note: Option<String>,
 }
@@ -90,6 +93,7 @@ impl Start {
             agents: agents.collect(),
             spec,
             initial,
+            snapshot: config.machines.as_ref().map(|machines| machines.first.clone()),
             settings,
             note,
         })
@@ -120,6 +124,12 @@ pub(crate) struct CallRecord {
     /// The candidate differed after the Tester had run.
     pub void: bool,
     pub evidence: Option<Evidence>,
+    /// The machine as a Developer left it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
+    /// Whether processes still ran in that machine.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub left_processes: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -183,12 +193,17 @@ words! {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Baseline {
     pub candidate: CandidateId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
     pub checks: Vec<CheckResult>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct FreezeRecord {
     pub candidate: CandidateId,
+    /// The machine whose workdir that is. The two together are what is judged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<String>,
     /// How many paths differ from the baseline.
     pub changed: usize,
     /// Changes that can make tests pass without making the project better.

@@ -30,6 +30,8 @@ pub(crate) struct State {
     /// Loops in a row that made no progress.
     pub stalled: u32,
     pub stop: Option<Stop>,
+    /// The machine that the next Developer starts from, where candidates are machines.
+    pub snapshot: Option<String>,
     pub started_at: SystemTime,
     /// The time of the last record.
     pub updated_at: SystemTime,
@@ -81,6 +83,10 @@ pub(crate) struct Unfrozen {
 impl Round {
     pub(crate) fn candidate(&self) -> Option<CandidateId> {
         self.frozen.as_ref().map(|frozen| frozen.candidate)
+    }
+
+    pub(crate) fn snapshot(&self) -> Option<&String> {
+        self.frozen.as_ref()?.snapshot.as_ref()
     }
 
     pub(crate) fn accepted(&self) -> bool {
@@ -168,6 +174,7 @@ impl State {
             settings: start.settings.clone(),
             spec: start.spec.clone(),
             notes: start.note.iter().cloned().collect(),
+            snapshot: start.snapshot.clone(),
             start,
             loops: Vec::new(),
             ledger: Ledger::default(),
@@ -239,6 +246,13 @@ impl State {
                 self.stalled = if self.progressed() { 0 } else { self.stalled + 1 };
                 self.apply_to_loop(Event::Closed(closing));
             }
+            Event::Restored => {
+                let kept = self.loops.last().and_then(|last| last.origin?.index);
+                let origin = self.results().find(|(each, _)| Some(each.index) == kept);
+                let snapshot = origin.and_then(|(_, round)| round.snapshot());
+                self.snapshot = snapshot.or(self.start.snapshot.as_ref()).cloned();
+                self.apply_to_loop(Event::Restored);
+            }
             event => self.apply_to_loop(event),
         }
     }
@@ -267,6 +281,7 @@ impl State {
             Event::Saved { candidate } => _ = current.saved.get_or_insert(candidate),
             Event::Restored => current.restored = true,
             Event::Called(call) => {
+                self.snapshot = call.snapshot.clone().or(self.snapshot.take());
                 self.usage += call.usage;
                 current.usage += call.usage;
                 if !matches!(call.answer, Answer::Aborted(_)) {
@@ -311,7 +326,9 @@ impl State {
     /// claim or closed an issue for the first time. Breaking and mending one thing is no progress.
     fn progressed(&self) -> bool {
         let Some(last) = self.loops.last() else { return false };
-        let changed = last.result().and_then(|r| r.frozen.as_ref()).is_some_and(|f| f.changed > 0);
+        let before = last.baseline.as_ref().and_then(|baseline| baseline.snapshot.as_ref());
+        let frozen = last.result().and_then(|round| round.frozen.as_ref());
+        let changed = frozen.is_some_and(|it| it.changed > 0 || it.snapshot.as_ref() != before);
         let mut firsts = self.ledger.claims.values().filter_map(|claim| claim.witnesses.first());
         let mut closings = (self.ledger.issues.iter()).filter_map(|issue| {
             issue.history.iter().find(|transition| transition.change == IssueChange::Closed)

@@ -42,6 +42,9 @@ pub(crate) struct LoopSummary<'a> {
     pub index: u32,
     pub name: String,
     pub candidate: CandidateId,
+    /// The digest of the machine whose workdir the candidate is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<&'a String>,
     pub accepted: bool,
     /// Why it is not accepted.
     pub reasons: Vec<&'a str>,
@@ -100,6 +103,7 @@ impl<'a> LoopSummary<'a> {
             index: each.index,
             name: each.name()?,
             candidate: round.candidate()?,
+            snapshot: round.snapshot(),
             accepted: round.accepted(),
             reasons: match &round.decision {
                 Some(decision) => decision.reasons.iter().map(String::as_str).collect(),

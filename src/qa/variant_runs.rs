@@ -59,6 +59,8 @@ pub(crate) struct VariantRuns {
     cancel: Option<Cancel>,
     pub(super) jobs: usize,
     pub(crate) watch: Watch,
+    /// Where the image holds some of the work, the one that an empty project has in its place.
+    pub(crate) empty_image: Option<String>,
     seen: HashMap<(CandidateId, String), Seen>,
     unbuildable: BTreeSet<CandidateId>,
     latest: Option<Arc<PreparedCandidate>>,
@@ -72,6 +74,7 @@ impl VariantRuns {
             cancel: tester.cancel.clone(),
             jobs,
             watch: Box::new(|_, _| Ok(())),
+            empty_image: None,
             seen: HashMap::new(),
             unbuildable: BTreeSet::new(),
             latest: None,
@@ -84,7 +87,11 @@ impl VariantRuns {
         like: &Candidate,
         probes: &[&Probe],
     ) -> Result<Vec<bool>> {
-        let seen = self.run("an empty project", &like.emptied(), probes)?;
+        let mut probes: Vec<Probe> = probes.iter().copied().cloned().collect();
+        if let Some(image) = &self.empty_image {
+            probes.iter_mut().for_each(|probe| probe.spec.policy.image = Some(image.clone()));
+        }
+        let seen = self.run("an empty project", &like.emptied(), &Vec::from_iter(&probes))?;
         Ok(seen.iter().map(|seen| seen.as_ref().is_some_and(|seen| seen.passed)).collect())
     }
 

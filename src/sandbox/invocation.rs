@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ffi::OsString;
 use std::net::TcpListener;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use super::Outcome;
@@ -13,11 +13,11 @@ use super::running::{Grants, Remains, RunningSandbox};
 use super::streams::Streams;
 use super::supervise::{Ended, Job};
 use super::{
-    Attendant, Cancel, ExecContext, Grantor, PersistentSandbox, PreparedSandbox, Remote, Report,
+    Attendant, Cancel, ExecContext, Grantor, Interim, PersistentSandbox, PreparedSandbox, Remote, Report,
     Signals,
 };
 use crate::Result;
-use crate::audit::{Log, Recorder, Violations};
+use crate::audit::{Denied, Log, Recorder, Violations};
 use crate::policy::{Role, RunSpec, Version};
 
 /// Takes a listener on the sandbox's loopback, and returns what keeps it served.
@@ -42,6 +42,8 @@ pub(crate) struct Invocation {
     pub(crate) on_warning: Option<fn(&str)>,
     /// Hears each port that was picked. Without it, `on_warning` does.
     pub(crate) on_publish: Option<Box<dyn Fn(PublishedPort) + Send + Sync>>,
+    /// Gets what reports need, once a sandbox with no command has started.
+    pub(crate) on_start: Option<mpsc::Sender<Interim>>,
 }
 
 impl Invocation {
@@ -60,6 +62,7 @@ impl Invocation {
             attendant: None,
             on_warning: None,
             on_publish: None,
+            on_start: None,
         }
     }
 
@@ -130,6 +133,9 @@ impl Invocation {
         let running = self.launch(blueprint, Grants::Open)?;
         let published = running.published.clone();
         let grantor = self.grantor(&running, blueprint)?;
+        if let Some(sender) = &self.on_start {
+            _ = sender.send(Interim::of(&running, blueprint));
+        }
         Ok((PersistentSandbox::new(running, blueprint, grantor)?, published))
     }
 
@@ -175,7 +181,7 @@ impl RunningSandbox {
         self,
         blueprint: &PreparedSandbox,
         command: &[OsString],
-        mut ended: Ended,
+        ended: Ended,
     ) -> Result<Report> {
         let violations = self.violations.clone();
         let mut warnings = blueprint.warnings.clone();
@@ -188,16 +194,28 @@ impl RunningSandbox {
                 warnings.push(hint.clone());
             }
         }
-        let Remains { used, enforced, blueprint: last, published, granted } =
-            self.stop(&mut warnings)?;
+        let remains = self.stop(&mut warnings)?;
         let denied = violations.finish();
         if let Outcome::Exited { code } = ended.outcome {
             let was_refused = denied.violations.iter().any(|it| it.op == crate::audit::Op::Connect);
-            warnings.extend_from_slice(last.network.ssh_advice.after(command, code, was_refused));
+            let advice = &remains.blueprint.network.ssh_advice;
+            warnings.extend_from_slice(advice.after(command, code, was_refused));
         }
+        Ok(report_of(blueprint, command, ended, remains, denied, warnings))
+    }
+}
+
+pub(super) fn report_of(
+    blueprint: &PreparedSandbox,
+    command: &[OsString],
+    mut ended: Ended,
+    Remains { used, enforced, blueprint: last, published, granted }: Remains,
+    denied: Denied,
+    warnings: Vec<String>,
+) -> Report {
         ended.add_limits(used.reached);
         let [stdout, stderr] = ended.streams;
-        Ok(Report {
+        Report {
             version: Version,
             role: blueprint.role,
             command: command.iter().map(|word| word.display().to_string()).collect(),
@@ -225,8 +243,7 @@ impl RunningSandbox {
             blueprint: last,
             run: None,
             receipt: None,
-        })
-    }
+        }
 }
 
 /// The builder methods that [`Sandbox`](super::Sandbox) and `Qa` share. Both have an `invocation`.

@@ -103,6 +103,10 @@ impl Pause {
 }
 
 impl Threads {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     fn read(proc: &OwnedFd) -> io::Result<Self> {
         let proc = path_of(proc);
         let mut threads = BTreeMap::new();

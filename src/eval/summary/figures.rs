@@ -1,12 +1,12 @@
 //! The figures of a matrix. Repeats are averaged within a task first, so each task counts once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use serde::Serialize;
 
 use super::estimate::{Estimate, mean};
-use crate::eval::record::{CellFailure, CellResult};
+use crate::eval::record::{CellFailure, CellResult, Processes};
 use crate::hoh::settings::Mode;
 use crate::policy::Version;
 
@@ -23,6 +23,9 @@ pub(crate) struct MatrixSummary {
     pub(super) pairs: Vec<Pair>,
     /// The cells whose last candidate scores below an earlier one.
     pub(super) declines: Vec<Decline>,
+    /// The tasks that are in no figure: in a cell of theirs, the last candidate failed a grader
+    /// that did not meet the processes which its Developer had left.
+    pub(super) flagged: BTreeSet<String>,
     pub(super) results: Vec<CellResult>,
     pub failures: Vec<CellFailure>,
     /// The cells that have not run.
@@ -90,7 +93,15 @@ impl MatrixSummary {
         pending: Vec<String>,
         pass_at: f64,
     ) -> Self {
-        let groups = Group::all(&results);
+        let is_doubtful = |result: &&CellResult| {
+            result.loops.last().is_some_and(|last| last.processes == Some(Processes::Lost))
+                && result.rewards.last().is_some_and(|reward| *reward < pass_at - TIE)
+        };
+        // Leaving out only the cells that failed would flatter their arms.
+        let flagged: BTreeSet<String> =
+            results.iter().filter(is_doubtful).map(|result| result.cell.task.clone()).collect();
+        let counted = || results.iter().filter(|result| !flagged.contains(&result.cell.task));
+        let groups = Group::all(&Vec::from_iter(counted()));
         let arms = groups.iter().map(|group| group.arm(&groups, pass_at)).collect();
         // Two arms are compared if they differ in one thing.
         let pairs = groups.iter().enumerate().flat_map(|(position, group)| {
@@ -100,8 +111,8 @@ impl MatrixSummary {
             alike.filter_map(|baseline| group.against(baseline))
         });
         let pairs = pairs.collect();
-        let declines = results.iter().filter_map(Decline::of).collect();
-        Self { version: Version, dir, pass_at, arms, pairs, declines, results, failures, pending }
+        let declines = counted().filter_map(Decline::of).collect();
+        Self { version: Version, dir, pass_at, arms, pairs, declines, flagged, results, failures, pending }
     }
 }
 
@@ -115,10 +126,10 @@ impl Decline {
 
 impl<'a> Group<'a> {
     /// By agent, and then with the baselines first and the whole method last.
-    fn all(results: &'a [CellResult]) -> Vec<Self> {
+    fn all(results: &[&'a CellResult]) -> Vec<Self> {
         let is_one_agent = results.iter().all(|result| result.cell.agent == results[0].cell.agent);
         let mut groups = BTreeMap::new();
-        for result in results.iter().filter(|result| !result.rewards.is_empty()) {
+        for &result in results.iter().filter(|result| !result.rewards.is_empty()) {
             let agent = &*result.cell.agent;
             let mode = result.cell.mode;
             let group = groups.entry((agent, mode == Mode::Hoh, mode)).or_insert_with(|| {

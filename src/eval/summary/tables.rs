@@ -122,6 +122,11 @@ impl MatrixSummary {
             Table::new("Tasks below the baseline", &["ARM", "BASELINE", "TASKS"], worse),
             Table::new("Cells that ended below their best", &["CELL", "BEST", "LAST"], declines),
             Table::new("Submissions for the benchmark's own grader", &["CELL", "LAST"], ungraded),
+            Table::new(
+                "In no figure: graded without the processes that the agent left",
+                &["TASK"],
+                self.flagged.iter().map(|task| row![task]),
+            ),
             Table::new("Failed, and in no figure", &["CELL", "CAUSE"], failures),
             Table::new("Not run yet", &["CELLS", "FIRST"], pending),
         ];

@@ -15,6 +15,8 @@ fn result(task: &str, mode: Mode, rewards: &[f64], tokens: u64) -> CellResult {
     let task = task.to_owned();
     let graded = Graded {
         candidate: format!("sha256:{}", "0".repeat(64)).parse().unwrap(),
+        snapshot: None,
+        processes: None,
         accepted: None,
         tokens: 0,
         metrics: BTreeMap::new(),

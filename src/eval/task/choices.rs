@@ -4,6 +4,8 @@ use std::str::FromStr;
 
 /// In place of an image: the host's own tools.
 const HOST: &str = "host";
+/// In place of an image: the task's Dockerfile, even if it names an image too.
+const BUILD: &str = "build";
 
 /// What the user decides about tasks in place of their files.
 #[derive(Debug, Default)]
@@ -52,6 +54,10 @@ impl ImageChoice {
     pub(super) fn find<'a>(choices: &'a [Self], task: &str) -> Option<&'a Self> {
         let own = choices.iter().rfind(|choice| choice.task.as_deref() == Some(task));
         own.or_else(|| choices.iter().rfind(|choice| choice.task.is_none()))
+    }
+
+    pub(super) fn is_build(&self) -> bool {
+        self.reference.eq_ignore_ascii_case(BUILD)
     }
 
     /// `None` for the host's tools.

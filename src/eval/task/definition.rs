@@ -1,10 +1,12 @@
 //! A task, as it is after its files have been read.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use super::dockerfile::Dockerfile;
 use crate::audit::{digest, files};
 use crate::policy::Policy;
-use crate::{Error, Result};
+use crate::Result;
 
 #[derive(Debug)]
 pub(crate) struct Task {
@@ -20,6 +22,8 @@ pub(crate) struct Task {
     pub development: Phase,
     /// `None` where the benchmark's own tool does the scoring.
     pub grading: Option<Phase>,
+    /// The grader has a sandbox of its own, and gets only the workdir.
+    pub is_graded_apart: bool,
     /// What the reference solution gets besides.
     pub solution: Phase,
     pub warnings: Vec<String>,
@@ -29,20 +33,19 @@ pub(crate) struct Task {
 #[derive(Debug, Default, Clone)]
 pub(crate) struct Phase {
     pub policy: Policy,
+    /// What gives the image, if `policy` names none.
+    pub dockerfile: Option<Arc<Dockerfile>>,
+    /// A name or a uid. Without one, it is the image's.
+    pub user: Option<String>,
     /// The task allows no hosts but its own, whatever the user grants.
     pub limits_hosts: bool,
     /// The variables of the host whose values are in `policy`.
     pub reads: Vec<String>,
-    pub needs_gpu: bool,
 }
 
 impl Phase {
     /// The user's policy under the task's rules.
     pub(in crate::eval) fn over(&self, mut user: Policy) -> Result<Policy> {
-        if self.needs_gpu && user.device.is_empty() {
-            return Err(Error::refused("the task needs a GPU, and no device is granted")
-                .with_help("name it as `device = [...]` in `[sandbox]` and in `[grader]`"));
-        }
         if self.limits_hosts {
             user.allow_hosts.clear();
             user.secrets.clear();
@@ -52,6 +55,12 @@ impl Phase {
 }
 
 impl Task {
+    /// Whether its candidates can be whole machines.
+    pub(in crate::eval) fn can_be_machine(&self) -> bool {
+        let Phase { policy, dockerfile, .. } = &self.development;
+        self.grading.is_some() && (policy.image.is_some() || dockerfile.is_some())
+    }
+
     /// Changes with any of its files, and with what the user chose for it.
     pub(in crate::eval) fn digest(&self) -> Result<String> {
         let mut files = files::digests(&self.dir.join("."), "".as_ref())?;
@@ -60,6 +69,8 @@ impl Task {
         let phases = [&self.development].into_iter().chain(&self.grading);
         let chosen: Vec<_> =
             phases.map(|p| (&p.policy.image, p.policy.memory, p.policy.cpus)).collect();
-        Ok(digest(serde_json::json!([files, chosen]).to_string()))
+        // Release 0.1.0 graded such a task's workdir alone, so its results are of another kind.
+        let kind = if self.can_be_machine() { "machine" } else { "" };
+        Ok(digest(serde_json::json!([files, chosen]).to_string() + kind))
     }
 }

@@ -1,9 +1,10 @@
 //! Harbor's layout: `instruction.md`, `task.toml`, `tests/test.sh`, `environment/`, `solution/`.
 //!
-//! Harbor ignores a key that it does not know, and so does this.
+//! Harbor ignores `schema_version`, and a key that it does not know. So does this.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -11,21 +12,22 @@ use serde::de::IgnoredAny;
 
 use super::choices::{Choices, ImageChoice};
 use super::definition::{Phase, Task};
+use super::dockerfile::{self, Dockerfile};
 use crate::eval::grader::{check_tests, check_workdir};
+use crate::eval::prepared_task::is_root;
 use crate::policy::units::{HumanDuration, Size};
 use crate::policy::{Source, words};
 use crate::{Error, Result};
 
 pub(super) const FILE: &str = "task.toml";
-const BUILD_FILES: [&str; 2] = ["Dockerfile", "docker-compose.yaml"];
-/// Harbor's own default.
+const COMPOSE: &str = "docker-compose.yaml";
+/// Harbor's own defaults.
+const BUILD_SECONDS: f64 = 600.0;
 const VERIFIER_SECONDS: f64 = 600.0;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct File {
-    schema_version: Option<String>,
-    version: Option<String>,
     metadata: toml::Table,
     agent: PhaseTable,
     verifier: PhaseTable,
@@ -58,8 +60,9 @@ struct Environment {
     memory_mb: Option<u32>,
     /// The older spelling, such as "2G".
     memory: Option<Size>,
-    storage_mb: Option<IgnoredAny>,
-    storage: Option<IgnoredAny>,
+    storage_mb: Option<u32>,
+    storage: Option<Size>,
+    build_timeout_sec: Option<f64>,
     gpus: u32,
     tpu: Option<IgnoredAny>,
     network_mode: Option<NetworkMode>,
@@ -84,26 +87,35 @@ pub(super) fn load(name: String, dir: PathBuf, choices: &Choices) -> Result<Task
     file.check(&dir)?;
     let shared = &file.environment;
     let own = file.verifier.environment.as_ref();
-    let is_built = |folder| BUILD_FILES.iter().any(|name| dir.join(folder).join(name).exists());
-    let image = match ImageChoice::find(&choices.images, &name) {
-        Some(chosen) => chosen.image(),
-        None if shared.docker_image.is_none() && is_built("environment") => {
-            return Err(unbuilt(&name, &dir.join("environment"), "--image"));
+    let has_dockerfile = |folder| dir.join(folder).join(dockerfile::FILE).exists();
+    let recipe = |folder, at: &Environment| -> Result<Root> {
+        if !has_dockerfile(folder) {
+            return Err(Error::invalid(format!("the task has no {folder}/Dockerfile to build")));
         }
-        None => shared.docker_image.clone(),
+        let timeout = span(at.build_timeout_sec.unwrap_or(BUILD_SECONDS))?;
+        Ok(Root::Built(Arc::new(Dockerfile::new(dir.join(folder), timeout)?)))
+    };
+    let root = match ImageChoice::find(&choices.images, &name) {
+        Some(chosen) if !chosen.is_build() => Root::named(chosen.image()),
+        Some(_) => recipe("environment", shared)?,
+        None if shared.docker_image.is_none() && has_dockerfile("environment") => {
+            recipe("environment", shared)?
+        }
+        None => Root::named(shared.docker_image.clone()),
     };
     let is_separate =
         own.is_some() || file.verifier.environment_mode.as_deref() == Some("separate");
     let named = own.and_then(|own| own.docker_image.clone());
-    let grader_image = match ImageChoice::find(&choices.grader_images, &name) {
-        Some(chosen) => chosen.image(),
-        None if named.is_none() && is_separate && is_built("tests") => {
-            return Err(unbuilt(&name, &dir.join("tests"), "--grader-image"));
-        }
-        None => named.or(image.clone()),
+    let grader_root = match ImageChoice::find(&choices.grader_images, &name) {
+        Some(chosen) if !chosen.is_build() => Root::named(chosen.image()),
+        Some(_) => recipe("tests", own.unwrap_or(shared))?,
+        None if named.is_some() => Root::named(named),
+        None if is_separate && has_dockerfile("tests") => recipe("tests", own.unwrap_or(shared))?,
+        None => root.clone(),
     };
+    let is_graded_apart = is_separate || !grader_root.is_same_as(&root);
 
-    let mut grading = file.verifier.phase(own.unwrap_or(shared), grader_image, choices)?;
+    let mut grading = file.verifier.phase(own.unwrap_or(shared), grader_root, choices)?;
     grading.policy.timeout.get_or_insert(span(VERIFIER_SECONDS)?);
     check_tests(&dir.join("tests"))?;
     let category = file.metadata.get("category").and_then(toml::Value::as_str);
@@ -111,23 +123,38 @@ pub(super) fn load(name: String, dir: PathBuf, choices: &Choices) -> Result<Task
         domain: category.unwrap_or_default().into(),
         instruction: instruction(Source::read(dir.join("instruction.md"))?.text()),
         workdir: shared.workdir.as_deref().map(check_workdir).transpose()?,
-        files: Some(dir.join("environment")).filter(|at| at.is_dir() && !is_built("environment")),
-        development: file.agent.phase(shared, image, choices)?,
+        files: Some(dir.join("environment")).filter(|at| at.is_dir() && !has_dockerfile("environment")),
+        development: file.agent.phase(shared, root, choices)?,
         grading: Some(grading),
-        solution: file.solution.phase(&Environment::default(), None, choices)?,
+        is_graded_apart,
+        solution: file.solution.phase(&Environment::default(), Root::Host, choices)?,
         warnings: file.warnings(),
         name,
         dir,
     })
 }
 
-fn unbuilt(name: &str, context: &Path, flag: &str) -> Error {
-    Error::unsupported(format!("the task {name} has only a Dockerfile, and Coldroom builds no images"))
-        .with_help(format!(
-            "run `docker build -t task {} && docker save -o task.tar task`,\n\
-             then pass `{flag} {name}=docker-archive:task.tar`; `{flag} host` uses the host's tools",
-            context.display()
-        ))
+/// Where a phase's system comes from.
+#[derive(Clone)]
+enum Root {
+    Host,
+    Named(String),
+    Built(Arc<Dockerfile>),
+}
+
+impl Root {
+    fn named(image: Option<String>) -> Self {
+        image.map_or(Self::Host, Self::Named)
+    }
+
+    fn is_same_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Host, Self::Host) => true,
+            (Self::Named(one), Self::Named(other)) => one == other,
+            (Self::Built(one), Self::Built(other)) => Arc::ptr_eq(one, other),
+            _ => false,
+        }
+    }
 }
 
 /// Without the comments at the top that mark it as benchmark data.
@@ -148,32 +175,27 @@ fn span(seconds: f64) -> Result<HumanDuration> {
 impl File {
     /// Refuses what would be scored wrongly if it were left out.
     fn check(&self, dir: &Path) -> Result<()> {
-        let version = self.schema_version.as_ref().or(self.version.as_ref());
         let environments = || [&self.environment].into_iter().chain(&self.verifier.environment);
-        let what = if let Some(version) = version.filter(|v| v.split('.').next() != Some("1")) {
-            format!("version {version} of Harbor's format")
-        } else if !self.steps.is_empty() {
-            "several steps".into()
+        let what = if !self.steps.is_empty() {
+            "several steps"
         } else if environments().flat_map(|e| &e.os).any(|os| !os.eq_ignore_ascii_case("linux")) {
-            "a system other than Linux".into()
+            "a system other than Linux"
         } else if environments().any(|environment| environment.tpu.is_some()) {
-            "a TPU".into()
+            "a TPU"
         } else if !self.environment.mcp_servers.is_empty()
             || !self.verifier.collect.is_empty()
-            || dir.join("environment").join(BUILD_FILES[1]).exists()
+            || dir.join("environment").join(COMPOSE).exists()
         {
-            "services beside the agent (Compose, `mcp_servers` or `collect`)".into()
+            "services beside the agent (Compose, `mcp_servers` or `collect`)"
         } else {
             return Ok(());
         };
-        Err(Error::unsupported(format!("the task needs {what}, which Coldroom does not offer"))
-            .with_help("choose the other tasks with `--task`"))
+        Err(Error::unsupported(format!("the task needs {what}, which Coldroom does not offer")))
     }
 
     fn warnings(&self) -> Vec<String> {
         let environment = &self.environment;
         let keys = [
-            ("storage_mb", environment.storage_mb.or(environment.storage)),
             ("skills_dir", environment.skills_dir),
             ("healthcheck", environment.healthcheck),
         ];
@@ -183,19 +205,29 @@ impl File {
 }
 
 impl PhaseTable {
-    fn phase(&self, at: &Environment, image: Option<String>, choices: &Choices) -> Result<Phase> {
+    fn phase(&self, at: &Environment, root: Root, choices: &Choices) -> Result<Phase> {
         let mut phase = Phase::default();
         let policy = &mut phase.policy;
         policy.timeout = self.timeout_sec.map(span).transpose()?;
-        let is_root = |user: &toml::Value| {
-            matches!(user.as_str(), Some("root" | "0")) || user.as_integer() == Some(0)
+        phase.user = match &self.user {
+            None => None,
+            Some(toml::Value::String(name)) => Some(name.clone()),
+            Some(toml::Value::Integer(uid)) => Some(uid.to_string()),
+            Some(_) => return Err(Error::invalid("`user` must be a name or a uid")),
         };
-        policy.writable_root = image.is_some().then(|| self.user.as_ref().is_none_or(is_root));
-        policy.image = image;
+        let has_image = !matches!(root, Root::Host);
+        policy.writable_root = has_image.then(|| phase.user.as_deref().is_none_or(is_root));
+        match root {
+            Root::Host => {}
+            Root::Named(image) => policy.image = Some(image),
+            Root::Built(dockerfile) => phase.dockerfile = Some(dockerfile),
+        }
         if !choices.ignore_resources {
+            let size = |mb: u32| Size(u64::from(mb) << 20);
             policy.cpus = at.cpus;
-            policy.memory = at.memory_mb.map(|mb| Size(u64::from(mb) << 20)).or(at.memory);
-            phase.needs_gpu = at.gpus > 0;
+            policy.memory = at.memory_mb.map(size).or(at.memory);
+            policy.root_size = at.storage_mb.map(size).or(at.storage).filter(|_| has_image);
+            policy.gpu = (at.gpus > 0).then_some(true);
         }
 
         let older = at.allow_internet.map(|allowed| match allowed {
@@ -206,6 +238,8 @@ impl PhaseTable {
             Some(mode) => (Some(mode), &self.allowed_hosts),
             None => (at.network_mode.or(older), &at.allowed_hosts),
         };
+        // That is Harbor's default. A task without an image is none of Harbor's.
+        let mode = mode.or(has_image.then_some(NetworkMode::Public));
         let hosts = match mode {
             Some(NetworkMode::Allowlist) => listed.clone(),
             _ if !listed.is_empty() => {

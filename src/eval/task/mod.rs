@@ -2,6 +2,7 @@
 
 mod choices;
 mod definition;
+mod dockerfile;
 mod harbor;
 mod programbench;
 
@@ -13,9 +14,9 @@ use crate::harness::trust::Consent;
 use crate::policy::Policy;
 use crate::store::{Store, names_in};
 use crate::text::printable;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 pub(crate) use choices::{Choices, ImageChoice};
-pub(crate) use definition::Task;
+pub(crate) use definition::{Phase, Task};
 pub(super) use programbench::write_submission;
 
 /// The tasks of one folder.
@@ -23,6 +24,8 @@ pub(super) use programbench::write_submission;
 pub(crate) struct Tasks {
     dir: PathBuf,
     pub chosen: Vec<Task>,
+    /// The name of each task that needs what Coldroom does not offer, with the reason.
+    pub skipped: Vec<(String, String)>,
     /// The folder of every task, chosen or not.
     pub(super) task_dirs: Vec<PathBuf>,
     /// The images that the user named, which need no approval.
@@ -53,8 +56,21 @@ impl Tasks {
         }
         let is_chosen =
             |dir: &&PathBuf| choices.only.is_empty() || choices.only.contains(&name_of(dir));
-        let chosen = all.iter().filter(is_chosen).map(|dir| load_task(dir, choices));
-        Ok(Self { chosen: chosen.collect::<Result<_>>()?, dir, task_dirs: all, own_images })
+        let mut chosen = Vec::new();
+        let mut unsupported = Vec::new();
+        for dir in all.iter().filter(is_chosen) {
+            match load_task(dir, choices) {
+                Err(error) if error.kind() == ErrorKind::Unsupported && choices.only.is_empty() => {
+                    unsupported.push((name_of(dir), error));
+                }
+                task => chosen.push(task?),
+            }
+        }
+        if chosen.is_empty() {
+            return Err(unsupported.remove(0).1);
+        }
+        let skipped = unsupported.into_iter().map(|(name, why)| (name, why.message().into()));
+        Ok(Self { chosen, skipped: skipped.collect(), dir, task_dirs: all, own_images })
     }
 
     /// Has the user approve the hosts, variables and images that the tasks ask for, all at once.
@@ -64,6 +80,10 @@ impl Tasks {
             for phase in [&task.development, &task.solution].into_iter().chain(&task.grading) {
                 let mut asked = Policy::new();
                 asked.allow_hosts = phase.policy.allow_hosts.clone();
+                if let Some(dockerfile) = &phase.dockerfile {
+                    asked.allow_hosts.extend(dockerfile.policy.allow_hosts.iter().cloned());
+                }
+                asked.gpu = phase.policy.gpu;
                 asked.image = phase.policy.image.clone().filter(|it| !self.own_images.contains(it));
                 phase.reads.iter().for_each(|name| asked.env.add(name));
                 policies.push(asked);

@@ -45,6 +45,7 @@ pub(super) fn load(name: String, dir: PathBuf, choices: &Choices) -> Result<Task
         files: None,
         development,
         grading: None,
+        is_graded_apart: true,
         solution: Phase::default(),
         warnings: Vec::new(),
     })

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
+use std::sync::Mutex;
 
 use super::context::{LoopDriver, POLICY, REPORT};
 use crate::audit::{Op, Violation};
@@ -11,6 +12,7 @@ use crate::harness::{self, AgentRole, Assignment, Conversation, FailureKind, Usa
 use crate::hoh::answer::{self, Assessment, Development, Plan, PlanRules};
 use crate::hoh::evidence;
 use crate::hoh::live::LiveStatus;
+use crate::hoh::machine::{self, Left};
 use crate::hoh::record::{Answer, BudgetKind, CallRecord, Event, Evidence, Stop};
 use crate::hoh::rules::next_step;
 use crate::hoh::settings::Mode;
@@ -54,15 +56,23 @@ impl LoopDriver<'_> {
         let budget = &state.settings.budget;
         let time_left =
             budget.time.map(|limit| HumanDuration(limit.0.saturating_sub(state.elapsed)));
-        let mut policy = self.config.policy(role);
+        let mut policy = self.policy(role);
         if let Some(left) = time_left {
             policy.timeout = Some(policy.timeout.map_or(left, |own| own.min(left)));
         }
         let is_budget_the_limit = time_left.is_some() && policy.timeout == time_left;
         let workspace = self.workspace();
         let conversation = self.run.dir.join("session");
+        let developed = self.machine().filter(|_| role == AgentRole::Developer);
+        let developed = developed.map(|(machines, snapshot)| {
+            (machines, Mutex::new(Left { snapshot: snapshot.clone(), has_processes: false }))
+        });
+        let index = current.index;
+        let runner = (developed.as_ref())
+            .map(|(machines, left)| move |invocation| machines.develop(index, left, invocation));
         let reply = harness::call(harness::CallRequest {
             agent: &self.config.role(role).agent,
+            runner: runner.as_ref().map(|runner| runner as _),
             store: self.store,
             policy,
             assignment: match role {
@@ -92,6 +102,7 @@ impl LoopDriver<'_> {
             },
         })?;
         let duration = live.elapsed();
+        let left = developed.map(|(_, left)| machine::lock(&left).clone());
 
         reply.report.warnings().iter().for_each(|warning| self.warn(&printable(warning)));
         keep(REPORT, &serde_json::to_vec_pretty(&reply.report).cannot("write the report")?)?;
@@ -137,6 +148,8 @@ impl LoopDriver<'_> {
             tampering: if is_tester { tampering(violations, workdir) } else { Vec::new() },
             void: reply.report.verdict() == Some(Verdict::Void),
             evidence,
+            left_processes: left.as_ref().is_some_and(|left| left.has_processes),
+            snapshot: left.map(|left| left.snapshot),
             folder: folder.clone(),
         };
         self.record_with(Event::Called(Box::new(call)), &[folder])?;
@@ -191,6 +204,8 @@ impl LoopDriver<'_> {
             tampering: Vec::new(),
             void: false,
             evidence: None,
+            snapshot: None,
+            left_processes: false,
         })))
     }
 }

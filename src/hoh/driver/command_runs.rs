@@ -230,7 +230,7 @@ impl LoopDriver<'_> {
     }
 
     fn tester_spec(&self) -> RunSpec {
-        let policy = self.config.policy(AgentRole::Tester);
+        let policy = self.policy(AgentRole::Tester);
         RunSpec { policy, ..RunSpec::new(Role::Tester, self.workspace()) }
     }
 

@@ -49,6 +49,8 @@ pub(crate) struct LoopDriver<'a> {
     pub(super) parser: Arc<Parser>,
     /// By the check's id.
     pub(super) hidden: BTreeMap<String, HiddenFiles>,
+    /// The snapshot whose workdir the workspace is a copy of.
+    pub(super) mirrored: Option<String>,
     pub(super) watch: &'a dyn Fn(Notice),
     pub(super) _lock: Lock,
 }
@@ -79,6 +81,7 @@ impl<'a> LoopDriver<'a> {
             prover: None,
             parser: Arc::new(Parser::new(store, &config.tester.policy)),
             hidden,
+            mirrored: None,
             watch: &|_| (),
             _lock: lock,
         }

@@ -158,7 +158,9 @@ impl LoopDriver<'_> {
     }
 
     fn variant_runs(&self) -> VariantRuns {
-        VariantRuns::new(&self.builder(), self.config.jobs)
+        let mut runs = VariantRuns::new(&self.builder(), self.config.jobs);
+        runs.empty_image = self.run.state.start.snapshot.clone();
+        runs
     }
 
     /// Those of the commands that passed.

@@ -5,6 +5,7 @@ mod calls;
 mod command_runs;
 mod context;
 mod judging;
+mod machine;
 mod replay;
 mod steps;
 
@@ -95,6 +96,8 @@ impl<'a> LoopDriver<'a> {
             format!("workspace {}", printable(&start.workspace))
         } else if start.settings.mode != config.settings.mode {
             format!("mode {}", start.settings.mode)
+        } else if start.snapshot.is_some() != config.machines.is_some() {
+            format!("candidates of {}", if start.snapshot.is_some() { "machines" } else { "trees" })
         } else {
             return Ok(run);
         };
@@ -130,6 +133,7 @@ impl<'a> LoopDriver<'a> {
 
     fn take(&mut self, step: Step) -> Result<()> {
         tracing::debug!(?step);
+        self.mirror()?;
         match step {
             Step::Open { index, origin } => self.record(Event::Opened { index, origin }),
             Step::Restore(origin) => self.restore(origin),

@@ -17,9 +17,9 @@ use crate::hoh::record::{
 };
 use crate::hoh::rules::suspect::{self, Edit};
 use crate::hoh::summary::LoopSummary;
-use crate::hoh::{preview, workspace};
+use crate::hoh::workspace;
 use crate::policy::Version;
-use crate::qa::Prover;
+use crate::qa::{Prover, Qa};
 use crate::source::FileKind;
 use crate::store::{Candidate, Entry, diff};
 use crate::text::printable;
@@ -49,7 +49,7 @@ struct Predicate<'a> {
 
 impl LoopDriver<'_> {
     /// Freezes the workspace, and keeps the candidate for as long as the run exists.
-    fn snapshot(&self) -> Result<Candidate> {
+    fn frozen(&self) -> Result<Candidate> {
         let frozen = self.config.freeze(self.store)?;
         if let Some(first) = frozen.skipped.first() {
             let count = frozen.skipped.len();
@@ -62,24 +62,28 @@ impl LoopDriver<'_> {
         Ok(frozen.candidate)
     }
 
-    /// A snapshot that also leaves room for the Tester's scratch folders.
-    fn snapshot_for_testing(&self) -> Result<Candidate> {
-        let candidate = self.snapshot()?;
+    /// A freeze that also leaves room for the Tester's scratch folders.
+    fn frozen_for_testing(&self) -> Result<Candidate> {
+        let candidate = self.frozen()?;
         let selection = self.config.tester.policy.selection()?;
         candidate.scratch_folders(&selection.at(self.workspace()))?;
         Ok(candidate)
     }
 
     pub(super) fn restore(&mut self, origin: StartingPoint) -> Result<()> {
+        if self.machine().is_some() {
+            // The record names the snapshot to go back to, and the workspace follows it.
+            return self.record(Event::Restored);
+        }
         // Only the user changes what a role guards, and means that for the loops to come.
         let policies = AgentRole::ALL.map(|role| self.config.policy(role));
         let wanted = self.load(origin.candidate)?;
-        let mut now = self.snapshot_by_force()?;
+        let mut now = self.frozen_by_force()?;
         // Build output is left out only while its project's marker is there, which a pass may remove.
         for _ in 0..RESTORE_PASSES {
             self.record(Event::Saved { candidate: now.id() })?;
             wanted.restore(self.workspace(), &now, &policies)?;
-            now = self.snapshot_by_force()?;
+            now = self.frozen_by_force()?;
             if wanted.is_restored(self.workspace(), &now, &policies)? {
                 return self.record(Event::Restored);
             }
@@ -89,23 +93,25 @@ impl LoopDriver<'_> {
             .with_help("stop what writes to it, and go on with `--resume`"))
     }
 
-    /// A snapshot that no mode in the workspace prevents.
-    fn snapshot_by_force(&self) -> Result<Candidate> {
-        self.snapshot().or_else(|error| {
+    /// A freeze that no mode in the workspace prevents.
+    fn frozen_by_force(&self) -> Result<Candidate> {
+        self.frozen().or_else(|error| {
             if error.kind() != ErrorKind::Failed {
                 return Err(error);
             }
             workspace::make_freezable(self.workspace(), &self.config.tester.policy.selection()?);
-            self.snapshot()
+            self.frozen()
         })
     }
 
     pub(super) fn baseline(&mut self) -> Result<()> {
         self.begin(Activity::Baseline);
-        let candidate = self.snapshot()?;
+        let candidate = self.frozen()?;
         let settings = &self.config.settings;
         let id = Some(candidate.id());
-        let same = self.run.state.results().rfind(|(_, round)| round.candidate() == id);
+        let snapshot = self.run.state.snapshot.clone();
+        let same = (self.run.state.results())
+            .rfind(|(_, round)| round.candidate() == id && round.snapshot() == snapshot.as_ref());
         let known = same.and_then(|(_, round)| round.checks.clone()).filter(|results| {
             let ran = results.iter().filter(|result| result.id != BUILD);
             let specs = self.check_specs();
@@ -118,11 +124,12 @@ impl LoopDriver<'_> {
             None if !settings.mode.has_roles() => Default::default(),
             None => self.run_checks(&candidate, "baseline")?,
         };
-        self.record_with(Event::Baseline(Baseline { candidate: candidate.id(), checks }), &logs)
+        let baseline = Baseline { candidate: candidate.id(), snapshot, checks };
+        self.record_with(Event::Baseline(baseline), &logs)
     }
 
     pub(super) fn freeze(&mut self) -> Result<()> {
-        let new = match self.snapshot_for_testing() {
+        let new = match self.frozen_for_testing() {
             Err(error)
                 if self.current().round().unfrozen.is_none()
                     && workspace::is_cause_of(self.workspace(), &error) =>
@@ -155,6 +162,7 @@ impl LoopDriver<'_> {
         let changed_code = self.prover.as_ref().map(Prover::changed_code).unwrap_or_default();
         self.record(Event::Frozen(FreezeRecord {
             candidate: new.id(),
+            snapshot: self.run.state.snapshot.clone(),
             changed: changes.len(),
             suspect,
             changed_code,
@@ -234,8 +242,8 @@ impl LoopDriver<'_> {
             Some(path) => read_json(&path),
             // Nothing tested this candidate, or release 0.1.0 did, which kept no blueprint.
             None => {
-                let blueprint =
-                    preview::blueprint(self.store, self.config, AgentRole::Tester, candidate)?;
+                let tester = Qa::new(candidate).workspace(self.workspace());
+                let blueprint = tester.policy(self.policy(AgentRole::Tester)).blueprint()?;
                 serde_json::to_value(&*blueprint).cannot("write the policy")
             }
         }

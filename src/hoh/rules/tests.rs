@@ -31,6 +31,7 @@ fn state(config: &Config) -> State {
         spec: String::new(),
         initial: format!("sha256:{}", "0".repeat(64)).parse().unwrap(),
         settings: config.settings.clone(),
+        snapshot: None,
         note: None,
     };
     State::new(start, SystemTime::UNIX_EPOCH)

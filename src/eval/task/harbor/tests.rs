@@ -52,25 +52,39 @@ fn the_network_mode_decides_whether_the_users_hosts_stay() {
 }
 
 #[test]
-fn a_dockerfile_alone_is_refused_until_an_image_is_named() {
+fn an_image_has_the_public_network_unless_the_task_says_otherwise() {
+    let task = plain("schema_version = '2.0'\nenvironment.docker_image = 'debian:12'");
+    assert_eq!(hosts(&task.development), ["mine.example", "*"]);
+}
+
+#[test]
+fn storage_and_gpus_become_the_policys_own_keys() {
+    let task = plain("environment = { docker_image = 'a', storage_mb = 3, gpus = 2 }");
+    let policy = task.development.policy;
+    assert_eq!((policy.root_size, policy.gpu), (Some(Size(3 << 20)), Some(true)));
+}
+
+#[test]
+fn a_dockerfile_is_built_unless_an_image_is_named() {
     let files = ["environment/Dockerfile", "tests/Dockerfile"];
-    let load = |images: &[&str], grader: &[&str]| {
-        let parse = |texts: &[&str]| texts.iter().map(|text| text.parse().unwrap()).collect();
-        let choices =
-            Choices { images: parse(images), grader_images: parse(grader), ..Choices::default() };
-        task("verifier.environment_mode = 'separate'", &files, &choices)
+    let load = |toml: &str, images: &[&str]| {
+        let images = images.iter().map(|text| text.parse().unwrap()).collect();
+        task(toml, &files, &Choices { images, ..Choices::default() }).unwrap()
     };
-    assert!(load(&[], &[]).unwrap_err().help().unwrap().contains("--image t=docker-archive:"));
-    assert!(load(&["host"], &[]).unwrap_err().help().unwrap().contains("--grader-image t="));
-    let task = load(&["t=oci:a=b:1", "all:1"], &["host"]).unwrap();
-    assert_eq!(task.development.policy.image.unwrap(), "oci:a=b:1");
-    assert_eq!((task.files, task.grading.unwrap().policy.image), (None, None));
+    let built = load("", &[]);
+    assert!(built.development.dockerfile.is_some() && !built.is_graded_apart);
+    let named = "environment.docker_image = 'a'";
+    assert!(load(named, &[]).development.dockerfile.is_none());
+    assert!(load(named, &["build"]).development.dockerfile.is_some());
+    let task = load("verifier.environment_mode = 'separate'", &["t=oci:a=b:1", "all:1"]);
+    assert_eq!((task.development.policy.image.unwrap(), task.files), ("oci:a=b:1".into(), None));
+    assert!(task.is_graded_apart && task.grading.unwrap().dockerfile.is_some());
 }
 
 #[test]
 fn what_cannot_be_honoured_is_refused_by_name() {
     for (toml, words) in [
-        ("schema_version = '2.0'", "version 2.0"),
+        ("agent.user = true", "a name or a uid"),
         ("[[steps]]\nname = 'a'", "several steps"),
         ("environment.os = 'windows'", "other than Linux"),
         ("environment.workdir = 'app'", "workdir"),
@@ -82,7 +96,6 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         let error = task(toml, &[], &Choices::default()).unwrap_err().to_string();
         assert!(error.contains(words), "{toml}: {error}");
     }
-    assert!(plain("environment.gpus = 1").development.over(Policy::new()).is_err());
 }
 
 #[test]
