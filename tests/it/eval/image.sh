@@ -1,6 +1,6 @@
 # Makes image.tar, as `docker save` would, from a few of the host's programs.
 mkdir -p root/bin root/src/.git
-for name in sh cat cut chmod; do
+for name in sh cat cut chmod cp rm; do
     cp "$(command -v $name)" root/bin
     ldd "root/bin/$name" | grep -o '/[^ ]*' | xargs cp --parents -t root
 done

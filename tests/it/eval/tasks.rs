@@ -20,8 +20,7 @@ fn a_task_that_cannot_run_stops_the_matrix_before_any_agent_is_called() {
     let world = world(1, "");
     task(&world, "a", "42", "");
     let dir = task(&world, "b", "42", "");
-    world.write(dir.join("environment/Dockerfile"), "FROM scratch");
-    eval(&world, "vanilla", &[]).exits(125).says("--image b=docker-archive:");
+    eval(&world, "vanilla", &["--image=b=build"]).exits(125).says("no environment/Dockerfile");
     world.write(dir.join("tests/test.sh"), "#!/bin/sh\r\ntrue\r\n");
     eval(&world, "vanilla", &["--image=host"]).exits(125).says("CRLF");
     eval(&world, "vanilla", &["--task=c"]).exits(125).says("no task `c`");
@@ -36,7 +35,7 @@ fn a_task_runs_in_its_image_and_starts_from_the_images_working_folder() {
     let dir = task(&world, "a", "42", "pass");
     let image = format!("docker-archive:{}/image.tar", text(&world.workspace));
     world.write(dir.join("task.toml"), format!("environment.docker_image = '{image}'"));
-    world.write(dir.join("environment/develop.sh"), "test -e .git || cat seed /marker >made");
+    world.write(dir.join("environment/develop.sh"), "test -e .git && cat seed /marker >made");
     let grade =
         "test -e /marker && echo >/root-is-writable && cat /src/made >/logs/verifier/reward.txt";
     world.write(dir.join("tests/test.sh"), grade);
@@ -78,7 +77,7 @@ mod needs_root {
                 .arg(checkout().join("examples/tasks"));
             assert!(world.run(&mut python, "").ok().ends_with("\nintervals rpn wordfreq"));
 
-            eval(&world, "hoh", &["--plan"]).exits(125).says("has only a Dockerfile");
+            eval(&world, "hoh", &["--plan"]).exits(125).says("--trust");
             let plan =
                 eval(&world, "hoh", &["--plan", "--image=host", "--grader-image=host", "--trust"]);
             assert_eq!(plan.exits(0).json()["cells"][0]["cell"], "new/coldroom/hoh/1");
