@@ -39,6 +39,8 @@ impl HiddenFiles {
         policy.held_secrets.clear();
         policy.allow_hosts.clear();
         policy.host_ports.clear();
+        policy.network = None;
+        policy.network_aliases.clear();
         policy.sockets.clear();
         policy.ssh_agent = None;
         *policy = std::mem::take(policy).merge(Policy::new().env("COLDROOM_HIDDEN", INSIDE));

@@ -49,6 +49,7 @@ impl Review {
         let mut spec = tester.spec.clone();
         spec.warnings.clear();
         spec.policy.publish.clear();
+        spec.policy.network_aliases.clear();
         let mut evidence_copy = None;
         if let Some(folder) = evidence {
             let store = candidate.store();

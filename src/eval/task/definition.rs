@@ -49,6 +49,8 @@ impl Phase {
         if self.limits_hosts {
             user.allow_hosts.clear();
             user.secrets.clear();
+            user.network = None;
+            user.network_aliases.clear();
         }
         Ok(user.merge(self.policy.clone()))
     }

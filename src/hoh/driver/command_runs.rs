@@ -239,6 +239,7 @@ impl LoopDriver<'_> {
         let mut spec = self.tester_spec();
         // Commands that run side by side cannot share a port of the host.
         spec.policy.publish.clear();
+        spec.policy.network_aliases.clear();
         spec.policy = spec.policy.merge(Policy::new().timeout(command.timeout));
         match command.extra {
             Extra::Nothing => {}
