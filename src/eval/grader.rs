@@ -38,6 +38,8 @@ pub(super) struct Grader {
 pub(super) struct MachineGrading {
     /// A name or a uid.
     pub user: String,
+    /// The image's variables, which an agent's machine may have set otherwise.
+    pub env: Vec<(String, String)>,
 }
 
 /// What the tests run on. Nothing that they change in it is kept.
@@ -211,6 +213,9 @@ impl Grader {
         machine.install(&self.tests, "tests", SCRIPT)?;
         machine.clear_rewards()?;
         let mut exec = script_in_machine(SCRIPT_INSIDE).user(&how.user);
+        for (name, value) in &how.env {
+            exec = exec.env(name, value);
+        }
         for (name, value) in self.policy.env.values(|name| std::env::var_os(name))? {
             if let Some(value) = value {
                 exec = exec.env(name, value);

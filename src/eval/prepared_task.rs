@@ -116,6 +116,7 @@ impl<'a> PreparedTask<'a> {
         let shared = image.filter(|_| self.machine.is_some() && !self.task.is_graded_apart);
         let machine = shared.map(|image| MachineGrading {
             user: grading.user.clone().unwrap_or_else(|| user_of(&image.config())),
+            env: image.details.env.clone(),
         });
         Ok(Some(Grader { tests, workdir: self.workdir.clone(), at: None, policy, machine }))
     }
@@ -157,14 +158,12 @@ fn without_history(tree: &Candidate) -> impl Iterator<Item = &Entry> {
     tree.walk().filter(|entry| !entry.path.iter().any(|part| part == ".git"))
 }
 
-/// A name or a uid, without the group.
 fn user_of(config: &image::Config) -> String {
-    let user = config.user().as_deref().and_then(|user| user.split(':').next());
-    user.filter(|user| !user.is_empty()).unwrap_or("0").into()
+    config.user().as_deref().filter(|user| !user.is_empty()).unwrap_or("0").into()
 }
 
 pub(super) fn is_root(user: &str) -> bool {
-    matches!(user, "root" | "0")
+    matches!(user.split(':').next(), Some("root" | "0"))
 }
 
 /// Merges folders, and replaces all else. No link is followed.
