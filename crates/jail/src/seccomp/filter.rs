@@ -14,6 +14,7 @@ use seccompiler::{
 };
 
 use super::acl;
+use super::machine::RENAMES;
 use super::rules::{NEWEST, Rules, When};
 use crate::error::Result;
 
@@ -83,6 +84,12 @@ impl Filter {
                 let test = test(number, acl::WORTH_A_LOOK, SECCOMP_RET_USER_NOTIF)?;
                 tests.entry(number as u32).or_default().extend(test);
             }
+        }
+        for &number in RENAMES.iter().filter(|_| has_listener && rules.is_machine) {
+            tests.insert(number as u32, vec![ret(SECCOMP_RET_USER_NOTIF)]);
+        }
+        for &number in rules.faked {
+            tests.insert(number as u32, vec![ret(SECCOMP_RET_ERRNO)]);
         }
 
         let mut ranges = BTreeMap::from([(0, vec![ret(SECCOMP_RET_ALLOW)])]);
