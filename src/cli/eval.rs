@@ -142,7 +142,13 @@ pub(crate) fn run(mut args: Args, global: &Global) -> Result<u8> {
         return solutions(&args, &store, &tasks, agents.first());
     }
 
-    let matrix = Matrix { tasks, agents, modes: args.modes.clone(), repeats: args.repeats.get(), keeps_snapshots: args.keep_snapshots };
+    let matrix = Matrix {
+        tasks,
+        agents,
+        modes: args.modes.clone(),
+        repeats: args.repeats.get(),
+        keeps_snapshots: args.keep_snapshots,
+    };
     let out = args.out.clone().unwrap_or_else(default_out);
     let mode = if args.resume { OpenMode::Resume } else { OpenMode::New };
     let results = matrix.create_results(&store, &out, mode)?;
@@ -259,7 +265,11 @@ fn solutions(args: &Args, store: &Store, tasks: &Tasks, agent: Option<&AgentConf
     } else {
         let shown = |reward: Option<f64>| reward.map_or("-".into(), |it| format!("{it:.3}"));
         let row = |it: &SolutionCheck| vec![it.task.clone(), shown(it.untouched), shown(it.solved)];
-        print::line(Table::new("Rewards", &["TASK", "UNTOUCHED", "SOLVED"], checks.iter().map(row)))?;
+        print::line(Table::new(
+            "Rewards",
+            &["TASK", "UNTOUCHED", "SOLVED"],
+            checks.iter().map(row),
+        ))?;
     }
     let has_scores = checks.iter().all(|it| it.untouched.is_some() && it.solved.is_some());
     let is_sound = checks.iter().all(|it| it.why.is_none());

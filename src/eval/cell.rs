@@ -52,7 +52,8 @@ struct Work<'a> {
 
 impl CellRunner<'_> {
     pub(super) fn run(&self) -> Result<CellResult> {
-        let prepared = PreparedTask::new(self.store, self.task, &self.agent.config.developer.policy)?;
+        let prepared =
+            PreparedTask::new(self.store, self.task, &self.agent.config.developer.policy)?;
         // The grader runs the Developer's code, which must not find the solution there either.
         let mut granted = self.agent.grader.clone().merge(self.hide_tasks.clone());
         granted.image = granted.image.or(self.agent.config.tester.policy.image.clone());
@@ -81,7 +82,8 @@ impl CellRunner<'_> {
                 candidate,
                 snapshot,
                 left_processes: round.developer_call.as_ref().is_some_and(|it| it.left_processes),
-                live: machines.and_then(|(machines, digest)| machines.take_live(each.index, digest)),
+                live: machines
+                    .and_then(|(machines, digest)| machines.take_live(each.index, digest)),
             };
             let graded = self.grade(grader.as_ref(), work, &mut finished)?;
             finished.loops.push(Graded { accepted, tokens: each.usage.total(), ..graded });
@@ -178,7 +180,15 @@ impl CellRunner<'_> {
                 (folder + "/submission.tar.gz", Default::default())
             }
         };
-        Ok(Graded { candidate: work.candidate, snapshot: work.snapshot.cloned(), processes, accepted: None, tokens: 0, metrics, file })
+        Ok(Graded {
+            candidate: work.candidate,
+            snapshot: work.snapshot.cloned(),
+            processes,
+            accepted: None,
+            tokens: 0,
+            metrics,
+            file,
+        })
     }
 
     fn copy(&self, from: &Path, name: &str) -> Result<String> {

@@ -145,8 +145,16 @@ impl Matrix {
             let task = task.expect("the cell is of this matrix");
             let agent = self.agents.iter().find(|agent| agent.name == cell.agent);
             let agent = agent.expect("the cell is of this matrix");
-            let runner =
-                CellRunner { store, results, cell, task, agent, hide_tasks: &hide_tasks, keeps_snapshots: self.keeps_snapshots, watch };
+            let runner = CellRunner {
+                store,
+                results,
+                cell,
+                task,
+                agent,
+                hide_tasks: &hide_tasks,
+                keeps_snapshots: self.keeps_snapshots,
+                watch,
+            };
             run_with_retries(&runner, retries)
         })?;
         Ok(())

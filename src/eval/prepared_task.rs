@@ -7,12 +7,12 @@ use std::sync::Arc;
 
 use super::grader::{Grader, MachineGrading, check_workdir, freeze_whole};
 use super::task::{Phase, Task};
+use crate::Result;
 use crate::error::Context;
 use crate::hoh::machine::copy_out;
 use crate::image::{self, Image};
 use crate::policy::Policy;
 use crate::store::{Candidate, Entry, Kind, Store, remove_tree};
-use crate::Result;
 
 const USUAL_WORKDIR: &str = "/app";
 

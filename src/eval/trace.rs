@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
+use crate::Result;
 use crate::audit::{Journal, Op};
 use crate::error::Context;
 use crate::sandbox::Report;
 use crate::text::{printable, printable_lines};
-use crate::Result;
 
 const OUTPUT: &str = "output.log";
 /// How much of the end of an output is shown.

@@ -55,7 +55,7 @@ impl SingleAgent<'_> {
         cancel: &Cancel,
     ) -> Result<Reply> {
         let call = CallRequest {
-runner: None,
+            runner: None,
             agent: self.agent,
             store: self.store,
             policy: self.policy,

@@ -13,8 +13,8 @@ use super::running::{Grants, Remains, RunningSandbox};
 use super::streams::Streams;
 use super::supervise::{Ended, Job};
 use super::{
-    Attendant, Cancel, ExecContext, Grantor, Interim, PersistentSandbox, PreparedSandbox, Remote, Report,
-    Signals,
+    Attendant, Cancel, ExecContext, Grantor, Interim, PersistentSandbox, PreparedSandbox, Remote,
+    Report, Signals,
 };
 use crate::Result;
 use crate::audit::{Denied, Log, Recorder, Violations};
@@ -213,37 +213,37 @@ pub(super) fn report_of(
     denied: Denied,
     warnings: Vec<String>,
 ) -> Report {
-        ended.add_limits(used.reached);
-        let [stdout, stderr] = ended.streams;
-        Report {
-            version: Version,
-            role: blueprint.role,
-            command: command.iter().map(|word| word.display().to_string()).collect(),
-            commands: Vec::new(),
-            workspace: blueprint.workspace.display().to_string(),
-            outcome: ended.outcome,
-            cancelled: ended.cancelled,
-            duration: ended.duration,
-            usage: Usage {
-                cpu_ms: used.cpu_time.unwrap_or(ended.cpu_time).as_millis() as u64,
-                peak_memory: used.peak_memory.unwrap_or(ended.peak_memory),
-            },
-            limits_hit: ended.hit,
-            enforced,
-            caches: blueprint.cache_hashes(),
-            published,
-            granted,
-            denied,
-            warnings,
-            stdout,
-            stderr,
-            qa: None,
-            // A cancellation says nothing of the program.
-            not_executed: ended.not_executed.filter(|_| !ended.cancelled),
-            blueprint: last,
-            run: None,
-            receipt: None,
-        }
+    ended.add_limits(used.reached);
+    let [stdout, stderr] = ended.streams;
+    Report {
+        version: Version,
+        role: blueprint.role,
+        command: command.iter().map(|word| word.display().to_string()).collect(),
+        commands: Vec::new(),
+        workspace: blueprint.workspace.display().to_string(),
+        outcome: ended.outcome,
+        cancelled: ended.cancelled,
+        duration: ended.duration,
+        usage: Usage {
+            cpu_ms: used.cpu_time.unwrap_or(ended.cpu_time).as_millis() as u64,
+            peak_memory: used.peak_memory.unwrap_or(ended.peak_memory),
+        },
+        limits_hit: ended.hit,
+        enforced,
+        caches: blueprint.cache_hashes(),
+        published,
+        granted,
+        denied,
+        warnings,
+        stdout,
+        stderr,
+        qa: None,
+        // A cancellation says nothing of the program.
+        not_executed: ended.not_executed.filter(|_| !ended.cancelled),
+        blueprint: last,
+        run: None,
+        receipt: None,
+    }
 }
 
 /// The builder methods that [`Sandbox`](super::Sandbox) and `Qa` share. Both have an `invocation`.

@@ -7,6 +7,8 @@ mod exec;
 mod files;
 mod finished;
 pub(crate) mod freeze;
+#[cfg(feature = "cli")]
+pub(crate) mod lingering;
 pub(crate) mod named;
 mod protocol;
 pub(crate) mod reach;

@@ -112,7 +112,18 @@ impl MatrixSummary {
         });
         let pairs = pairs.collect();
         let declines = counted().filter_map(Decline::of).collect();
-        Self { version: Version, dir, pass_at, arms, pairs, declines, flagged, results, failures, pending }
+        Self {
+            version: Version,
+            dir,
+            pass_at,
+            arms,
+            pairs,
+            declines,
+            flagged,
+            results,
+            failures,
+            pending,
+        }
     }
 }
 

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::dockerfile::Dockerfile;
+use crate::Result;
 use crate::audit::{digest, files};
 use crate::policy::Policy;
-use crate::Result;
 
 #[derive(Debug)]
 pub(crate) struct Task {

@@ -46,11 +46,12 @@ impl Dockerfile {
         let temp = store.temp_dir()?;
         let log = temp.path().join("build.log");
         let output = Output::to(File::create(&log).cannot_at("create", &log)?);
-        let image = Build::new(store, &self.dir).policy(policy).log(output).run().map_err(|cause| {
-            let file = printable(self.dir.join(FILE));
-            let said = crate::eval::trace::end_of_file(&log);
-            Error::new(cause.kind(), format!("cannot build {file}: {cause}\n{said}").trim_end())
-        })?;
+        let image =
+            Build::new(store, &self.dir).policy(policy).log(output).run().map_err(|cause| {
+                let file = printable(self.dir.join(FILE));
+                let said = crate::eval::trace::end_of_file(&log);
+                Error::new(cause.kind(), format!("cannot build {file}: {cause}\n{said}").trim_end())
+            })?;
         *built = Some(image.details.digest.clone());
         Ok(image)
     }

@@ -123,7 +123,8 @@ pub(super) fn load(name: String, dir: PathBuf, choices: &Choices) -> Result<Task
         domain: category.unwrap_or_default().into(),
         instruction: instruction(Source::read(dir.join("instruction.md"))?.text()),
         workdir: shared.workdir.as_deref().map(check_workdir).transpose()?,
-        files: Some(dir.join("environment")).filter(|at| at.is_dir() && !has_dockerfile("environment")),
+        files: Some(dir.join("environment"))
+            .filter(|at| at.is_dir() && !has_dockerfile("environment")),
         development: file.agent.phase(shared, root, choices)?,
         grading: Some(grading),
         is_graded_apart,
@@ -195,10 +196,8 @@ impl File {
 
     fn warnings(&self) -> Vec<String> {
         let environment = &self.environment;
-        let keys = [
-            ("skills_dir", environment.skills_dir),
-            ("healthcheck", environment.healthcheck),
-        ];
+        let keys =
+            [("skills_dir", environment.skills_dir), ("healthcheck", environment.healthcheck)];
         let given = keys.into_iter().filter(|(_, value)| value.is_some());
         given.map(|(key, _)| format!("a task's `{key}` is not applied")).collect()
     }

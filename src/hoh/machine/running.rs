@@ -89,7 +89,8 @@ impl Machine {
     /// Puts a copy of `tree` in the place of `/NAME`, and makes its `script` executable.
     pub(crate) fn install(&mut self, tree: &Candidate, name: &str, script: &str) -> Result<()> {
         tree.checkout(self.folders.path().join("given").join(name))?;
-        let words = ["/bin/sh", "-c", INSTALL, &format!("{GIVEN}/{name}"), &format!("/{name}"), script];
+        let words =
+            ["/bin/sh", "-c", INSTALL, &format!("{GIVEN}/{name}"), &format!("/{name}"), script];
         let report = self.run(Exec::new(words).user("0").cwd("/"), Some(INSTALL_TIMEOUT), None)?;
         if report.success() {
             return Ok(());

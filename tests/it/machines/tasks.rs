@@ -44,7 +44,8 @@ mod needs_busybox {
         world.write(dir.join("instruction.md"), "Do it.\n");
         world.write(dir.join("task.toml"), "[environment]\ndocker_image = 'base:1'\n");
         world.write(dir.join("solution/solve.sh"), format!("#!/bin/sh\n{solution}\n"));
-        let grade = format!("if {test}; then r=1; else r=0; fi; echo $r >/logs/verifier/reward.txt");
+        let grade =
+            format!("if {test}; then r=1; else r=0; fi; echo $r >/logs/verifier/reward.txt");
         world.write(dir.join("tests/test.sh"), format!("#!/bin/sh\n{grade}\n"));
         dir
     }
@@ -74,7 +75,8 @@ mod needs_busybox {
 
         let done = solutions(&world, &["--json"]);
         let found = done.exits(0).says("compose is skipped").json();
-        let sound = ["etc", "service"].map(|it| json!({"task": it, "untouched": 0.0, "solved": 1.0}));
+        let sound =
+            ["etc", "service"].map(|it| json!({"task": it, "untouched": 0.0, "solved": 1.0}));
         assert_eq!(found["solutions"], json!(sound));
         assert_eq!(found["skipped"][0]["task"], "compose");
         solutions(&world, &["--task", "compose"]).exits(125).says("Compose");
@@ -87,7 +89,10 @@ mod needs_busybox {
         let fetch = "echo solution-said; wget -qO- http://denied.invalid/";
         let dir = task(&world, "a", fetch, "echo grader-said >&2; false");
         let network = "network_mode = 'allowlist'\nallowed_hosts = ['other.invalid']";
-        world.write(dir.join("task.toml"), format!("[environment]\ndocker_image = 'base:1'\n{network}"));
+        world.write(
+            dir.join("task.toml"),
+            format!("[environment]\ndocker_image = 'base:1'\n{network}"),
+        );
         let done = solutions(&world, &["--json"]);
         done.exits(1).says("| solution-said").says("| grader-said").says("denied: denied.invalid");
         let log = done.json()["solutions"][0]["why"]["grader"]["log"].as_str().unwrap().to_owned();
@@ -100,7 +105,9 @@ mod needs_busybox {
         let world = world();
         agent(&world, "", "developer() { touch done; }");
         let report = "test -f done -a -f given; then cat /once; r=1; elif false";
-        for (name, run) in [("a", "head -c9 /dev/urandom | md5sum >/once"), ("b", "echo no$?; false")] {
+        for (name, run) in
+            [("a", "head -c9 /dev/urandom | md5sum >/once"), ("b", "echo no$?; false")]
+        {
             let dir = task(&world, name, "", report);
             world.write(dir.join("task.toml"), "schema_version = '2.0'");
             world.write(dir.join("environment/given"), "");
@@ -110,7 +117,8 @@ mod needs_busybox {
         let done = eval(&world, "vanilla", &["--repeats=2", "--jobs=4", "--retries=0"]);
         let summary = done.exits(125).says("cannot build").says("no0").json();
         assert_eq!(summary["arms"][0]["rewards"][0]["mean"], 1.0);
-        let log = |repeat| world.read(format!("../out/cells/a/coldroom/vanilla/{repeat}/score-1.log"));
+        let log =
+            |repeat| world.read(format!("../out/cells/a/coldroom/vanilla/{repeat}/score-1.log"));
         assert!(log(1).len() > 32 && log(1) == log(2));
     }
 
@@ -177,12 +185,17 @@ mod needs_busybox {
         world.write(task(&world, "offline", "", IS_SERVED).join("task.toml"), toml);
         let summary = eval(&world, "continuation", &[]).exits(0).json();
         let (live, offline) = (&summary["results"][0], &summary["results"][1]);
-        assert_eq!((&live["rewards"], &offline["rewards"]), (&json!([1.0, 1.0]), &json!([0.0, 0.0])));
+        assert_eq!(
+            (&live["rewards"], &offline["rewards"]),
+            (&json!([1.0, 1.0]), &json!([0.0, 0.0]))
+        );
         assert_eq!(live["loops"][0]["processes"], "live");
         assert_eq!(offline["loops"][1]["processes"], "lost");
         assert_eq!(summary["flagged"], json!(["offline"]));
         assert_eq!(summary["arms"][0]["rewards"][1]["mean"], 1.0);
-        world.cli(&["verify", text(&world.store.join("runs").join(live["run"].as_str().unwrap()))]).ok();
+        world
+            .cli(&["verify", text(&world.store.join("runs").join(live["run"].as_str().unwrap()))])
+            .ok();
     }
 
     #[test]
