@@ -142,7 +142,7 @@ impl Grader {
             Ok(Score { reward, receipt, output: output.clone(), is_live })
         });
         let bound = signed.iter().map(|score| &score.receipt).chain([&output]);
-        journal.append_with(&Record::Ended { report: &report }, bound)?;
+        journal.append_with(&Record::Ended { report: report.clone().into() }, bound)?;
         journal.finish()?;
         signed
     }
@@ -153,7 +153,7 @@ impl Grader {
         journal.append(&Record::Started { command: &[SCRIPT_INSIDE] })?;
         let (report, logs) = self.run(subject, journal.log())?;
         let trace = Trace::keep(&journal, &report)?;
-        journal.append_with(&Record::Ended { report: &report }, [&trace.log])?;
+        journal.append_with(&Record::Ended { report: report.clone().into() }, [&trace.log])?;
         journal.finish()?;
         Ok((reward_of(&report, &logs, &trace.log).map(|reward| reward.reward), trace))
     }

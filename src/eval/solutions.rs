@@ -154,7 +154,7 @@ impl Checker<'_> {
         journal.append(&Record::Started { command: &[SCRIPT] })?;
         let (report, left) = run(self, journal.log())?;
         let trace = Trace::keep(&journal, &report)?;
-        journal.append_with(&Record::Ended { report: &report }, [&trace.log])?;
+        journal.append_with(&Record::Ended { report: report.clone().into() }, [&trace.log])?;
         journal.finish()?;
         self.why.solution = Some(trace);
         Ok(left)

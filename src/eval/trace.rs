@@ -24,7 +24,7 @@ const HOSTS: usize = 10;
 #[serde(tag = "event", rename_all = "snake_case")]
 pub(super) enum Record<'a> {
     Started { command: &'a [&'a str] },
-    Ended { report: &'a Report },
+    Ended { report: Box<Report> },
 }
 
 #[derive(Serialize)]

@@ -1,8 +1,12 @@
 //! The report of one command, in a sandbox that goes on afterwards.
 
 use std::ffi::OsString;
+use std::sync::{Arc, Weak};
+
+use coldroom_jail::Applied;
 
 use super::invocation::report_of;
+use super::late::{self, SharedExtent};
 use super::report::Enforced;
 use super::running::{Remains, RunningSandbox};
 use super::{Ended, PreparedSandbox, Report};
@@ -11,7 +15,8 @@ use crate::audit::{Log, Violations};
 /// What such a report needs of a sandbox that has started.
 pub(crate) struct Interim {
     blueprint: PreparedSandbox,
-    enforced: Enforced,
+    applied: Applied,
+    extent: Weak<SharedExtent>,
     violations: Violations,
 }
 
@@ -19,7 +24,8 @@ impl Interim {
     pub(super) fn of(running: &RunningSandbox, blueprint: &PreparedSandbox) -> Self {
         Self {
             blueprint: blueprint.clone(),
-            enforced: Enforced::new(blueprint, &running.jail.applied),
+            applied: running.jail.applied.clone(),
+            extent: Arc::downgrade(&running.extent),
             violations: running.violations.clone(),
         }
     }
@@ -34,9 +40,11 @@ impl Interim {
         let denied = self.violations.finish();
         self.log_to(None);
         let warnings = [self.blueprint.warnings.clone(), ended.warnings()].concat();
+        let extent = self.extent.upgrade();
+        let peers = extent.and_then(|it| Some(late::lock(&it).as_ref()?.network.peers()));
         let so_far = Remains {
             used: Default::default(),
-            enforced: self.enforced.clone(),
+            enforced: Enforced::new(&self.blueprint, &self.applied, peers.unwrap_or_default()),
             blueprint: self.blueprint.blueprint.clone(),
             published: Vec::new(),
             granted: Vec::new(),
