@@ -167,12 +167,9 @@ impl Grader {
         let (own, other) = (&self.policy, &machine.policy);
         let [own_hosts, other_hosts] = [own, other]
             .map(|it| it.allow_hosts.iter().map(ToString::to_string).collect::<Vec<_>>());
-        let reaches = |hosts: &[String], wanted: &[String]| {
-            hosts.iter().any(|host| host == "*") || within(wanted, hosts)
-        };
         self.machine.is_some()
-            && reaches(&own_hosts, &other_hosts)
-            && reaches(&other_hosts, &own_hosts)
+            && within(&own_hosts, &other_hosts)
+            && (own_hosts.iter().any(|host| host == "*") || within(&other_hosts, &own_hosts))
             && within(&own.host_ports, &other.host_ports)
             && within(&own.ro, &other.ro)
             && within(&own.sockets, &other.sockets)

@@ -72,6 +72,8 @@ pub(super) fn end_of_file(path: &Path) -> String {
         file.take(BYTES).read_to_end(&mut bytes)
     });
     let text = String::from_utf8_lossy(&bytes);
-    let lines: Vec<&str> = text.trim_end().lines().collect();
+    // Of a line that was drawn over, a terminal shows the last version.
+    let lines = text.trim_end().lines().filter_map(|line| line.trim_end().rsplit('\r').next());
+    let lines: Vec<&str> = lines.collect();
     printable_lines(&lines[lines.len().saturating_sub(LINES)..].join("\n"))
 }

@@ -51,6 +51,7 @@ impl Dockerfile {
                 let file = printable(self.dir.join(FILE));
                 let said = crate::eval::trace::end_of_file(&log);
                 Error::new(cause.kind(), format!("cannot build {file}: {cause}\n{said}").trim_end())
+.with_help("a build has the `allow_hosts` and `host_ports` of `[sandbox]` in `-c FILE`")
             })?;
         *built = Some(image.details.digest.clone());
         Ok(image)

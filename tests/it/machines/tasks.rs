@@ -20,13 +20,16 @@ mod needs_busybox {
         tester) echo '{"verified_records": [{"claim_id": "site", "claim": "it is there",
             "execution_records": [{"type": "command", "run": "test -f /etc/site", "observation": "0"}]}]}' ;;
         esac"#;
-    const SERVE: &str = "echo up >/srv/index.html; httpd -p 8080 -h /srv";
+    const SERVE: &str = "echo up >/tmp/index.html; httpd -p 8080 -h /tmp";
     const IS_SERVED: &str = "wget -Y off -qO- http://127.0.0.1:8080/";
 
-    /// A world whose store has the image `base:1`, with a repository in /app.
+    /// A world whose store has the image `base:1`, with a repository in /srv.
     fn world() -> World {
-        let world = World::new();
-        let image = busybox_image(&world, &[layer(&["app/", "app/.git/", "app/.git/HEAD"])]);
+        with_base(World::new())
+    }
+
+    fn with_base(world: World) -> World {
+        let image = busybox_image(&world, &[layer(&["srv/.git/", "srv/.git/HEAD"])]);
         world.cli(&["image", "tag", &image, "base:1"]).ok();
         world
     }
@@ -128,11 +131,11 @@ mod needs_busybox {
         let world = world();
         let functions = "
             look() { ls /etc/by-* /tests/* /solution/* 2>/dev/null; }
-            planner() { touch /etc/by-planner /app/by-planner; }
+            planner() { touch /etc/by-planner /srv/by-planner; }
             developer() { look >>/etc/seen; echo $COLDROOM_LOOP >>/etc/site; touch mine; chmod 640 mine; }
-            tester() { touch /etc/by-tester; touch /app/by-tester || cp /etc/site $COLDROOM_EVIDENCE; }";
+            tester() { touch /etc/by-tester; touch /srv/by-tester || cp /etc/site $COLDROOM_EVIDENCE; }";
         agent(&world, "loops = 2\nchecks = [{ id = 'c', run = 'touch /etc/by-check' }]", functions);
-        let test = "cat /etc/site /etc/seen; stat -c%a mine; ls -A /etc/by-* . 2>/dev/null | xargs; \
+        let test = "cat /etc/site /etc/seen; stat -c%a mine; ls -A | xargs; ls /etc | grep by-; \
                     touch /etc/by-grader";
         task(&world, "a", "", test);
         let summary = eval(&world, "hoh", &["--keep-snapshots"]).exits(0).json();
@@ -161,7 +164,7 @@ mod needs_busybox {
     #[ignore = "needs busybox"]
     fn a_rollback_is_of_the_whole_machine_and_a_blind_planner_sees_no_project() {
         let world = world();
-        let functions = "planner() { ls -A /app; ls /etc/passwd; }
+        let functions = "planner() { ls -A /srv; ls /etc/passwd; }
             developer() { echo $COLDROOM_LOOP | tee -a /etc/site >>mine; }";
         agent(&world, "loops = 2\nblind_planner = true", functions);
         task(&world, "a", "", "cat /etc/site mine");
@@ -247,6 +250,38 @@ mod needs_busybox {
 
     mod needs_root {
         use super::*;
+
+        mod needs_agents {
+            use super::*;
+            use crate::agents::model::{Model, Step};
+            use crate::agents::world_with_clis;
+
+            #[test]
+            #[ignore = "needs agents"]
+            fn the_hosts_codex_solves_a_task_and_leaves_no_key_or_conversation_in_the_machine() {
+                let mut world = with_base(world_with_clis());
+                world.set_env("MODEL_KEY", "made-up-key-okapi");
+                let work = "env >/etc/variables; ln -sf false /bin/codex";
+                let model = Model::start(move |_| {
+                    vec![Step::Shell(work.into()), Step::Say(r#"{"summary": "okapi"}"#.into())]
+                });
+                let url = format!("http://127.0.0.1:{}/v1", model.port);
+                world.write(
+                    "coldroom.toml",
+                    format!(
+                        "loops = 2\n[agent]\nharness = 'codex'\nmodel = 'scripted-developer'\n\
+                         base_url = '{url}'\napi_key_env = 'MODEL_KEY'\n"
+                    ),
+                );
+                let test = "grep -q LOOP /etc/variables && ! grep -rl okapi /etc /root /srv /tmp";
+                task(&world, "a", "", test);
+                let summary = eval(&world, "continuation", &[]).exits(0).json();
+                assert_eq!(summary["results"][0]["rewards"], json!([1.0, 1.0]));
+                let last = model.requests().pop().unwrap();
+                assert!(last.head.contains("made-up-key-okapi"));
+                assert!(last.body.to_string().contains("okapi"));
+            }
+        }
 
         #[test]
         #[ignore = "needs root"]
