@@ -58,7 +58,7 @@ fn a_new_grant_repeats_only_the_step_that_was_denied() {
 #[ignore]
 fn builds_at_once_run_each_step_once() {
     let project = Project::new();
-    project.write("Dockerfile", format!("FROM base\n{RANDOM}\nCOPY src /src\n{RANDOM}"));
+    project.write_dockerfile(&format!("FROM base\n{RANDOM}\nCOPY src /src\n{RANDOM}"));
     let builds = [(); 3].map(|()| start(&project)).map(|build| build.finish(""));
     assert!(builds.iter().all(|build| build.ok() == builds[0].ok()));
     assert_eq!(builds.iter().map(cached_steps).sum::<usize>(), 6);
@@ -69,7 +69,7 @@ fn builds_at_once_run_each_step_once() {
 fn a_build_that_is_interrupted_or_killed_leaves_its_finished_steps_and_no_process() {
     let project = Project::new();
     let nap = crate::embedding::nap(417);
-    project.write("Dockerfile", format!("FROM base\n{RANDOM}\nRUN echo waiting; sleep {nap}"));
+    project.write_dockerfile(&format!("FROM base\n{RANDOM}\nRUN echo waiting; sleep {nap}"));
     for signal in [Signal::INT, Signal::KILL] {
         let mut build = start(&project);
         let mut lines = BufReader::new(build.child.stderr.as_mut().unwrap()).lines();
@@ -91,7 +91,7 @@ fn gc_removes_the_steps_and_keeps_what_was_built() {
     let before = count();
     let image = project.build(&dockerfile, &[]).ok();
     assert_eq!(count(), before + 1);
-    project.cli(&["gc", "--older-than", "0s"]).ok();
+    project.cli(&["gc", "--older-than", "1ms"]).ok();
     assert_eq!(project.look(&image, "wc -l < /random"), "2");
     assert_eq!(cached_steps(&project.build(&dockerfile, &[])), 0);
 }
