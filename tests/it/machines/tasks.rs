@@ -64,7 +64,7 @@ mod needs_busybox {
     }
 
     fn has_image(world: &World, digest: &Value) -> bool {
-        world.cli(&["image", "list", "--json"]).ok().contains(digest.as_str().unwrap())
+        world.cli(&["image", "inspect", digest.as_str().unwrap()]).code == 0
     }
 
     #[test]
