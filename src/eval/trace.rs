@@ -34,6 +34,8 @@ pub(crate) struct Trace {
     /// Its last lines.
     output: String,
     denied_hosts: Vec<String>,
+    /// The sandbox's, such as that it has only one uid.
+    warnings: Vec<String>,
     /// All of the output.
     pub(super) log: PathBuf,
 }
@@ -49,7 +51,8 @@ impl Trace {
         denied_hosts.dedup();
         denied_hosts.truncate(HOSTS);
         let outcome = report.outcome().to_string();
-        Ok(Self { outcome, output: end_of_file(&log), denied_hosts, log })
+        let warnings = report.warnings().to_vec();
+        Ok(Self { outcome, output: end_of_file(&log), denied_hosts, warnings, log })
     }
 }
 
@@ -60,7 +63,7 @@ impl fmt::Display for Trace {
         if !self.denied_hosts.is_empty() {
             write!(f, "\n    it was denied: {}", printable(self.denied_hosts.join(", ")))?;
         }
-        Ok(())
+        self.warnings.iter().try_for_each(|it| write!(f, "\n    warning: {}", printable(it)))
     }
 }
 
