@@ -32,6 +32,9 @@ class Options(TypedDict, total=False):
     publish: Sequence[int | str]
     sockets: Sequence[Path]
     ssh_agent: bool
+    network: str
+    network_aliases: Sequence[str]
+    gpu: bool
     checkpoint: bool
     image: str
     workdir: Path
@@ -47,6 +50,7 @@ class Options(TypedDict, total=False):
     cpus: float
     tmpfs_size: int | str
     scratch_size: int | str
+    root_size: int | str
     max_output: int | str
     audit: Audit
     without: Sequence[Layer]
@@ -56,6 +60,7 @@ class Options(TypedDict, total=False):
 _SINGULAR = {
     "allow_hosts": "allow_host",
     "host_ports": "host_port",
+    "network_aliases": "network_alias",
     "secrets": "secret",
     "sockets": "socket",
 }
