@@ -62,6 +62,11 @@ mod needs_registry {
                 1 => members.push("lasting/1".into()),
                 _ => {}
             }
+            // A layer that comes twice is one directory, so a hard link to its file would still be
+            // one after the second time. Such layers are made to differ.
+            if members.iter().any(|member| member.starts_with("lasting/")) {
+                members.push(format!("mark-{}", stack.len()));
+            }
             if members.len() < 2 {
                 (0..rng.usize(..8)).for_each(|_| add_member(rng, &mut members));
             }
