@@ -3,8 +3,6 @@
 //! An [image](stored) is a list of [layers](layer), which images share. [`names`] remembers which
 //! digest each reference last gave, and [`collect`] removes what nothing needs.
 
-#![allow(dead_code, unused_imports, reason = "builds and snapshots are on their way")]
-
 mod attributes;
 mod auth;
 mod blob;
@@ -37,7 +35,7 @@ pub(crate) use collect::{collect, discard};
 pub(crate) use config::Config;
 pub(crate) use derive::derive;
 pub(crate) use stored::{Image, keep, keep_for};
-pub(crate) use tree::{Stat, Tree};
+pub(crate) use tree::Tree;
 
 use crate::store::{Store, layout, names_in};
 use crate::text::printable;

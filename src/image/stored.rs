@@ -21,8 +21,6 @@ use crate::store::{FileLock, Store, VERSION, layout, names_in};
 /// An image, whose layers stay in place while this value lives.
 #[derive(Debug)]
 pub(crate) struct Image {
-    /// The top layer.
-    pub(crate) root: PathBuf,
     /// The directories to mount as an overlay, top first. There is at least one.
     pub(crate) layers: Vec<PathBuf>,
     pub(crate) details: Details,
@@ -97,8 +95,7 @@ impl Image {
             return Ok(None);
         };
         let details = read_record(&folder.join(DETAILS))?;
-        let root = layers.first().cloned().unwrap_or_default();
-        Ok(Some(Self { root, layers, details, form, ownership, folder, lock }))
+        Ok(Some(Self { layers, details, form, ownership, folder, lock }))
     }
 
     /// Records an image, or adds this caller's layers to the one with that digest.

@@ -61,7 +61,6 @@ impl PersistentSandbox {
     }
 
     /// For a machine: the overlay's upper directory, which holds all that it has changed.
-    #[allow(dead_code)]
     pub(crate) fn machine_root(&self) -> Option<&Path> {
         self.machine_root.as_deref()
     }

@@ -100,7 +100,6 @@ impl PreparedSandbox {
 
     /// The image that the root is made of.
     #[cfg(feature = "images")]
-    #[allow(dead_code)]
     pub(crate) fn image(&self) -> Option<&crate::image::Image> {
         self.image.as_ref().map(|open| &open.image)
     }

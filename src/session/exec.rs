@@ -59,7 +59,6 @@ impl Exec {
     }
 
     /// Leaves out one of the sandbox's own variables.
-    #[allow(dead_code)]
     pub(crate) fn without_env(mut self, name: impl Into<OsString>) -> Self {
         self.unset.push(name.into());
         self

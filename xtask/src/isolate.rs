@@ -106,8 +106,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let mut command = Command::new(&args.command[0]);
-    command.args(&args.command[1..]);
+    // A shell's `&` and nohup leave signals ignored, and some tests send those.
+    let mut command = Command::new("env");
+    command.args(["--default-signal=HUP,INT,QUIT", "--"]).args(&args.command);
     gain_namespace_rights().and_then(|()| leave_the_network()).context(NO_NAMESPACE)?;
     if let Some(stage) = &args.stage {
         become_ordinary(stage).context("cannot become an ordinary user")?;
