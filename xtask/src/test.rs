@@ -25,6 +25,9 @@ pub(crate) struct Args {
     /// Fail if a test cannot run here, unless this file has its name on a line
     #[arg(long, value_name = "FILE")]
     may_not_run: Option<PathBuf>,
+    /// Run a test as the ordinary user alone, where it can, if its name contains a line of this file
+    #[arg(long, value_name = "FILE")]
+    once: Option<PathBuf>,
 }
 
 /// The selected tests of one test program.
@@ -47,13 +50,19 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     crate::run(&mut User::Caller.command("true")?)?;
     let needs = provide_needs(&suites)?;
 
+    let once = args.once.as_ref().map(fs::read_to_string).transpose()?.unwrap_or_default();
+    let unmet: Vec<_> =
+        users.iter().map(|user| unmet_needs(&needs, user)).collect::<Result<_>>()?;
+
     let mut failed = Vec::new();
     let mut unrun = Unrun::new();
-    for user in &users {
+    for (index, user) in users.iter().enumerate() {
         println!("\n== Tests as {user}");
-        let unmet = unmet_needs(&needs, user)?;
         for suite in &suites {
-            let tests = suite.runnable(user, &unmet, &mut unrun);
+            let mut tests = suite.runnable(user, &unmet[index], &mut unrun);
+            if let Some(unmet_next) = unmet.get(index + 1) {
+                tests.retain(|test| !is_left_to_next(test, &once, unmet_next));
+            }
             if !tests.is_empty() && !run_tests(suite, &tests, user, &built.coldroom, args)? {
                 failed.push(format!("{} as {user}", suite.program.display()));
             }
@@ -68,6 +77,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     }
     ensure!(failed.is_empty(), "tests failed in {}", failed.join(", "));
     Ok(())
+}
+
+fn is_left_to_next(test: &str, once: &str, unmet_next: &BTreeMap<&str, String>) -> bool {
+    let mut parts = once.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
+    parts.any(|part| test.contains(part))
+        && !needs_of(test).any(|need| unmet_next.contains_key(need))
 }
 
 /// Without default features, so that they also show the smallest library at work.
