@@ -47,7 +47,7 @@ impl ExecContext {
     }
 
     pub(super) fn is_root_full(&self) -> bool {
-        self.root_marker.as_ref().is_some_and(|marker| std::path::Path::new(marker).exists())
+        self.root_marker.as_ref().is_some_and(|marker| root_size::was_reached(marker.as_ref()))
     }
 
     pub(crate) fn folder(&self) -> PathBuf {

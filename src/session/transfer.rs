@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
-use libc::{EACCES, EINVAL, EIO, EISDIR, ENOENT, ENOSPC, ENOTDIR, EROFS};
+use libc::{EACCES, EFBIG, EINVAL, EIO, EISDIR, ENOENT, ENOSPC, ENOTDIR, EROFS};
 use rustix::fs::FileType;
 
 use super::exec::{Exec, Runner};
@@ -23,8 +23,9 @@ const LONGEST_COMPLAINT: u64 = 4096;
 
 const FUNCTIONS: &str = include_str!("transfer.sh");
 /// What those functions exit with when they know the cause, and the variables that hold each.
-const ERRNOS: [(&str, i32); 8] = [
+const ERRNOS: [(&str, i32); 9] = [
     ("EACCES", EACCES),
+    ("EFBIG", EFBIG),
     ("EINVAL", EINVAL),
     ("EIO", EIO),
     ("EISDIR", EISDIR),

@@ -55,7 +55,10 @@ fail_to_read() {
     exit "$EIO"
 }
 
+# Call it right after the command that failed.
 fail_to_write() {
+    # SIGXFSZ, from a machine's limit on the size of one file.
+    [ $? = 153 ] && exit "$EFBIG"
     find_nearest "$1"
     is_on_read_only_mount "$nearest" && exit "$EROFS"
     [ -w "$nearest" ] || exit "$EACCES"

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::world::*;
 
 /// A started sandbox, which is stopped even if the test fails.
-pub struct Started<'a>(&'a World, pub String);
+pub struct Started<'a>(pub &'a World, pub String);
 
 impl<'a> Started<'a> {
     pub fn new(world: &'a World, flags: &[&str]) -> Self {

@@ -4,7 +4,8 @@ use std::io;
 
 use coldroom::{Error, Exec, Policy, Role, Sandbox, Session, Store};
 
-use crate::world::World;
+use crate::embedding::Started;
+use crate::world::{World, binary, text};
 
 fn start(world: &World, policy: &str) -> Session {
     let store = Store::open(&world.store).unwrap();
@@ -70,4 +71,17 @@ fn a_failed_transfer_has_the_errno_of_its_cause() {
     assert_eq!(errno(session.copy_in(&small, "/usr/x")), libc::EROFS);
     assert_eq!(errno(session.copy_in(&large, "/tmp/large")), libc::ENOSPC);
     assert_eq!(errno(session.write_file("/tmp/large", vec![1; 3 << 20])), libc::ENOSPC);
+}
+
+#[test]
+fn a_write_past_the_limit_on_a_files_size_is_too_large() {
+    let world = World::new();
+    let start = format!("ulimit -f 4096; {} start", text(&binary()));
+    let sandbox = Started(&world, world.host(&start));
+    let copy = || world.coldroom(&["cp", "-", &format!("{}:/tmp/file", sandbox.1)]);
+    world.run(&mut copy(), vec![1; 1 << 20]).ok();
+    let error = world.root.join("error.json");
+    world.run(copy().env("COLDROOM_ERROR_FILE", &error), vec![1; 5 << 20]).exits(125);
+    let error: serde_json::Value = serde_json::from_str(&world.read(error)).unwrap();
+    assert_eq!(error["cause"]["errno"], libc::EFBIG);
 }

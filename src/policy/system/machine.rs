@@ -28,9 +28,10 @@ pub(in crate::policy) fn add(
 ) -> Result<Machine> {
     let ownership = Ownership::detect().cannot("find which ids the caller has")?;
     let has_one_id = matches!(ownership, Ownership::Single { .. });
-    // What Coldroom gives an agent CLI belongs to uid 0.
+    // The project belongs to uid 0, and so does what Coldroom gives an agent CLI.
     let has_agent = spec.extra.iter().any(|mount| mount.origin == Origin::Agent);
-    let wanted = image.user.as_deref().filter(|_| !has_agent).unwrap_or("0");
+    let needs_root = has_agent || !matches!(spec.project, Project::Absent);
+    let wanted = image.user.as_deref().filter(|_| !needs_root).unwrap_or("0");
     let account = Account::find(wanted, &image.users, &image.groups).map_err(|why| {
         Error::invalid(format!("cannot run as the image's user {}: {why}", printable(wanted)))
             .about(Argument::User)

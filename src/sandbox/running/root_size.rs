@@ -10,6 +10,7 @@ use coldroom_jail::{Channel, Namespaces, Query, Request};
 
 use super::disk_usage;
 use crate::policy::units::Size;
+use crate::store::FileLock;
 
 const USUAL_LIMIT: u64 = 32 << 30;
 /// In bytes a second. The disk is looked at before a writer this fast could reach the limit.
@@ -24,6 +25,17 @@ const ATTEMPTS_TO_SEAL: u32 = 250;
 /// A file that exists once the limit was reached. Each command's supervisor looks for it.
 pub(in crate::sandbox) fn marker(upper: &Path) -> PathBuf {
     upper.join("full")
+}
+
+/// Whether the limit was reached. This waits while it is being enforced, so that the command after
+/// a killed one finds the root read-only, and is not killed in its turn.
+pub(in crate::sandbox) fn was_reached(marker: &Path) -> bool {
+    let Ok(file) = File::open(marker) else { return false };
+    let started = Instant::now();
+    while file.try_lock_shared().is_err() && started.elapsed() < PATIENCE {
+        std::thread::sleep(SHORTEST_PAUSE);
+    }
+    true
 }
 
 /// One machine leaves a quarter of the disk's free space.
@@ -93,9 +105,10 @@ impl Watch {
 
     /// The machine stays up for its files to be read, unless the host needs the room back.
     fn enforce(&self) -> String {
-        let is_marked = File::create(marker(&self.upper)).is_ok();
+        let marked =
+            File::create(marker(&self.upper)).and_then(|file| FileLock::on(file, File::lock));
         let has_room = free_space(&self.upper).is_ok_and(|free| free >= NEARLY_FULL);
-        let what = if is_marked && has_room && self.kill_and_seal() {
+        let what = if marked.is_ok() && has_room && self.kill_and_seal() {
             "its processes were killed, and it became read-only"
         } else {
             _ = self.init.request(Request::Kill);

@@ -126,7 +126,9 @@ mod needs_busybox {
         let world = World::new();
         busybox_image(&world, &[tools(&world)]);
         let image = with_user(&world, "agent");
-        let flags = ["--writable-root", "--image", &image];
+        let with_project = ["--writable-root", "--image", &image];
+        assert_eq!(world.sh(DEVELOPER, &with_project, "touch new; echo $(id -u) $HOME"), "0 /root");
+        let flags = ["--no-project", "--writable-root", "--image", &image];
         let who = "echo $(id -u) $HOME; touch ~/mine; call listen; call icmp";
         let (done, report) = world.report(DEVELOPER, &flags, who);
         if has_range() {
@@ -147,7 +149,7 @@ mod needs_busybox {
             );
             assert!(!world.can(DEVELOPER, &["--writable-root"], "touch /f && chown 7:7 /f"));
         }
-        let unknown = ["--writable-root", "--image", &with_user(&world, "ghost")];
+        let unknown = ["--no-project", "--writable-root", "--image", &with_user(&world, "ghost")];
         world.run(&mut world.sandbox(DEVELOPER, &unknown, "true"), "").exits(125).says("ghost");
     }
 
@@ -268,8 +270,8 @@ mod needs_busybox {
 
         let sandbox = machine(&world, &image, &flags[3..]);
         sandbox.exec(&[], &format!("{many}; sleep 600")).exits(137).says("--root-size");
-        assert!(soon(|| sandbox.exec(&[], "touch /more").stderr.contains("Read-only")));
-        assert!(soon(|| sandbox.exec(&[], "ls /d/1").code == 0));
+        sandbox.exec(&[], "rm /d/1").exits(1).says("Read-only");
+        sandbox.exec(&[], "ls /d/1").ok();
         world.cli(&["stop", &sandbox.1]).says("became read-only");
     }
 }

@@ -176,5 +176,12 @@ pub(super) fn podman(dir: &Path) -> Command {
 }
 
 fn line_of(command: &mut Command) -> Result<String> {
-    Ok(crate::read(command)?.trim().into())
+    // Each of a thousand machines may warn that its owners are emulated.
+    let done = command.output()?;
+    anyhow::ensure!(
+        done.status.success(),
+        "{command:?}: {}",
+        String::from_utf8_lossy(&done.stderr)
+    );
+    Ok(String::from_utf8(done.stdout)?.trim().into())
 }
