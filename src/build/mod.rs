@@ -127,7 +127,7 @@ impl<'a> Build<'a> {
             }
         }
         let image = execute::run(self, &context, images, &plan)?;
-        image::keep(self.store, &image)?;
+        image::keep(&image)?;
         Ok(image)
     }
 

@@ -5,9 +5,10 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use super::pattern;
+pub(super) use crate::image::tar_reader::clean;
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
 
@@ -71,19 +72,6 @@ pub(super) trait Tree: Lookup {
 
     /// Opens a regular file.
     fn open(&self, path: &Path) -> Result<File>;
-}
-
-/// Without `.`, `..` or a leading `/`. A `..` at the root stays there.
-pub(super) fn clean(path: impl AsRef<Path>) -> PathBuf {
-    let mut cleaned = PathBuf::new();
-    for part in path.as_ref().components() {
-        match part {
-            Component::Normal(name) => cleaned.push(name),
-            Component::ParentDir => _ = cleaned.pop(),
-            _ => {}
-        }
-    }
-    cleaned
 }
 
 /// Where `path` leads from `directory`, which has no symlink. That place need not exist.

@@ -15,8 +15,8 @@ pub(crate) type Xattrs = BTreeMap<Vec<u8>, Vec<u8>>;
 
 const ROOT: User = User { uid: 0, gid: 0 };
 const NOBODY: u32 = 65534;
-const CAPABILITY: &[u8] = b"security.capability";
-const ACLS: [&[u8]; 2] = [b"system.posix_acl_access", b"system.posix_acl_default"];
+pub(super) const CAPABILITY: &[u8] = b"security.capability";
+pub(super) const ACLS: [&[u8]; 2] = [b"system.posix_acl_access", b"system.posix_acl_default"];
 
 #[derive(Debug, Clone)]
 pub(crate) struct Attributes {
@@ -112,10 +112,15 @@ fn is_ordinary(name: &[u8]) -> bool {
         && name != Ownership::NOTE.as_bytes()
 }
 
-/// The owner on disk. An id past the machine's is nobody, so that its setuid file is not root's.
-fn nearest(ownership: Ownership, owner: User) -> User {
+/// An id past the machine's is nobody, so that its setuid file is not root's.
+pub(super) fn in_range(owner: User) -> User {
     let within = |id| if id < Ownership::IDS { id } else { NOBODY };
-    let stored = ownership.to_disk(User { uid: within(owner.uid), gid: within(owner.gid) });
+    User { uid: within(owner.uid), gid: within(owner.gid) }
+}
+
+/// The owner on disk.
+fn nearest(ownership: Ownership, owner: User) -> User {
+    let stored = ownership.to_disk(in_range(owner));
     stored.or(ownership.to_disk(ROOT)).expect("every caller can store id 0")
 }
 

@@ -82,7 +82,7 @@ pub(crate) fn local_path(reference: &str) -> Option<PathBuf> {
 /// Makes `name` stand for `image`, and keeps the image until `image rm`.
 pub(crate) fn tag(store: &Store, name: &str, image: &Image) -> Result<()> {
     let name = check_name(name)?;
-    keep(store, image)?;
+    keep(image)?;
     names::set(store, &name, &image.details.digest)
 }
 
@@ -138,7 +138,7 @@ fn fetch(store: &Store, reference: &Reference, will_do: fn(&Form) -> bool) -> Re
         }
     });
     let image = image.map_err(|error| error.at(Some(reference.to_string())))?;
-    keep(store, &image)?;
+    keep(&image)?;
     names::set(store, &reference.to_string(), &image.details.digest)?;
     Ok(image)
 }

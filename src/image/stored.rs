@@ -173,7 +173,7 @@ impl Image {
 }
 
 /// Keeps an image until `image rm`.
-pub(crate) fn keep(_: &Store, image: &Image) -> Result<()> {
+pub(crate) fn keep(image: &Image) -> Result<()> {
     let mark = image.folder.join(KEPT);
     if image.is_kept() { Ok(()) } else { fs::write(&mark, "").cannot_at("write", &mark) }
 }

@@ -90,7 +90,7 @@ fn gc_removes_an_intermediate_image_only_once_nothing_keeps_it() {
     let [held, pinned, kept, tagged] =
         ["a", "b", "c", "d"].map(|name| add(&store, None, &[(name, "")]));
     keep_for(&store, &pinned, &owner).unwrap();
-    keep(&store, &kept).unwrap();
+    keep(&kept).unwrap();
     tag(&store, "app", &tagged).unwrap();
     let [first, second] = [&held, &pinned].map(|image| image.details.digest.clone());
     drop((pinned, kept, tagged));

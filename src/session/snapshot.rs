@@ -152,7 +152,7 @@ impl PausedSession<'_> {
         let warnings = self.session.left_out();
         let store = self.session.snapshot_store()?;
         let image = self.into_image(&store)?;
-        image::keep(&store, &image)?;
+        image::keep(&image)?;
         Ok(Snapshot { store, image, warnings })
     }
 

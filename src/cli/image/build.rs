@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use crate::build::Build;
 use crate::cli::options::Options;
+use crate::cli::print;
 use crate::cli::profile::Usage;
-use crate::cli::{Global, print};
 use crate::policy::Role;
 use crate::sandbox::{Output, cancel_on_signal};
 use crate::store::Store;
@@ -42,10 +42,9 @@ pub(super) struct Args {
     options: Options,
 }
 
-pub(super) fn run(args: Args, global: &Global) -> Result<()> {
+pub(super) fn run(args: Args, store: &Store) -> Result<()> {
     args.tag.iter().try_for_each(|name| image::check_name(name).map(drop))?;
-    let store = global.store()?;
-    let build = args.build(&store)?;
+    let build = args.build(store)?;
     if args.check {
         return build.check();
     }
@@ -55,7 +54,7 @@ pub(super) fn run(args: Args, global: &Global) -> Result<()> {
         _ = nix::sys::signal::raise(signal);
     }
     let built = built?;
-    args.tag.iter().try_for_each(|name| image::tag(&store, name, &built))?;
+    args.tag.iter().try_for_each(|name| image::tag(store, name, &built))?;
     print::line(&built.details.digest)
 }
 

@@ -70,8 +70,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store()?;
     match args.action {
         Action::Pull { reference } => print::line(image::pull(&store, &reference)?.details.digest)?,
-        Action::Build(args) => build::run(*args, global)?,
-        Action::Save(args) => save::run(args, global)?,
+        Action::Build(args) => build::run(*args, &store)?,
+        Action::Save(args) => save::run(args, &store)?,
         Action::List { json: true } => list_as_json(&store)?,
         Action::List { json: false } => list(&store)?,
         Action::Inspect { reference } => inspect(&store, &reference)?,

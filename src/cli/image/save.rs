@@ -3,9 +3,9 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use crate::cli::Global;
 use crate::host_path::{Destination, Writable};
 use crate::image::save::save;
+use crate::store::Store;
 use crate::{Error, Result};
 
 /// Write an image as an OCI archive
@@ -19,10 +19,9 @@ pub(super) struct Args {
     file: PathBuf,
 }
 
-pub(super) fn run(Args { reference, file }: Args, global: &Global) -> Result<()> {
+pub(super) fn run(Args { reference, file }: Args, store: &Store) -> Result<()> {
     if file == *"-" && io::stdout().is_terminal() {
         return Err(Error::refused("an archive is not for a terminal").with_help("name a file"));
     }
-    let store = global.store()?;
-    Destination::choose(&file, &Writable::here())?.write_with(|out| save(&store, &reference, out))
+    Destination::choose(&file, &Writable::here())?.write_with(|out| save(store, &reference, out))
 }

@@ -7,11 +7,8 @@ use coldroom_jail::{Ownership, User};
 use rustix::io::Errno;
 
 use super::member::Member;
+use crate::image::attributes::{ACLS, CAPABILITY, in_range};
 use crate::text::printable;
-
-const NOBODY: u32 = 65534;
-const CAPABILITY: &[u8] = b"security.capability";
-const ACLS: [&[u8]; 2] = [b"system.posix_acl_access", b"system.posix_acl_default"];
 
 #[derive(Default)]
 pub(super) struct Attributes {
@@ -55,8 +52,7 @@ impl Attributes {
         // A note may be from before a `chown`, or forged by a user of the machine. So it counts only
         // on a file with the owner that the store puts in the noted one's place.
         if let Some(noted) = self.noted {
-            let within = |id| if id < Ownership::IDS { id } else { NOBODY };
-            let nearest = User { uid: within(noted.uid), gid: within(noted.gid) };
+            let nearest = in_range(noted);
             if member.owner == nearest || ownership.to_disk(nearest).is_none() {
                 member.owner = noted;
             }

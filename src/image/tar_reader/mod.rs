@@ -127,7 +127,7 @@ impl<R: Read> Reader<R> {
         let kind = match header.as_old().linkflag[0] {
             0 if name.ends_with(b"/") => Kind::Directory,
             0 | b'0' | b'7' | b'S' => Kind::File,
-            b'1' => Kind::HardLink(clean(&target)),
+            b'1' => Kind::HardLink(clean(OsStr::from_bytes(&target))),
             b'2' => Kind::Symlink(OsString::from_vec(target.into_owned()).into()),
             b'3' | b'4' => Kind::Device,
             b'5' => Kind::Directory,
@@ -139,7 +139,12 @@ impl<R: Read> Reader<R> {
         };
         // Only a file has bytes, whatever size another member states.
         let size = if kind == Kind::File { self.begin_file(header, records)? } else { 0 };
-        Ok(Member { path: clean(&name), kind, attributes: attributes(header, records)?, size })
+        Ok(Member {
+            path: clean(OsStr::from_bytes(&name)),
+            kind,
+            attributes: attributes(header, records)?,
+            size,
+        })
     }
 
     /// Finds where the bytes that follow belong in the file, and gives its length.
@@ -275,9 +280,9 @@ fn attributes(header: &Header, records: &Records) -> io::Result<Attributes> {
 }
 
 /// A path from the image's root, without `.` or `..`. As in a chroot, `..` stops at the root.
-fn clean(path: &[u8]) -> PathBuf {
+pub(crate) fn clean(path: impl AsRef<Path>) -> PathBuf {
     let mut clean = PathBuf::new();
-    for part in Path::new(OsStr::from_bytes(path)).components() {
+    for part in path.as_ref().components() {
         match part {
             Component::Normal(name) => clean.push(name),
             Component::ParentDir => _ = clean.pop(),
