@@ -33,8 +33,14 @@ impl Pair {
             (_, None) => ChangeKind::Removed,
             (Some(a), Some(b)) if !is_same_type(a, b) => ChangeKind::Replaced,
             (Some(a), Some(b)) if a.content == b.content && a.mode != b.mode => ChangeKind::Mode,
+            (Some(a), Some(b)) if a.content == b.content && !a.has_owner_of(b) => ChangeKind::Owner,
             _ => ChangeKind::Modified,
         }
+    }
+
+    /// Whether only its mode or its owner differs.
+    pub(crate) fn has_same_content(&self) -> bool {
+        matches!(self.kind(), ChangeKind::Mode | ChangeKind::Owner)
     }
 
     pub(crate) fn change(&self) -> Change {
@@ -79,7 +85,7 @@ impl Changes {
         for pair in &self.paths {
             match groups.last_mut() {
                 Some((top, inside))
-                    if top.kind() != ChangeKind::Mode && pair.path.starts_with(&top.path) =>
+                    if !top.has_same_content() && pair.path.starts_with(&top.path) =>
                 {
                     *inside += 1;
                 }

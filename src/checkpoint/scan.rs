@@ -3,6 +3,7 @@
 //! An unchanged tree costs one `stat` for each path: a directory with its old stamp has its old
 //! names, and a file with its old stamp has its old bytes.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,15 +11,16 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use coldroom_jail::User;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
 use super::roots::Roots;
 use super::{Scope, git};
 use crate::error::Context;
-use crate::host_path::{add_rights, set_mode};
+use crate::host_path::{Actor, Rights, add_rights, set_mode};
 use crate::policy::selection::{Selection, Selector};
 use crate::store::history::{Blobs, Content, Directory, Listing, Node, Writer};
 use crate::store::stamps::{self, Stamp};
@@ -60,6 +62,8 @@ pub(super) fn scan(
         start: stamps::now(),
         entries: AtomicUsize::new(0),
         opened: Mutex::default(),
+        rights: Rights::default(),
+        shut_before: OnceLock::new(),
     };
     let (mut listing, unread) = match known {
         // A power cut may have kept a listing and lost its files.
@@ -68,7 +72,7 @@ pub(super) fn scan(
     };
     let unread = scanner.within_limit(&listing, unread)?;
     let progress = store.progress("checkpoint", unread.iter().map(|file| file.size).sum());
-    let nodes = blobs.add_all(&unread, |to, file| scanner.read(&file.path, to, &progress))?;
+    let nodes = blobs.add_all(&unread, |to, file| scanner.read(file, to, &progress))?;
     for (file, node) in unread.iter().zip(nodes) {
         let directory = file.path.parent().and_then(|path| listing.directories.get_mut(path));
         if let Some((directory, node)) = directory.zip(node) {
@@ -88,6 +92,9 @@ struct Scanner<'a> {
     entries: AtomicUsize,
     /// The directories that their owner had shut, with their modes, from the top down.
     opened: Mutex<Vec<(PathBuf, Mode)>>,
+    rights: Rights,
+    /// The inodes that the run's first checkpoint could not read.
+    shut_before: OnceLock<HashSet<[i64; 2]>>,
 }
 
 type IsStored<'a> = dyn Fn(&[u8; 32]) -> bool + Sync + 'a;
@@ -108,6 +115,7 @@ struct UnreadFile {
     /// Among its directory's entries.
     index: usize,
     size: u64,
+    stamp: Stamp,
 }
 
 impl Scanner<'_> {
@@ -123,7 +131,8 @@ impl Scanner<'_> {
                 let Some(Visited { directory, below }) = found else { continue };
                 for (index, (name, node)) in directory.entries.iter().enumerate() {
                     if matches!(node.content, Content::Unread) {
-                        unread.push(UnreadFile { path: join(&path, name), index, size: node.size });
+                        let Node { size, stamp, .. } = *node;
+                        unread.push(UnreadFile { path: join(&path, name), index, size, stamp });
                     }
                 }
                 level.extend(below);
@@ -140,11 +149,27 @@ impl Scanner<'_> {
         }
     }
 
+    /// Does `work`, also on what a machine has shut during the run. What was shut before it, such as
+    /// a container's volume, stays unread wherever it has been moved, and so no undo touches it.
+    fn with_rights<T>(&self, stamp: Stamp, work: impl Fn(Actor) -> io::Result<T>) -> io::Result<T> {
+        let Known::During([first, ..]) = self.known else { return work(Actor::Caller) };
+        let shut_before = || {
+            let paths = first.paths_with(&Content::Unread);
+            paths.iter().filter_map(|path| Some(first.any(path)?.stamp.identity())).collect()
+        };
+        self.rights.retry(|actor| {
+            let is_barred = actor == Actor::Steward
+                && self.shut_before.get_or_init(shut_before).contains(&stamp.identity());
+            if is_barred { Err(Errno::ACCESS.into()) } else { work(actor) }
+        })
+    }
+
     /// `None` if the directory has just gone.
     fn visit(&self, visit: &Visit, is_stored: &IsStored) -> Result<Option<Visited>> {
         let path = &visit.path;
         let failed = |error| Err(error).cannot_at("list", self.scope.workspace.join(path));
-        let opened = self.roots.folder(path).and_then(|at| Ok((rustix::fs::fstat(&at)?, at)));
+        let opened = self.rights.retry(|_| self.roots.folder(path));
+        let opened = opened.and_then(|at| Ok((rustix::fs::fstat(&at)?, at)));
         let (status, folder) = match opened {
             Ok(opened) => opened,
             Err(error) if is_gone(&error) => return Ok(None),
@@ -166,7 +191,8 @@ impl Scanner<'_> {
         }
 
         let old = self.cache().directories.get(path);
-        let mut entries = match self.entries(&folder, &node, old.map(|old| &**old), is_stored) {
+        let list = |actor| self.entries(actor, &folder, &node, old.map(|old| &**old), is_stored);
+        let mut entries = match self.with_rights(node.stamp, list) {
             Ok(entries) => entries,
             Err(error) if is_gone(&error) => return Ok(None),
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return unread(),
@@ -185,17 +211,22 @@ impl Scanner<'_> {
 
     fn entries(
         &self,
+        actor: Actor,
         folder: &OwnedFd,
         node: &Node,
         old: Option<&Directory>,
         is_stored: &IsStored,
     ) -> io::Result<Vec<(Arc<OsStr>, Node)>> {
-        let examine = |name: &OsStr, old| match self.examine(folder, name, old, is_stored) {
+        let examine = |name: &OsStr, old| match self.examine(actor, folder, name, old, is_stored) {
             Err(Errno::NOENT | Errno::INVAL) => Ok(Node::default()),
             examined => examined,
         };
         let mut entries = Vec::with_capacity(old.map_or(0, |old| old.entries.len()));
-        if let Some(old) = old.filter(|old| old.node.is_settled && old.node == *node) {
+        // Its old names may be known only because a steward listed them.
+        let may_be_shut = actor == Actor::Caller && node.mode & 0o005 != 0o005 && is_anothers(node);
+        if let Some(old) =
+            old.filter(|old| old.node.is_settled && old.node == *node && !may_be_shut)
+        {
             for (name, old) in &old.entries {
                 let node = match old.content {
                     Content::Folder | Content::Scratch => Node::bare(Content::Folder),
@@ -221,12 +252,15 @@ impl Scanner<'_> {
     /// A file that has to be read is `Unread` for now.
     fn examine(
         &self,
+        actor: Actor,
         folder: &OwnedFd,
         name: &OsStr,
         old: Option<&Node>,
         is_stored: &IsStored,
     ) -> rustix::io::Result<Node> {
-        let status = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let mut status = rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        User { uid: status.st_uid, gid: status.st_gid } =
+            actor.to_host(User { uid: status.st_uid, gid: status.st_gid });
         if let Some(old) = old
             && old.is_settled
             && old.stamp == Stamp::of(&status)
@@ -335,11 +369,17 @@ impl Scanner<'_> {
     }
 
     /// `None` if the file may not be read. One that keeps changing is stored as it was last read.
-    fn read(&self, path: &Path, to: &mut Writer, progress: &Progress) -> Result<Option<Node>> {
+    fn read(
+        &self,
+        unread: &UnreadFile,
+        to: &mut Writer,
+        progress: &Progress,
+    ) -> Result<Option<Node>> {
+        let path = &unread.path;
         let shown = self.scope.workspace.join(path);
         let mut node = Node::default();
         for _ in 0..ATTEMPTS {
-            let (file, status) = match self.open(path) {
+            let (file, status) = match self.open(unread) {
                 Ok((_, status)) if !FileType::from_raw_mode(status.st_mode).is_file() => break,
                 Ok((_, status)) if status.st_size as u64 > MAX_BYTES => return Ok(None),
                 Ok(opened) => opened,
@@ -362,20 +402,23 @@ impl Scanner<'_> {
         Ok(Some(node))
     }
 
-    fn open(&self, path: &Path) -> io::Result<(File, Stat)> {
+    fn open(&self, unread: &UnreadFile) -> io::Result<(File, Stat)> {
+        let file = self.with_rights(unread.stamp, |_| self.open_whatever_its_mode(&unread.path))?;
+        let status = rustix::fs::fstat(&file)?;
+        Ok((file, status))
+    }
+
+    fn open_whatever_its_mode(&self, path: &Path) -> io::Result<File> {
         let open = || self.roots.at(path, OFlags::NONBLOCK | OFlags::NOCTTY).map(File::from);
         match open() {
             Err(denied) if denied.kind() == io::ErrorKind::PermissionDenied => {
                 let handle = self.roots.at(path, OFlags::PATH)?;
-                let status = rustix::fs::fstat(&handle)?;
                 let Ok(Some(mode)) = add_rights(&handle, Mode::RUSR) else { return Err(denied) };
                 let file = open();
                 set_mode(&handle, mode)?;
-                Ok((file?, status))
+                file
             }
-            file => {
-                file.and_then(|file| Ok((rustix::fs::fstat(&file)?, file))).map(|(a, b)| (b, a))
-            }
+            file => file,
         }
     }
 }
@@ -398,6 +441,11 @@ impl Drop for Scanner<'_> {
 fn is_bound_by_mode(status: &Stat) -> bool {
     let user = rustix::process::geteuid();
     !user.is_root() && user.as_raw() == status.st_uid
+}
+
+fn is_anothers(node: &Node) -> bool {
+    let user = rustix::process::geteuid();
+    !user.is_root() && user.as_raw() != node.uid
 }
 
 /// Whether a path is no longer what it was listed as.

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::print;
 use crate::error::Context;
+use crate::host_path::has_subordinate_ids;
 use crate::policy::{Policy, Role};
 use crate::sandbox::{Report, Sandbox};
 use crate::store::Store;
@@ -36,10 +37,15 @@ test -z "$(git --no-optional-locks status --porcelain)" || echo uncommitted
 test -z "$(git rev-list -n1 HEAD --not --exclude="$branch" --branches)" || echo unmerged
 echo done"#;
 
+/// Prints a line if the tree has a file of another user.
+const GIVEN_AWAY: &str = r#"find . ! -user "$(id -u)" | head -n 1"#;
+
 pub(super) struct Worktree {
     store: Store,
     policy: Policy,
     name: String,
+    /// Whether its agent can give files to ids that git, on the host, has no rights over.
+    can_give_away: bool,
     project: PathBuf,
     pub(super) path: PathBuf,
 }
@@ -64,7 +70,9 @@ impl Worktree {
         let mut policy = Policy::new();
         policy.ro.clone_from(&agents.ro);
         policy.without.clone_from(&agents.without);
-        let worktree = Self { store: store.clone(), policy, name: name.into(), project, path };
+        let can_give_away = agents.writable_root == Some(true) && has_subordinate_ids();
+        let worktree =
+            Self { store: store.clone(), policy, name: name.into(), can_give_away, project, path };
         worktree.fill().inspect_err(|_| {
             // Only empty folders go.
             _ = fs::remove_dir(&worktree.path).and_then(|()| fs::remove_dir(&beside));
@@ -99,6 +107,11 @@ impl Worktree {
         Err(Error::failed(format!("cannot make the worktree `{}`: {said}", self.name)))
     }
 
+    fn has_files_of_others(&self) -> bool {
+        let search = || self.sandbox(Role::Planner, &self.path, GIVEN_AWAY).run();
+        self.can_give_away && search().is_ok_and(|report| !report.stdout().is_empty())
+    }
+
     /// Says how to merge the work, and how to drop it.
     pub(super) fn print_next_steps(&self) {
         let status = self.sandbox(Role::Planner, &self.path, STATUS).run().ok();
@@ -120,6 +133,12 @@ impl Worktree {
                 print::note(format_args!("The work is on the branch {branch}, in {tree}"))
             }
             None => print::note(format_args!("The work is in {tree}, which has left its branch")),
+        }
+        if self.has_files_of_others() {
+            print::note(format_args!(
+                "  first take back the files that it gave to other users: \
+                 coldroom run -w {tree} --writable-root -- find . ! -user 0 -exec chown -h 0:0 {{}} +"
+            ));
         }
         if has_uncommitted {
             print::note(format_args!("  commit it: git -C {tree} add -A && git -C {tree} commit"));

@@ -11,6 +11,7 @@ use coldroom_jail::Steward;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, openat2, unlinkat};
 use rustix::io::Errno;
 
+use super::Rights;
 use crate::Result;
 use crate::error::Context;
 
@@ -145,8 +146,9 @@ pub(crate) fn make_readable(path: &Path) -> Result<()> {
     let (above, name) = path.parent().zip(path.file_name()).expect("it lies in the store");
     let above = Folder::open(above)?;
     let mut pending = vec![PathBuf::from(name)];
+    let rights = Rights::default();
     while let Some(next) = pending.pop() {
-        let mut visit = || -> io::Result<()> {
+        let visit = |_| -> io::Result<()> {
             let handle = above.at(&next, OFlags::PATH | OFlags::NOFOLLOW, 0)?;
             let mode = rustix::fs::fstat(&handle)?.st_mode;
             let kind = FileType::from_raw_mode(mode);
@@ -164,7 +166,7 @@ pub(crate) fn make_readable(path: &Path) -> Result<()> {
             }
             Ok(())
         };
-        visit().cannot_at("read", path.with_file_name(&next))?;
+        rights.retry(visit).cannot_at("read", path.with_file_name(&next))?;
     }
     Ok(())
 }

@@ -99,8 +99,7 @@ pub(super) fn of_run(
 ) -> Result<Changes> {
     let is_file = |node: &&Node| !node.is_folder();
     let mut pairs = changes.paths.iter().filter(|pair| {
-        pair.kind() == ChangeKind::Mode
-            || pair.old.iter().chain(&pair.new).any(|node| is_file(&node))
+        pair.has_same_content() || pair.old.iter().chain(&pair.new).any(|node| is_file(&node))
     });
     let mut files = Vec::new();
     for pair in pairs.by_ref().take(FILES) {

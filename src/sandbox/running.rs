@@ -1,6 +1,5 @@
 //! A jail with its services around it: the guard, the observer and those of its network.
 
-mod disk_usage;
 mod machine_root;
 pub(super) mod root_size;
 

@@ -24,6 +24,8 @@ pub enum ChangeKind {
     Mode,
     /// A file, folder or link became another of the three.
     Replaced,
+    /// Only the owner or the group differs. A candidate has neither.
+    Owner,
 }
 
 /// One path that differs.
@@ -78,6 +80,7 @@ impl fmt::Display for Change {
             ChangeKind::Modified => "modified",
             ChangeKind::Mode => "mode",
             ChangeKind::Replaced => "replaced",
+            ChangeKind::Owner => "owner",
         };
         write!(f, "{word:<8}  {}", printable(&self.path))
     }

@@ -1,6 +1,7 @@
 //! Turns a workspace into a candidate.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FileType;
@@ -12,6 +13,7 @@ use super::tree::{self, Entry, Kind};
 use super::walk::{Walk, changing, unchanged, walk};
 use super::{Candidate, Folder, Progress, Store, layout, parallel};
 use crate::error::Context;
+use crate::host_path::Rights;
 use crate::policy::selection::Selection;
 use crate::text::printable;
 use crate::{Error, Result};
@@ -90,10 +92,12 @@ impl Store {
     ) -> Result<()> {
         let size = tree::size(unread.iter().map(|&index| &walked.entries[index]));
         let progress = self.progress("freezing", size);
+        let rights = Rights::default();
+        let open = |path: &Path| rights.retry(|_| root.read(path));
         let (stored, writers) = parallel::map(
             unread,
             || batch.writer(),
-            |writer, &index| store_file(root, origin, &walked.entries[index], writer, &progress),
+            |writer, &index| store_file(&open, origin, &walked.entries[index], writer, &progress),
         )?;
         for (&index, (entry, stamp)) in unread.iter().zip(stored) {
             walked.entries[index] = entry;
@@ -125,7 +129,7 @@ fn reuse_digests(old: &[Entry], old_stamps: &[Stamp], new: &mut Walk) -> Vec<usi
 
 /// Stores one whole version of a file: one that did not change while it was read.
 fn store_file(
-    root: &Folder,
+    open: &dyn Fn(&Path) -> io::Result<File>,
     origin: &Path,
     listed: &Entry,
     writer: &mut Writer,
@@ -133,7 +137,7 @@ fn store_file(
 ) -> Result<(Entry, Stamp)> {
     let shown = origin.join(&listed.path);
     for _ in 0..ATTEMPTS {
-        let file = unchanged(root.read(&listed.path), "read", &shown)?;
+        let file = unchanged(open(&listed.path), "read", &shown)?;
         let before = rustix::fs::fstat(&file).cannot_at("examine", &shown)?;
         if FileType::from_raw_mode(before.st_mode) != FileType::RegularFile {
             break;

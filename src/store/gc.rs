@@ -17,6 +17,7 @@ use super::tree::bytes;
 use super::{CandidateId, Store, TempDir, layout};
 use super::{names_in, remove_tree};
 use crate::error::Context;
+use crate::host_path::{Rights, disk_usage};
 use crate::{ErrorKind, Result};
 
 /// What `gc` removed, or would remove.
@@ -26,7 +27,7 @@ pub(crate) struct Collected {
     pub(crate) kept: usize,
     /// The names of the runs that were past their retention.
     pub(crate) runs: Vec<String>,
-    /// The bytes of the files that no kept candidate or checkpoint holds.
+    /// The bytes of the files that no kept candidate or checkpoint holds, and of the leftovers.
     pub(crate) bytes: u64,
     pub(crate) views: usize,
     /// What killed runs left, and the package caches of workspaces that are gone.
@@ -104,8 +105,11 @@ impl Store {
 
         // Whatever frees space without needing any comes first: the disk may be full.
         // A sandbox wrote these, and one that will not go must not stop the rest.
+        let rights = Rights::default();
         let mut try_remove = |path: &Path| {
-            remove(path).map_err(|error| collected.failures.push(error.to_string())).is_ok()
+            let bytes = disk_usage::freed_with(path, &rights);
+            let removed = remove(path).map(|()| collected.bytes += bytes);
+            removed.map_err(|error| collected.failures.push(error.to_string())).is_ok()
         };
         collected.leftovers = sweep(&layout::tmp(&self.path), |path| Ok(try_remove(path)))?;
         collected.leftovers += sweep(&layout::caches(&self.path), |path| {

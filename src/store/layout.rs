@@ -45,7 +45,7 @@ pub(crate) mod image {
     pub(crate) const KEPT: &str = "kept";
     /// Starts the name of a symlink to a directory that the image stays for.
     pub(crate) const PIN: &str = "pin.";
-    /// The whole tree of an image that release 0.1.0 unpacked.
+    /// Its whole tree: as release 0.1.0 unpacked it, or as `image list --json` made it.
     pub(crate) const ROOT: &str = "root";
 }
 
@@ -53,6 +53,8 @@ pub(crate) mod image {
 pub(crate) mod layer {
     pub(crate) const ROOT: &str = "root";
     pub(crate) const RECORD: &str = "layer.json";
+    /// Copies of its files, which the whole trees of its images link to.
+    pub(crate) const COPIES: &str = "copies";
 }
 
 /// The names in a started sandbox's directory.

@@ -13,7 +13,7 @@ use super::pack::{BUFFER, Objects};
 use super::write::write_content;
 use super::{Candidate, Entry, Folder, Kind};
 use crate::error::Context;
-use crate::host_path::{DraftFile, add_rights};
+use crate::host_path::{DraftFile, Rights, add_rights};
 use crate::policy::Policy;
 use crate::policy::guarded::GuardedPaths;
 use crate::text::printable;
@@ -32,7 +32,9 @@ impl Candidate {
         let guarded = guarded_paths(workspace, now, policies)?;
         let changes = self.changes_from(now, &guarded);
         let root = Folder::open(workspace)?;
-        let owner = rustix::fs::fstat(&root).cannot_at("read", workspace)?;
+        let status = rustix::fs::fstat(&root).cannot_at("read", workspace)?;
+        let owner = rustix::process::geteuid().is_root().then_some(status);
+        let rights = Rights::default();
         let mut target = Workspace { root, path: workspace, owner, guarded, unlocked: Vec::new() };
 
         self.with_objects(|objects| {
@@ -43,21 +45,24 @@ impl Candidate {
                 objects.copy(file, &mut buffer, |_| Ok(()))?;
             }
             for folder in touched_folders(&changes) {
-                target.unlock(folder).cannot_at("write in", workspace.join(folder))?;
+                let unlocked = rights.retry(|_| target.unlock(folder));
+                unlocked.cannot_at("write in", workspace.join(folder))?;
             }
             // Backwards, so that a directory is empty by the time it goes.
             for (old, new) in changes.iter().rev() {
                 if let Some(old) = old
                     && !(old.kind.is_file() && new.is_some_and(|new| new.kind.is_file()))
                 {
-                    target.remove(old).cannot_at("remove", workspace.join(&old.path))?;
+                    let removed = rights.retry(|_| target.remove(old));
+                    removed.cannot_at("remove", workspace.join(&old.path))?;
                 }
             }
             // One entry that fails keeps no other from coming back.
             let mut restored = Ok(());
             for (old, new) in &changes {
                 if let Some(new) = new {
-                    restored = restored.and(target.create(*old, new, objects, &mut buffer));
+                    let create = |_| target.create(*old, new, objects, &mut buffer);
+                    restored = restored.and(rights.retry(create));
                 }
             }
             restored
@@ -108,8 +113,8 @@ fn touched_folders<'a>(changes: &[Change<'a>]) -> BTreeSet<&'a Path> {
 struct Workspace<'a> {
     root: Folder,
     path: &'a Path,
-    /// Whose the new entries are, when root restores.
-    owner: Stat,
+    /// Whose the new entries are, if root restores.
+    owner: Option<Stat>,
     guarded: GuardedPaths,
     /// The directories that were made writable, and the modes that they get back.
     unlocked: Vec<(&'a Path, Mode)>,
@@ -205,8 +210,8 @@ impl<'a> Workspace<'a> {
                 draft.replace(name).cannot_at("write", &shown)?;
             }
         }
-        if rustix::process::geteuid().is_root() {
-            let owner = existing.as_ref().unwrap_or(&self.owner);
+        if let Some(owner) = &self.owner {
+            let owner = existing.as_ref().unwrap_or(owner);
             let uid = Uid::from_raw(owner.st_uid);
             let gid = Gid::from_raw(owner.st_gid);
             rustix::fs::chownat(&parent, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)

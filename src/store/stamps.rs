@@ -31,6 +31,11 @@ impl Stamp {
         ])
     }
 
+    /// The device and the inode.
+    pub(crate) fn identity(self) -> [i64; 2] {
+        [self.0[0], self.0[1]]
+    }
+
     /// When the inode last changed, in nanoseconds since 1970.
     pub(crate) fn changed_at(self) -> i64 {
         self.0[3]

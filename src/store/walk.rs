@@ -15,6 +15,7 @@ use super::parallel;
 use super::stamps::Stamp;
 use super::tree::{Budget, Entry, Kind, bytes};
 use crate::error::Context;
+use crate::host_path::Rights;
 use crate::policy::selection::{Position, Selection, Selector};
 use crate::text::printable;
 use crate::{Error, Result};
@@ -42,6 +43,7 @@ struct Listing {
 /// `shown` is the real path of `root`.
 pub(super) fn walk(root: &Folder, shown: &Path, selection: &Selection) -> Result<Walk> {
     let walker = Walker { root, shown, selection: selection.at(shown), budget: Mutex::default() };
+    let rights = Rights::default();
     let mut walk = Walk::default();
     let mut levels = Vec::new();
     let mut count = 0;
@@ -50,7 +52,7 @@ pub(super) fn walk(root: &Folder, shown: &Path, selection: &Selection) -> Result
     while !folders.is_empty() {
         let buffer = || Box::<[u8]>::new_uninit_slice(32 << 10);
         let (mut listings, _) = parallel::map(&folders, buffer, |buffer, (path, scope)| {
-            walker.list(path, scope.clone(), buffer)
+            rights.retry(|_| walker.list(path, scope.clone(), buffer))
         })?;
         folders.clear();
         for listing in &mut listings {

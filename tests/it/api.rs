@@ -107,7 +107,7 @@ kept! {
     |frozen| (frozen.candidate, frozen.skipped) => fn(Frozen) -> (Candidate, Vec<PathBuf>);
     |change| (change.path, change.kind) => fn(Change) -> (PathBuf, ChangeKind);
     ChangeKind::Added, ChangeKind::Removed, ChangeKind::Modified, ChangeKind::Mode,
-        ChangeKind::Replaced => ChangeKind;
+        ChangeKind::Replaced, ChangeKind::Owner => ChangeKind;
 }
 
 kept! {

@@ -53,11 +53,17 @@ fn details(
     let mut has_refs = false;
     let mut has_lost_objects = false;
     let mut has_lost_logs = false;
+    let mut has_other_owners = false;
     for path in paths.iter().filter_map(|path| path.strip_prefix(old.root).ok()) {
         let is_new_folder = old.get(path).is_none() && new.get(path).is_some_and(Node::is_folder);
         let is_others = ownership.is_of_another_worktree(path)
             || !ownership.owns(path) && new.get(path).is_some();
+        let is_only_given_away = old
+            .get(path)
+            .zip(new.get(path))
+            .is_some_and(|(old, new)| old.content == new.content && !old.has_owner_of(new));
         match old.kind(new, path) {
+            _ if is_only_given_away => has_other_owners = true,
             FileKind::Ref => has_refs = true,
             FileKind::Object => has_lost_objects |= old.get(path).is_some(),
             _ if path == STASH_LOG && ownership.is_shared() => {
@@ -79,6 +85,7 @@ fn details(
         // It goes without saying that an undo takes a commit's objects along.
         details.push("objects put back as they were".into());
     }
+    details.extend(has_other_owners.then(|| "owners changed".into()));
     details.extend((has_lost_logs && details.is_empty()).then(|| "reflogs removed".into()));
     Ok(details)
 }

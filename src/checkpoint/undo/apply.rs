@@ -15,8 +15,8 @@ use rustix::io::Errno;
 use crate::checkpoint::Scope;
 use crate::checkpoint::roots::Roots;
 use crate::error::Context;
-use crate::host_path::{Folder, add_rights, set_mode};
-use crate::store::history::{Blobs, Content, Edits, Listing, Node};
+use crate::host_path::{Actor, Folder, Rights, add_rights, set_mode};
+use crate::store::history::{Blobs, Content, Edits, Listing, Node, same};
 use crate::store::stamps::Stamp;
 use crate::store::write_sparse;
 use crate::{Result, parallel};
@@ -34,43 +34,62 @@ pub(super) fn verify(blobs: &Blobs, edits: &Edits) -> Result<()> {
 pub(super) fn apply(blobs: &Blobs, scope: &Scope, now: &Listing, edits: &Edits) -> Result<()> {
     let roots = Roots::open(scope)?;
     let on_disk = |path: &Path| scope.workspace.join(path);
+    let rights = Rights::default();
 
-    // The mode that each directory is to have in the end.
-    let mut modes = BTreeMap::new();
+    // What each directory is to be in the end.
+    let mut folders = BTreeMap::new();
     for above in edits.keys().flat_map(|path| path.ancestors()) {
         if let Some(node) = now.get(above).filter(|it| it.is_folder() && it.mode & 0o700 != 0o700) {
-            modes.insert(above, node.mode);
+            folders.insert(above, node);
         }
     }
-    for path in modes.keys() {
+    for path in folders.keys() {
         // If it is another user's, the step that needs the right says so.
         _ = roots.folder(path).and_then(|folder| add_rights(&folder, Mode::RWXU));
     }
 
     for (path, new) in edits.iter().rev() {
         if let Some(old) = now.any(path).filter(|old| !stays_in_place(old, new.as_ref())) {
-            remove(&roots, path, old).cannot_at("remove", on_disk(path))?;
-            modes.remove(path.as_path());
+            let remove = |_| remove(&roots, path, old);
+            // What no steward has read may be a container's, from before the run.
+            let removed = match old.content {
+                Content::Unread => remove(Actor::Caller),
+                _ => rights.retry(remove),
+            };
+            removed.cannot_at("remove", on_disk(path))?;
+            folders.remove(path.as_path());
         }
     }
     for (path, new) in edits {
         let Some(new) = new else { continue };
         let old = now.any(path).filter(|old| stays_in_place(old, Some(new)));
         if !new.is_folder() {
-            replace(&roots, blobs, path, old, new).cannot_at("restore", on_disk(path))?;
+            let replace = |actor| replace(actor, &roots, blobs, path, old, new);
+            let replaced =
+                if new.is_given_away() { rights.widest(replace) } else { rights.retry(replace) };
+            replaced.cannot_at("restore", on_disk(path))?;
             continue;
         }
         if old.is_none() {
-            create_folder(&roots, path, new).cannot_at("create", on_disk(path))?;
+            let create = |actor| create_folder(actor, &roots, path, new);
+            rights.retry(create).cannot_at("create", on_disk(path))?;
         }
-        modes.insert(path, new.mode);
+        folders.insert(path, new);
     }
-    for (path, mode) in modes.iter().rev() {
-        let set = |folder: OwnedFd| match rustix::fs::fstat(&folder)?.st_mode == *mode {
-            true => Ok(()),
-            false => Ok(set_mode(&folder, Mode::from_raw_mode(*mode))?),
+    for (path, node) in folders.iter().rev() {
+        let old = now.get(path).filter(|old| old.is_folder());
+        let gets_owner = old.map_or(node.is_given_away(), |old| !old.has_owner_of(node));
+        let finish = |actor| {
+            let folder = roots.folder(path)?;
+            if gets_owner && !give_to_owner(actor, &folder, node) {
+                return Err(Errno::PERM.into());
+            }
+            if rustix::fs::fstat(&folder)?.st_mode != node.mode {
+                set_mode(&folder, Mode::from_raw_mode(node.mode))?;
+            }
+            io::Result::Ok(())
         };
-        roots.folder(path).and_then(set).cannot_at("set the mode of", on_disk(path))?;
+        rights.retry(finish).cannot_at("set the owner and mode of", on_disk(path))?;
     }
     Ok(())
 }
@@ -110,14 +129,15 @@ fn check_unchanged(parent: &OwnedFd, name: &OsStr, old: Option<&Node>) -> io::Re
     }
 }
 
-fn create_folder(roots: &Roots, path: &Path, node: &Node) -> io::Result<()> {
+fn create_folder(actor: Actor, roots: &Roots, path: &Path, node: &Node) -> io::Result<()> {
     let (parent, name) = roots.parent(path)?;
     rustix::fs::mkdirat(&parent, name, Mode::RWXU)?;
-    give_to_owner(&roots.folder(path)?, node);
+    give_to_owner(actor, &roots.folder(path)?, node);
     Ok(())
 }
 
 fn replace(
+    actor: Actor,
     roots: &Roots,
     blobs: &Blobs,
     path: &Path,
@@ -125,7 +145,7 @@ fn replace(
     new: &Node,
 ) -> io::Result<()> {
     let (parent, name) = roots.parent(path)?;
-    let replaced = write_draft(&parent, blobs, path, new).and_then(|()| {
+    let replaced = write_draft(actor, &parent, blobs, path, new).and_then(|()| {
         check_unchanged(&parent, name, old)?;
         Ok(rustix::fs::renameat(&parent, DRAFT, &parent, name)?)
     });
@@ -135,7 +155,13 @@ fn replace(
     replaced
 }
 
-fn write_draft(parent: &OwnedFd, blobs: &Blobs, path: &Path, node: &Node) -> io::Result<()> {
+fn write_draft(
+    actor: Actor,
+    parent: &OwnedFd,
+    blobs: &Blobs,
+    path: &Path,
+    node: &Node,
+) -> io::Result<()> {
     let private = Mode::RUSR | Mode::WUSR;
     let open = |flags, mode| {
         rustix::fs::openat(parent, DRAFT, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, mode)
@@ -143,7 +169,7 @@ fn write_draft(parent: &OwnedFd, blobs: &Blobs, path: &Path, node: &Node) -> io:
     let draft = match &node.content {
         Content::Link(target) => {
             rustix::fs::symlinkat(&**target, parent, DRAFT)?;
-            give_to_owner(&open(OFlags::PATH, Mode::empty())?, node);
+            give_to_owner(actor, &open(OFlags::PATH, Mode::empty())?, node);
             return Ok(());
         }
         Content::Special => {
@@ -164,15 +190,16 @@ fn write_draft(parent: &OwnedFd, blobs: &Blobs, path: &Path, node: &Node) -> io:
         }
     };
     let mut mode = Mode::from_raw_mode(node.mode);
-    if !give_to_owner(&draft, node) {
+    if !give_to_owner(actor, &draft, node) {
         mode -= Mode::SUID | Mode::SGID;
     }
     Ok(set_mode(&draft, mode)?)
 }
 
 /// Whether that was allowed.
-fn give_to_owner(handle: &OwnedFd, node: &Node) -> bool {
-    let (uid, gid) = (Uid::from_raw(node.uid), Gid::from_raw(node.gid));
+fn give_to_owner(actor: Actor, handle: &OwnedFd, node: &Node) -> bool {
+    let Some(owner) = actor.name_for(node.owner()) else { return false };
+    let (uid, gid) = (Uid::from_raw(owner.uid), Gid::from_raw(owner.gid));
     rustix::fs::chownat(handle, "", Some(uid), Some(gid), AtFlags::EMPTY_PATH).is_ok()
 }
 
@@ -194,7 +221,7 @@ pub(super) fn leftovers(before: &Listing, after: &Listing, now: &Listing) -> Edi
                     new.into_iter().chain(old).filter(|it| it.is_folder()).collect();
                 let is_passing = found.mode & 0o777 == 0o700 && !old.is_some_and(Node::is_folder)
                     || folders.iter().any(|folder| folder.mode | 0o700 == found.mode);
-                if is_passing && folders.iter().all(|folder| folder.mode != found.mode) {
+                if is_passing && folders.iter().all(|folder| !same(Some(folder), Some(found))) {
                     edits.extend(
                         folders.first().map(|&folder| (path.to_owned(), Some(folder.clone()))),
                     );

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use coldroom_jail::{Channel, Namespaces, Query, Request};
 
-use super::disk_usage;
+use crate::host_path::disk_usage;
 use crate::policy::units::Size;
 use crate::store::FileLock;
 

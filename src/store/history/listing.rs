@@ -8,6 +8,9 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use coldroom_jail::User;
+
+use crate::host_path::owner_in_machine;
 use crate::store::id::Digest;
 use crate::store::stamps::Stamp;
 
@@ -57,16 +60,33 @@ impl Node {
         }
     }
 
+    pub(crate) fn owner(&self) -> User {
+        User { uid: self.uid, gid: self.gid }
+    }
+
+    /// Whether it belongs to a machine's user or group other than root.
+    pub(crate) fn is_given_away(&self) -> bool {
+        owner_in_machine(self.owner()) != User { uid: 0, gid: 0 }
+    }
+
+    /// Only a machine's ids count. A file can also lose another owner, by being replaced, but only
+    /// root could give that back.
+    pub(crate) fn has_owner_of(&self, other: &Self) -> bool {
+        self.owner() == other.owner()
+            || owner_in_machine(self.owner()) == owner_in_machine(other.owner())
+    }
+
     fn is_left_out(&self) -> bool {
         matches!(self.content, Content::Scratch | Content::Hidden | Content::Nothing)
     }
 }
 
-/// Whether two states of a path have the same content and mode.
+/// Whether two states of a path have the same content, mode and owner.
 pub(crate) fn same(a: Option<&Node>, b: Option<&Node>) -> bool {
     let (Some(a), Some(b)) = (a, b) else { return a.is_none() && b.is_none() };
     a.content == b.content
         && a.mode == b.mode
+        && a.has_owner_of(b)
         && (a.content != Content::Unread || a.stamp.is_unwritten_since(b.stamp))
 }
 

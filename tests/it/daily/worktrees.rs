@@ -1,7 +1,9 @@
 //! `agent --worktree`.
 
+use coldroom_jail::Ownership;
+
 use super::*;
-use crate::world::{SOURCE, soon};
+use crate::world::{SOURCE, binary, soon};
 
 /// The command that follows `label` in the advice.
 fn advice<'a>(done: &'a Done, label: &str) -> &'a str {
@@ -83,4 +85,19 @@ fn an_untracked_file_can_be_protected_and_a_tree_without_work_is_only_to_drop() 
     assert!(!refused.stderr.contains("merge it:"));
     world.host(advice(&refused, "drop it:"));
     assert_eq!(world.host("git branch"), "* main");
+}
+
+#[test]
+fn the_advice_takes_back_what_an_agent_gave_to_other_users() {
+    let world = world();
+    let script = "mkdir pkg; touch pkg/a; chown -R 7:7 pkg || true";
+    let done = agent(&world, &["--worktree", "one", "--writable-root"], script);
+    let label = "first take back the files that it gave to other users: coldroom";
+    let has_range = matches!(Ownership::detect().unwrap(), Ownership::Subordinate { .. });
+    assert_eq!(done.exits(0).stderr.contains(label), has_range, "{}", done.stderr);
+    if has_range {
+        world.host(&format!("{} {}", text(&binary()), advice(&done, label)));
+    }
+    world.host(advice(&done, "drop it:"));
+    assert!(!world.root.join("app.worktrees/one").exists());
 }

@@ -1,4 +1,4 @@
-//! The disk space that a running machine holds. No symlink in its files is followed.
+//! The disk space that a tree or a running machine holds. No symlink in its files is followed.
 
 use std::collections::HashSet;
 use std::ffi::CStr;
@@ -8,12 +8,20 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, CWD, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Result;
 
+use super::Rights;
+
 /// An empty file takes an inode, of which the disk has only so many.
 const SMALLEST_FILE: u64 = 1024;
 /// Each level takes a descriptor. A deeper tree could hide anything, and so counts as endless.
 const DEEPEST: usize = 512;
 
-pub(super) fn of_tree(top: &Path) -> u64 {
+/// What the removal of a tree frees, whoever of a machine's users has shut it. A tree that is too
+/// deep to measure counts as nothing.
+pub(crate) fn freed_with(top: &Path, rights: &Rights) -> u64 {
+    Some(rights.widest(|_| of_tree(top))).filter(|bytes| *bytes != u64::MAX).unwrap_or(0)
+}
+
+pub(crate) fn of_tree(top: &Path) -> u64 {
     let mut total = 0u64;
     let mut open = Vec::from_iter(list(CWD, top).ok());
     while let Some(directory) = open.last_mut() {
@@ -39,7 +47,7 @@ pub(super) fn of_tree(top: &Path) -> u64 {
 }
 
 /// Of the files on an overlay that a process in `proc` has open, and that have no name any more.
-pub(super) fn of_deleted_files(proc: &OwnedFd) -> u64 {
+pub(crate) fn of_deleted_files(proc: &OwnedFd) -> u64 {
     if !fs::fstatfs(proc).is_ok_and(|found| found.f_type == fs::PROC_SUPER_MAGIC) {
         return 0;
     }
