@@ -56,16 +56,20 @@ def _unpack(archive: bytes, folder: Path) -> None:
         tar.extractall(folder)
 
 
-def _run_cell(cell: str, name: str, task: bytes, setup: bytes, options: list[str]) -> _Files:
+def _run_cell(planned: dict[str, Any], task: bytes, setup: bytes, options: list[str]) -> _Files:
     """Runs on a worker, and returns the cell's part of the results folder."""
+    cell = planned["cell"]
     prctl = ctypes.CDLL(None).prctl
     with tempfile.TemporaryDirectory(prefix="coldroom-cell-") as temporary:
         root = Path(temporary)
-        _unpack(task, root / "tasks" / name)
+        _unpack(task, root / "tasks" / planned["task"])
         _unpack(setup, root / "setup")
         out = root / "out"
+        # By its entry, a cell of a matrix that an older release began keeps that one's rules.
+        out.mkdir()
+        (out / "matrix.json").write_text(json.dumps({"version": 1, "cells": [planned["entry"]]}))
         # The user gave approval where the matrix was planned, and retries are Ray's.
-        own = [f"--cell={cell}", f"--out={out}", "--trust", "--retries=0"]
+        own = [f"--cell={cell}", f"--out={out}", "--resume", "--trust", "--retries=0"]
         done = subprocess.run(
             [find_binary(), "eval", root / "tasks", *own, *options],
             cwd=root / "setup",
@@ -126,7 +130,7 @@ def _spread(plan: dict[str, Any], args: argparse.Namespace, options: list[str]) 
             max_retries=args.retries,
             retry_exceptions=[_TransientError, ChildProcessError],
         )
-        running[sized.remote(cell["cell"], name, archives[name], setup, options)] = cell["cell"]
+        running[sized.remote(cell, archives[name], setup, options)] = cell["cell"]
 
     total = len(running)
     all_back = True

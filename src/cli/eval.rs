@@ -142,7 +142,7 @@ pub(crate) fn run(mut args: Args, global: &Global) -> Result<u8> {
         return solutions(&args, &store, &tasks, agents.first());
     }
 
-    let matrix = Matrix {
+    let mut matrix = Matrix {
         tasks,
         agents,
         modes: args.modes.clone(),
@@ -151,6 +151,12 @@ pub(crate) fn run(mut args: Args, global: &Global) -> Result<u8> {
     };
     let out = args.out.clone().unwrap_or_else(default_out);
     let mode = if args.resume { OpenMode::Resume } else { OpenMode::New };
+    if args.resume && matrix.follow_rules_of(&out)? {
+        print::warning(
+            "Coldroom 0.1.0 began this matrix, so it keeps those rules: only a task's workdir is \
+             carried and graded, and no claim needs a proof",
+        );
+    }
     let results = matrix.create_results(&store, &out, mode)?;
     matrix.warnings().iter().for_each(print::warning);
     if args.plan {
@@ -171,7 +177,8 @@ fn list_pending(args: &Args, matrix: &Matrix, results: &Results) -> Result<u8> {
     if !args.json {
         return pending.iter().try_for_each(|cell| print::line(printable(cell.id()))).map(|()| 0);
     }
-    let cells: Vec<_> = pending.iter().map(|c| json!({"cell": c.id(), "task": c.task})).collect();
+    let cells: Vec<_> =
+        pending.iter().map(|c| json!({"cell": c.id(), "task": c.task, "entry": c})).collect();
     let tasks = matrix.tasks.chosen.iter().map(|task| {
         let policy = &task.development.policy;
         let dir = task.dir.to_string_lossy();

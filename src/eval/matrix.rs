@@ -14,7 +14,7 @@ use super::task::{Task, Tasks};
 use crate::audit::digest;
 use crate::error::Context;
 use crate::hoh::config::ConfigWarning;
-use crate::hoh::settings::Mode;
+use crate::hoh::settings::{Mode, Settings};
 use crate::policy::host::ResolvedPath;
 use crate::policy::{Policy, Role, Version};
 use crate::sandbox::Sandbox;
@@ -45,6 +45,38 @@ impl Matrix {
         Results::create(dir, self.cells()?, mode)
     }
 
+    /// Takes on the rules of release 0.1.0 if that began the matrix in `dir`, so that all its cells
+    /// stay comparable. Says whether it did.
+    pub(crate) fn follow_rules_of(&mut self, dir: &Path) -> Result<bool> {
+        if !self.is_of_first_release(&Results::open(dir)?)? {
+            return Ok(false);
+        }
+        for task in &mut self.tasks.chosen {
+            task.carries_workdir_only = true;
+        }
+        for agent in &mut self.agents {
+            agent.config.settings.require_proven = false;
+        }
+        Ok(true)
+    }
+
+    fn is_of_first_release(&self, results: &Results) -> Result<bool> {
+        let stored: BTreeSet<&String> = results.cells().iter().map(|cell| &cell.inputs).collect();
+        for task in &self.tasks.chosen {
+            let files = task.digests()?;
+            for agent in &self.agents {
+                let settings = &agent.config.settings;
+                let unproven = Settings { require_proven: false, ..settings.clone() };
+                if stored.contains(&inputs(&files.for_workdir, agent, &unproven))
+                    && !stored.contains(&inputs(&files.as_it_runs, agent, settings))
+                {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(false)
+    }
+
     /// A repeat comes last, and a task's cells together, so that an unfinished matrix has pairs.
     fn cells(&self) -> Result<Vec<Cell>> {
         let mut names = BTreeSet::new();
@@ -61,13 +93,13 @@ impl Matrix {
         }
         let mut once = Vec::new();
         for task in &self.tasks.chosen {
-            let files = task.digest()?;
-            for AgentConfig { name, text, config, .. } in &self.agents {
-                let inputs = digest(serde_json::json!([files, text, config.settings]).to_string());
+            let files = task.digests()?.as_it_runs;
+            for agent in &self.agents {
+                let inputs = inputs(&files, agent, &agent.config.settings);
                 once.extend(modes.iter().map(|&mode| Cell {
                     task: task.name.clone(),
                     domain: task.domain.clone(),
-                    agent: name.clone(),
+                    agent: agent.name.clone(),
                     mode,
                     repeat: 1,
                     inputs: inputs.clone(),
@@ -159,6 +191,16 @@ impl Matrix {
         })?;
         Ok(())
     }
+}
+
+/// For [`Cell::inputs`]. `files` is the task's digest.
+fn inputs(files: &str, agent: &AgentConfig, settings: &Settings) -> String {
+    let mut settings = serde_json::json!(settings);
+    if let Some(keys) = settings.as_object_mut() {
+        // Release 0.1.0 asked for no proof, and had no such key.
+        keys.retain(|key, value| key != "require_proven" || *value == true);
+    }
+    digest(serde_json::json!([files, agent.text, settings]).to_string())
 }
 
 /// Leaves a result or a failure. Each new attempt resumes the cell's run.

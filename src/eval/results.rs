@@ -69,6 +69,10 @@ impl Results {
         &self.dir
     }
 
+    pub(super) fn cells(&self) -> &[Cell] {
+        &self.cells
+    }
+
     /// The cells that have no result yet.
     pub(crate) fn pending(&self) -> Result<Vec<&Cell>> {
         let mut pending = Vec::new();

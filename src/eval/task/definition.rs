@@ -24,6 +24,8 @@ pub(crate) struct Task {
     pub grading: Option<Phase>,
     /// The grader has a sandbox of its own, and gets only the workdir.
     pub is_graded_apart: bool,
+    /// As under release 0.1.0, even if it has an image.
+    pub carries_workdir_only: bool,
     /// What the reference solution gets besides.
     pub solution: Phase,
     pub warnings: Vec<String>,
@@ -43,14 +45,17 @@ pub(crate) struct Phase {
     pub reads: Vec<String>,
 }
 
+/// Results for the workdir alone are of another kind than those for a whole machine.
+pub(in crate::eval) struct Digests {
+    pub as_it_runs: String,
+    pub for_workdir: String,
+}
+
 impl Phase {
     /// The user's policy under the task's rules.
     pub(in crate::eval) fn over(&self, mut user: Policy) -> Result<Policy> {
         if self.limits_hosts {
-            user.allow_hosts.clear();
-            user.secrets.clear();
-            user.network = None;
-            user.network_aliases.clear();
+            user.clear_hosts();
         }
         Ok(user.merge(self.policy.clone()))
     }
@@ -60,19 +65,21 @@ impl Task {
     /// Whether its candidates can be whole machines.
     pub(in crate::eval) fn can_be_machine(&self) -> bool {
         let Phase { policy, dockerfile, .. } = &self.development;
-        self.grading.is_some() && (policy.image.is_some() || dockerfile.is_some())
+        !self.carries_workdir_only
+            && self.grading.is_some()
+            && (policy.image.is_some() || dockerfile.is_some())
     }
 
-    /// Changes with any of its files, and with what the user chose for it.
-    pub(in crate::eval) fn digest(&self) -> Result<String> {
+    /// They change with any of its files, and with what the user chose for it.
+    pub(in crate::eval) fn digests(&self) -> Result<Digests> {
         let mut files = files::digests(&self.dir.join("."), "".as_ref())?;
         // A checkout's own records, and Python's, change by themselves.
         files.retain(|path, _| !path.split('/').any(|part| matches!(part, ".git" | "__pycache__")));
         let phases = [&self.development].into_iter().chain(&self.grading);
         let chosen: Vec<_> =
             phases.map(|p| (&p.policy.image, p.policy.memory, p.policy.cpus)).collect();
-        // Release 0.1.0 graded such a task's workdir alone, so its results are of another kind.
+        let text = serde_json::json!([files, chosen]).to_string();
         let kind = if self.can_be_machine() { "machine" } else { "" };
-        Ok(digest(serde_json::json!([files, chosen]).to_string() + kind))
+        Ok(Digests { for_workdir: digest(&text), as_it_runs: digest(text + kind) })
     }
 }

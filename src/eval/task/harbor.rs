@@ -128,6 +128,7 @@ pub(super) fn load(name: String, dir: PathBuf, choices: &Choices) -> Result<Task
         development: file.agent.phase(shared, root, choices)?,
         grading: Some(grading),
         is_graded_apart,
+        carries_workdir_only: false,
         solution: file.solution.phase(&Environment::default(), Root::Host, choices)?,
         warnings: file.warnings(),
         name,
@@ -215,6 +216,7 @@ impl PhaseTable {
             Some(_) => return Err(Error::invalid("`user` must be a name or a uid")),
         };
         let has_image = !matches!(root, Root::Host);
+        let is_built = matches!(root, Root::Built(_));
         policy.writable_root = has_image.then(|| phase.user.as_deref().is_none_or(is_root));
         match root {
             Root::Host => {}
@@ -237,8 +239,9 @@ impl PhaseTable {
             Some(mode) => (Some(mode), &self.allowed_hosts),
             None => (at.network_mode.or(older), &at.allowed_hosts),
         };
-        // That is Harbor's default. A task without an image is none of Harbor's.
-        let mode = mode.or(has_image.then_some(NetworkMode::Public));
+        // That is Harbor's default, and a build needs approval of it anyway. Any other task could run
+        // under release 0.1.0, which gave it only the user's hosts.
+        let mode = mode.or(is_built.then_some(NetworkMode::Public));
         let hosts = match mode {
             Some(NetworkMode::Allowlist) => listed.clone(),
             _ if !listed.is_empty() => {

@@ -46,6 +46,7 @@ pub(super) fn load(name: String, dir: PathBuf, choices: &Choices) -> Result<Task
         development,
         grading: None,
         is_graded_apart: true,
+        carries_workdir_only: false,
         solution: Phase::default(),
         warnings: Vec::new(),
     })

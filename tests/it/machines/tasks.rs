@@ -104,6 +104,18 @@ mod needs_busybox {
 
     #[test]
     #[ignore = "needs busybox"]
+    fn a_named_image_has_only_the_users_hosts_unless_the_task_asks_for_more() {
+        let world = world();
+        let dir = task(&world, "a", "touch done", "test -f done -a -z \"$http_proxy\"");
+        let unapproved = || world.cli(&["eval", "tasks", "--solutions", "--image", "base:1"]);
+        unapproved().ok();
+        world.write(dir.join("task.toml"), "environment.network_mode = 'public'");
+        unapproved().exits(125).says("connect to *");
+        solutions(&world, &["--image", "base:1"]).exits(1);
+    }
+
+    #[test]
+    #[ignore = "needs busybox"]
     fn a_dockerfile_is_built_once_on_a_stand_in_and_a_broken_one_fails_only_its_task() {
         let world = world();
         agent(&world, "", "developer() { touch done; }");
@@ -184,7 +196,8 @@ mod needs_busybox {
         let world = world();
         agent(&world, "loops = 2", &format!("developer() {{ test -e /tests || {{ {SERVE}; }}; }}"));
         task(&world, "live", "", IS_SERVED);
-        let toml = "environment.docker_image = 'base:1'\nverifier.network_mode = 'no-network'";
+        let toml = "environment = { docker_image = 'base:1', network_mode = 'public' }
+            verifier.network_mode = 'no-network'";
         world.write(task(&world, "offline", "", IS_SERVED).join("task.toml"), toml);
         let summary = eval(&world, "continuation", &[]).exits(0).json();
         let (live, offline) = (&summary["results"][0], &summary["results"][1]);

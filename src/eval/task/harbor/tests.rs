@@ -52,9 +52,11 @@ fn the_network_mode_decides_whether_the_users_hosts_stay() {
 }
 
 #[test]
-fn an_image_has_the_public_network_unless_the_task_says_otherwise() {
-    let task = plain("schema_version = '2.0'\nenvironment.docker_image = 'debian:12'");
-    assert_eq!(hosts(&task.development), ["mine.example", "*"]);
+fn only_a_dockerfile_has_the_public_network_unasked() {
+    let named = plain("schema_version = '2.0'\nenvironment.docker_image = 'debian:12'");
+    assert_eq!(hosts(&named.development), ["mine.example"]);
+    let built = task("", &["environment/Dockerfile"], &Choices::default()).unwrap();
+    assert_eq!(hosts(&built.development), ["mine.example", "*"]);
 }
 
 #[test]
