@@ -9,14 +9,13 @@ use std::path::Path;
 use super::copy::Copier;
 use super::tree::{self, Entry, Kind, Owner};
 use crate::error::Context;
+use crate::image::limits;
 use crate::image::tar_reader::{self, Member, Reader};
+use crate::image::tar_writer::BLOCK;
 use crate::store::tarball;
 use crate::text::printable;
 use crate::{Error, Result};
 
-const BLOCK: usize = 512;
-const MAX_GROWTH: u64 = 200;
-const GROWTH_FREE_MIB: u64 = 256;
 const XZ_MEMORY_KIB: u32 = 256 << 10;
 
 pub(super) struct Archive {
@@ -47,7 +46,7 @@ impl Archive {
         if tar.read_exact(&mut first).is_err() || !is_tar_header(&first) {
             return Ok(None);
         }
-        let limit = size.saturating_mul(MAX_GROWTH).saturating_add(GROWTH_FREE_MIB << 20);
+        let limit = limits::grown(size);
         Ok(Some(Self { tar: Box::new(io::Cursor::new(first).chain(tar)), limit }))
     }
 
@@ -69,8 +68,7 @@ impl Archive {
 }
 
 fn too_large() -> Error {
-    let limit = format!("{GROWTH_FREE_MIB} MiB plus {MAX_GROWTH} times its size");
-    Error::invalid(format!("an archive may unpack to {limit}"))
+    Error::invalid(format!("an archive may unpack to {}", limits::growth()))
 }
 
 fn is_tar_header(block: &[u8; BLOCK]) -> bool {

@@ -5,23 +5,24 @@ use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use coldroom_jail::User;
 use sha2::{Digest, Sha256};
-use tar::{EntryType, Header};
+use tar::EntryType;
 
 use super::tree::{self, Entry, Kind, Lookup, Owner};
 use crate::error::Context;
+use crate::image::limits::MAX_GIB;
+use crate::image::tar_writer::{self, Member, Time};
 use crate::sandbox::Cancel;
 use crate::text::printable;
 use crate::{Error, Result};
-
-const MAX_GIB: u64 = 32;
 
 pub(super) struct Layer<'a> {
     base: &'a dyn Lookup,
     /// Of the directories that are made on the way to something.
     owner: Owner,
     written: HashMap<PathBuf, Entry>,
-    tar: tar::Builder<&'a mut dyn Write>,
+    out: &'a mut dyn Write,
     /// Of all that is written, but for the times.
     hasher: Sha256,
     count: usize,
@@ -36,12 +37,11 @@ impl<'a> Layer<'a> {
         out: &'a mut dyn Write,
         cancel: &'a Cancel,
     ) -> Self {
-        let tar = tar::Builder::new(out);
         Self {
             base,
             owner,
             written: HashMap::new(),
-            tar,
+            out,
             hasher: Sha256::new(),
             count: 0,
             bytes: 0,
@@ -50,8 +50,8 @@ impl<'a> Layer<'a> {
     }
 
     /// Gives a digest of its content, unless it is empty.
-    pub(super) fn finish(mut self) -> Result<Option<String>> {
-        self.tar.finish().cannot("write the layer")?;
+    pub(super) fn finish(self) -> Result<Option<String>> {
+        tar_writer::finish(self.out).cannot("write the layer")?;
         Ok((self.count > 0).then(|| hex::encode(self.hasher.finalize())))
     }
 
@@ -119,34 +119,19 @@ impl<'a> Layer<'a> {
             self.hasher.update([0]);
         }
 
-        let mut header = Header::new_gnu();
-        header.set_entry_type(kind);
-        header.set_mode(mode);
-        header.set_uid(uid.into());
-        header.set_gid(gid.into());
-        header.set_mtime(entry.mtime);
-        header.set_size(size);
-        if let Some(target) = target {
-            self.set_target(&mut header, target).cannot_at("copy", path)?;
-        }
-        let content =
-            Exactly { content, left: size, hasher: &mut self.hasher, cancel: self.cancel };
-        self.tar.append_data(&mut header, path, content).cannot_at("copy", path)?;
+        let member = Member {
+            kind,
+            target: target.cloned().unwrap_or_default(),
+            mode,
+            owner: User { uid, gid },
+            modified: Time { seconds: entry.mtime as i64, nanoseconds: 0 },
+            size,
+            ..Member::marker(path.into())
+        };
+        let content = Hashed { content, hasher: &mut self.hasher, cancel: self.cancel };
+        member.write_with(content, self.out).cannot_at("copy", path)?;
         self.written.insert(path.into(), entry);
         Ok(())
-    }
-
-    /// The crate's own way would tidy the target, and drop a `.` or a second `/`.
-    fn set_target(&mut self, header: &mut Header, target: &Path) -> io::Result<()> {
-        let target = target.as_os_str().as_bytes();
-        let room = header.as_old().linkname.len();
-        if target.len() > room {
-            let mut long = Header::new_gnu();
-            long.set_entry_type(EntryType::GNULongLink);
-            long.set_size(target.len() as u64 + 1);
-            self.tar.append_data(&mut long, "LongLink", target.chain(&[0][..]))?;
-        }
-        header.set_link_name_literal(&target[..target.len().min(room)])
     }
 
     fn admit(&mut self, path: &Path, size: u64) -> Result<()> {
@@ -174,22 +159,17 @@ fn shown(path: &Path) -> String {
     printable(Path::new("/").join(path))
 }
 
-/// Gives as many bytes as the header promised, or fails.
-struct Exactly<'a> {
+/// Hashes what is read, until the build is cancelled.
+struct Hashed<'a> {
     content: &'a mut dyn Read,
-    left: u64,
     hasher: &'a mut Sha256,
     cancel: &'a Cancel,
 }
 
-impl Read for Exactly<'_> {
+impl Read for Hashed<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         super::check_not_cancelled(self.cancel).map_err(io::Error::other)?;
-        let count = (&mut self.content).take(self.left).read(buffer)?;
-        if count == 0 && self.left > 0 && !buffer.is_empty() {
-            return Err(io::Error::other("it ended sooner than its size said"));
-        }
-        self.left -= count as u64;
+        let count = self.content.read(buffer)?;
         self.hasher.update(&buffer[..count]);
         Ok(count)
     }

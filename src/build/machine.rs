@@ -46,20 +46,14 @@ impl<'a> Machine<'a> {
         settings: &'a Settings,
     ) -> Self {
         let mut policy = granted.clone().writable_root(true);
-        policy.workdir = None;
+        // So that no directory is made which the Dockerfile did not ask for.
+        policy.workdir = Some("/".into());
         // A relative path is about the context, which no machine sees.
         let is_on_host = |path: &std::path::PathBuf| path.is_absolute() || path.starts_with("~");
         policy.hide.retain(is_on_host);
         policy.protect.retain(is_on_host);
         if !run.has_network {
-            policy.allow_hosts.clear();
-            policy.host_ports.clear();
-            policy.publish.clear();
-            policy.secrets.clear();
-            policy.held_secrets.clear();
-            policy.sockets.clear();
-            policy.ssh_agent = None;
-            policy.network = None;
+            policy.clear_network();
         }
         Self { store, run, settings, policy }
     }
@@ -152,15 +146,15 @@ fn failure(finished: &Finished, report: &Report) -> Error {
     if hints.is_empty() { error } else { error.with_help(hints.join("\n      ")) }
 }
 
-/// A line for each host that was denied, with the flag that would allow it.
+/// A line for each host that was denied, with the reason and the flag that would allow it.
 fn denials(report: &Report) -> Vec<String> {
     let mut lines = Vec::new();
     for violation in report.violations().iter().filter(|violation| violation.op == Op::Connect) {
         let target = printable(&violation.target);
-        let line = match &violation.allow {
-            Some(grant) => format!("{target} was denied; to allow it: {grant}"),
-            None => format!("{target} was denied: {}", printable(&violation.rule)),
-        };
+        let mut line = format!("{target} was denied: {}", printable(&violation.rule));
+        if let Some(grant) = &violation.allow {
+            line += &format!("; to allow it: {grant}");
+        }
         if !lines.contains(&line) && lines.len() < MOST_DENIALS_SHOWN {
             lines.push(line);
         }

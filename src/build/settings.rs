@@ -7,10 +7,9 @@ use serde_json::{Map, Value, json};
 
 use crate::error::Context;
 use crate::image::Config;
+use crate::policy::DEFAULT_PATH;
 use crate::text::printable;
 use crate::{Error, Result};
-
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The keys of Docker's image configuration. Those that no instruction reads stay as they are.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -8,13 +8,11 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use super::pattern;
+use crate::image::limits::{MAX_DEPTH, MAX_ENTRIES};
 pub(super) use crate::image::tar_reader::clean;
+use crate::image::{Step, walk};
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
-
-const MAX_SYMLINKS: usize = 40;
-const MAX_DEPTH: usize = 256;
-const MAX_ENTRIES: usize = 2_000_000;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Kind {
@@ -76,31 +74,18 @@ pub(super) trait Tree: Lookup {
 
 /// Where `path` leads from `directory`, which has no symlink. That place need not exist.
 pub(super) fn resolve(tree: &dyn Lookup, directory: &Path, path: &Path) -> Result<PathBuf> {
-    let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
-    let mut pending = reversed(path);
-    let mut resolved = directory.to_owned();
-    let mut symlinks = 0;
-    while let Some(name) = pending.pop() {
-        match name.to_str() {
-            Some("/") => resolved.clear(),
-            Some(".") => {}
-            Some("..") => _ = resolved.pop(),
-            _ => {
-                resolved.push(name);
-                check_depth(&resolved)?;
-                if let Some(Entry { kind: Kind::Symlink { target }, .. }) = tree.entry(&resolved)? {
-                    symlinks += 1;
-                    resolved.pop();
-                    pending.extend(reversed(&target));
-                }
-            }
-        }
-        if symlinks > MAX_SYMLINKS {
-            let path = printable(directory.join(path));
-            return Err(Error::invalid(format!("{path} leads through too many symlinks")));
-        }
-    }
-    Ok(resolved)
+    let whole = directory.join(path);
+    let too_many_links =
+        || Error::invalid(format!("{} leads through too many symlinks", printable(&whole)));
+    let mut trail = walk(&PathBuf::new(), &whole, too_many_links, |parent, name| {
+        let path = parent.join(name);
+        check_depth(&path)?;
+        Ok(match tree.entry(&path)? {
+            Some(Entry { kind: Kind::Symlink { target }, .. }) => Step::Symlink(target),
+            _ => Step::Into(path),
+        })
+    })?;
+    Ok(trail.pop().map(|(_, last)| last).unwrap_or_default())
 }
 
 /// The paths that a pattern matches, in order. The last name of each may be a symlink.

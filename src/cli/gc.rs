@@ -48,6 +48,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         crate::session::named::list(store.path())?;
     }
     let images = crate::image::collect(&store, recent, &released.runs, mode)?;
+    collected.bytes += images.bytes;
     collected.failures.extend(images.failures);
     collected.failures.iter().for_each(print::warning);
     let status =
@@ -61,16 +62,16 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         return print::json(&document).map(|()| status);
     }
     print::line(format_args!(
-        "{}: candidates {}, views {}, leftovers {}, runs {} ({} in all), \
-         intermediate images {}, layers {}\nkept: candidates {}",
+        "{}: candidates {}, views {}, leftovers {}, runs {}, \
+         intermediate images {}, layers {} ({} in all)\nkept: candidates {}",
         if args.dry_run { "would remove" } else { "removed" },
         collected.removed.len(),
         collected.views,
         collected.leftovers,
         collected.runs.len(),
-        HumanBytes(collected.bytes),
         images.images.len(),
         images.layers,
+        HumanBytes(collected.bytes),
         collected.kept,
     ))?;
     Ok(status)

@@ -35,14 +35,7 @@ impl HiddenFiles {
         let policy = &mut spec.policy;
         let writable = std::mem::take(&mut policy.rw);
         policy.ro.extend(writable);
-        policy.secrets.clear();
-        policy.held_secrets.clear();
-        policy.allow_hosts.clear();
-        policy.host_ports.clear();
-        policy.network = None;
-        policy.network_aliases.clear();
-        policy.sockets.clear();
-        policy.ssh_agent = None;
+        policy.clear_network();
         *policy = std::mem::take(policy).merge(Policy::new().env("COLDROOM_HIDDEN", INSIDE));
         spec.extra.push(Mount::own(self.view.path(), INSIDE.into(), Access::Read));
     }

@@ -17,6 +17,7 @@ use super::layer::KEY_DIGITS;
 use super::stored::{StackRecord, stack_files};
 use super::{digests_in, names};
 use crate::error::Context;
+use crate::host_path::{Rights, disk_usage};
 use crate::store::layout::image::{KEPT, PIN};
 use crate::store::{FileLock, GcMode, Store, layout, lock_if_idle, names_in, remove_tree};
 use crate::{Error, Result};
@@ -27,6 +28,8 @@ pub(crate) struct Collected {
     /// Their digests.
     pub(crate) images: Vec<String>,
     pub(crate) layers: usize,
+    /// What those layers took of the disk.
+    pub(crate) bytes: u64,
     /// Why something could not be removed.
     pub(crate) failures: Vec<String>,
 }
@@ -143,9 +146,7 @@ fn sweep_layers(store: &Store, mode: GcMode, collected: &mut Collected) -> Resul
         let folder = layout::layer(store.path(), &key);
         let Some(_lock) = lock_idle(&folder)? else { continue };
         collected.layers += 1;
-        if mode == GcMode::Remove {
-            discarded.push(set_aside(store, &folder)?);
-        }
+        discarded.push(if mode == GcMode::Remove { set_aside(store, &folder)? } else { folder });
     }
     let aliases = layout::layer_aliases(store.path());
     for alias in names_in(&aliases)?.iter().map(|name| aliases.join(name)) {
@@ -155,7 +156,12 @@ fn sweep_layers(store: &Store, mode: GcMode, collected: &mut Collected) -> Resul
     }
     // Removing files is the slow part, and no pull or snapshot need wait for it.
     drop(alone);
+    let rights = Rights::default();
     for path in discarded {
+        collected.bytes += disk_usage::freed_with(&path, &rights);
+        if mode == GcMode::DryRun {
+            continue;
+        }
         // Another `gc` may be at it already.
         let Some(_lock) = lock_idle(&path)? else { continue };
         collected.failures.extend(remove_tree(&path).err().map(|error| error.to_string()));

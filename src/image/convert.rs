@@ -1,17 +1,17 @@
 //! Makes a layer of an image that was stored with other owners than the caller now has to give.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use coldroom_jail::Steward;
+use coldroom_jail::{Steward, User};
 use rustix::fs::FileType;
-use tar::{EntryType, Header};
+use tar::EntryType;
 
 use super::layer::{Aliases, Layer, Stack, Staged};
 use super::stored::Form;
+use super::tar_writer::{self, Member, Time};
 use super::{Image, Tree};
 use crate::error::Context;
 use crate::store::Store;
@@ -57,65 +57,47 @@ pub(super) fn as_one_layer(store: &Store, image: &Image, stack: &Stack) -> Resul
 }
 
 fn pack(tree: &Tree, out: impl Write) -> Result<()> {
-    let mut tar = tar::Builder::new(io::BufWriter::with_capacity(64 << 10, out));
+    let mut out = io::BufWriter::with_capacity(64 << 10, out);
     let mut first_names = HashMap::new();
     let mut pending = vec![PathBuf::new()];
     while let Some(directory) = pending.pop() {
         for path in tree.names(&directory)?.into_iter().map(|name| directory.join(name)) {
-            if append(tree, &path, &mut tar, &mut first_names)? == FileType::Directory {
+            if append(tree, &path, &mut out, &mut first_names)? == FileType::Directory {
                 pending.push(path);
             }
         }
     }
-    tar.into_inner().and_then(|mut out| out.flush()).cannot("convert the image")
+    tar_writer::finish(&mut out).cannot("convert the image")
 }
 
 fn append(
     tree: &Tree,
     path: &Path,
-    tar: &mut tar::Builder<impl Write>,
+    out: &mut dyn Write,
     first_names: &mut HashMap<u64, PathBuf>,
 ) -> Result<FileType> {
     let stat = tree.stat(path)?.ok_or_else(|| Error::failed("the image changed meanwhile"))?;
-    let mut header = Header::new_gnu();
-    header.set_mode(stat.mode);
-    header.set_uid(stat.uid.into());
-    header.set_gid(stat.gid.into());
-    header.set_size(0);
-    let mut records = vec![("mtime".to_owned(), stat.mtime.to_string().into_bytes())];
-    for (name, value) in stat.xattrs {
-        records.push((format!("SCHILY.xattr.{}", String::from_utf8_lossy(&name)), value));
-    }
-    let mut content: Box<dyn io::Read> = Box::new(io::empty());
-    let mut target = None;
-    header.set_entry_type(match (first_names.entry(stat.inode), stat.kind) {
-        (_, FileType::Directory) => EntryType::Directory,
-        (Entry::Occupied(first), _) => {
-            target = Some(first.get().clone());
-            EntryType::Link
+    let xattrs = stat.xattrs.into_iter();
+    let member = Member {
+        mode: stat.mode,
+        owner: User { uid: stat.uid, gid: stat.gid },
+        modified: Time { seconds: stat.mtime, nanoseconds: 0 },
+        records: xattrs
+            .map(|(name, value)| ([b"SCHILY.xattr.", &name[..]].concat(), value))
+            .collect(),
+        ..Member::marker(path.into())
+    };
+    let first = first_names.entry(stat.inode).or_insert_with(|| path.into());
+    let written = match stat.kind {
+        FileType::Directory => Member { kind: EntryType::Directory, ..member }.write(out),
+        _ if first != path => {
+            Member { kind: EntryType::Link, target: first.clone(), ..member }.write(out)
         }
-        (Entry::Vacant(place), kind) => {
-            place.insert(path.into());
-            match kind {
-                FileType::Symlink => {
-                    target = Some(tree.read_link(path)?);
-                    EntryType::Symlink
-                }
-                FileType::Fifo => EntryType::Fifo,
-                _ => {
-                    content = Box::new(tree.open(path)?);
-                    EntryType::Regular
-                }
-            }
+        FileType::Symlink => {
+            Member { kind: EntryType::Symlink, target: tree.read_link(path)?, ..member }.write(out)
         }
-    });
-    if stat.kind.is_file() && target.is_none() {
-        header.set_size(stat.size);
-    }
-    // As a record, because the tar crate would tidy the target.
-    records.extend(target.map(|it| ("linkpath".into(), it.into_os_string().into_encoded_bytes())));
-    tar.append_pax_extensions(records.iter().map(|(key, value)| (&key[..], &value[..])))
-        .and_then(|()| tar.append_data(&mut header, path, content))
-        .cannot_at("convert the image's", path)?;
-    Ok(stat.kind)
+        FileType::Fifo => Member { kind: EntryType::Fifo, ..member }.write(out),
+        _ => Member { size: stat.size, ..member }.write_with(tree.open(path)?, out),
+    };
+    written.cannot_at("convert the image's", path).map(|()| stat.kind)
 }

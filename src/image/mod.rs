@@ -14,6 +14,7 @@ mod files;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzz;
 mod layer;
+pub(crate) mod limits;
 mod local;
 mod names;
 mod recipe;
@@ -21,12 +22,15 @@ mod reference;
 mod registry;
 pub(crate) mod save;
 pub(crate) mod snapshot;
+mod sparse;
 mod stored;
 pub(crate) mod tar_reader;
+pub(crate) mod tar_writer;
 #[cfg(test)]
 mod tests;
 mod tree;
 mod unpack;
+mod whole;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -34,6 +38,8 @@ use std::path::{Path, PathBuf};
 pub(crate) use collect::{collect, discard};
 pub(crate) use config::Config;
 pub(crate) use derive::derive;
+pub(crate) use layer::{Step, walk};
+pub(crate) use names::others_of;
 pub(crate) use stored::{Image, keep, keep_for};
 pub(crate) use tree::Tree;
 

@@ -55,3 +55,11 @@ pub(super) fn forget(store: &Store, digest: &str) -> Result<()> {
     let mut own = all(store)?.into_iter().filter(|name| name.digest == digest);
     own.try_for_each(|name| remove_tree(layout::image_name(store.path(), &name.name)))
 }
+
+/// The names that the image of `reference` has besides.
+pub(crate) fn others_of(store: &Store, reference: &str) -> Result<Vec<String>> {
+    let reference = super::Reference::parse(reference)?;
+    let Some(digest) = super::digest_of(store, &reference)? else { return Ok(Vec::new()) };
+    let names = by_digest(store)?.remove(&digest).unwrap_or_default();
+    Ok(names.into_iter().filter(|name| *name != reference.to_string()).collect())
+}

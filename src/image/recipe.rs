@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::Config;
 use super::blob::{Blob, Source, parse};
-use super::layer::MAX_GIB;
+use super::limits::MAX_GIB;
 use crate::audit::digest;
 use crate::store::corrupt;
 use crate::{Error, Result};

@@ -73,6 +73,8 @@ impl Archive<'_> {
             "os": "linux",
             "config": image.config(),
             "rootfs": {"type": "layers", "diff_ids": diff_ids},
+            // It is optional, but podman builds on no image that lacks an entry for each layer.
+            "history": vec![json!({"created_by": "coldroom image save"}); layers.len()],
         });
         let manifest = json!({
             "schemaVersion": 2,

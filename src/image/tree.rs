@@ -76,10 +76,18 @@ impl Tree {
         })
     }
 
+    /// The directory of the layer that has an entry.
+    pub(super) fn layer_of(&self, path: &Path) -> Result<&Path> {
+        self.with_rights(path, |_| {
+            Ok(self.view.holder_path(&self.find(path)?.ok_or(Errno::NOENT)?))
+        })
+    }
+
     /// The real path of what `path` leads to, if that exists. No symlink leads out of the image.
     pub(crate) fn resolve(&self, path: &Path) -> Result<Option<PathBuf>> {
         self.with_rights(path, |_| {
-            let trail = walk(&self.view.root(), path, |parent, name| {
+            let too_many_links = || io::Error::from(Errno::LOOP);
+            let trail = walk(&self.view.root(), path, too_many_links, |parent, name| {
                 match self.view.child(parent, name)?.ok_or(Errno::NOENT)? {
                     node if node.kind.is_symlink() => self.view.target(&node).map(Step::Symlink),
                     node => Ok(Step::Into(node)),

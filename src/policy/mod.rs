@@ -16,6 +16,7 @@ pub(crate) mod late;
 mod limits;
 mod mount;
 pub(crate) mod mounts;
+mod offline;
 pub(crate) mod patterns;
 mod pnpm;
 mod resolve;
@@ -52,6 +53,7 @@ pub(crate) use settings::Version;
 pub use settings::{Audit, Layer, Policy};
 pub(crate) use source::{Source, from_home_or};
 pub(crate) use spec::{Project, RunSpec};
+pub(crate) use system::DEFAULT_PATH;
 pub(crate) use variables::Variables;
 pub(crate) use words::words;
 

@@ -15,7 +15,8 @@ use super::image_root::ImageRoot;
 use super::{Access, Kind, Layer, Origin, Upper, wildcard};
 
 const RULE: &str = "the system view";
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub(crate) const DEFAULT_PATH: &str =
+    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const NAME_SERVICES: &str = "passwd: files\ngroup: files\nhosts: files dns\n";
 
 #[derive(Deserialize)]

@@ -40,6 +40,9 @@ enum Action {
         /// Print one JSON document
         #[arg(long)]
         json: bool,
+        /// Leave out `root`, which takes a copy of the files of each image that has several layers
+        #[arg(long, requires = "json")]
+        no_root: bool,
     },
     /// Print an image's settings as JSON, and pull it first if the store lacks it
     #[command(after_help = "Example:\n  coldroom image inspect debian:12")]
@@ -57,7 +60,7 @@ enum Action {
         /// NAME or NAME:TAG
         name: String,
     },
-    /// Remove images that no sandbox is using, and print their digests
+    /// Remove images that no sandbox is using, with all their names, and print their digests
     #[command(after_help = "Example:\n  coldroom image rm debian:12")]
     Rm {
         /// A reference or a digest, as `list` shows it
@@ -72,8 +75,8 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         Action::Pull { reference } => print::line(image::pull(&store, &reference)?.details.digest)?,
         Action::Build(args) => build::run(*args, &store)?,
         Action::Save(args) => save::run(args, &store)?,
-        Action::List { json: true } => list_as_json(&store)?,
-        Action::List { json: false } => list(&store)?,
+        Action::List { json: true, no_root } => list_as_json(&store, no_root)?,
+        Action::List { json: false, .. } => list(&store)?,
         Action::Inspect { reference } => inspect(&store, &reference)?,
         Action::Tag { reference, name } => {
             image::check_name(&name)?;
@@ -81,9 +84,7 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
             image::tag(&store, &name, &image)?;
             print::line(&image.details.digest)?;
         }
-        Action::Rm { references } => {
-            references.iter().try_for_each(|name| print::line(image::remove(&store, name)?))?;
-        }
+        Action::Rm { references } => references.iter().try_for_each(|it| remove(&store, it))?,
     }
     Ok(exit_code::SUCCESS)
 }
@@ -95,8 +96,27 @@ fn inspect(store: &Store, reference: &str) -> Result<()> {
     print::json(&document)
 }
 
-fn list_as_json(store: &Store) -> Result<()> {
-    let rows = image::list(store, describe)?;
+fn remove(store: &Store, reference: &str) -> Result<()> {
+    let others = image::others_of(store, reference)?;
+    let digest = image::remove(store, reference)?;
+    if !others.is_empty() {
+        print::note(format_args!("coldroom: removed with it: {}", printable(others.join(" "))));
+    }
+    print::line(digest)
+}
+
+fn list_as_json(store: &Store, no_root: bool) -> Result<()> {
+    let rows = image::list(store, |image, names| {
+        let mut row = describe(image, names);
+        if !no_root {
+            // The other fields are what one needs to make room on a full disk.
+            let root = image.whole_tree(store).inspect_err(|error| {
+                print::warning(format_args!("{} has no `root`: {error}", image.details.digest));
+            });
+            row["root"] = root.ok().map(printable).into();
+        }
+        row
+    })?;
     print::json(&json!({"version": 1, "images": rows}))
 }
 
@@ -114,7 +134,6 @@ fn describe(image: &Image, names: &[String]) -> Value {
         "user": config.user().as_deref().unwrap_or_default(),
         "entrypoint": config.entrypoint().as_deref().unwrap_or_default(),
         "cmd": config.cmd().as_deref().unwrap_or_default(),
-        "root": layers.first(),
         "layers": layers,
     })
 }

@@ -2,15 +2,11 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::image::limits::{self, MAX_ENTRIES, MAX_GIB};
 use crate::{Error, Result};
 
-pub(in crate::image) const MAX_GIB: u64 = 32;
-pub(super) const MAX_ENTRIES: usize = 2_000_000;
 /// Of names, link targets and xattrs, which are held in memory.
 const MAX_TEXT_MIB: u64 = 512;
-/// Real layers grow about threefold, and a small one may be mostly padding.
-const MAX_GROWTH: u64 = 200;
-const GROWTH_FREE_MIB: u64 = 256;
 
 /// How many bytes something may grow to.
 #[derive(Clone, Copy)]
@@ -22,8 +18,7 @@ impl SizeLimit {
     pub(super) const NONE: Self = Self(u64::MAX);
 
     pub(in crate::image) fn of_compressed(bytes: u64) -> Self {
-        let grown = bytes.saturating_mul(MAX_GROWTH).saturating_add(GROWTH_FREE_MIB << 20);
-        Self(grown.min(Self::IMAGE.0))
+        Self(limits::grown(bytes).min(Self::IMAGE.0))
     }
 
     pub(in crate::image) fn admit(self, bytes: u64) -> Result<()> {
@@ -31,9 +26,9 @@ impl SizeLimit {
             return Ok(());
         }
         Err(Error::invalid(format!(
-            "the image unpacks past the limit: apart from zeros, a layer may grow to \
-             {GROWTH_FREE_MIB} MiB plus {MAX_GROWTH} times its compressed size, and an image to \
-             {MAX_GIB} GiB with them"
+            "the image unpacks past the limit: apart from zeros, a layer may grow to {}, and an \
+             image to {MAX_GIB} GiB with them",
+            limits::growth()
         )))
     }
 }

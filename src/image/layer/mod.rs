@@ -17,10 +17,11 @@ use std::path::PathBuf;
 use coldroom_jail::{Ownership, Steward};
 use sha2::{Digest, Sha256};
 
-pub(super) use budget::{Budget, MAX_GIB, SizeLimit};
+pub(super) use budget::{Budget, SizeLimit};
 pub(super) use record::{Layer, Mounted, Tar};
 pub(super) use stage::Staged;
-pub(super) use view::{Node, Step, View, walk};
+pub(super) use view::{Node, View};
+pub(crate) use view::{Step, walk};
 
 use super::files::{install, write_record};
 use super::tar_reader::Member;
@@ -30,6 +31,7 @@ use crate::store::layout::layer::{RECORD, ROOT};
 use crate::store::{Folder, Store, TempDir, VERSION, layout};
 use plan::Plan;
 use record::Record;
+use write::LowerFiles;
 
 /// Linux 6.1 takes 256 bytes of lower directories, and each one slows a start and every lookup.
 const MAX_MOUNTED: usize = 32;
@@ -158,7 +160,9 @@ impl<'a> Stack<'a> {
             }
             let draft = temp.path().join("layer");
             fs::create_dir(&draft).cannot_at("create", &draft)?;
-            let entries = write::write(&plan, &staged, &Folder::open(&draft)?, ROOT)?;
+            // A store that holds no whiteout holds no machine's root either.
+            let lower_files = if absorbed > 0 { LowerFiles::Copied } else { LowerFiles::Linked };
+            let entries = write::write(&plan, lower_files, &staged, &Folder::open(&draft)?, ROOT)?;
             let bytes = members.iter().fold(0, |sum: u64, member| sum.saturating_add(member.size));
             let record = Record { version: VERSION, tar: tar.cloned(), bytes, entries, is_whole };
             write_record(&draft.join(RECORD), &record)?;
@@ -183,7 +187,7 @@ fn settle(plan: &mut Plan, absorbed: usize, staged: &Folder) -> std::io::Result<
 }
 
 /// How many layers stay as they are. One joins the others only if it is no larger than they are
-/// together, so a base image stays shared and a file is seldom linked again.
+/// together, so a base image stays shared and a file is seldom copied again.
 fn spared_from_flattening(mounted: &[Mounted]) -> usize {
     let mut kept = mounted.len().min(MAX_MOUNTED / 2);
     let mut entries: u64 = mounted[kept..].iter().map(|layer| layer.entries).sum();

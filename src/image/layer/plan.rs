@@ -12,14 +12,13 @@ use std::path::Path;
 use coldroom_jail::Ownership;
 use rustix::io::Errno;
 
-use super::budget::MAX_ENTRIES;
 use super::view::{Node, Step, View, walk};
 use crate::Result;
 use crate::error::Context;
 use crate::image::attributes::Attributes;
+use crate::image::limits::{MAX_DEPTH, MAX_ENTRIES};
 use crate::image::tar_reader::{Kind, Member};
 
-const MAX_DEPTH: usize = 256;
 const MAX_PATH: usize = 4095;
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
@@ -35,7 +34,7 @@ pub(super) enum Item {
     Directory(usize),
     /// An index into [`Plan::members`]. Hard links share one.
     Member(usize),
-    /// An entry of the layers below. In a directory of the plan, a hard link to it.
+    /// An entry of the layers below. In a directory of the plan, a hard link to it or a copy.
     Lower(Node),
 }
 
@@ -122,7 +121,8 @@ impl<'a> Plan<'a> {
 
     /// The real path of a directory, which need not exist.
     fn resolve(&mut self, path: &Path) -> io::Result<Trail> {
-        walk(&Item::Directory(ROOT), path, |parent, name| {
+        let too_many_links = || Errno::LOOP.into();
+        walk(&Item::Directory(ROOT), path, too_many_links, |parent, name| {
             Ok(match self.child(parent, name)? {
                 Item::Member(index) if let Kind::Symlink(target) = &self.members[index].kind => {
                     Step::Symlink(target.clone())

@@ -87,9 +87,14 @@ impl View {
         &self.layers[node.layers[0]].1
     }
 
+    /// The directory of [`Self::holder`].
+    pub(in crate::image) fn holder_path(&self, node: &Node) -> &Path {
+        &self.layers[node.layers[0]].0
+    }
+
     /// Where a node is on disk.
     pub(super) fn location(&self, node: &Node) -> PathBuf {
-        self.layers[node.layers[0]].0.join(&node.path)
+        self.holder_path(node).join(&node.path)
     }
 
     pub(in crate::image) fn open_node(&self, node: &Node) -> io::Result<OwnedFd> {
@@ -106,17 +111,18 @@ impl View {
 const MAX_LINKS: usize = 40;
 
 /// What a name in a directory is to [`walk`].
-pub(in crate::image) enum Step<T> {
+pub(crate) enum Step<T> {
     Into(T),
     Symlink(PathBuf),
 }
 
 /// Follows `path` with `root` as `/`, and gives each name on the real path with what `look` found.
-pub(in crate::image) fn walk<T>(
+pub(crate) fn walk<T, E>(
     root: &T,
     path: &Path,
-    mut look: impl FnMut(&T, &OsStr) -> io::Result<Step<T>>,
-) -> io::Result<Vec<(OsString, T)>> {
+    too_many_links: impl Fn() -> E,
+    mut look: impl FnMut(&T, &OsStr) -> Result<Step<T>, E>,
+) -> Result<Vec<(OsString, T)>, E> {
     let mut trail: Vec<(OsString, T)> = Vec::new();
     let mut pending: Vec<OsString> = path.iter().rev().map(Into::into).collect();
     let mut links = 0;
@@ -127,7 +133,7 @@ pub(in crate::image) fn walk<T>(
             b".." => drop(trail.pop()),
             _ => match look(trail.last().map_or(root, |(_, last)| last), &name)? {
                 Step::Into(found) => trail.push((name, found)),
-                Step::Symlink(_) if links == MAX_LINKS => return Err(Errno::LOOP.into()),
+                Step::Symlink(_) if links == MAX_LINKS => return Err(too_many_links()),
                 Step::Symlink(target) => {
                     links += 1;
                     pending.extend(target.iter().rev().map(Into::into));

@@ -2,33 +2,65 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self as sys, AtFlags, FileType, Mode};
+use rustix::fs::{self as sys, AtFlags, FileType, Mode, OFlags};
 
 use super::plan::{Item, Plan, ROOT};
 use super::stage::file_name;
+use super::view::Node;
 use crate::Result;
 use crate::error::Context;
+use crate::image::attributes::Attributes;
+use crate::image::sparse;
 use crate::image::tar_reader::Kind;
 use crate::store::Folder;
 
+/// A larger file would be copied at each flattening of a long chain, while its machine waits.
+const LARGEST_COPIED: i64 = 64 << 20;
+
+/// How the files of lower layers come into a new one.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum LowerFiles {
+    Linked,
+    /// A link would show in the link count of both images, and `gzip` refuses a file with two.
+    Copied,
+}
+
 struct Writer<'a> {
     plan: &'a Plan<'a>,
+    lower_files: LowerFiles,
     staged: &'a Folder,
     root: Folder,
     /// Where each member went first, for its hard links.
     placed: HashMap<usize, PathBuf>,
+    /// Likewise, for each lower file that was copied.
+    copied: HashMap<PathBuf, PathBuf>,
     entries: u64,
 }
 
 /// Makes the directory `name` in `parent` from the files in `staged`, and counts its entries.
-pub(super) fn write(plan: &Plan, staged: &Folder, parent: &Folder, name: &str) -> Result<u64> {
+pub(super) fn write(
+    plan: &Plan,
+    lower_files: LowerFiles,
+    staged: &Folder,
+    parent: &Folder,
+    name: &str,
+) -> Result<u64> {
     let root = make_directory(parent, name.as_ref()).cannot("create a layer")?;
     let top = root.folder(Path::new("")).cannot("create a layer")?;
-    let mut writer = Writer { plan, staged, root, placed: HashMap::new(), entries: 0 };
+    let mut writer = Writer {
+        plan,
+        lower_files,
+        staged,
+        root,
+        placed: HashMap::new(),
+        copied: HashMap::new(),
+        entries: 0,
+    };
     writer.fill(&top, Path::new(""), ROOT)?;
     let attributes = &plan.directories[ROOT].attributes;
     attributes
@@ -52,7 +84,7 @@ impl Writer<'_> {
             let made = match item {
                 Item::Nothing => make_whiteout(folder, name).map_err(Into::into),
                 Item::Member(member) => self.place(folder, name, &path, *member),
-                Item::Lower(node) => link(plan.lower.holder(node), &node.path, folder, name),
+                Item::Lower(node) => self.take_over(folder, name, &path, node),
                 Item::Directory(inner) => {
                     let made = make_directory(folder, name).cannot_at("unpack", &path)?;
                     self.fill(&made, &path, *inner)?;
@@ -64,6 +96,31 @@ impl Writer<'_> {
             made.cannot_at("unpack", &path)?;
         }
         Ok(())
+    }
+
+    fn take_over(
+        &mut self,
+        folder: &Folder,
+        name: &OsStr,
+        path: &Path,
+        node: &Node,
+    ) -> io::Result<()> {
+        if let Some(first) = self.copied.get(&node.path) {
+            return link(&self.root, first, folder, name);
+        }
+        let lower = &self.plan.lower;
+        if self.lower_files == LowerFiles::Copied && node.kind.is_file() {
+            let from = File::from(lower.open_node(node)?);
+            let status = sys::fstat(&from)?;
+            // One that has other names must stay the same file as those.
+            if status.st_nlink == 1 && status.st_size <= LARGEST_COPIED {
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
+                sparse::copy(&from, &folder.at(name.as_ref(), flags, 0o600)?.into())?;
+                self.copied.insert(node.path.clone(), path.into());
+                return Attributes::read(&from)?.apply(folder.as_fd(), name, node.kind);
+            }
+        }
+        link(lower.holder(node), &node.path, folder, name)
     }
 
     fn place(

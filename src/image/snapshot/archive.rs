@@ -16,10 +16,10 @@ use super::Hashing;
 use super::attributes::Attributes;
 use super::changes::Change;
 use super::content::Content;
-use super::member::{BLOCK, Member};
 use super::scan::{Entry, Kind, WHITEOUT};
 use crate::Result;
 use crate::error::Context;
+use crate::image::tar_writer::{self, Member};
 use crate::store::Folder;
 
 /// A directory in overlayfs's form. Use it within [`Steward::act`](coldroom_jail::Steward::act).
@@ -58,7 +58,7 @@ impl Source {
             };
             written.cannot_at("store", Path::new("/").join(path))?;
         }
-        out.write_all(&[0; 2 * BLOCK]).and_then(|()| out.flush()).cannot("write the layer")
+        tar_writer::finish(out).cannot("write the layer")
     }
 
     pub(super) fn fingerprint(&mut self, path: &Path, entry: &Entry) -> Result<Box<[u8; 32]>> {

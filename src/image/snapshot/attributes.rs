@@ -6,8 +6,8 @@ use std::os::fd::AsFd;
 use coldroom_jail::{Ownership, User};
 use rustix::io::Errno;
 
-use super::member::Member;
 use crate::image::attributes::{ACLS, CAPABILITY, in_range};
+use crate::image::tar_writer::Member;
 use crate::text::printable;
 
 #[derive(Default)]

@@ -6,13 +6,9 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
-use rustix::fs::SeekFrom;
-use rustix::io::Errno;
+use crate::image::sparse::{LEAST_HOLE, data_in};
+use crate::image::tar_writer::{BLOCK, Member, pad};
 
-use super::member::{BLOCK, Member, pad};
-
-/// A shorter hole is written as zeros, which keeps the map small.
-const LEAST_HOLE: u64 = 64 << 10;
 const CHUNK: u64 = 128 << 10;
 
 pub(super) struct Content {
@@ -70,27 +66,6 @@ impl Content {
         }
         Ok(())
     }
-}
-
-/// The last extent ends at `size`, even if it is then empty.
-fn data_in(file: &File, size: u64) -> io::Result<Vec<Range<u64>>> {
-    let mut extents: Vec<Range<u64>> = Vec::new();
-    let mut end = 0;
-    while end < size {
-        let start = match rustix::fs::seek(file, SeekFrom::Data(end)) {
-            Err(Errno::NXIO) => size,
-            start => start?.min(size),
-        };
-        end = match start < size {
-            true => rustix::fs::seek(file, SeekFrom::Hole(start))?.clamp(start + 1, size),
-            false => size,
-        };
-        match extents.last_mut() {
-            Some(last) if start - last.end < LEAST_HOLE => last.end = end,
-            _ => extents.push(start..end),
-        }
-    }
-    Ok(extents)
 }
 
 fn total(extents: &[Range<u64>]) -> u64 {

@@ -14,8 +14,9 @@ use std::time::Duration;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::archive::Source;
-use super::scan::{Directory, Entry, Kind, Time};
+use super::scan::{Directory, Entry, Kind};
 use crate::Result;
+use crate::image::tar_writer::Time;
 
 /// Two ticks of the slowest kernel clock.
 const LONGEST_WAIT_MS: u32 = 20;

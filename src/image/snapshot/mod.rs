@@ -8,7 +8,6 @@ mod attributes;
 mod changes;
 mod content;
 mod doubts;
-mod member;
 mod scan;
 
 use std::io::{self, BufReader, BufWriter, Write};

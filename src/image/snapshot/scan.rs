@@ -10,12 +10,12 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, RawDir, Stat};
 use rustix::io::Errno;
 
 use crate::error::Context;
+use crate::image::limits::{MAX_DEPTH, MAX_ENTRIES};
+use crate::image::tar_writer::Time;
 use crate::store::Folder;
 use crate::text::printable;
 use crate::{Error, Result};
 
-const MAX_DEPTH: usize = 256;
-const MAX_ENTRIES: usize = 2_000_000;
 const OPAQUE: &str = "user.overlay.opaque";
 /// In a tar, a name that starts with this removes a file.
 pub(super) const WHITEOUT: &str = ".wh.";
@@ -58,12 +58,6 @@ pub(super) struct Stamp {
     pub(super) has_other_names: bool,
     pub(super) modified: Time,
     pub(super) changed: Time,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Time {
-    pub(super) seconds: i64,
-    pub(super) nanoseconds: u32,
 }
 
 impl Stamp {

@@ -36,12 +36,49 @@ fn a_layer_is_stored_and_fetched_once_whatever_is_under_it() {
     let second = pull(&world, Layout::REFERENCE);
     assert_eq!(layers(&first)[..2], layers(&second)[..2]);
     assert_eq!(paths(&world, &second), "opt opt/listed usr usr/implied usr/two");
-    assert_eq!(second["root"], layers(&second)[0]);
 
     oci.image(&[&["usr/ #750"], implied]);
     assert_eq!(inspect(&world, &pull(&world, Layout::REFERENCE), "stat -c %a usr"), "750");
     oci.image(&[&["usr -> opt"], listed, implied]);
     assert_eq!(paths(&world, &pull(&world, Layout::REFERENCE)), "opt opt/implied opt/listed usr");
+}
+
+#[test]
+fn the_listed_root_is_the_whole_tree_and_no_sandbox_sees_more_links() {
+    let world = World::new();
+    let base = [
+        "d/ #750 @7",
+        "d/gone",
+        "d/own #4600 @7",
+        "d/twin = d/own #4600 @7",
+        "link -> d/own",
+        "plain",
+    ];
+    let images = ["one", "two"].map(|own| {
+        Layout(&world).image(&[&base, &["d/.wh.gone", own]]);
+        pull(&world, Layout::REFERENCE)
+    });
+    assert_eq!(world.host("find ../store -maxdepth 3 -name copies"), "");
+
+    let roots = images.each_ref().map(|image| {
+        let listed = world.cli(&["image", "list", "--json"]).json();
+        let mut listed = listed["images"].as_array().unwrap().iter();
+        let own = listed.find(|it| it["digest"] == image["digest"]).unwrap();
+        own["root"].as_str().unwrap().to_owned()
+    });
+    let look = "echo $(find . -mindepth 1 -user $(id -u) | LC_ALL=C sort; cat link
+        stat -c ' %a %Y' d d/own; test d/own -ef d/twin && echo same)";
+    assert_eq!(
+        world.host(&format!("cd {}; {look}", roots[0])),
+        "./d ./d/own ./d/twin ./link ./one ./plain d/own 750 1000000 600 1000000 same"
+    );
+    world.host(&format!("test {}/plain -ef {}/plain", roots[0], roots[1]));
+    assert_eq!(inspect(&world, &images[0], "stat -c %h plain d/own"), "1\n2");
+
+    for image in &images {
+        world.cli(&["image", "rm", image["digest"].as_str().unwrap()]).ok();
+    }
+    assert_eq!(world.host("find ../store/images ../store/layers ! -type d"), "");
 }
 
 #[test]
@@ -86,7 +123,7 @@ fn a_layer_of_zeros_unpacks_to_holes() {
     let blob = oci.blob("layer.v1.tar+zstd", [start, zeros].concat());
     oci.tag(oci.manifest(HERE, &[(blob, digest(tar))]));
     let image = pull(&world, Layout::REFERENCE);
-    let file = fs::metadata(format!("{}/lastlog", image["root"].as_str().unwrap())).unwrap();
+    let file = fs::metadata(format!("{}/lastlog", layers(&image)[0].as_str().unwrap())).unwrap();
     assert_eq!((file.len(), file.blocks() < 100), (SIZE, true));
 }
 
@@ -145,19 +182,21 @@ fn a_broken_tar_is_refused_with_its_fault() {
 }
 
 #[test]
-fn a_tall_image_is_flattened_without_a_copy() {
+fn a_tall_image_is_flattened_and_its_link_counts_stay() {
     let world = World::new();
     let mut tars = vec![layer(&["base/a", "base/b", "gone/old"])];
     tars.extend((0..100).map(|number| layer(&[&format!("step/{number}"), "step/last"])));
     tars.push(layer(&[".wh.gone", "step/.wh.0"]));
-    tars.push(layer(&["gone/new"]));
+    tars.push(layer(&["gone/new #4750", "gone/one", "gone/two = gone/one"]));
     Layout(&world).image_of(&tars);
     let image = pull(&world, Layout::REFERENCE);
     assert_eq!(layers(&image).len(), 2);
-    let look = "echo $(ls step | wc -l; ls gone base; stat -c %h step/1)";
-    assert_eq!(inspect(&world, &image, look), "100 base: a b gone: new 2");
+    let look = "echo $(ls step | wc -l; ls gone base; cat step/1; stat -c ' %h %a %Y' gone/new)
+        test gone/one -ef gone/two";
+    let expected = "100 base: a b gone: new one two step/1 1 4750 1000000";
+    assert_eq!(inspect(&world, &image, look), expected);
     world.cli(&["gc"]).ok();
-    assert_eq!(inspect(&world, &image, look), "100 base: a b gone: new 1");
+    assert_eq!(inspect(&world, &image, look), expected);
 }
 
 #[test]

@@ -20,7 +20,7 @@ use layout::{HERE, Layout, digest, header, layer};
 #[track_caller]
 fn pull(world: &World, reference: &str) -> Value {
     let digest = world.cli(&["image", "pull", reference]).ok();
-    let listed = world.cli(&["image", "list", "--json"]).json();
+    let listed = world.cli(&["image", "list", "--json", "--no-root"]).json();
     let mut images = listed["images"].as_array().unwrap().iter();
     images.find(|image| image["digest"] == *digest).unwrap().clone()
 }

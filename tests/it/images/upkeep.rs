@@ -21,6 +21,34 @@ fn listed(world: &World) -> Vec<Value> {
 }
 
 #[test]
+fn rm_names_the_other_names_that_go_with_an_image() {
+    let world = World::new();
+    Layout(&world).image(&[&["a"]]);
+    for name in ["first", "second"] {
+        world.cli(&["image", "tag", Layout::REFERENCE, name]).ok();
+    }
+    let done = world.cli(&["image", "rm", "first"]);
+    assert!(!done.exits(0).says("library/second:latest").stderr.contains("first"), "{done:?}");
+    assert!(listed(&world).is_empty());
+}
+
+#[test]
+fn gc_counts_the_bytes_of_layers_and_of_what_a_killed_machine_left() {
+    const SIZE: u64 = 1 << 20;
+    let world = World::new();
+    let content = vec![1; SIZE as usize];
+    let mut tar = tar::Builder::new(Vec::new());
+    tar.append(&header(EntryType::Regular, "large", 0o644, SIZE), &content[..]).unwrap();
+    Layout(&world).image_of(&[tar.into_inner().unwrap()]);
+    pull(&world, Layout::REFERENCE);
+    world.host("rm ../store/images/layered/*/kept");
+    world.write("../store/tmp/killed/d/machine/changes/large", &content);
+    for flags in [&["gc", "--json", "--dry-run"][..], &["gc", "--json"]] {
+        assert_eq!(world.cli(flags).json()["bytes"].as_u64().unwrap() / SIZE, 2);
+    }
+}
+
+#[test]
 fn a_layer_goes_with_the_last_image_that_has_it() {
     let world = World::new();
     let [first, second] = ["one", "two"].map(|own| {

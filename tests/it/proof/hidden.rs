@@ -4,7 +4,9 @@ use std::net::TcpListener;
 
 use serde_json::json;
 
+use crate::embedding::Started;
 use crate::hoh::script::{Project, adds, each, kept, qa};
+use crate::network::server::{REMOTE, Server};
 use crate::world::text;
 
 #[test]
@@ -65,6 +67,32 @@ fn no_role_learns_more_than_whether_it_passed() {
     }
     assert!(!kept(&summary, "journal.jsonl").contains("okapi"));
     assert!(summary["loops"][0]["checks"][0]["hidden"].as_str().unwrap().starts_with("sha256:"));
+}
+
+#[test]
+fn it_reaches_no_allowed_host_and_no_sandbox_of_its_network() {
+    let project = Project::new(1);
+    let server = Server::hello(REMOTE);
+    let peer = Started::new(&project, &["--name", "peer", "--network", "pair"]);
+    let script = include_str!("../machines/peer.py");
+    project.cli(&["exec", &peer.1, "--", "python3", "-c", script, "greeting"]).ok();
+    project.write("../held/a", "");
+    let host = server.host();
+    let check = |id: &str| {
+        let fetch = format!("curl -s http://{host}/{id}; curl -s --noproxy '*' peer:8000");
+        format!("[[checks]]\nid = '{id}'\nrun = \"({fetch}) | sed 's/^/{id}:/'; echo {id} ran\"")
+    };
+    let checks = format!("{}\n{}\nhidden = '../held'", check("open"), check("held"));
+    project
+        .configure("loops = 1", &format!("allow_hosts = ['{host}']\nnetwork = 'pair'\n{checks}"));
+    let log = kept(&project.run_loops(&["--trust"]), "loop-1/checks-1.log");
+    let lines: Vec<&str> = log.lines().collect();
+    assert!(lines.iter().any(|line| line.starts_with("open:hellogreeting")), "{log}");
+    assert!(
+        lines.contains(&"held ran") && !lines.iter().any(|it| it.starts_with("held:")),
+        "{log}"
+    );
+    assert!(server.heard().iter().all(|request| request.contains("/open")));
 }
 
 #[test]

@@ -20,6 +20,8 @@ fn an_image_that_release_0_1_0_unpacked_is_saved_as_roots() {
     assert!(listed.contains("etc/twin link to etc/kept"), "{listed}");
     assert!(listed.lines().all(|line| line.contains(" 0/0 ")), "{listed}");
     world.cli(&["image", "pull", "oci-archive:app.tar"]).ok();
+    // Without an entry for its one layer, podman builds nothing on it.
+    world.host(r#"grep -aq '"history":\[{[^{]*}\]' app.tar"#);
 }
 
 mod needs_busybox {

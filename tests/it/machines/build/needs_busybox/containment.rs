@@ -77,6 +77,17 @@ fn a_dockerfile_names_only_the_host_paths_and_registries_that_the_user_did() {
 
 #[test]
 #[ignore]
+fn a_failure_says_why_a_host_was_denied() {
+    let project = Project::new();
+    let to = Server::hello(crate::network::server::REMOTE).host();
+    let dockerfile = format!("FROM base\nRUN wget -q http://{to}/");
+    let done = project.build(&dockerfile, &["--allow-host", "other.invalid"]);
+    done.exits(125)
+        .says(&format!("{to} was denied: no allowed host matches; to allow it: --allow"));
+}
+
+#[test]
+#[ignore]
 fn a_run_has_only_what_was_granted_and_a_failure_names_the_flag() {
     let project = Project::new();
     let server = Server::hello("127.0.0.1");

@@ -1,38 +1,43 @@
-//! The headers of one member of a tar, in the pax format of POSIX.
+//! Writes the tar of a layer, in the pax format of POSIX. Names and link targets stay as they are
+//! given, where the tar crate would tidy them.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use coldroom_jail::User;
 use tar::{EntryType, Header};
 
-use super::scan::Time;
-
-pub(super) const BLOCK: usize = 512;
+pub(crate) const BLOCK: usize = 512;
 const ROOT: User = User { uid: 0, gid: 0 };
 /// The room for a name in a header.
 const NAME: usize = 100;
 /// The most that eleven octal digits hold.
 const LARGEST: u64 = 0o777_7777_7777;
 
-pub(super) struct Member {
-    pub(super) path: PathBuf,
-    pub(super) kind: EntryType,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Time {
+    pub(crate) seconds: i64,
+    pub(crate) nanoseconds: u32,
+}
+
+pub(crate) struct Member {
+    pub(crate) path: PathBuf,
+    pub(crate) kind: EntryType,
     /// Of a link.
-    pub(super) target: PathBuf,
-    pub(super) mode: u32,
-    pub(super) owner: User,
-    pub(super) modified: Time,
+    pub(crate) target: PathBuf,
+    pub(crate) mode: u32,
+    pub(crate) owner: User,
+    pub(crate) modified: Time,
     /// Of what follows the headers.
-    pub(super) size: u64,
+    pub(crate) size: u64,
     /// Pax keywords with their values.
-    pub(super) records: Vec<(Vec<u8>, Vec<u8>)>,
+    pub(crate) records: Vec<(Vec<u8>, Vec<u8>)>,
 }
 
 impl Member {
     /// An empty file.
-    pub(super) fn marker(path: PathBuf) -> Self {
+    pub(crate) fn marker(path: PathBuf) -> Self {
         Self {
             path,
             kind: EntryType::Regular,
@@ -45,11 +50,22 @@ impl Member {
         }
     }
 
-    pub(super) fn record(&mut self, keyword: &str, value: impl Into<Vec<u8>>) {
+    pub(crate) fn record(&mut self, keyword: &str, value: impl Into<Vec<u8>>) {
         self.records.push((keyword.into(), value.into()));
     }
 
-    pub(super) fn write(mut self, out: &mut dyn Write) -> io::Result<()> {
+    /// Writes the headers, and then `size` bytes of `content`.
+    pub(crate) fn write_with(self, content: impl Read, out: &mut dyn Write) -> io::Result<()> {
+        let size = self.size;
+        self.write(out)?;
+        if io::copy(&mut content.take(size), out)? < size {
+            return Err(io::Error::other("it ended sooner than its size said"));
+        }
+        pad(size, out)
+    }
+
+    /// Writes the headers alone.
+    pub(crate) fn write(mut self, out: &mut dyn Write) -> io::Result<()> {
         let mut path = self.path.as_os_str().as_bytes().to_vec();
         if self.kind.is_dir() {
             path.push(b'/');
@@ -88,8 +104,14 @@ impl Member {
     }
 }
 
+/// Ends a tar.
+pub(crate) fn finish(out: &mut dyn Write) -> io::Result<()> {
+    out.write_all(&[0; 2 * BLOCK])?;
+    out.flush()
+}
+
 /// Fills the block in which `size` bytes end.
-pub(super) fn pad(size: u64, out: &mut dyn Write) -> io::Result<()> {
+pub(crate) fn pad(size: u64, out: &mut dyn Write) -> io::Result<()> {
     out.write_all(&[0; BLOCK][..(size.next_multiple_of(BLOCK as u64) - size) as usize])
 }
 
