@@ -12,6 +12,7 @@ from ._handle import AsyncProcess
 from ._images import build_image_async
 from ._options import Options, Path
 from ._sandbox import AsyncSandbox
+from .documents import Image
 
 #: Every name and every public address, on every port.
 INTERNET = "*:*"
@@ -35,6 +36,12 @@ async def build(directory: Path, file: Path | None, **options: Unpack[Options]) 
     turn = _builds.setdefault(os.path.abspath(directory), asyncio.Lock())
     async with turn:
         return await build_image_async(directory, file=file, **options)
+
+
+def start_as_docker_does(options: Options, image: Image) -> None:
+    """An image that names no directory starts at its root, and gets no /workspace."""
+    if not image["working_dir"]:
+        options["workdir"] = "/"
 
 
 async def enter(

@@ -84,11 +84,12 @@ class Sandbox(Calls):
 
     def snapshot(self, *, tag: str | None = None) -> str:
         """Stores a machine's root as an image, and gives its digest. It holds no process."""
-        return self._snapshot(tag).run()
+        return self._snapshot(tag=tag).run()
 
     def fork(self, *, name: str | None = None, **options: Unpack[Options]) -> Self:
         """Starts another sandbox from a snapshot of this one. `options` replace this one's."""
-        return self._unstarted_fork(self.snapshot(), name, options).start()
+        snapshot = self._snapshot(temporary=True).run()
+        return self._unstarted_fork(snapshot, name, options).start()
 
     def reset(self, snapshot: str | None = None) -> None:
         """Stops, and starts again from `snapshot`, or else from the image it last started from."""
@@ -172,10 +173,11 @@ class AsyncSandbox(Calls):
         return await self._freeze().run_async()
 
     async def snapshot(self, *, tag: str | None = None) -> str:
-        return await self._snapshot(tag).run_async()
+        return await self._snapshot(tag=tag).run_async()
 
     async def fork(self, *, name: str | None = None, **options: Unpack[Options]) -> Self:
-        return await self._unstarted_fork(await self.snapshot(), name, options).start()
+        snapshot = await self._snapshot(temporary=True).run_async()
+        return await self._unstarted_fork(snapshot, name, options).start()
 
     async def reset(self, snapshot: str | None = None) -> None:
         image = None if snapshot is None else (await self._look_up(snapshot).run_async())["digest"]

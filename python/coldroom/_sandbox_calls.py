@@ -195,8 +195,8 @@ class Calls:
     def _freeze(self) -> Call[str]:
         return Call("freeze", [*self._store, f"--sandbox={self._running_name()}"], line)
 
-    def _snapshot(self, tag: str | None) -> Call[str]:
-        return Call("snapshot", [*self._store, *flags({"tag": tag}), self._running_name()], line)
+    def _snapshot(self, **named: object) -> Call[str]:
+        return Call("snapshot", [*self._store, *flags(named), self._running_name()], line)
 
     def _unstarted_fork(self, snapshot: str, name: str | None, options: Options) -> Self:
         self._warn_of_project("a fork shares it")

@@ -25,14 +25,13 @@ from inspect_ai.util import (
 )
 
 from ._compose import Service, service_of
-from ._container import INTERNET, NO_PROXY, build, enter
+from ._container import INTERNET, NO_PROXY, build, enter, start_as_docker_does
 from ._errors import ColdroomError
 from ._images import inspect_image_async
 from ._sandbox import AsyncSandbox
 from .documents import Image
 
 KINDS = "an image reference, a Dockerfile, a Compose file with one service, or a `.toml` policy"
-COMPOSE_FILES = ["compose.yaml", "compose.yml", "docker-compose.yaml", "docker-compose.yml"]
 HOME = "/coldroom/home"
 CANNOT_EXECUTE = 126
 AGENT = "agent"
@@ -64,8 +63,9 @@ class ColdroomEnvironment(SandboxEnvironment):
             self.sandbox = AsyncSandbox(None, image=config, writable_root=True)
 
     @classmethod
-    def config_files(cls) -> list[str]:
-        return [*COMPOSE_FILES, "Dockerfile"]
+    def is_docker_compatible(cls) -> bool:
+        """It has no `config_files`: with no configuration, a task gets the host's tools."""
+        return True
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> ComposeConfig:
@@ -95,6 +95,7 @@ class ColdroomEnvironment(SandboxEnvironment):
         image = await inspect_image_async(service.image)
         service.options["image"] = image["digest"]
         service.options["writable_root"] = True
+        start_as_docker_does(service.options, image)
         environment = cls(service)
         sandbox = await environment.sandbox.start()
         try:

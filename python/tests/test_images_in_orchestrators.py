@@ -39,7 +39,7 @@ def look():
 @task
 def own():
     configs = {
-        "found": None,
+        "plain": None,
         "dockerfile": "env/Dockerfile",
         "directory": "env",
         "compose": "env/compose.yaml",
@@ -85,13 +85,27 @@ def test_an_inspect_task_names_its_machine_in_any_usual_way(image, tmp_path, mon
     [log] = eval("task/own.py", model="mockllm/model", log_dir="logs", display="none")
     assert log.status == "success", log.error
     assert {sample.id: sample.store["seen"] for sample in log.samples} == {
-        "found": ["/top", "given"],
+        # A Dockerfile counts only where it is named.
+        "plain": ["/coldroom/home", "given"],
         "dockerfile": ["/app", "given", "built", "entered"],
         "directory": ["/app", "given", "built", "entered"],
         "compose": ["/elsewhere", "given", "built", "entered", "meta-default"],
         "image": ["/app", "given", "built"],
     }
     assert running() == []
+
+
+def test_a_docker_tasks_own_dockerfile_is_carried_over(image, tmp_path, monkeypatch):
+    own = TASK[: TASK.index("    configs")] + (
+        "    samples = [Sample('Look.')]\n"
+        "    return Task(dataset=samples, solver=look(), sandbox=('docker', 'Dockerfile'))\n"
+    )
+    (tmp_path / "own.py").write_text(own)
+    (tmp_path / "Dockerfile").write_text(f"FROM {image}\nRUN echo built > /built\n")
+    monkeypatch.chdir(tmp_path)
+    [log] = eval("own.py", model="mockllm/model", sandbox="coldroom", display="none")
+    assert log.status == "success", log.error
+    assert log.samples[0].store["seen"] == ["/", "built"]
 
 
 def service(**keys):

@@ -1,6 +1,9 @@
 """Snapshots, forks, resets and images."""
 
 import asyncio
+import json
+import os
+import subprocess
 
 import pytest
 
@@ -26,6 +29,28 @@ def test_forks_start_alike_and_do_not_meet(image):
             sh(box, "rm /etc/site")
             assert sh(left, "echo $A; cat /etc/site") == "a\none\nleft"
             assert (right.name, sh(right, "echo $A; cat /etc/site")) == ("right", "b\none")
+
+
+def test_a_fork_leaves_no_image_for_good(image, tmp_path):
+    def cli(*words):
+        command = [os.environ["COLDROOM_BIN"], f"--store={store}", *words, "--json"]
+        return json.loads(subprocess.check_output(command))["images"]
+
+    store = tmp_path / "store"
+    coldroom.save_image(image, tmp_path / "base.tar")
+    base = coldroom.pull_image(f"oci-archive:{tmp_path}/base.tar", store=store)
+    with machine(base, store=store) as box:
+        sh(box, "echo one > /state")
+        with box.fork() as fork:
+            assert [each["digest"] for each in cli("image", "list")] == [base]
+        assert cli("gc") == []
+        with fork:
+            assert sh(fork, "cat /state") == "one"
+        sh(box, "echo two > /state")
+        wanted = box.snapshot()
+        box.fork().stop()
+    assert len(cli("gc")) == 1
+    assert {each["digest"] for each in cli("image", "list")} == {base, wanted}
 
 
 def test_a_reset_goes_back_to_the_image_or_to_a_snapshot(image):

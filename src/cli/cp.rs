@@ -4,7 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use super::Global;
+use super::{Global, print};
 use crate::exit_code;
 use crate::sandbox::{Input, Output};
 use crate::session::named::Named;
@@ -51,6 +51,12 @@ pub(crate) fn run(Args { from, to, user, max_bytes }: Args, global: &Global) -> 
     };
     if max_bytes.is_some() && to != "-" {
         return Err(Error::invalid("`--max-bytes` is for a copy to standard output"));
+    }
+    if from.as_bytes().ends_with(b"/.") {
+        print::warning(
+            "a directory is copied under its own name, also as DIR/.; to copy only its entries, \
+             pipe `tar -C DIR -c .` through `coldroom exec`",
+        );
     }
     let store = global.store_dir()?;
     let sandbox = Named::new(&store, inside.name)?;

@@ -29,11 +29,11 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         "NAME",
         network_cell("NETWORK")
     ))?;
-    for About { name, role, agent, pid, started, network, workspace, .. } in sandboxes {
+    for About { name, role, agent, pid, started, network, workspace, no_project, .. } in sandboxes {
         let network = network_cell(&network.map_or("-".into(), printable));
         let started = humantime::format_rfc3339_seconds(started.0);
         let agent = agent.map_or("-".into(), printable);
-        let workspace = printable(workspace);
+        let workspace = if no_project { "-".into() } else { printable(workspace) };
         print::line(format_args!(
             "{name:width$}  {role:9}  {agent:8}  {pid:>7}  {started}  {network}{workspace}"
         ))?;

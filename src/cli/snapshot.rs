@@ -13,11 +13,15 @@ pub(crate) struct Args {
     /// Also give the image this name
     #[arg(short, long, value_name = "NAME")]
     tag: Vec<String>,
+    /// For a fork: list no image, and let `gc` remove it once the sandbox and its forks have ended
+    #[arg(long, conflicts_with = "tag")]
+    temporary: bool,
 }
 
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     args.tag.iter().try_for_each(|name| image::check_name(name).map(drop))?;
-    let taken = Named::new(&global.store_dir()?, &args.name)?.snapshot()?;
+    let sandbox = Named::new(&global.store_dir()?, &args.name)?;
+    let taken = if args.temporary { sandbox.temporary_snapshot() } else { sandbox.snapshot() }?;
     taken.warnings.iter().for_each(print::warning);
     if !args.tag.is_empty() {
         let store = global.store()?;

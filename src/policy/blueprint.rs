@@ -27,6 +27,9 @@ pub(crate) struct Blueprint {
     /// The project's real path on the host.
     #[serde(serialize_with = "path")]
     pub(crate) workspace: PathBuf,
+    /// If not, `workspace` is only a name.
+    #[serde(skip)]
+    pub(crate) has_project: bool,
     /// Where commands start: the project's path inside, which is `workspace` unless the policy has
     /// a `workdir`.
     #[serde(serialize_with = "path")]

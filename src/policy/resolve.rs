@@ -63,12 +63,17 @@ impl RunSpec {
         check_settings(role, policy)?;
         let rules = role.rules();
         let workspace = self.find_workspace(host)?;
+        // With no project, what a machine has at the workdir is its own.
+        let is_bare_machine = image.is_some()
+            && policy.writable_root == Some(true)
+            && matches!(self.project, Project::Absent);
+        let starts_at_root = is_bare_machine && policy.workdir.as_deref() == Some("/".as_ref());
         let mut draft = Draft {
             host,
             role,
             policy,
             scope,
-            workdir: self.workdir(scope)?,
+            workdir: if starts_at_root { scope.workspace.clone() } else { self.workdir(scope)? },
             mounts: Mounts::default(),
             env: BTreeMap::new(),
             warnings: [&self.warnings, resources.warnings].concat(),
@@ -83,11 +88,9 @@ impl RunSpec {
         let writable_image = image.filter(|_| user.uid == 0);
         let machine = writable_image.map(|image| system::machine::add(&mut draft, self, image));
         let mut machine = machine.transpose()?;
-        // With no project, what a machine has at the workdir is its own.
-        let is_bare_machine = machine.is_some() && matches!(self.project, Project::Absent);
         if image.is_none() {
             toolchains::add(&mut draft);
-        } else if self.policy.workdir.is_some() {
+        } else if policy.workdir.is_some() && !starts_at_root {
             follow_workdir(&mut draft)?;
         }
         if !is_bare_machine {
@@ -106,7 +109,7 @@ impl RunSpec {
             (None, Project::Absent, Some(ImageRoot { folder: Some(folder), .. })) => {
                 Path::new("/").join(folder)
             }
-            (None, ..) if is_bare_machine => "/".into(),
+            _ if starts_at_root => "/".into(),
             _ => draft.workdir.clone(),
         };
         for (name, value) in &rules.env {
@@ -144,6 +147,7 @@ impl RunSpec {
             version: 1,
             role,
             workspace: workspace.real,
+            has_project: !matches!(self.project, Project::Absent),
             folder,
             user,
             mounts: draft.mounts,

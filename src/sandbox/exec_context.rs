@@ -46,7 +46,7 @@ impl ExecContext {
         }
     }
 
-    pub(super) fn is_root_full(&self) -> bool {
+    pub(crate) fn is_root_full(&self) -> bool {
         self.root_marker.as_ref().is_some_and(|marker| root_size::was_reached(marker.as_ref()))
     }
 

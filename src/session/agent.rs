@@ -174,7 +174,7 @@ impl Server {
                     .with_help("stop it first, or freeze its workspace without `--sandbox`");
                 answer::<()>(&client, Err(refusal))?;
             }
-            Some((Request::Snapshot, _)) => {
+            Some((Request::Snapshot | Request::SnapshotFor { .. }, _)) => {
                 let refusal = Error::refused("a running agent cannot be paused for a snapshot")
                     .with_help(
                         "make a machine with `coldroom start`, and run the agent with `exec`",

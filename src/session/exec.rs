@@ -200,6 +200,9 @@ impl Exec {
         if is_max_output_overruled && finished.limits_hit().contains(&Limit::Output) {
             finished.warn(unused::warning("max_output", "the sandbox's own is smaller"));
         }
+        if context.is_root_full() {
+            finished.warn("the machine's root became read-only when it was full".into());
+        }
         Ok(finished)
     }
 }

@@ -41,6 +41,9 @@ pub(crate) struct About {
     pub(crate) name: String,
     pub(crate) role: Role,
     pub(crate) workspace: String,
+    /// Whether `workspace` is only a name.
+    #[serde(default)]
+    pub(crate) no_project: bool,
     pub(crate) candidate: Option<CandidateId>,
     /// Of the supervisor.
     pub(crate) pid: u32,
@@ -63,6 +66,7 @@ impl About {
             name: name.to_owned(),
             role: blueprint.role,
             workspace: blueprint.workspace.display().to_string(),
+            no_project: !blueprint.has_project,
             candidate: None,
             pid: std::process::id(),
             started: Time::now(),
@@ -191,6 +195,13 @@ impl Named {
 
     pub(crate) fn snapshot(&self) -> Result<Snapshotted> {
         self.connect(SOCKET)?.ask(&Request::Snapshot)
+    }
+
+    /// Like [`Self::snapshot`], but `gc` may remove the image once this sandbox has ended.
+    pub(crate) fn temporary_snapshot(&self) -> Result<Snapshotted> {
+        let connection = self.connect(SOCKET)?;
+        let owner = std::path::absolute(&self.folder).cannot_at("find", &self.folder)?;
+        connection.ask(&Request::SnapshotFor { owner: owner.into() })
     }
 
     /// Returns once nothing of the sandbox is left.

@@ -51,6 +51,8 @@ pub(super) enum Request {
     Run,
     /// Is answered with [`Snapshotted`].
     Snapshot,
+    /// The same, but the image stays only for as long as the directory `owner`.
+    SnapshotFor { owner: OsString },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -149,10 +149,18 @@ impl Session {
 
 impl PausedSession<'_> {
     pub(super) fn snapshot(self) -> Result<Snapshot> {
+        self.snapshot_for(None)
+    }
+
+    /// With an `owner`, the image is an intermediate one that stays while that directory exists.
+    pub(super) fn snapshot_for(self, owner: Option<PathBuf>) -> Result<Snapshot> {
         let warnings = self.session.left_out();
         let store = self.session.snapshot_store()?;
         let image = self.into_image(&store)?;
-        image::keep(&image)?;
+        match owner {
+            Some(owner) => image::keep_for(&store, &image, &owner)?,
+            None => image::keep(&image)?,
+        }
         Ok(Snapshot { store, image, warnings })
     }
 

@@ -48,7 +48,8 @@ struct Ready {
 /// What a client's message leaves the supervisor to do.
 enum Next {
     Serve,
-    Snapshot,
+    /// With the directory that it stays for, unless it stays until `image rm`.
+    Snapshot(Option<PathBuf>),
     Stop,
 }
 
@@ -83,9 +84,9 @@ impl Supervisor {
     ) -> Result<()> {
         let stopper = thread::scope(|scope| {
             let mut snapshots = Vec::new();
-            let stopper = self.wait_for_stop(lifetime, |client| {
+            let stopper = self.wait_for_stop(lifetime, |client, owner| {
                 snapshots.retain(|thread: &ScopedJoinHandle<()>| !thread.is_finished());
-                snapshots.extend(self.begin_snapshot(scope, client));
+                snapshots.extend(self.begin_snapshot(scope, client, owner));
             });
             if let Ok(Some(stopper)) = &stopper
                 && !snapshots.is_empty()
@@ -113,12 +114,13 @@ impl Supervisor {
         &'scope self,
         scope: &'scope Scope<'scope, '_>,
         client: &Channel,
+        owner: Option<PathBuf>,
     ) -> Option<ScopedJoinHandle<'scope, ()>> {
         let begin = || {
             let paused = protocol::with_heartbeats(client, || self.session.pause_machine())?;
             let client = Channel(client.0.try_clone().cannot("keep the connection")?);
             let take = move || {
-                let taken = protocol::with_heartbeats(&client, || paused.snapshot());
+                let taken = protocol::with_heartbeats(&client, || paused.snapshot_for(owner));
                 let taken = taken.map(|snapshot| Snapshotted {
                     digest: snapshot.digest().into(),
                     warnings: snapshot.warnings().into(),
@@ -135,7 +137,7 @@ impl Supervisor {
     fn wait_for_stop(
         &self,
         lifetime: &Lifetime,
-        mut snapshot: impl FnMut(&Channel),
+        mut snapshot: impl FnMut(&Channel, Option<PathBuf>),
     ) -> Result<Option<Channel>> {
         let mut clients: Vec<Client> = Vec::new();
         let mut busy_at = Instant::now();
@@ -156,8 +158,8 @@ impl Supervisor {
                 let next = if spoken { self.hear(&mut client) } else { Ok(Next::Serve) };
                 match next {
                     Ok(Next::Serve) => clients.push(client),
-                    Ok(Next::Snapshot) => {
-                        snapshot(&client.channel);
+                    Ok(Next::Snapshot(owner)) => {
+                        snapshot(&client.channel, owner);
                         clients.push(client);
                     }
                     Ok(Next::Stop) => stopper = Some(client.channel),
@@ -255,7 +257,8 @@ impl Supervisor {
             (Request::Run, ..) => {
                 answer(channel, session.sandbox.grantor.run().map(PathBuf::into_os_string))?;
             }
-            (Request::Snapshot, ..) => return Ok(Next::Snapshot),
+            (Request::Snapshot, ..) => return Ok(Next::Snapshot(None)),
+            (Request::SnapshotFor { owner }, ..) => return Ok(Next::Snapshot(Some(owner.into()))),
             (Request::Stop, ..) => return Ok(Next::Stop),
             _ => return Err(io::ErrorKind::InvalidData.into()),
         }

@@ -43,7 +43,7 @@ mod needs_orchestrators {
         #[test]
         #[ignore]
         fn the_package_builds_forks_and_resets_machines() {
-            pytest("orchestrators", &["test_machines.py"], "6 passed");
+            pytest("orchestrators", &["test_machines.py"], "7 passed");
         }
 
         mod needs_root {
@@ -52,7 +52,7 @@ mod needs_orchestrators {
             #[test]
             #[ignore]
             fn inspect_and_the_swe_bench_runner_get_their_images() {
-                pytest("orchestrators", &["test_images_in_orchestrators.py"], "10 passed");
+                pytest("orchestrators", &["test_images_in_orchestrators.py"], "11 passed");
             }
         }
     }

@@ -85,3 +85,11 @@ fn a_write_past_the_limit_on_a_files_size_is_too_large() {
     let error: serde_json::Value = serde_json::from_str(&world.read(error)).unwrap();
     assert_eq!(error["cause"]["errno"], libc::EFBIG);
 }
+
+#[test]
+fn a_directory_that_is_named_with_a_dot_is_copied_whole_with_a_warning() {
+    let world = World::new();
+    let sandbox = Started::new(&world, &[]);
+    world.cli(&["cp", "src/.", &format!("{}:/tmp", sandbox.1)]).exits(0).says("tar -C DIR");
+    assert_eq!(sandbox.exec(&[], "ls /tmp/src").ok(), "calc.py");
+}

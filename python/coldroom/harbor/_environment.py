@@ -101,6 +101,7 @@ class Environment(BaseEnvironment):
         await self._check_limits(options)
         image = await self._image(force_build)
         options["image"] = image["digest"]
+        _container.start_as_docker_does(options, image)
         self._sandbox = AsyncSandbox(None, **options)
         try:
             await self._sandbox.start()

@@ -40,11 +40,15 @@ mod needs_busybox {
 
     /// The last image that was written, with this `USER`.
     fn with_user(world: &World, user: &str) -> String {
+        with_setting(world, "User", user)
+    }
+
+    fn with_setting(world: &World, key: &str, value: &str) -> String {
         let read = |path: &str| serde_json::from_str::<Value>(&world.read(path)).unwrap();
         let layout = Layout(world);
         let mut manifest = read(&Layout::path(&read("../oci/index.json")["manifests"][0]));
         let mut config = read(&Layout::path(&manifest["config"]));
-        config["config"]["User"] = user.into();
+        config["config"][key] = value.into();
         manifest["config"] = layout.blob("config.v1+json", config.to_string());
         layout.tag(layout.blob("manifest.v1+json", manifest.to_string()));
         world.cli(&["image", "pull", Layout::REFERENCE]).ok()
@@ -118,6 +122,26 @@ mod needs_busybox {
             world.sh(DEVELOPER, &read_only, "echo $HOME; ls /tmp/se* || :"),
             "/coldroom/home"
         );
+    }
+
+    #[test]
+    #[ignore]
+    fn an_image_that_names_no_user_or_directory_starts_as_under_the_first_release() {
+        let world = World::new();
+        busybox_image(&world, &[]);
+        let image = with_setting(&world, "WorkingDir", "");
+        let sandbox = machine(&world, &image, &[]);
+        assert_eq!(sandbox.exec(&[], "echo $(id -u; pwd; ls -A)").ok(), "0 /workspace");
+        assert!(world.cli(&["ps"]).ok().ends_with("  -"));
+        assert_eq!(world.cli(&["ps", "--json"]).json()["sandboxes"][0]["workspace"], "/workspace");
+
+        // As in Docker.
+        let at_root = machine(&world, &image, &["--workdir", "/"]);
+        assert_eq!(at_root.exec(&[], "mkdir workspace; pwd").ok(), "/");
+        world.write("Dockerfile", format!("FROM {image}\nRUN test $PWD = / && mkdir workspace"));
+        world.cli(&["image", "build", "."]).ok();
+        let with_project = ["--writable-root", "--image", &image, "--workdir", "/"];
+        world.run(&mut world.sandbox(DEVELOPER, &with_project, "true"), "").exits(125);
     }
 
     #[test]
@@ -270,7 +294,7 @@ mod needs_busybox {
 
         let sandbox = machine(&world, &image, &flags[3..]);
         sandbox.exec(&[], &format!("{many}; sleep 600")).exits(137).says("--root-size");
-        sandbox.exec(&[], "rm /d/1").exits(1).says("Read-only");
+        sandbox.exec(&[], "rm /d/1").exits(1).says("Read-only").says("root became read-only");
         sandbox.exec(&[], "ls /d/1").ok();
         world.cli(&["stop", &sandbox.1]).says("became read-only");
     }
