@@ -115,6 +115,11 @@ impl Explanation {
         &self.0.network.sockets
     }
 
+    /// Whether it has a [Docker engine](crate::Policy::docker) of its own.
+    pub fn docker(&self) -> bool {
+        self.0.network.docker
+    }
+
     with_limits!(limit_getters);
 
     /// Which denied attempts are recorded.
@@ -213,7 +218,7 @@ impl Mount {
     pub fn kind(&self) -> MountKind {
         match self.0.kind {
             Kind::System => MountKind::System,
-            Kind::Bind { .. } => MountKind::Bind,
+            Kind::Bind { .. } | Kind::Volume { .. } | Kind::Borrowed { .. } => MountKind::Bind,
             Kind::Device => MountKind::Device,
             Kind::Tmpfs { .. } => MountKind::Tmpfs,
             Kind::Overlay { .. } => MountKind::Overlay,

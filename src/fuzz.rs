@@ -1,7 +1,7 @@
 //! What must hold of Coldroom's own parsers for any bytes. `fuzz/` drives these under libFuzzer.
 
 /// Each parser's name, and the check that panics if it is wrong.
-pub const TARGETS: [(&str, Check); 11] = [
+pub const TARGETS: [(&str, Check); 13] = [
     ("manifest", crate::store::fuzz::manifest),
     ("journal", crate::hoh::fuzz::journal),
     ("events", crate::harness::fuzz::events),
@@ -13,6 +13,8 @@ pub const TARGETS: [(&str, Check); 11] = [
     ("dockerfile", crate::build::fuzz::dockerfile),
     ("variables", crate::build::fuzz::variables),
     ("dockerignore", crate::build::fuzz::dockerignore),
+    ("engine", crate::docker::fuzz::request),
+    ("archive", crate::docker::fuzz::archive),
 ];
 
 type Check = fn(&[u8]);

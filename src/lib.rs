@@ -101,7 +101,7 @@
 //! |---|---|
 //! | `network` | Allowed hosts, host ports and published ports. |
 //! | `images` | OCI images as a sandbox's root. |
-//! | `cli` | The `coldroom` command. It needs the other two, and adds nothing to the library. |
+//! | `cli` | The `coldroom` command. It needs the other two, and adds only [`Policy::docker`] to the library. |
 //!
 //! A policy that needs a missing feature is an error.
 //!
@@ -122,6 +122,8 @@ mod checkpoint;
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "cli")]
+mod docker;
 #[cfg(feature = "network")]
 mod egress;
 mod error;

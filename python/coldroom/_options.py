@@ -39,6 +39,8 @@ class Options(TypedDict, total=False):
     image: str
     workdir: Path
     writable_root: bool
+    docker: bool
+    docker_lenient: bool
     build: str
     overlay: bool
     test_files: Sequence[str]

@@ -71,6 +71,8 @@ class Enforced(TypedDict):
     #: If it joined one, with the members to or from which a connection was tried.
     network: NotRequired[str]
     peers: NotRequired[list[str]]
+    #: The digests of the images that its containers ran, if any did.
+    container_images: NotRequired[list[str]]
     #: If the run can be undone.
     checkpoints: NotRequired[Checkpoints]
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use super::violation::Identity;
 use super::{Denied, Log, Violation};
 use crate::policy::Role;
+use crate::policy::container::ContainerMount;
 use crate::policy::explain::Grant;
 
 /// The most violations that are kept.
@@ -23,6 +24,8 @@ struct Tally {
     role: Role,
     sandbox: Option<String>,
     log: Option<Log>,
+    /// For a container: those of the sandbox that started it, and the container's mounts.
+    owner: Option<(Violations, Vec<ContainerMount>)>,
     denied: Denied,
     indices: BTreeMap<Identity, usize>,
     under_rule: BTreeMap<String, usize>,
@@ -41,10 +44,20 @@ impl Violations {
             role,
             log: log.map(|log| log.for_sandbox(name.clone())),
             sandbox: name,
+            owner: None,
             denied: Denied::default(),
             indices: BTreeMap::new(),
             under_rule: BTreeMap::new(),
         })))
+    }
+
+    /// For a container of this sandbox's engine. What that is denied counts here too.
+    pub(crate) fn of_container(&self, mounts: Vec<ContainerMount>) -> Self {
+        let tally = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let container = Self::of_sandbox(tally.role, None, None);
+        container.0.lock().unwrap_or_else(PoisonError::into_inner).owner =
+            Some((self.clone(), mounts));
+        container
     }
 
     /// Replaces the log.
@@ -64,6 +77,12 @@ impl Violations {
     /// Like `record`, with work that is worth doing only for a violation that is new and is kept.
     pub(crate) fn record_with(&self, mut new: Violation, complete: impl FnOnce(&mut Violation)) {
         let tally = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((owner, mounts)) = &tally.owner {
+            let bound = ContainerMount::source_of(mounts, new.target.as_ref());
+            let target = bound.map_or(new.target.clone(), |path| path.display().to_string());
+            let rule = format!("in a container: {}", new.rule);
+            owner.record(Violation { target, rule, ..new.clone() });
+        }
         new.role = tally.role;
         new.target.truncate(new.target.floor_char_boundary(LONGEST));
         let identity = new.identity();

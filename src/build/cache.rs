@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::Build;
 use crate::Result;
 use crate::error::Context;
 use crate::image::{self, Image};
-use crate::sandbox::Cancel;
-use crate::store::{FileLock, Store, layout};
+use crate::store::{FileLock, Store};
 
 /// Of a record, and of what goes into a key. Raise it when a step would give other files.
 const VERSION: u32 = 1;
@@ -40,8 +40,9 @@ pub(super) fn hash(inputs: &Value) -> String {
 }
 
 impl<'a> Slot<'a> {
-    pub(super) fn take(store: &'a Store, inputs: &Value, cancel: &Cancel) -> Result<Self> {
-        let directory = layout::image_steps(store.path());
+    pub(super) fn take(build: &Build<'a>, inputs: &Value) -> Result<Self> {
+        let Build { store, cancel, .. } = build;
+        let directory = build.steps();
         fs::create_dir_all(&directory).cannot_at("create", &directory)?;
         let path = directory.join(hash(inputs));
         loop {

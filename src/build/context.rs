@@ -108,7 +108,9 @@ impl Lookup for Context {
     fn entry(&self, path: &Path) -> Result<Option<Entry>> {
         let real_path = self.real_path.join(path);
         let is_excluded = path != Path::new("") && self.ignore.excludes(path);
-        if real_path.starts_with(&self.store)
+        // An engine unpacks its client's context there.
+        let is_in_store = self.real_path.starts_with(&self.store);
+        if (real_path.starts_with(&self.store) && !is_in_store)
             || self.hidden.covers(&real_path)
             || (is_excluded && !self.ignore.may_include_beneath(path))
         {

@@ -58,7 +58,7 @@ pub(super) fn run<'a>(
     }
     super::check_not_cancelled(&build.cancel)?;
     let target = plan.stages.last().expect("a plan has its target");
-    image::derive(build.store, files.as_deref(), None, target.settings.to_config()?)
+    build.made(image::derive(build.store, files.as_deref(), None, target.settings.to_config()?)?)
 }
 
 impl Executor<'_> {
@@ -84,18 +84,18 @@ impl Executor<'_> {
     }
 
     fn run(&self, files: Files, run: &Run, settings: &Settings) -> Result<Image> {
-        let Build { store, policy, log, cancel, .. } = self.build;
+        let Build { store, policy, .. } = self.build;
         let machine = Machine::new(store, policy, run, settings);
         let inputs = json!(["run", digest_of(&files), settings, machine.inputs()?]);
         let grants = cache::hash(&machine.network_grants());
-        let slot = Slot::take(store, &inputs, cancel)?;
+        let slot = Slot::take(self.build, &inputs)?;
         if let Some(image) = self.cached(&slot, Some(&grants))? {
             return Ok(image);
         }
         let base = image::derive(store, files.as_deref(), None, settings.to_config()?)?;
-        let ran = machine.run(&base, log, cancel)?;
+        let ran = machine.run(&self.build.made(base)?, self.build)?;
         slot.put(&ran.image, ran.was_held_back.then_some(grants))?;
-        Ok(ran.image)
+        self.build.made(ran.image)
     }
 
     fn copy(&mut self, files: Files, copy: &Copy, settings: &Settings) -> Result<Files> {
@@ -140,8 +140,7 @@ impl Executor<'_> {
             layer.finish()
         };
         let Some(content) = write(&mut io::sink())? else { return Ok(files.clone()) };
-        let slot =
-            Slot::take(store, &json!(["layer", digest_of(files), settings, content]), cancel)?;
+        let slot = Slot::take(self.build, &json!(["layer", digest_of(files), settings, content]))?;
         if let Some(image) = self.cached(&slot, None)? {
             return Ok(Some(Rc::new(image)));
         }
@@ -156,7 +155,7 @@ impl Executor<'_> {
         if written == Some(content) {
             slot.put(&image, None)?;
         }
-        Ok(Some(Rc::new(image)))
+        Ok(Some(Rc::new(self.build.made(image)?)))
     }
 
     fn cached(&self, slot: &Slot, grants: Option<&str>) -> Result<Option<Image>> {

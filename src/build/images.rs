@@ -12,6 +12,7 @@ use std::rc::Rc;
 use oci_spec::distribution;
 use rustix::fs::FileType;
 
+use super::Engine;
 use super::scope::Arguments;
 use super::settings::Settings;
 use super::tree::{Entry, Kind, Lookup, Owner, Tree};
@@ -37,14 +38,20 @@ const MAX_IMAGES: usize = 200;
 
 pub(super) struct Images<'a> {
     store: &'a Store,
+    engine: Option<&'a dyn Engine>,
     policy: &'a Policy,
     given: &'a Arguments,
     opened: BTreeMap<String, Rc<Image>>,
 }
 
 impl<'a> Images<'a> {
-    pub(super) fn new(store: &'a Store, policy: &'a Policy, given: &'a Arguments) -> Self {
-        Self { store, policy, given, opened: BTreeMap::new() }
+    pub(super) fn new(
+        store: &'a Store,
+        engine: Option<&'a dyn Engine>,
+        policy: &'a Policy,
+        given: &'a Arguments,
+    ) -> Self {
+        Self { store, engine, policy, given, opened: BTreeMap::new() }
     }
 
     /// The image's configuration if it is in the store. If not, whether it may be fetched.
@@ -67,13 +74,22 @@ impl<'a> Images<'a> {
         }
         let image = match self.stored(reference)? {
             Some(image) => image,
-            None => self.admit(reference).and_then(|()| image::open(self.store, reference))?,
+            None => {
+                self.admit(reference)?;
+                match self.engine {
+                    Some(engine) => engine.pull(reference)?,
+                    None => image::open(self.store, reference)?,
+                }
+            }
         };
         Ok(Rc::clone(self.opened.entry(reference.into()).or_insert(Rc::new(image))))
     }
 
     /// A layout or archive that the user named is read again, as `--image` would read it.
     fn stored(&self, reference: &str) -> Result<Option<Image>> {
+        if let Some(engine) = self.engine {
+            return engine.stored(reference);
+        }
         if self.is_named_by_user(reference) && image::local_path(reference).is_some() {
             return Ok(None);
         }

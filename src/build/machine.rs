@@ -8,6 +8,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 
+use super::Build;
 use super::changes::SCRIPT;
 use super::log::Log;
 use super::settings::Settings;
@@ -75,7 +76,8 @@ impl<'a> Machine<'a> {
         json!([self.policy.allow_hosts, self.policy.host_ports, self.policy.network])
     }
 
-    pub(super) fn run(&self, base: &Image, log: &Log, cancel: &Cancel) -> Result<Ran> {
+    pub(super) fn run(&self, base: &Image, build: &Build) -> Result<Ran> {
+        let Build { log, cancel, engine, .. } = build;
         let policy = self.policy.clone().image(&base.details.digest);
         let sandbox = Sandbox::new(Role::Developer, "/workspace").without_project();
         let mut sandbox = sandbox.store(self.store).policy(policy);
@@ -92,6 +94,7 @@ impl<'a> Machine<'a> {
                 "RUN --mount",
             ));
         }
+        engine.inspect(|engine| engine.adopt(&mut sandbox));
         let session = sandbox.start()?;
         session.warnings().iter().for_each(|warning| log.warn(warning));
         let finished = session.exec(self.command(log, cancel))?;

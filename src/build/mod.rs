@@ -40,12 +40,29 @@ use self::settings::Settings;
 use self::step::Plan;
 use crate::image::{self, Image};
 use crate::policy::{Policy, unused};
-use crate::sandbox::{Cancel, Output};
-use crate::store::Store;
+use crate::sandbox::{Cancel, Output, Sandbox};
+use crate::store::{Store, layout};
 use crate::{Error, Result};
+
+/// A Docker engine, which has a say in the images and the machines of its builds.
+pub(crate) trait Engine {
+    fn stored(&self, reference: &str) -> Result<Option<Image>>;
+
+    fn pull(&self, reference: &str) -> Result<Image>;
+
+    /// The directory of the build cache.
+    fn steps(&self) -> PathBuf;
+
+    /// Hears of each image that a step makes.
+    fn note(&self, image: &Image) -> Result<()>;
+
+    /// Makes the machine of a `RUN` one of its containers.
+    fn adopt(&self, machine: &mut Sandbox);
+}
 
 #[must_use]
 pub(crate) struct Build<'a> {
+    engine: Option<&'a dyn Engine>,
     store: &'a Store,
     context: PathBuf,
     file: Option<PathBuf>,
@@ -60,6 +77,7 @@ pub(crate) struct Build<'a> {
 impl<'a> Build<'a> {
     pub(crate) fn new(store: &'a Store, context: impl Into<PathBuf>) -> Self {
         Self {
+            engine: None,
             store,
             context: context.into(),
             file: None,
@@ -101,6 +119,11 @@ impl<'a> Build<'a> {
         Self { log: Log::new(output), ..self }
     }
 
+    /// The engine then decides how long the image stays.
+    pub(crate) fn for_engine(self, engine: &'a dyn Engine) -> Self {
+        Self { engine: Some(engine), ..self }
+    }
+
     pub(crate) fn cancel_on(self, cancel: &Cancel) -> Self {
         Self { cancel: cancel.clone(), ..self }
     }
@@ -127,7 +150,9 @@ impl<'a> Build<'a> {
             }
         }
         let image = execute::run(self, &context, images, &plan)?;
-        image::keep(&image)?;
+        if self.engine.is_none() {
+            image::keep(&image)?;
+        }
         Ok(image)
     }
 
@@ -146,7 +171,16 @@ impl<'a> Build<'a> {
     }
 
     fn images(&self) -> Images<'_> {
-        Images::new(self.store, &self.policy, &self.arguments)
+        Images::new(self.store, self.engine, &self.policy, &self.arguments)
+    }
+
+    fn steps(&self) -> PathBuf {
+        self.engine.map_or_else(|| layout::image_steps(self.store.path()), Engine::steps)
+    }
+
+    /// Passes on an image that a step has made.
+    fn made(&self, image: Image) -> Result<Image> {
+        self.engine.map_or(Ok(()), |engine| engine.note(&image)).map(|()| image)
     }
 }
 

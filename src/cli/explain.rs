@@ -99,6 +99,7 @@ pub(super) fn print_blueprint(blueprint: &Blueprint) -> Result<()> {
     });
     let sockets = network.sockets.iter().map(|path| format!("--socket {}", path.display()));
     let sockets = sockets.chain(network.ssh_agent.iter().map(|_| "--ssh-agent".into()));
+    let sockets = sockets.chain(network.docker.then(|| "--docker".into()));
     let limits = json!(blueprint.limits);
     let limits = limits.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
     for (label, value) in [

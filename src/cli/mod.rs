@@ -36,6 +36,7 @@ mod qa;
 mod report;
 mod resume;
 mod run;
+mod serve;
 mod snapshot;
 mod start;
 mod status;
@@ -98,6 +99,7 @@ enum Command {
     Ps(ps::Args),
     Stop(stop::Args),
     Image(image::Args),
+    Serve(serve::Args),
     Completions(completions::Args),
 }
 
@@ -136,6 +138,7 @@ impl Command {
             Self::Ps(args) => ps::run(args, global),
             Self::Stop(args) => stop::run(args, global),
             Self::Completions(args) => completions::run(args, Cli::command()),
+            Self::Serve(args) => serve::run(args, global),
             Self::Image(args) => image::run(args, global),
         }
     }

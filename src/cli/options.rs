@@ -9,9 +9,10 @@ use crate::policy::hosts::{HostRule, MemberName, NetworkName, Publish};
 use crate::policy::units::HumanDuration;
 use crate::policy::{Audit, Layer, Limits, Policy, Role, Source};
 
+// `E` is what `--docker` means, which is something else to `serve`.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Policy")]
-pub(crate) struct Options {
+pub(crate) struct Options<E: EngineFlag = OwnEngine> {
     /// Start from your usual flags, in ~/.config/coldroom/profiles/NAME.toml
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
@@ -107,9 +108,33 @@ pub(crate) struct Options {
     ssh_agent: bool,
 
     #[command(flatten)]
+    pub(super) engine: E,
+    /// Let a container run without what it asks for and cannot have, such as --privileged
+    #[arg(long, help_heading = "Docker")]
+    docker_lenient: bool,
+
+    #[command(flatten)]
     limits: Limits,
     #[command(flatten)]
     host: HostOptions,
+}
+
+pub(crate) trait EngineFlag: clap::Args {
+    /// Whether the sandbox gets an engine of its own.
+    fn is_own(&self) -> bool;
+}
+
+#[derive(clap::Args)]
+pub(crate) struct OwnEngine {
+    /// Give the sandbox a Docker engine, whose containers have no more than it has
+    #[arg(long, help_heading = "Docker")]
+    docker: bool,
+}
+
+impl EngineFlag for OwnEngine {
+    fn is_own(&self) -> bool {
+        self.docker
+    }
 }
 
 // What only the person at the keyboard may decide, never a file.
@@ -123,7 +148,7 @@ pub(crate) struct HostOptions {
     force: bool,
 }
 
-impl Options {
+impl<E: EngineFlag> Options<E> {
     /// The profile, the files and the flags together. `usage` is asked with the role that they name.
     pub(super) fn policy_in(
         &self,
@@ -181,6 +206,8 @@ impl Options {
         flags.network_aliases = self.network_alias.clone();
         flags.sockets = self.socket.clone();
         flags.ssh_agent = self.ssh_agent.then_some(true);
+        flags.docker = self.engine.is_own().then_some(true);
+        flags.docker_lenient = self.docker_lenient.then_some(true);
         flags.checkpoint = self.checkpoint.then_some(true);
         flags.set_limits(self.limits);
         for entry in &self.env {

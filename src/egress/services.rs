@@ -151,6 +151,17 @@ impl Services {
         Ok(())
     }
 
+    /// Leads a listener, which may be anywhere, to a port of the sandbox's address on its network.
+    pub(crate) fn forward(&self, listener: TcpListener, port: u16) -> Result<()> {
+        let peers = self.inside.peers.clone().expect("only a member of a network has an address");
+        let make_socket = Arc::clone(&self.inside.make_socket);
+        self.servers.add(listener, move |client, _| {
+            let peers = Arc::clone(&peers);
+            let make_socket = Arc::clone(&make_socket);
+            async move { bridge::join(client, peers.enter(port, make_socket).await).await }
+        })
+    }
+
     fn dialer(&self) -> Arc<Dialer> {
         let Inside { network, stand_ins, violations, peers, .. } = &self.inside;
         Arc::new(Dialer::new(network.clone(), stand_ins.clone(), violations.clone(), peers.clone()))

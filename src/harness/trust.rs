@@ -167,6 +167,7 @@ macro_rules! define_of_policy {
                 network_aliases,
                 sockets,
                 ssh_agent,
+                docker,
                 image,
                 // The spec is among these, and it is read into every prompt.
                 protected_files,
@@ -191,6 +192,7 @@ macro_rules! define_of_policy {
                 role: _,
                 audit: _,
                 checkpoint: _,
+                docker_lenient: _,
                 locations: _,
                 // No file can set these.
                 without: _,
@@ -217,6 +219,10 @@ macro_rules! define_of_policy {
             requests.extend(others.map(Permission::Other));
             if *gpu == Some(true) {
                 requests.push(Permission::Other("use your NVIDIA GPUs".into()));
+            }
+            if *docker == Some(true) {
+                let request = "run containers, and read the named images in your store";
+                requests.push(Permission::Other(request.into()));
             }
             if *ssh_agent == Some(true) {
                 requests.push(Permission::Other("sign with the keys of your ssh-agent".into()));

@@ -47,7 +47,7 @@ impl Challenge {
 }
 
 /// What the user has for one repository. It has no `Debug`, so that no log can show it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Login {
     /// The value of an `Authorization` header.
     pub(super) basic: Option<String>,
@@ -116,6 +116,13 @@ impl Saved {
             let mut own = entries.filter(|(key, _)| scope_of(key).eq_ignore_ascii_case(scope));
             own.find_map(|(_, entry)| entry.login())
         })
+    }
+}
+
+impl Login {
+    /// From JSON with the keys of an entry of `auths`.
+    pub(super) fn parse(json: &[u8]) -> Option<Self> {
+        serde_json::from_slice::<Entry>(json).ok()?.login()
     }
 }
 

@@ -57,10 +57,15 @@ pub(crate) fn collect(
 
 /// Does for one image what [`collect`] would, whatever its age.
 pub(crate) fn discard(store: &Store, digest: &str) -> Result<()> {
-    if remove_if_unwanted(store, digest, Duration::ZERO, &[], GcMode::Remove)? {
-        remove_unused_layers(store)?;
+    discard_all(store, &[digest.to_owned()])
+}
+
+pub(crate) fn discard_all(store: &Store, digests: &[String]) -> Result<()> {
+    let mut has_removed = false;
+    for digest in digests {
+        has_removed |= remove_if_unwanted(store, digest, Duration::ZERO, &[], GcMode::Remove)?;
     }
-    Ok(())
+    if has_removed { remove_unused_layers(store) } else { Ok(()) }
 }
 
 fn remove_if_unwanted(

@@ -1,10 +1,11 @@
 //! Images on this machine: OCI layouts, and OCI and Docker archives.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use oci_spec::image::{ANNOTATION_REF_NAME, Descriptor, ImageIndex};
 use serde::Deserialize;
@@ -13,6 +14,7 @@ use super::blob::{Blob, Source, document, parse};
 use super::layer::SizeLimit;
 use super::recipe::{Recipe, for_this_platform};
 use super::reference::Format;
+use super::save::ANNOTATION_NAME;
 use crate::audit::digest;
 use crate::error::Context;
 use crate::store::{Folder, Store, tarball};
@@ -20,6 +22,7 @@ use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
 
 const MAX_MEMBERS: usize = 100_000;
+const MAX_IMAGES: usize = 200;
 
 pub(super) fn recipe(
     store: &Store,
@@ -43,7 +46,48 @@ fn from_layout(files: Files, tag: Option<&str>) -> Result<Recipe> {
     if entries.is_empty() || tag.is_none() && tags.len() > 1 {
         return Err(no_such_tag(tag, tags));
     }
-    let blob = Blob::of(for_this_platform(&entries)?)?;
+    from_entries(Arc::new(files), &entries)
+}
+
+/// Gives `hear` every image of an archive of either kind, with its whole names.
+pub(super) fn each_recipe(
+    store: &Store,
+    path: &Path,
+    hear: &mut dyn FnMut(Recipe, Vec<String>) -> Result<()>,
+) -> Result<()> {
+    let files = Arc::new(Files::archive(store, path)?);
+    let admit = |count: usize| match count {
+        1..=MAX_IMAGES => Ok(()),
+        _ => Err(Error::invalid(format!("an archive must have 1 to {MAX_IMAGES} images"))),
+    };
+    if files.file("manifest.json").is_ok() {
+        let images: Vec<DockerImage> = parse(&files.document("manifest.json")?, "manifest.json")?;
+        admit(images.len())?;
+        return images.into_iter().try_for_each(|image| {
+            hear(
+                from_docker_image(Arc::clone(&files), &image)?,
+                image.repo_tags.unwrap_or_default(),
+            )
+        });
+    }
+    let index: ImageIndex = parse(&files.document("index.json")?, "index.json")?;
+    // The entries of one name are its platforms.
+    let mut images: BTreeMap<Option<&String>, Vec<Descriptor>> = BTreeMap::new();
+    for entry in index.manifests() {
+        let note = |key| entry.annotations().as_ref()?.get(key);
+        let name = note(ANNOTATION_NAME).or(note(ANNOTATION_REF_NAME));
+        images.entry(name).or_default().push(entry.clone());
+    }
+    admit(images.len())?;
+    images.into_iter().try_for_each(|(name, entries)| {
+        // Most tools note only the tag.
+        let whole = name.filter(|name| name.contains([':', '/'])).cloned();
+        hear(from_entries(Arc::clone(&files), &entries)?, Vec::from_iter(whole))
+    })
+}
+
+fn from_entries(files: Arc<Files>, entries: &[Descriptor]) -> Result<Recipe> {
+    let blob = Blob::of(for_this_platform(entries)?)?;
     let manifest = blob.read(files.open(&blob)?)?;
     Recipe::resolve(Box::new(files), manifest)
 }
@@ -65,6 +109,10 @@ fn from_docker(files: Files, tag: Option<&str>) -> Result<Recipe> {
     let [image] = images.iter().filter(fits).collect::<Vec<_>>()[..] else {
         return Err(no_such_tag(tag, images.into_iter().flat_map(|it| it.repo_tags).flatten()));
     };
+    from_docker_image(Arc::new(files), image)
+}
+
+fn from_docker_image(files: Arc<Files>, image: &DockerImage) -> Result<Recipe> {
     let blob = |path: &String| {
         Ok(Blob { path: path.clone(), size: files.file(path)?.limit(), digest: None })
     };
@@ -168,7 +216,7 @@ impl Read for FileFrom {
     }
 }
 
-impl Source for Files {
+impl Source for Arc<Files> {
     fn open(&self, blob: &Blob) -> Result<Box<dyn Read + '_>> {
         Ok(Box::new(self.file(&blob.path)?))
     }

@@ -21,6 +21,8 @@ mod recipe;
 mod reference;
 mod registry;
 pub(crate) mod save;
+#[cfg(feature = "cli")]
+pub(crate) mod served;
 pub(crate) mod snapshot;
 mod sparse;
 mod stored;
@@ -40,6 +42,7 @@ pub(crate) use config::Config;
 pub(crate) use derive::derive;
 pub(crate) use layer::{Step, walk};
 pub(crate) use names::others_of;
+pub(crate) use registry::Visit;
 pub(crate) use stored::{Image, keep, keep_for};
 pub(crate) use tree::Tree;
 
@@ -132,7 +135,7 @@ pub(crate) fn remove(store: &Store, reference: &str) -> Result<String> {
 fn fetch(store: &Store, reference: &Reference, will_do: fn(&Form) -> bool) -> Result<Image> {
     let recipe = match reference {
         Reference::Stored(_) => return find(store, reference)?.ok_or_else(|| missing(reference)),
-        Reference::Registry(name) => registry::recipe(name),
+        Reference::Registry(name) => registry::recipe(name, Visit::default()),
         Reference::Local { format, path, tag } => {
             local::recipe(store, *format, path, tag.as_deref())
         }

@@ -4,23 +4,28 @@ mod download;
 mod endpoint;
 mod mirrors;
 mod retry;
+mod visit;
 
 use std::io::Read;
+use std::sync::Arc;
 
 use oci_spec::distribution::Reference;
 
 use self::download::Download;
 use self::endpoint::Endpoint;
 use self::retry::{Fault, Tries};
+pub(crate) use self::visit::Visit;
 use super::blob::{Blob, Source};
 use super::recipe::Recipe;
 use crate::Result;
 use crate::audit::digest;
 use crate::store::corrupt;
 
-pub(super) fn recipe(name: &Reference) -> Result<Recipe> {
+pub(super) fn recipe(name: &Reference, visit: Visit) -> Result<Recipe> {
     let places = mirrors::places_of(name)?;
-    let mut endpoints = places.into_iter().map(Endpoint::new).collect::<Result<Vec<_>>>()?;
+    let visit = Arc::new(visit);
+    let endpoints = places.into_iter().map(|place| Endpoint::new(place, Arc::clone(&visit)));
+    let mut endpoints = endpoints.collect::<Result<Vec<_>>>()?;
     let mut tries = Tries::new(&endpoints);
     let manifest = tries.run(top_manifest)?;
     endpoints.drain(..tries.passed_over());

@@ -21,20 +21,46 @@ use crate::error::Context;
 use crate::store::{Folder, Store};
 
 /// Where Docker and podman look for an image's whole name.
-const ANNOTATION_NAME: &str = "io.containerd.image.name";
+pub(super) const ANNOTATION_NAME: &str = "io.containerd.image.name";
 const BUFFER: usize = 128 << 10;
 
 /// Writes the image that `reference` names. The same image and name give the same bytes.
 pub(crate) fn save(store: &Store, reference: &str, out: &mut dyn Write) -> Result<()> {
     let image = super::open(store, reference)?;
-    let mut archive = Archive { tar: Builder::new(out), blobs: BTreeSet::new() };
-    archive.add_document("oci-layout", &json!({"imageLayoutVersion": "1.0.0"}))?;
-    let mut manifest = archive.add_image(store, &image)?;
-    manifest["annotations"] = names(reference)?;
-    let index =
-        json!({"schemaVersion": 2, "mediaType": MediaType::ImageIndex, "manifests": [manifest]});
-    archive.add_document("index.json", &index)?;
-    archive.tar.finish().cannot("write the archive")
+    let mut archive = Archive::begin(out)?;
+    let (mut descriptor, _) = archive.add_image(store, &image)?;
+    descriptor["annotations"] = names(reference)?;
+    archive.finish(vec![descriptor])
+}
+
+/// Writes images with their names, in an OCI archive that is also one of Docker's.
+pub(crate) fn save_for_docker(
+    store: &Store,
+    images: &[(Image, Vec<String>)],
+    out: &mut dyn Write,
+) -> Result<()> {
+    let path = |blob: &Value| {
+        format!("blobs/{}", blob["digest"].as_str().unwrap_or_default().replace(':', "/"))
+    };
+    let mut archive = Archive::begin(out)?;
+    let mut index = Vec::new();
+    let mut listing = Vec::new();
+    for (image, tags) in images {
+        let (mut descriptor, manifest) = archive.add_image(store, image)?;
+        let layers: Vec<String> =
+            manifest["layers"].as_array().into_iter().flatten().map(path).collect();
+        listing
+            .push(json!({"Config": path(&manifest["config"]), "RepoTags": tags, "Layers": layers}));
+        if tags.is_empty() {
+            index.push(descriptor.clone());
+        }
+        for tag in tags {
+            descriptor["annotations"] = names(tag)?;
+            index.push(descriptor.clone());
+        }
+    }
+    archive.add_document("manifest.json", &listing.into())?;
+    archive.finish(index)
 }
 
 /// umoci finds an image only by its tag, so there always is one.
@@ -54,9 +80,22 @@ struct Archive<'a> {
     blobs: BTreeSet<[u8; 32]>,
 }
 
-impl Archive<'_> {
-    /// Gives the descriptor of the manifest.
-    fn add_image(&mut self, store: &Store, image: &Image) -> Result<Value> {
+impl<'a> Archive<'a> {
+    fn begin(out: &'a mut dyn Write) -> Result<Self> {
+        let mut archive = Self { tar: Builder::new(out), blobs: BTreeSet::new() };
+        archive.add_document("oci-layout", &json!({"imageLayoutVersion": "1.0.0"}))?;
+        Ok(archive)
+    }
+
+    fn finish(mut self, manifests: Vec<Value>) -> Result<()> {
+        let index =
+            json!({"schemaVersion": 2, "mediaType": MediaType::ImageIndex, "manifests": manifests});
+        self.add_document("index.json", &index)?;
+        self.tar.finish().cannot("write the archive")
+    }
+
+    /// Gives the descriptor of the manifest, and the manifest.
+    fn add_image(&mut self, store: &Store, image: &Image) -> Result<(Value, Value)> {
         let steward = Steward::new().cannot("read the image's files")?;
         let temp = store.temp_dir()?;
         let scratch = Folder::open(temp.path())?;
@@ -82,7 +121,7 @@ impl Archive<'_> {
             "config": self.add_json_blob(MediaType::ImageConfig, &config)?,
             "layers": layers,
         });
-        self.add_json_blob(MediaType::ImageManifest, &manifest)
+        Ok((self.add_json_blob(MediaType::ImageManifest, &manifest)?, manifest))
     }
 
     /// A blob's name and size come before it, so it passes through `scratch`. Gives the digest of

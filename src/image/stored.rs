@@ -162,7 +162,7 @@ impl Image {
     }
 
     /// Whether it stays until `image rm`.
-    pub(super) fn is_kept(&self) -> bool {
+    pub(crate) fn is_kept(&self) -> bool {
         self.is_legacy() || self.folder.join(KEPT).exists()
     }
 

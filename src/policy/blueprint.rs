@@ -6,15 +6,17 @@ pub(crate) mod account;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub(crate) use coldroom_jail::User;
 use serde::{Serialize, Serializer};
 
 pub(crate) use self::account::Account;
+use super::container::Container;
 use super::hosts::Network;
 use super::limits::Limits;
 use super::mounts::Mounts;
-use super::{Audit, Layer, Role};
+use super::{Audit, Layer, Policy, Role};
 
 /// The private HOME. Landlock's rights reach all that is mounted beneath a path, so it is not at
 /// the host's HOME, beneath which projects and toolchains lie.
@@ -51,6 +53,12 @@ pub(crate) struct Blueprint {
     /// If the image is writable.
     #[serde(skip)]
     pub(crate) machine: Option<Machine>,
+    /// If this is a container of an engine.
+    #[serde(skip)]
+    pub(crate) container: Option<Arc<Container>>,
+    /// If containers run beside this sandbox: the most that each gets, besides parts of its view.
+    #[serde(skip)]
+    pub(crate) for_containers: Option<Arc<Policy>>,
     pub(crate) warnings: Vec<String>,
     /// The stores that no grant may overlap.
     #[serde(skip)]

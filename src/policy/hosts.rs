@@ -18,13 +18,13 @@ use std::path::PathBuf;
 use serde::{Serialize, Serializer};
 
 use super::secrets::Secrets;
-use super::{Kind, Mount};
+use super::{Access, Kind, Mount};
 pub(crate) use destination::{Destination, Host};
-pub(crate) use member::{MEMBERS, Member, MemberName, is_own_name};
+pub(crate) use member::{GATEWAY, MEMBERS, Member, MemberName, is_own_name};
 pub(crate) use network_name::NetworkName;
 pub(crate) use publish::Publish;
 pub(super) use publish::port;
-pub(crate) use roster::{Record, Roster};
+pub(crate) use roster::{Directory, Record, Roster};
 pub(crate) use routes::STAND_INS;
 pub(crate) use rule::HostRule;
 
@@ -50,6 +50,9 @@ pub(crate) struct Network {
     /// The real path of the user's ssh-agent, which the sandbox reaches through a filter.
     #[serde(serialize_with = "maybe_path")]
     pub(crate) ssh_agent: Option<PathBuf>,
+    /// Whether it has a Docker engine of its own.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) docker: bool,
     #[serde(skip)]
     pub(crate) ssh_advice: SshAdvice,
 }
@@ -148,7 +151,10 @@ impl Network {
     /// Whether a mount shows one of the granted sockets.
     pub(crate) fn grants_socket(&self, mount: &Mount) -> bool {
         let mut granted = self.sockets.iter().chain(&self.ssh_agent);
-        matches!(&mount.kind, Kind::Bind { source } if granted.any(|socket| socket == source))
+        let is_engine = self.docker && mount.kind == super::engine::socket();
+        let is_granted =
+            matches!(&mount.kind, Kind::Bind { source } if granted.any(|socket| socket == source));
+        is_engine || is_granted || mount.access == Access::Connect
     }
 
     /// Whether a name is allowed on any port, and so resolves inside.

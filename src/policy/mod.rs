@@ -2,9 +2,11 @@
 
 pub(crate) mod blueprint;
 pub(crate) mod caches;
+pub(crate) mod container;
 mod current;
 mod dotfiles;
 mod draft;
+pub(crate) mod engine;
 pub(crate) mod explain;
 mod grants;
 pub(crate) mod guarded;
@@ -54,6 +56,7 @@ pub use settings::{Audit, Layer, Policy};
 pub(crate) use source::{Source, from_home_or};
 pub(crate) use spec::{Project, RunSpec};
 pub(crate) use system::DEFAULT_PATH;
+pub(crate) use system::machine::ONE_ID;
 pub(crate) use variables::Variables;
 pub(crate) use words::words;
 

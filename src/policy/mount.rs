@@ -33,6 +33,8 @@ pub(crate) enum Origin {
     Agent,
     /// A copy of part of the user's setup for an agent CLI.
     Setup,
+    /// It came along beneath a mount that a container borrowed, so the jail does not make it.
+    Carried(String),
     /// One that no decision depends on, in words for a person.
     Other(String),
 }
@@ -46,7 +48,7 @@ impl fmt::Display for Origin {
             Self::Cache(name) => write!(f, "the {name} cache"),
             Self::Agent => f.write_str("the agent's own file"),
             Self::Setup => f.write_str("a copy of your setup"),
-            Self::Other(words) => f.write_str(words),
+            Self::Carried(words) | Self::Other(words) => f.write_str(words),
         }
     }
 }
@@ -137,7 +139,7 @@ impl Serialize for Mount {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         let kind = match self.kind {
             Kind::System => "system",
-            Kind::Bind { .. } => "bind",
+            Kind::Bind { .. } | Kind::Volume { .. } | Kind::Borrowed { .. } => "bind",
             Kind::Device => "device",
             Kind::Tmpfs { .. } => "tmpfs",
             Kind::Overlay { .. } => "overlay",

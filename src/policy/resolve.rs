@@ -88,6 +88,9 @@ impl RunSpec {
         let writable_image = image.filter(|_| user.uid == 0);
         let machine = writable_image.map(|image| system::machine::add(&mut draft, self, image));
         let mut machine = machine.transpose()?;
+        if let Some((container, image)) = self.container.as_ref().zip(image) {
+            container.reset_variables(&mut draft, image);
+        }
         if image.is_none() {
             toolchains::add(&mut draft);
         } else if policy.workdir.is_some() && !starts_at_root {
@@ -124,12 +127,16 @@ impl RunSpec {
         }
 
         super::ssh_agent::add(&mut draft, &mut network)?;
+        let for_containers = super::engine::add(&mut draft, &mut network)?;
 
         // Last, so that they hold over every other mount.
         let image_source = image.and_then(|image| image.source.clone());
         let steering = policy.protected_files.iter().cloned().chain(rules.protect);
         let steering: Vec<PathBuf> = steering.chain(image_source).collect();
-        let guards = guards::add(&mut draft, &self.project, &steering, resources.unadopted)?;
+        let guards = match &self.container {
+            Some(container) => container.add(&mut draft, &mut network)?,
+            None => guards::add(&mut draft, &self.project, &steering, resources.unadopted)?,
+        };
         match &mut machine {
             Some(machine) => system::machine::finish(&mut draft, machine, &self.project, &folder),
             None if image.is_some_and(|image| !image.is_legacy) => {
@@ -138,9 +145,11 @@ impl RunSpec {
             None => {}
         }
         draft.finish_mounts()?;
-        search_path::compare(&mut draft);
-        super::ssh::add(&mut draft, &mut network.ssh_advice);
-        super::dotfiles::add(&mut draft);
+        if self.container.is_none() {
+            search_path::compare(&mut draft);
+            super::ssh::add(&mut draft, &mut network.ssh_advice);
+            super::dotfiles::add(&mut draft);
+        }
         secrets::check_left_outside(&mut draft)?;
 
         Ok(Blueprint {
@@ -159,6 +168,8 @@ impl RunSpec {
             image: image.map(|image| image.digest.clone()),
             image_has_owners: image.is_some_and(|image| !image.is_legacy),
             machine,
+            container: self.container.clone(),
+            for_containers: for_containers.or(self.served.clone()),
             warnings: draft.warnings,
             stores: scope.stores.clone(),
             guards,

@@ -135,6 +135,10 @@ macro_rules! define_policy {
             pub(crate) sockets: Vec<PathBuf>,
             /// Whether the sandbox may sign with the keys of the user's ssh-agent.
             pub(crate) ssh_agent: Option<bool>,
+            /// Whether the sandbox gets a Docker engine, whose containers have no more than it has.
+            pub(crate) docker: Option<bool>,
+            /// Whether a container runs without what it asks for and cannot have, such as `--privileged`.
+            pub(crate) docker_lenient: Option<bool>,
             /// Whether to keep the workspace as it was before and after, so that a run can be undone.
             pub(crate) checkpoint: Option<bool>,
             /// An image to use in place of the host's system folders.
@@ -203,7 +207,7 @@ macro_rules! define_policy {
                         secrets held_secrets publish sockets test_files source_files without
                         protected_files locations may_be_absent network_aliases;
                     values: role ssh_agent checkpoint image workdir writable_root build overlay trial_budget
-                        audit network sandbox_name gpu $($limit)+
+                        audit network sandbox_name gpu docker docker_lenient $($limit)+
                 }
                 self
             }
@@ -403,6 +407,11 @@ builders! {
     socket(p, path: impl Into<PathBuf>) => p.sockets.push(path.into());
     /// Lets the sandbox sign with the keys of the user's ssh-agent, which stay outside.
     ssh_agent(p, on: bool) => p.ssh_agent = Some(on);
+    /// Gives the sandbox a Docker engine of its own, at `$DOCKER_HOST`. Its containers have no more
+    /// than the sandbox has, and end with it. That takes the `cli` feature.
+    docker(p, on: bool) => p.docker = Some(on);
+    /// Lets a container run without what it asks for and cannot have, with a warning.
+    docker_lenient(p, on: bool) => p.docker_lenient = Some(on);
     /// Keeps the workspace as it was before and after, so that `coldroom undo` can revert the run.
     checkpoint(p, on: bool) => p.checkpoint = Some(on);
     /// Uses an image in place of the host's system folders.

@@ -1,7 +1,9 @@
 //! What a sandbox is asked to be. Resolving turns it into a blueprint.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use super::container::Container;
 use super::{Mount, Policy, Role};
 
 #[derive(Debug, Clone)]
@@ -17,6 +19,10 @@ pub(crate) struct RunSpec {
     pub(crate) extra: Vec<Mount>,
     /// One for each setting that has no effect on the way that this sandbox is used.
     pub(crate) warnings: Vec<String>,
+    /// If this is a container of an engine.
+    pub(crate) container: Option<Arc<Container>>,
+    /// If this only holds the view of a server's containers: the most that each of them gets.
+    pub(crate) served: Option<Arc<Policy>>,
 }
 
 /// What stands at the workspace's path.
@@ -41,6 +47,8 @@ impl RunSpec {
             policy: Policy::new(),
             extra: Vec::new(),
             warnings: Vec::new(),
+            container: None,
+            served: None,
         }
     }
 }

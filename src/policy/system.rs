@@ -1,7 +1,7 @@
 //! The part of the view that makes a sandbox a normal Linux: `policies/system.toml`.
 
 pub(super) mod foreign;
-pub(super) mod machine;
+pub(crate) mod machine;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

@@ -21,7 +21,13 @@ pub(crate) fn for_any_role(policy: &Policy) -> Vec<String> {
     if policy.audit == Some(Audit::All) && policy.without.contains(&Layer::Seccomp) {
         warnings.push(warning("audit = all", "without seccomp, no read is seen"));
     }
-    if policy.root_size.is_some() && policy.writable_root != Some(true) {
+    if policy.docker_lenient == Some(true) && policy.docker != Some(true) {
+        warnings.push(warning("docker_lenient", "the sandbox has no engine without `docker`"));
+    }
+    if policy.root_size.is_some()
+        && policy.writable_root != Some(true)
+        && policy.docker != Some(true)
+    {
         warnings.push(warning("root_size", "the root is read-only without `writable_root`"));
     }
     if !policy.network_aliases.is_empty() && policy.network.is_none() {

@@ -32,6 +32,8 @@ pub(crate) struct Invocation {
     pub(crate) cancel: Option<Cancel>,
     /// Where violations go. With none, the run is recorded in the store by itself.
     pub(crate) log: Option<Log>,
+    /// For a container: the violations of the sandbox whose engine started it.
+    pub(crate) answers_to: Option<Violations>,
     /// Whether the command stands in for this program: it gets its signals and a terminal.
     pub(crate) foreground: bool,
     /// What `coldroom allow` calls the sandbox. See [`Self::set_name`].
@@ -57,6 +59,7 @@ impl Invocation {
             idle_timeout: None,
             cancel: None,
             log: None,
+            answers_to: None,
             foreground: false,
             name: None,
             attendant: None,
@@ -121,7 +124,8 @@ impl Invocation {
 
     /// Makes this a run of its own in `store`, unless it logs to another.
     pub(crate) fn record(&mut self, store: &Path, kind: &'static str) -> Option<Recorder> {
-        let recorder = self.log.is_none().then(|| Recorder::new(store, kind, &self.command))?;
+        let is_own_run = self.log.is_none() && self.answers_to.is_none();
+        let recorder = is_own_run.then(|| Recorder::new(store, kind, &self.command))?;
         self.log = Some(recorder.log());
         Some(recorder)
     }
@@ -152,11 +156,11 @@ impl Invocation {
 
     fn launch(&mut self, blueprint: &PreparedSandbox, grants: Grants) -> Result<RunningSandbox> {
         self.warn(&blueprint.warnings);
-        let mut running = RunningSandbox::start(
-            &blueprint.blueprint,
-            &Violations::of_sandbox(blueprint.role, self.log.clone(), self.name.clone()),
-            grants,
-        )?;
+        let violations = match self.answers_to.as_ref().zip(self.spec.container.as_ref()) {
+            Some((owner, container)) => owner.of_container(container.mounts.clone()),
+            None => Violations::of_sandbox(blueprint.role, self.log.clone(), self.name.clone()),
+        };
+        let mut running = RunningSandbox::start(&blueprint.blueprint, &violations, grants)?;
         for (port, server) in std::mem::take(&mut self.servers) {
             let service = server(running.listen(port)?)?;
             running.keep(service);

@@ -88,6 +88,16 @@ impl NetworkServices {
         self.egress.peers.as_ref().map(|peers| peers.met()).unwrap_or_default()
     }
 
+    /// Its address, if it has joined a network.
+    pub(super) fn address(&self) -> Option<Ipv4Addr> {
+        self.egress.peers.as_ref().map(|peers| peers.own_address())
+    }
+
+    /// See [`Services::forward`].
+    pub(super) fn forward(&mut self, listener: TcpListener, port: u16) -> Result<()> {
+        self.egress.services()?.forward(listener, port)
+    }
+
     /// Does what it can while init is at work.
     pub(super) fn prepare(&mut self, violations: &Violations) -> Result<()> {
         let resolver = Resolver::start(&self.network, &self.egress.stand_ins, violations)?;
@@ -210,6 +220,7 @@ impl NetworkServices {
 pub(super) fn listen(init: &Channel, port: u16) -> Result<TcpListener> {
     let listen = || -> rustix::io::Result<TcpListener> {
         let socket = init.ask(Query::Socket(AddressFamily::INET), None)?;
+        rustix::net::sockopt::set_socket_reuseaddr(&socket, true)?;
         rustix::net::bind(&socket, &SocketAddrV4::new(Ipv4Addr::LOCALHOST, port))?;
         rustix::net::listen(&socket, 1024)?;
         Ok(socket.into())

@@ -13,7 +13,7 @@ use super::advice::explained;
 use super::running::RunningSandbox;
 use super::supervise::Ended;
 use super::{
-    Cancel, ExecContext, Grantor, Limit, Outcome, Pause, PreparedSandbox, Report, Threads,
+    Cancel, ExecContext, Grantor, Limit, Outcome, Owner, Pause, PreparedSandbox, Report, Threads,
 };
 use crate::Result;
 use crate::error::Context;
@@ -28,6 +28,8 @@ type Watcher = JoinHandle<Result<(RunningSandbox, Ended)>>;
 pub(crate) struct PersistentSandbox {
     pub(crate) context: ExecContext,
     pub(crate) grantor: Grantor,
+    /// If containers run beside it.
+    pub(crate) owner: Option<Arc<Owner>>,
     machine_root: Option<PathBuf>,
     channel: Arc<Channel>,
     gone: Cancel,
@@ -43,6 +45,7 @@ impl PersistentSandbox {
         let context = ExecContext::new(blueprint, &running.jail);
         let channel = Arc::clone(&running.jail.channel);
         let machine_root = running.jail.applied.upper.as_ref().map(|up| up.join(Upper::CHANGES));
+        let owner = running.owner.clone();
         let gone = Cancel::new();
         let signal = gone.clone();
         let watcher = thread::Builder::new().name("watcher".into()).spawn(move || {
@@ -53,6 +56,7 @@ impl PersistentSandbox {
         Ok(Self {
             context,
             grantor,
+            owner,
             machine_root,
             channel,
             gone,
@@ -84,6 +88,11 @@ impl PersistentSandbox {
         pause.end(&self.channel)
     }
 
+    /// Kills everything inside, and does not wait.
+    pub(crate) fn kill(&self) {
+        _ = self.channel.request(Request::Kill);
+    }
+
     /// Readable once the sandbox has ended by itself.
     pub(crate) fn gone(&self) -> Result<BorrowedFd<'_>> {
         self.gone.descriptor().cannot("watch the sandbox")
@@ -99,7 +108,7 @@ impl PersistentSandbox {
 
     fn end(&self) -> Option<Result<(RunningSandbox, Ended)>> {
         let watcher = self.watcher.lock().unwrap_or_else(PoisonError::into_inner).take()?;
-        _ = self.channel.request(Request::Kill);
+        self.kill();
         if let Ok(gone) = self.gone.descriptor() {
             let mut fds = [PollFd::from_borrowed_fd(gone, PollFlags::IN)];
             _ = rustix::io::retry_on_intr(|| rustix::event::poll(&mut fds, Some(&LAST_WORDS)));

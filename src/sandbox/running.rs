@@ -1,7 +1,7 @@
 //! A jail with its services around it: the guard, the observer and those of its network.
 
 mod machine_root;
-pub(super) mod root_size;
+pub(crate) mod root_size;
 
 use std::any::Any;
 use std::net::TcpListener;
@@ -12,19 +12,24 @@ use coldroom_jail::{self as jail, Jail, Namespaces, Starting};
 
 use self::machine_root::MachineRoot;
 use super::advice::explained;
+use super::engine::OwnEngine;
 use super::guard::Guard;
 use super::late::{self, Extent, LateGrant, SharedExtent};
 use super::network::{self, NetworkServices};
 use super::observer::{self, Observer};
+use super::owner::Owner;
 use super::report::{Enforced, PublishedPort};
 use crate::audit::Violations;
 use crate::policy::secrets::Inherited;
-use crate::policy::{Access, Audit, Blueprint, Current, HOME, Kind, Layer};
+use crate::policy::{Access, Audit, Blueprint, Current, HOME, Kind, Layer, Origin, engine};
 use crate::{Error, Result};
 
 /// Dropping it kills everything inside. The fields go in the order of ending.
 pub(crate) struct RunningSandbox {
     pub(super) jail: Jail,
+    engine: Option<OwnEngine>,
+    /// If containers run beside it.
+    pub(super) owner: Option<Arc<Owner>>,
     observer: Option<Observer>,
     pub(super) extent: Arc<SharedExtent>,
     /// The gateway and the like, which stop when dropped.
@@ -64,6 +69,9 @@ impl RunningSandbox {
         let mut inherited = Inherited::new(&blueprint.network.secrets);
         let mut root =
             blueprint.machine.as_ref().map(|_| MachineRoot::new(blueprint)).transpose()?;
+        let mut engine = OwnEngine::listen(blueprint)?;
+        let socket = engine.as_ref().map(|engine| Kind::Bind { source: engine.socket() });
+        network.relayed.extend(socket.map(|socket| (engine::socket(), socket)));
         let for_jail = for_jail(blueprint, &network.relayed, grants, root.as_ref());
         let starting = Starting::watched(&for_jail, |init| inherited.open(init));
         let starting = starting.map_err(explained)?;
@@ -89,7 +97,14 @@ impl RunningSandbox {
         if let Some((root, namespaces)) = root.as_mut().zip(jail.namespaces.as_ref()) {
             root.watch(Arc::clone(&jail.channel), namespaces.try_clone().map_err(explained)?)?;
         }
+        let owner = Owner::of(&jail, &current, violations)?;
+        if let Some((engine, owner)) = engine.as_mut().zip(owner.clone()) {
+            engine.serve(owner)?;
+        }
         guard.attach(jail.namespaces.take());
+        if blueprint.container.is_some() {
+            guard.confirm_masks()?;
+        }
         if let Some((observer, listener)) = observer.as_mut().zip(jail.listener.take()) {
             observer.serve(listener);
         }
@@ -105,6 +120,8 @@ impl RunningSandbox {
         };
         Ok(Self {
             jail,
+            engine,
+            owner,
             observer,
             extent: Arc::new(Mutex::new(Some(extent))),
             services: Vec::new(),
@@ -129,6 +146,8 @@ impl RunningSandbox {
     pub(super) fn stop(mut self, warnings: &mut Vec<String>) -> Result<Remains> {
         let applied = self.jail.applied.clone();
         let cgroup = self.jail.stop();
+        // Before the guard looks at what was left, and before a candidate is hashed again.
+        let container_images = self.engine.map(|engine| engine.stop(warnings));
         warnings.extend(self.root.iter_mut().flat_map(MachineRoot::finish));
         let Extent { blueprint, network, watches, granted, .. } =
             late::lock(&self.extent).take().expect("only the stop takes it");
@@ -150,7 +169,7 @@ impl RunningSandbox {
             held = held.and(watch.finish(warnings));
         }
         held.map_err(|error| error.with_warnings(&warnings[earlier..]))?;
-        let enforced = Enforced::new(&blueprint, &applied, peers);
+        let enforced = Enforced::new(&blueprint, &applied, peers).with_engine(container_images);
         Ok(Remains { used: cgroup.usage(), enforced, blueprint, published, granted })
     }
 
@@ -169,7 +188,8 @@ fn for_jail<'a>(
     grants: Grants,
     root: Option<&'a MachineRoot>,
 ) -> jail::Blueprint<'a> {
-    let mounts = blueprint.mounts.iter().map(|mount| {
+    let own = blueprint.mounts.iter().filter(|mount| !matches!(mount.origin, Origin::Carried(_)));
+    let mounts = own.map(|mount| {
         let relay = relayed.iter().find(|(granted, _)| *granted == mount.kind);
         let is_socket = blueprint.network.grants_socket(mount);
         jail::Mount {
@@ -179,7 +199,11 @@ fn for_jail<'a>(
             pins: &mount.pins,
         }
     });
+    let container = blueprint.container.as_deref();
     jail::Blueprint {
+        hostname: container.map_or(jail::HOSTNAME, |container| &container.hostname),
+        sibling: container.map(|container| &*container.sibling),
+        has_siblings: blueprint.for_containers.is_some(),
         user: blueprint.user,
         mounts: mounts.collect(),
         home: HOME.as_ref(),
@@ -190,6 +214,7 @@ fn for_jail<'a>(
         low_ports: blueprint.network.member.is_some(),
         keep_namespaces: grants == Grants::Open
             || !blueprint.guards.watched.is_empty()
+            || blueprint.for_containers.is_some()
             || root.is_some(),
         root_has_owners: blueprint.image_has_owners,
         machine: blueprint.machine.as_ref().zip(root).map(|(machine, root)| jail::Machine {

@@ -2,6 +2,8 @@
 
 pub(crate) mod agent;
 mod asynchronous;
+#[cfg(feature = "cli")]
+mod container;
 pub(crate) mod door;
 mod exec;
 mod files;
@@ -34,7 +36,7 @@ use crate::policy::Policy;
 use crate::qa::{Qa, RunningTest};
 use crate::sandbox::report::{CommandReport, PublishedPort};
 use crate::sandbox::{
-    Channel, LateGrant, Outcome, Pause, PersistentSandbox, PreparedSandbox, Purpose, Report,
+    Channel, Hold, LateGrant, Outcome, Pause, PersistentSandbox, PreparedSandbox, Purpose, Report,
     Sandbox, Threads,
 };
 use crate::store::{Candidate, Store};
@@ -278,8 +280,9 @@ impl Session {
     }
 
     fn pause_all(&self) -> Result<PausedSession<'_>> {
+        let _containers = self.sandbox.owner.as_ref().map(|owner| owner.hold()).transpose()?;
         *lock(&self.pauses) += 1;
-        let mut paused = PausedSession { session: self, still: None };
+        let mut paused = PausedSession { session: self, still: None, _containers };
         paused.settle()?;
         Ok(paused)
     }
@@ -292,6 +295,7 @@ impl Session {
 struct PausedSession<'a> {
     session: &'a Session,
     still: Option<Threads>,
+    _containers: Option<Hold>,
 }
 
 impl Paused for PausedSession<'_> {

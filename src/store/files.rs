@@ -91,12 +91,17 @@ pub(crate) struct TempDir {
 }
 
 impl TempDir {
+    /// The path of the one whose entry in the store's `tmp` is `outer`.
+    pub(crate) fn inside(outer: &Path) -> PathBuf {
+        outer.join("d")
+    }
+
     pub(super) fn new(parent: &Path) -> Result<Self> {
         let create = || {
             let outer = tempfile::Builder::new().prefix("").rand_bytes(10).tempdir_in(parent)?;
             let lock = FileLock::on(File::open(outer.path())?, File::lock)?;
-            fs::DirBuilder::new().mode(0o700).create(outer.path().join("d"))?;
-            io::Result::Ok(Self { path: outer.keep().join("d"), _lock: lock })
+            fs::DirBuilder::new().mode(0o700).create(Self::inside(outer.path()))?;
+            io::Result::Ok(Self { path: Self::inside(&outer.keep()), _lock: lock })
         };
         create().cannot_at("create a folder in", parent)
     }

@@ -121,7 +121,7 @@ pub(super) fn stamps_of(store: &Path, workspace: &Path) -> PathBuf {
     stamps(store).join(hash(workspace))
 }
 
-pub(super) fn tmp(store: &Path) -> PathBuf {
+pub(crate) fn tmp(store: &Path) -> PathBuf {
     store.join("tmp")
 }
 
@@ -233,6 +233,11 @@ pub(crate) fn first_run(store: &Path, workspace: &Path) -> PathBuf {
 /// The record of the git repositories that a workspace's runs made.
 pub(crate) fn unadopted(store: &Path, workspace: &Path) -> PathBuf {
     caches_of(store, workspace).with_extension("git").join("unadopted.json")
+}
+
+/// Holds a directory for each named volume of `serve --docker`.
+pub(crate) fn volumes(store: &Path) -> PathBuf {
+    store.join("volumes")
 }
 
 /// Holds a directory for each started sandbox.

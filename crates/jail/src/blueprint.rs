@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-/// The host name inside.
+use crate::sibling::Sibling;
+
+/// The usual host name inside.
 pub const HOSTNAME: &str = "coldroom";
 
 /// The part of a sandbox's blueprint that the kernel enforces.
@@ -35,6 +37,12 @@ pub struct Blueprint<'a> {
     pub root_has_owners: bool,
     /// If the root is an overlay with [`Upper::Machine`].
     pub machine: Option<Machine<'a>>,
+    /// At most 64 bytes.
+    pub hostname: &'a str,
+    /// The jail that this one runs beside.
+    pub sibling: Option<&'a Sibling>,
+    /// Whether machines will run beside this jail, and borrow its mounts.
+    pub has_siblings: bool,
 }
 
 /// A jail whose root is an image that uid 0 inside can change, and that honours setuid bits.
@@ -143,6 +151,18 @@ pub enum Kind {
     Bind {
         /// It has no symlink in it.
         source: PathBuf,
+    },
+    /// A host directory whose owners are stored as [`Ownership`](crate::Ownership) says.
+    Volume {
+        /// It has no symlink in it.
+        source: PathBuf,
+    },
+    /// What the [`Sibling`] has at a path, with every mount beneath it as it is there.
+    Borrowed {
+        /// In the sibling's view. It has no symlink in it.
+        source: PathBuf,
+        /// Whether all of those mounts become read-only.
+        is_read_only: bool,
     },
     /// The host's device, or directory of devices, at the same path.
     Device,

@@ -40,7 +40,8 @@ pub(crate) struct Ids {
     idmaps: BTreeMap<(u32, u32), File>,
     /// A user namespace that maps the ids of images, as root stores them, to the jail's.
     image_idmap: Option<File>,
-    is_machine: bool,
+    /// Whether users other than the command's may write in its grants.
+    has_other_users: bool,
 }
 
 impl Ids {
@@ -49,13 +50,14 @@ impl Ids {
         let uid = rustix::process::geteuid().as_raw();
         let gid = rustix::process::getegid().as_raw();
         let mut ids = Self::ordinary(inside, User { uid, gid });
-        ids.is_machine = blueprint.machine.is_some();
+        ids.has_other_users = blueprint.machine.is_some() || blueprint.has_siblings;
         if is_host_root()? {
             let mut random = [0; 4];
             rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
                 .cannot("choose a user id")?;
             let id = FIRST_SPARE + u32::from_ne_bytes(random) % BLOCKS * BLOCK;
-            ids.host = User { uid: id, gid: id };
+            let shared = blueprint.sibling.map(|sibling| sibling.namespaces.ids.host);
+            ids.host = shared.unwrap_or(User { uid: id, gid: id });
             ids.is_root = true;
         } else if inside.uid == 0 {
             ids.subuid_range = subuid_range(uid);
@@ -73,7 +75,7 @@ impl Ids {
             device_groups: Vec::new(),
             idmaps: BTreeMap::new(),
             image_idmap: None,
-            is_machine: false,
+            has_other_users: false,
         }
     }
 
@@ -205,7 +207,7 @@ impl Ids {
         if !self.idmaps.contains_key(&(uid, gid)) {
             let mut uids = owner_map(uid, self.host.uid);
             let mut gids = owner_map(gid, self.host.gid);
-            if self.is_machine && uid.max(gid) < FIRST_SPARE {
+            if self.has_other_users && uid.max(gid) < FIRST_SPARE {
                 // Its other users can then have files there too, stored as an image's would be.
                 let others =
                     format!("{} {} {}\n", Ownership::SHIFT + 1, self.host.uid + 1, BLOCK - 1);

@@ -31,7 +31,7 @@ pub struct Jail {
     // The fields are dropped in this order: a cgroup can be removed only once it is empty.
     init: Init,
     /// Its limits, and what it has used.
-    pub cgroup: Cgroup,
+    pub cgroup: Arc<Cgroup>,
     /// To init.
     pub channel: Arc<Channel>,
     /// What is in force.
@@ -87,7 +87,10 @@ impl Starting {
 
     /// The same, and calls `on_fork` with init's pid while its files in /proc can still be opened.
     pub fn watched(blueprint: &Blueprint, on_fork: impl FnOnce(i32)) -> Result<Self> {
-        let cgroup = Cgroup::create(&blueprint.limits)?;
+        let cgroup = match blueprint.sibling.filter(|sibling| sibling.cgroup.has_limits()) {
+            Some(sibling) => Arc::clone(&sibling.cgroup),
+            None => Arc::new(Cgroup::create(&blueprint.limits)?),
+        };
         let mut ids = Ids::choose(blueprint)?;
         let rules = Rules::of(blueprint, &ids);
         let plan = Plan::new(blueprint, &rules, &mut ids, &cgroup)?;
@@ -137,7 +140,7 @@ impl Jail {
     }
 
     /// Kills everything inside, and returns once it has gone. The cgroup still tells what was used.
-    pub fn stop(self) -> Cgroup {
+    pub fn stop(self) -> Arc<Cgroup> {
         drop(self.init);
         self.cgroup
     }

@@ -23,6 +23,7 @@ mod ownership;
 mod plan;
 mod remask;
 mod seccomp;
+mod sibling;
 mod step;
 mod steward;
 #[allow(unsafe_code)]
@@ -41,6 +42,7 @@ pub use network::NetworkControl;
 pub use ownership::Ownership;
 pub use remask::{Mask, Namespaces};
 pub use seccomp::{Call, Listener, Ruling, is_listener_taken};
+pub use sibling::Sibling;
 pub use step::Step;
 pub use steward::Steward;
-pub use sys::{CommandLine, is_ignored};
+pub use sys::{CommandLine, is_ignored, unread_by_peer};

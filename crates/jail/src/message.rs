@@ -28,6 +28,8 @@ use crate::step::Step;
 pub enum Request {
     /// Init's ids are mapped, and it is in its cgroup.
     Go,
+    /// Once the command has started, send a pidfd of it as an [`Event::Answer`].
+    Announce,
     /// Start the one command.
     Run(Run),
     /// Send the signal with this number to the command's process group.
@@ -68,6 +70,8 @@ pub enum Query {
     NameServer,
     /// The master of a new terminal.
     Terminal,
+    /// A handle to the jail's root.
+    Root,
     /// The jail's /proc.
     Proc {
         /// The number of a signal to send first, to every process but init.
@@ -149,6 +153,8 @@ mod kind {
     pub(super) const FIND: i64 = 19;
     pub(super) const CHMOD_IN_MACHINE: i64 = 20;
     pub(super) const MAKE_MOVABLE: i64 = 21;
+    pub(super) const ANNOUNCE: i64 = 22;
+    pub(super) const ROOT: i64 = 23;
 }
 
 const NUMBERS: usize = 5;
@@ -165,6 +171,7 @@ impl Channel {
     pub fn request(&self, request: Request) -> Result<()> {
         match request {
             Request::Go => self.send(&[kind::GO], &[]),
+            Request::Announce => self.send(&[kind::ANNOUNCE], &[]),
             Request::Run(Run { command_line, streams: [a, b, c], has_terminal, user, groups }) => {
                 let User { uid, gid } = user.unwrap_or(User { uid: 0, gid: 0 });
                 let has_user = user.is_some();
@@ -182,6 +189,7 @@ impl Channel {
                     Query::Socket(family) => [kind::SOCKET, family.as_raw().into()],
                     Query::NameServer => [kind::NAME_SERVER, 0],
                     Query::Terminal => [kind::TERMINAL, 0],
+                    Query::Root => [kind::ROOT, 0],
                     Query::Proc { signal_all } => [kind::PROC, signal_all.unwrap_or(0).into()],
                 };
                 self.send(&numbers, &[asker.as_fd()])
@@ -201,6 +209,8 @@ impl Channel {
         let Some(Received { numbers, fds, text }) = self.receive(room)? else { return Ok(None) };
         let request = match (numbers, fds) {
             ([kind::GO, ..], _) => Request::Go,
+            ([kind::ANNOUNCE, ..], _) => Request::Announce,
+            ([kind::ROOT, ..], [Some(asker), ..]) => Request::Query(Query::Root, Self(asker)),
             (
                 [kind::RUN, has_terminal, has_user, uid, gid],
                 [Some(line), Some(a), Some(b), Some(c)],

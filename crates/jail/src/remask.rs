@@ -16,7 +16,7 @@ use rustix::thread::move_into_link_name_space;
 
 use crate::error::{Context, Result};
 use crate::ids::Ids;
-use crate::init::During;
+use crate::init::{During, become_user};
 use crate::mount::{EMPTY_DIRECTORY, EMPTY_FILE, Node, attach, copy, open};
 use crate::step::Step;
 use crate::sys::{self, Depth};
@@ -79,6 +79,19 @@ impl Namespaces {
             return Ok(work());
         }
         sys::in_user_namespace(self.user.as_fd(), work).cannot("enter a user namespace")
+    }
+
+    /// Runs `work` on the host as the jail's user, with every capability of its user namespace and
+    /// no more. Neither Landlock nor the filter applies. It may allocate, but must start no thread.
+    pub fn impersonate<T>(&self, work: impl FnOnce() -> T) -> Result<T> {
+        let done = sys::in_user_namespace(self.user.as_fd(), || {
+            if self.ids.is_root() {
+                rustix::thread::set_thread_groups(&[])?;
+                become_user(self.ids.inside)?;
+            }
+            Ok(work())
+        });
+        done.flatten().cannot("enter a user namespace")
     }
 
     /// Masks each path inside that exists and is not a mount point.

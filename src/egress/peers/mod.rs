@@ -13,7 +13,7 @@ mod seat;
 use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ use super::bridge::SocketMaker;
 use super::runtime::Servers;
 use crate::http::CONNECT_TIMEOUT;
 use crate::policy::Current;
-use crate::policy::hosts::{Host, Network, Record};
+use crate::policy::hosts::{GATEWAY, Host, Network, Record};
 
 /// A request is this byte, the client's address and the port. The answer is this byte and a socket.
 const VERSION: u8 = 1;
@@ -51,7 +51,7 @@ impl Peers {
         Self { seat, network, met: Mutex::default() }
     }
 
-    pub(super) fn own_address(&self) -> Ipv4Addr {
+    pub(crate) fn own_address(&self) -> Ipv4Addr {
         self.seat.record.address
     }
 
@@ -83,13 +83,14 @@ impl Peers {
         line.send(&request, &[])?;
         let (_, socket) = line.receive(&mut [0]).await?;
         drop(line);
-        let stream = TcpStream::from_std(socket.ok_or(Errno::CONNREFUSED)?.into())?;
-        stream.writable().await?;
-        if let Some(error) = stream.take_error()? {
-            return Err(error);
-        }
-        _ = stream.set_nodelay(true);
-        Ok(stream)
+        established(socket.ok_or(Errno::CONNREFUSED)?).await
+    }
+
+    /// A connection to a port of this member's own, which seems to come from [`GATEWAY`].
+    pub(super) async fn enter(&self, port: u16, make: Arc<SocketMaker>) -> io::Result<TcpStream> {
+        let socket = tokio::task::spawn_blocking(move || make(AddressFamily::INET)).await??;
+        let to = SocketAddrV4::new(self.own_address(), port);
+        established(begin_connection(socket.into(), GATEWAY, to)?.into()).await
     }
 
     /// Answers the other members until the services end.
@@ -132,6 +133,16 @@ impl Peers {
         let socket = begin_connection(socket.into(), peer.address, to)?;
         line.send(&[VERSION], &[socket.as_fd()])
     }
+}
+
+async fn established(socket: OwnedFd) -> io::Result<TcpStream> {
+    let stream = TcpStream::from_std(socket.into())?;
+    stream.writable().await?;
+    if let Some(error) = stream.take_error()? {
+        return Err(error);
+    }
+    _ = stream.set_nodelay(true);
+    Ok(stream)
 }
 
 /// The server sees `from` as its peer. Whoever gets the socket waits for the outcome.

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use reqwest::blocking::{Client, ClientBuilder, RequestBuilder, Response};
@@ -12,9 +12,10 @@ use serde_json::Value;
 
 use super::mirrors::Place;
 use super::retry::Fault;
+use super::visit::Visit;
 use crate::error::Context;
 use crate::http::{self, is_loopback};
-use crate::image::auth::{self, Challenge, Login};
+use crate::image::auth::{Challenge, Login};
 use crate::image::blob::{self, parse};
 use crate::text::printable;
 use crate::{Error, ErrorKind, Result};
@@ -29,6 +30,7 @@ const PATIENCE_VARIABLE: &str = "COLDROOM_REGISTRY_TIMEOUT";
 
 pub(super) struct Endpoint {
     pub(super) place: Place,
+    visit: Arc<Visit>,
     patience: Duration,
     /// Made at the first request, since most fallbacks get none.
     connection: OnceLock<Connection>,
@@ -50,9 +52,10 @@ struct Access {
 }
 
 impl Endpoint {
-    pub(super) fn new(place: Place) -> Result<Self> {
+    pub(super) fn new(place: Place, visit: Arc<Visit>) -> Result<Self> {
         Ok(Self {
             place,
+            visit,
             patience: patience()?,
             connection: OnceLock::new(),
             access: Mutex::default(),
@@ -116,7 +119,9 @@ impl Endpoint {
         let mut base = self.place.base.clone();
         // As with Docker, a registry on this machine may do without TLS unasked.
         let may_be_plain = self.place.is_insecure || is_loopback(&base);
-        let mut builder = ClientBuilder::from(http::client()).https_only(!may_be_plain);
+        self.visit.check(&base)?;
+        let client = self.visit.resolving(http::client()).redirect(self.visit.redirects());
+        let mut builder = ClientBuilder::from(client).https_only(!may_be_plain);
         if is_loopback(&base) {
             builder = builder.no_proxy();
         }
@@ -134,7 +139,7 @@ impl Endpoint {
         connection: &Connection,
         access: &mut Access,
     ) -> Result<(), Fault> {
-        let mut login = auth::login(self.place.name.registry(), self.place.name.repository())?;
+        let mut login = self.visit.login(&self.place.name)?;
         if connection.base.scheme() != "https" && !is_loopback(&connection.base) {
             let trouble = Some("no login is sent over plain HTTP".into());
             login = Login { trouble, ..Login::default() };
@@ -183,7 +188,8 @@ impl Endpoint {
             .append_pair("client_id", "coldroom")
             .append_pair("refresh_token", &identity_token)
             .finish();
-        let client = ClientBuilder::from(http::client_for_secret(&realm)).timeout(self.patience);
+        let client = self.visit.resolving(http::client_for_secret(&realm));
+        let client = ClientBuilder::from(client).timeout(self.patience);
         let request = client.build().cannot("set up HTTP")?.post(realm).body(form);
         self.send(request.header(CONTENT_TYPE, "application/x-www-form-urlencoded"), None)
     }
@@ -196,7 +202,11 @@ impl Endpoint {
         if let Some(authorization) = authorization {
             request = request.header(AUTHORIZATION, authorization);
         }
-        let sent = request.send();
+        let (client, request) = request.build_split();
+        if let Ok(request) = &request {
+            self.visit.check(request.url())?;
+        }
+        let sent = request.and_then(|request| client.execute(request));
         if !sent.as_ref().is_err_and(|error| error.is_connect() || error.is_timeout()) {
             self.has_answered.store(true, Ordering::Relaxed);
         }

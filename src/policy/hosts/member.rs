@@ -16,7 +16,10 @@ use crate::text::printable;
 use crate::{Error, Result};
 
 /// Each member has one of these. They are set aside for benchmarks, so no host has one.
-pub(crate) const MEMBERS: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(198, 19, 128, 0), 17);
+pub(crate) const MEMBERS: Ipv4Net = Ipv4Net::new_assert(GATEWAY, 17);
+
+/// Where a connection to a container's published port comes from. No member gets it.
+pub(crate) const GATEWAY: Ipv4Addr = Ipv4Addr::new(198, 19, 128, 0);
 
 const MOST_NAMES: usize = 32;
 /// With a network's name, it must fit in the name of a file.

@@ -10,11 +10,12 @@
 //! So what a killed member leaves is unlocked, and counts for nothing. An address is unique in the
 //! store, and not just in a network, so one would do for a member of several.
 
-use std::fmt::Display;
+use std::fmt::{Debug, Display};
 use std::fs::{self, File, TryLockError};
 use std::io::Read;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,13 @@ const LARGEST_RECORD: u64 = 64 << 10;
 pub(crate) struct Roster {
     /// A caller with no HOME may have none.
     store: Option<PathBuf>,
+    /// For a container. It is asked in place of the files.
+    pub(in crate::policy) directory: Option<Arc<dyn Directory>>,
+}
+
+/// The members that one container can reach, which its engine knows.
+pub(crate) trait Directory: Debug + Send + Sync {
+    fn find(&self, host: &Host) -> Option<Record>;
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -41,7 +49,7 @@ impl Roster {
     pub(crate) const DIRECTORY: &str = "networks";
 
     pub(super) fn of_store(store: Option<&PathBuf>) -> Self {
-        Self { store: store.cloned() }
+        Self { store: store.cloned(), directory: None }
     }
 
     pub(crate) fn store(&self) -> Option<&Path> {
@@ -53,6 +61,9 @@ impl Roster {
     }
 
     pub(super) fn find(&self, network: &NetworkName, host: &Host) -> Option<Record> {
+        if let Some(directory) = &self.directory {
+            return directory.find(host);
+        }
         let file = match host {
             Host::Domain(name) => Self::link_name(name, network),
             Host::Address(address) => address.to_string(),
@@ -63,7 +74,7 @@ impl Roster {
 
     /// Of the networks in which a running sandbox has this name, the first by the alphabet.
     pub(super) fn network_with(&self, host: &Host) -> Option<NetworkName> {
-        let Host::Domain(name) = host else { return None };
+        let (Host::Domain(name), None) = (host, &self.directory) else { return None };
         let entries = fs::read_dir(self.store()?.join(Self::DIRECTORY)).ok()?.flatten();
         let links = entries.filter(|entry| {
             let file = entry.file_name();

@@ -123,6 +123,11 @@ impl Widening {
             masks.iter().flat_map(|mask| beneath(&mask.target, view)).collect();
         // One of these may appear before the tree is made.
         hidden.extend(watched.values().flat_map(|watched| watched.views.iter().cloned()));
+        // For a container that borrows the tree.
+        for path in watched.keys() {
+            let whole = granted.model.guards.watched[path].clone();
+            self.blueprint.guards.watched.insert(path.clone(), whole);
+        }
         let tree = Tree {
             source: source.to_owned(),
             granted: granted.real.to_owned(),

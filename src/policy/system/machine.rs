@@ -16,7 +16,7 @@ use crate::{Error, Result};
 const USUAL_DIRECTORIES: [(&str, u32); 4] =
     [("/tmp", 0o1777), ("/var/tmp", 0o1777), ("/run", 0o755), ("/root", 0o700)];
 
-const ONE_ID: &str = "this machine has only uid 0, so owners are emulated: chown, setuid and \
+pub(crate) const ONE_ID: &str = "this machine has only uid 0, so owners are emulated: chown, setuid and \
     setgroups succeed and change nothing. For real users, get 65,535 ids in /etc/subuid and \
     /etc/subgid, and install `newuidmap` (the `uidmap` package)";
 
@@ -30,7 +30,9 @@ pub(in crate::policy) fn add(
     let has_one_id = matches!(ownership, Ownership::Single { .. });
     // The project belongs to uid 0, and so does what Coldroom gives an agent CLI.
     let has_agent = spec.extra.iter().any(|mount| mount.origin == Origin::Agent);
-    let needs_root = has_agent || !matches!(spec.project, Project::Absent);
+    // An engine chooses a user for each command.
+    let is_container = spec.container.as_ref().is_some_and(|container| !container.is_build);
+    let needs_root = has_agent || is_container || !matches!(spec.project, Project::Absent);
     let wanted = image.user.as_deref().filter(|_| !needs_root).unwrap_or("0");
     let account = Account::find(wanted, &image.users, &image.groups).map_err(|why| {
         Error::invalid(format!("cannot run as the image's user {}: {why}", printable(wanted)))

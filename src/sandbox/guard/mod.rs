@@ -70,6 +70,11 @@ impl Guard {
         self.namespaces = namespaces;
     }
 
+    /// For a container, which may have borrowed a mount just when one of its masks was off.
+    pub(super) fn confirm_masks(&self) -> Result<()> {
+        self.namespaces.as_ref().map_or(Ok(()), |namespaces| self.watch.mask_all(namespaces))
+    }
+
     pub(super) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.watch.descriptor()
     }

@@ -124,11 +124,7 @@ impl Watch {
         self.listen(&paths);
         let unmasked = self.review(&paths)?;
         if let [(first, _), ..] = unmasked[..] {
-            let views = unmasked.iter().flat_map(|&(path, mask)| {
-                let mask =
-                    if mask == Mask::Hide { jail::Mask::Empty } else { jail::Mask::ReadOnly };
-                self.files[path].how.views.iter().map(move |view| (view.as_path(), mask))
-            });
+            let views = unmasked.iter().flat_map(|&(path, _)| self.files[path].masks());
             namespaces.mask(views).cannot_at("guard the replaced", first)?;
             self.refuse_unheard(&unmasked)?;
         }
@@ -141,6 +137,14 @@ impl Watch {
             }
             None => Ok(()),
         }
+    }
+
+    /// Puts on each mask that is not on.
+    pub(super) fn mask_all(&self, namespaces: &Namespaces) -> Result<()> {
+        if self.files.is_empty() {
+            return Ok(());
+        }
+        namespaces.mask(self.files.values().flat_map(WatchedFile::masks)).cannot("guard the files")
     }
 
     /// Judges what happened since the last check.
@@ -304,6 +308,12 @@ impl Watch {
 }
 
 impl WatchedFile {
+    fn masks(&self) -> impl Iterator<Item = (&Path, jail::Mask)> {
+        let is_hidden = self.how.mask == Mask::Hide;
+        let mask = if is_hidden { jail::Mask::Empty } else { jail::Mask::ReadOnly };
+        self.how.views.iter().map(move |view| (view.as_path(), mask))
+    }
+
     fn is_secret(&self) -> bool {
         self.how.mask == Mask::Hide && self.folder.is_some()
     }

@@ -37,6 +37,9 @@ pub struct Enforced {
     /// The other sandboxes of that network with which a connection was tried, either way.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     peers: Vec<String>,
+    /// If the sandbox had a Docker engine: the digests of the images that its containers ran.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    container_images: Option<Vec<String>>,
     /// If the run can be undone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(in crate::sandbox) checkpoints: Option<CheckpointReport>,
@@ -71,8 +74,13 @@ impl Enforced {
             emulated_owners: blueprint.machine.is_some() && applied.uids.len() == 1,
             network: blueprint.network.member.as_ref().map(|it| it.network.to_string()),
             peers,
+            container_images: None,
             checkpoints: None,
         }
+    }
+
+    pub(in crate::sandbox) fn with_engine(self, container_images: Option<Vec<String>>) -> Self {
+        Self { container_images, ..self }
     }
 
     /// The kernel's Landlock ABI, or 0 without Landlock.
@@ -134,6 +142,12 @@ impl Enforced {
     /// first name, or else its address. It lists up to 1,000.
     pub fn peers(&self) -> &[String] {
         &self.peers
+    }
+
+    /// If the sandbox had a [Docker engine](crate::Policy::docker): the digests of up to 1,000 images
+    /// that its containers ran.
+    pub fn container_images(&self) -> Option<&[String]> {
+        self.container_images.as_deref()
     }
 
     /// The run's [checkpoints](crate::Policy::checkpoint), if it can be undone.

@@ -24,32 +24,51 @@ pub(super) struct MachineRoot {
     pub(super) upper: PathBuf,
     /// In bytes.
     pub(super) limit: u64,
+    is_new: bool,
     /// The watch ends when its sender is dropped, and gives its warnings.
     watch: Option<(Sender<()>, JoinHandle<Vec<String>>)>,
-    _directory: TempDir,
+    /// A container has none: its engine keeps its root.
+    directory: Option<TempDir>,
 }
 
 impl MachineRoot {
     pub(super) fn new(blueprint: &Blueprint) -> Result<Self> {
-        let store = blueprint.stores.first().cloned().map_or_else(Store::default_dir, Ok)?;
-        let directory = Store::open(store)?.temp_dir()?;
-        let upper = directory.path().join(NAME);
-        fs::create_dir(&upper).cannot_at("create", &upper)?;
+        let (upper, directory) = match blueprint.container.as_ref().and_then(|it| it.upper.clone())
+        {
+            Some(upper) => {
+                // Overlayfs will not use the work directory of a `volatile` mount again.
+                store::remove_tree(upper.join("work"))?;
+                store::remove_tree(root_size::marker(&upper))?;
+                (upper, None)
+            }
+            None => {
+                let store =
+                    blueprint.stores.first().cloned().map_or_else(Store::default_dir, Ok)?;
+                let directory = Store::open(store)?.temp_dir()?;
+                (directory.path().join(NAME), Some(directory))
+            }
+        };
+        let is_new = !upper.exists();
+        fs::create_dir_all(&upper).cannot_at("create", &upper)?;
         let limit = match blueprint.limits.root_size {
             Some(size) => size.into(),
             None => root_size::default_for(&upper).cannot_at("examine", &upper)?,
         };
-        Ok(Self { upper, limit, watch: None, _directory: directory })
+        Ok(Self { upper, limit, is_new, watch: None, directory })
     }
 
     /// Starts to enforce the limit.
     pub(super) fn watch(&mut self, init: Arc<Channel>, namespaces: Namespaces) -> Result<()> {
-        let watch = Watch { upper: self.upper.clone(), limit: self.limit, init, namespaces };
+        let upper = self.upper.clone();
+        let watch = Watch { upper, limit: self.limit, is_new: self.is_new, init, namespaces };
+        let sweeps = self.directory.is_some();
         let (stop, stopped) = mpsc::channel();
         let thread = thread::Builder::new().name("root-size".into()).spawn(move || {
             thread::scope(|scope| {
                 // This can take long, and the limit holds meanwhile.
-                _ = thread::Builder::new().spawn_scoped(scope, || sweep_beside(&watch.upper));
+                if sweeps {
+                    _ = thread::Builder::new().spawn_scoped(scope, || sweep_beside(&watch.upper));
+                }
                 watch.run(&stopped)
             })
         });

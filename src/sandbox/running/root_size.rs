@@ -39,7 +39,7 @@ pub(in crate::sandbox) fn was_reached(marker: &Path) -> bool {
 }
 
 /// One machine leaves a quarter of the disk's free space.
-pub(super) fn default_for(upper: &Path) -> rustix::io::Result<u64> {
+pub(crate) fn default_for(upper: &Path) -> rustix::io::Result<u64> {
     Ok((free_space(upper)? / 4 * 3).min(USUAL_LIMIT))
 }
 
@@ -50,6 +50,8 @@ fn free_space(path: &Path) -> rustix::io::Result<u64> {
 pub(super) struct Watch {
     pub(super) upper: PathBuf,
     pub(super) limit: u64,
+    /// Whether the root starts empty.
+    pub(super) is_new: bool,
     pub(super) init: Arc<Channel>,
     pub(super) namespaces: Namespaces,
 }
@@ -60,7 +62,7 @@ impl Watch {
         let mut warnings = Vec::new();
         let mut free = free_space(&self.upper).unwrap_or(0);
         // The last measurement, and all that the disk has lost since, to whomever.
-        let mut estimate = 0u64;
+        let mut estimate = if self.is_new { 0 } else { self.limit };
         let mut measured_at = Instant::now();
         let mut cost = Duration::ZERO;
         let mut has_changed = false;

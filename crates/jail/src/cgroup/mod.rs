@@ -132,6 +132,11 @@ impl Cgroup {
         })
     }
 
+    /// Whether it enforces any limit.
+    pub fn has_limits(&self) -> bool {
+        !self.enforced.is_empty()
+    }
+
     /// Whether systemd made a scope for it.
     pub fn has_scope(&self) -> bool {
         self.scope.is_some()

@@ -20,7 +20,6 @@ use nix::sched::CloneFlags;
 pub(crate) use self::confine::become_user;
 pub(crate) use self::failure::{During, Outcome};
 pub(crate) use self::rootfs::{NEW_ROOT, hide, make_staging};
-use crate::blueprint::HOSTNAME;
 use crate::channel::Channel;
 use crate::message::{Event, Request};
 use crate::plan::Plan;
@@ -79,7 +78,7 @@ fn detach(plan: &Plan, kept: &[RawFd], me: &InChild) -> Outcome<'static> {
     sys::reset_signals(me);
     rustix::thread::set_name(INIT_NAME).during(Step::NameInit)?;
     rustix::process::setsid().during(Step::LeaveSession)?;
-    rustix::system::sethostname(HOSTNAME.as_bytes()).during(Step::SetHostname)?;
+    rustix::system::sethostname(plan.hostname.as_bytes()).during(Step::SetHostname)?;
     sys::unshare(CloneFlags::CLONE_NEWNET).during(Step::MakeNetworkNamespace)?;
     sys::raise_loopback().during(Step::RaiseLoopback)?;
     sys::add_loopback_addresses().during(Step::RaiseLoopback)

@@ -50,6 +50,7 @@ struct Reaper<'a> {
     status: Option<i32>,
     /// Until Coldroom asks for it.
     name_server: Option<OwnedFd>,
+    announces: bool,
 }
 
 /// `parent` is a pidfd. The channel alone would not show that Coldroom died, if some other child
@@ -61,8 +62,7 @@ pub(super) fn run_as_init(
     name_server: OwnedFd,
     me: &InChild,
 ) -> Outcome<'static> {
-    let name_server = Some(name_server);
-    Reaper { plan, channel, me, rank: Rank::Init, command: None, status: None, name_server }
+    Reaper { name_server: Some(name_server), ..Reaper::new(plan, channel, me, Rank::Init) }
         .run(Some(parent))
 }
 
@@ -71,20 +71,24 @@ fn run_as_subreaper(plan: &Plan, channel: &Channel, me: &InChild) -> Outcome<'st
     let own = rustix::process::setsid().during(Step::StartSubreaper)?;
     // Whatever the command orphans comes here, and so can be found.
     rustix::process::set_child_subreaper(Some(own)).during(Step::StartSubreaper)?;
-    let reaper = Reaper {
-        plan,
-        channel,
-        me,
-        rank: Rank::Subreaper,
-        command: None,
-        status: None,
-        name_server: None,
-    };
     // If init dies the kernel kills this process, so it needs no other parent to watch.
-    reaper.run(None)
+    Reaper::new(plan, channel, me, Rank::Subreaper).run(None)
 }
 
-impl Reaper<'_> {
+impl<'a> Reaper<'a> {
+    fn new(plan: &'a Plan, channel: &'a Channel, me: &'a InChild, rank: Rank) -> Self {
+        Self {
+            plan,
+            channel,
+            me,
+            rank,
+            command: None,
+            status: None,
+            name_server: None,
+            announces: false,
+        }
+    }
+
     fn run(mut self, parent: Option<BorrowedFd>) -> Outcome<'static> {
         let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
         let children = SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), flags);
@@ -121,6 +125,7 @@ impl Reaper<'_> {
     fn obey(&mut self) -> Outcome<'static, Next> {
         match self.channel.next_request().during(Step::Receive)? {
             Some(Request::Run(run)) if self.command.is_none() => return self.start(&run),
+            Some(Request::Announce) => self.announces = true,
             Some(Request::Signal(number)) => self.signal_command(number),
             Some(Request::Query(query, asker)) => {
                 let answer = answer(query, &mut self.name_server).during(Step::Answer);
@@ -146,6 +151,9 @@ impl Reaper<'_> {
         match sys::spawn(run.command_line.as_fd(), &prepare, self.me) {
             Ok(child) => {
                 self.command = Some(child.pid);
+                if self.announces {
+                    self.channel.report(Event::Answer(child.pidfd)).during(Step::Answer)?;
+                }
                 Ok(Next::Continue)
             }
             Err(SpawnError::Prepare(errno)) => Err(errno).during(Step::StartCommand),
@@ -264,6 +272,7 @@ fn answer(query: Query, name_server: &mut Option<OwnedFd>) -> Result<OwnedFd> {
             let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
             rustix::fs::open(super::NEW_TERMINAL, flags, Mode::empty())
         }
+        Query::Root => rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()),
         Query::Proc { signal_all } => {
             if let Some(number) = signal_all {
                 // This fails if init is alone.

@@ -50,6 +50,7 @@ pub(crate) struct MachinePlan {
 }
 
 pub(crate) struct Plan {
+    pub(crate) hostname: String,
     pub(crate) machine: Option<MachinePlan>,
     pub(crate) low_ports: bool,
     pub(crate) user: User,
@@ -80,8 +81,11 @@ impl Plan {
         let operations = operations::of(blueprint, ids)?;
         let kept = if blueprint.user.uid == 0 { KEPT_BY_ROOT.as_slice() } else { &[] };
         let more = if blueprint.machine.is_some() { KEPT_IN_MACHINE.as_slice() } else { &[] };
-        let pids = blueprint.limits.pids.filter(|_| cgroup.version(Controller::Pids).is_none());
+        let is_shared = blueprint.sibling.is_some_and(|sibling| sibling.cgroup.has_limits());
+        let is_counted = cgroup.version(Controller::Pids).is_some() && !is_shared;
+        let pids = blueprint.limits.pids.filter(|_| !is_counted);
         Ok(Self {
+            hostname: blueprint.hostname.into(),
             low_ports: blueprint.low_ports,
             machine: blueprint.machine.map(|machine| MachinePlan {
                 largest_file: machine.largest_file,

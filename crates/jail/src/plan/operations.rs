@@ -20,7 +20,8 @@ pub(crate) struct Operation {
     pub(crate) target: SandboxPath,
     pub(crate) action: Action,
     pub(crate) attributes: MountAttrFlags,
-    /// Whether a missing mount point may be made: never in a directory that the user keeps.
+    /// Whether a missing mount point may be made. In a directory that the user keeps, that is only
+    /// for a container, whose command could make it too.
     pub(crate) make_mount_point: bool,
     /// Whether it lies in a machine's root, whose scaffold has its file or its mount point.
     pub(crate) is_in_scaffold: bool,
@@ -164,7 +165,10 @@ fn operation(
     blueprint: &Blueprint,
     ids: &mut Ids,
 ) -> Result<Operation> {
-    let make_mount_point = holder.is_some_and(|holder| holder.mount.kind.is_private());
+    let make_mount_point = holder.is_some_and(|holder| {
+        let kind = holder.mount.kind;
+        kind.is_private() || matches!(kind, Kind::Volume { .. } | Kind::Borrowed { .. })
+    });
     let is_private = mount.kind.is_private() || *mount.kind == Kind::Protected && make_mount_point;
     let seal = is_private && mount.access == Access::Read;
     let usual = attributes(if seal { Access::Write } else { mount.access });
@@ -176,6 +180,8 @@ fn operation(
             // A device can be written through a read-only mount, but its mode and times cannot.
             Kind::Device => for_devices | MountAttrFlags::MOUNT_ATTR_RDONLY,
             Kind::Terminals => for_devices,
+            // What is read-only in the sibling stays so by itself.
+            Kind::Borrowed { is_read_only: false, .. } => attributes(Access::Write),
             Kind::Proc => usual | MountAttrFlags::MOUNT_ATTR_NOEXEC,
             Kind::Overlay { upper: Some(Upper::Machine), .. } => {
                 usual - MountAttrFlags::MOUNT_ATTR_NOSUID
@@ -207,6 +213,11 @@ fn action(
     Ok(match mount.kind {
         Kind::System => Action::Bind(Source::System(c_string(mount.target)?)),
         Kind::Bind { source } => Action::Bind(ids.source(source, mount.access)?),
+        Kind::Volume { source } => Action::Bind(ids.image_source(source)?),
+        Kind::Borrowed { source, .. } => {
+            let sibling = blueprint.sibling.expect("only a jail with a sibling borrows");
+            Action::Bind(Source::Opened(sibling.lend(source)?))
+        }
         Kind::Device => {
             ids.admit_to_device(mount.target)?;
             Action::Bind(Source::System(c_string(mount.target)?))

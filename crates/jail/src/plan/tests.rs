@@ -33,6 +33,9 @@ fn blueprint(rows: &[Row]) -> Blueprint<'_> {
         watched_calls: Vec::new(),
         keep_namespaces: false,
         low_ports: false,
+        hostname: crate::HOSTNAME,
+        sibling: None,
+        has_siblings: false,
         root_has_owners: false,
         machine: None,
     }

@@ -211,7 +211,11 @@ impl Rules {
 }
 
 fn writes_to_disk(mount: &Mount) -> bool {
-    let is_on_disk =
-        matches!(mount.kind, Kind::Bind { .. } | Kind::Overlay { upper: Some(Upper::Disk(_)), .. });
-    is_on_disk && mount.access == Access::Write
+    match mount.kind {
+        Kind::Bind { .. }
+        | Kind::Volume { .. }
+        | Kind::Overlay { upper: Some(Upper::Disk(_)), .. } => mount.access == Access::Write,
+        Kind::Borrowed { is_read_only, .. } => !is_read_only,
+        _ => false,
+    }
 }

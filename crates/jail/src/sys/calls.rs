@@ -205,3 +205,11 @@ pub(crate) fn drop_from_bounding_set(capability: u32) -> Result<()> {
     check(unsafe { libc::prctl(libc::PR_CAPBSET_DROP, libc::c_ulong::from(capability), 0, 0, 0) })
         .map(drop)
 }
+
+/// Whether the other end of a Unix socket has yet to read something that was written to it.
+pub fn unread_by_peer(socket: BorrowedFd) -> Result<bool> {
+    let mut queued: libc::c_int = 0;
+    // SAFETY: this request, which is SIOCOUTQ on a socket, writes one int.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &mut queued) })?;
+    Ok(queued > 0)
+}

@@ -10,6 +10,7 @@ pub(crate) mod notify;
 mod process;
 mod stand_in;
 
+pub use calls::unread_by_peer;
 pub(crate) use calls::*;
 pub(crate) use errno::from_nix;
 pub use exec::CommandLine;
