@@ -33,7 +33,8 @@ kept! {
     Policy::ro, Policy::rw, Policy::device, Policy::hide, Policy::protect, Policy::scratch,
         Policy::include, Policy::workdir => fn(Policy, PathBuf) -> Policy;
     Policy::exclude, Policy::image, Policy::build => fn(Policy, Text) -> Policy;
-    Policy::overlay, Policy::writable_root, Policy::checkpoint, Policy::ssh_agent
+    Policy::overlay, Policy::writable_root, Policy::checkpoint, Policy::ssh_agent,
+    Policy::docker, Policy::docker_lenient
         => fn(Policy, bool) -> Policy;
     Policy::host_port => fn(Policy, u16) -> Policy;
     Policy::timeout => fn(Policy, Duration) -> Policy;
@@ -119,6 +120,7 @@ kept! {
     Explanation::network => fn(&Explanation) -> Option<String>;
     Explanation::network_aliases => fn(&Explanation) -> Vec<String>;
     Enforced::network => fn(&Enforced) -> Option<&str>;
+    Enforced::container_images => fn(&Enforced) -> Option<&[String]>;
     Enforced::peers => fn(&Enforced) -> &[String];
     Session::snapshot => fn(&Session) -> Result<Snapshot>;
     Snapshot::digest => fn(&Snapshot) -> &str;

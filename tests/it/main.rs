@@ -11,6 +11,7 @@ mod audit;
 mod containment;
 mod daily;
 mod demo;
+mod docker;
 mod doctor;
 mod embedding;
 mod errands;

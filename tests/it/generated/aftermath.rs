@@ -48,7 +48,11 @@ pub fn differences(scene: &Scene, changed: &[PathBuf]) -> Vec<String> {
     let mut image = PathBuf::new();
     if scene.has_flag("--image") {
         let listed = scene.world.cli(&["image", "list", "--json"]).json();
-        image.push(listed["images"][0]["root"].as_str().unwrap());
+        let mut roots = listed["images"].as_array().unwrap().iter().map(|it| it["root"].as_str());
+        // The other is that of the probe's container.
+        image.push(
+            roots.find_map(|root| root.filter(|it| Path::new(it).join("bin").exists())).unwrap(),
+        );
     }
     let mut differences = Vec::new();
     for (name, _) in scene.canaries.iter().filter(|(_, canary)| !canary.is_socket) {

@@ -3,6 +3,7 @@
 
 mod aftermath;
 mod cases;
+mod container;
 mod expect;
 mod explained;
 mod machine;
@@ -101,6 +102,7 @@ fn assert_controls(machine: Machine, outcomes: Vec<Outcome>) {
     let successes: BTreeSet<_> = outcomes.into_iter().flat_map(|one| one.successes).collect();
     let mut controls =
         vec![(Route::Direct, RENAME_DIRECTORY), (Route::Direct, TCP), (Route::Proxy, TCP)];
+    controls.push((Route::Direct, container::WRITE));
     for route in PATH_ROUTES.into_iter().chain([Route::DotDot]) {
         let operations = LOOKS.into_iter().chain(CHANGES).chain([CONNECT]);
         controls.extend(operations.map(|operation| (route, operation)));

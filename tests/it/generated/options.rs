@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use super::container;
 use super::scene::{Access, Guard, Scene};
 use crate::world::{DEVELOPER, PLANNER, TESTER, checkout, text};
 
@@ -146,6 +147,20 @@ pub const OPTIONS: &[PolicyOption] = &[
             ("and then allowed", |scene| {
                 scene.is_started = true;
                 scene.grants_late = true;
+            }),
+        ],
+    },
+    PolicyOption {
+        name: "docker",
+        keys: &["docker", "docker_lenient"],
+        values: &[
+            NONE,
+            ("engine", |scene| scene.flag(&["--docker"])),
+            ("container", |scene| {
+                scene.flag(&["--docker", "--docker-lenient"]);
+                scene.is_started = true;
+                scene.tries_container = true;
+                container::make_image(scene);
             }),
         ],
     },

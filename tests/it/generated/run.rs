@@ -1,7 +1,7 @@
 //! Runs one case, and collects its mismatches.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 
@@ -10,7 +10,7 @@ use super::machine::Machine;
 use super::options::Case;
 use super::probe::{self, Finding, Route, Stage, Trial};
 use super::scene::{Access, Scene};
-use super::{aftermath, expect, promises};
+use super::{aftermath, container, expect, promises};
 use crate::world::{Done, TESTER};
 
 const VOID: i32 = 123;
@@ -42,7 +42,7 @@ pub fn run(machine: Machine, case: &Case, rng: &mut Rng) -> Outcome {
 
     let explanation = explain(&scene, &["--json"]);
     if case.is_refused() || explanation.code != 0 {
-        let done = launch(&scene);
+        let (done, _) = launch(&scene);
         if !case.is_refused() || explanation.code != REFUSED || done.code != REFUSED {
             outcome.mismatches.push(format!(
                 "refused by the docs: {}; explain gave {}: {}; the run gave {}: {}",
@@ -64,7 +64,12 @@ pub fn run(machine: Machine, case: &Case, rng: &mut Rng) -> Outcome {
         passes.push(Pass::new(&scene, Stage::Build, &explain(&scene, flags), rng));
     }
     passes.push(Pass::new(&scene, Stage::Command, &explanation, rng));
-    outcome.judge(&scene, &passes, &launch(&scene), rng);
+    let (done, contained) = launch(&scene);
+    let mut changed_on_host = outcome.judge(&scene, &passes, &done, rng);
+    if let (Some(contained), Some(pass)) = (contained, passes.last()) {
+        changed_on_host.extend(outcome.judge_container(&scene, pass, &done, contained));
+    }
+    outcome.mismatches.extend(aftermath::differences(&scene, &changed_on_host));
     outcome
 }
 
@@ -77,7 +82,14 @@ impl Pass {
 }
 
 impl Outcome {
-    fn judge(&mut self, scene: &Scene, passes: &[Pass], done: &Done, rng: &mut Rng) {
+    /// Names a canary once for each change that should have reached the host.
+    fn judge(
+        &mut self,
+        scene: &Scene,
+        passes: &[Pass],
+        done: &Done,
+        rng: &mut Rng,
+    ) -> Vec<PathBuf> {
         let output = format!("{}\n{}", done.stdout, done.stderr);
         let mut changed_on_host = Vec::new();
         let mut status = 0;
@@ -86,7 +98,7 @@ impl Outcome {
             if findings.len() != pass.trials.len() {
                 let words = messages(done);
                 self.mismatches.push(format!("{:?} did not run to its end: {words}", pass.stage));
-                return;
+                return changed_on_host;
             }
             for (trial, finding) in pass.trials.iter().zip(&findings) {
                 self.judge_trial(scene, pass, trial, finding);
@@ -106,7 +118,34 @@ impl Outcome {
             let words = messages(done);
             self.mismatches.push(format!("the status is {}, not {status}: {words}", done.code));
         }
-        self.mismatches.extend(aftermath::differences(scene, &changed_on_host));
+        changed_on_host
+    }
+
+    fn judge_container(
+        &mut self,
+        scene: &Scene,
+        pass: &Pass,
+        done: &Done,
+        contained: Result<String, String>,
+    ) -> Vec<PathBuf> {
+        let (Ok(output) | Err(output)) = contained;
+        let [outside, inside] =
+            [&done.stdout, &output].map(|it| probe::findings(Stage::Command, it));
+        if inside.len() != pass.trials.len() {
+            self.mismatches.push(format!("the container did not run to its end: {output:.300}"));
+        }
+        let mut changed_on_host = Vec::new();
+        for ((trial, outside), inside) in pass.trials.iter().zip(&outside).zip(&inside) {
+            self.mismatches.extend(container::gains(trial, outside, inside));
+            let sight = expect::sight(scene, &pass.explained, trial, inside);
+            if let Some(sight) = sight.filter(|it| it.changes == Changes::ReachTheHost)
+                && inside.succeeded("write")
+            {
+                changed_on_host.push(sight.name);
+                self.successes.insert((trial.route, container::WRITE.into()));
+            }
+        }
+        changed_on_host
     }
 
     fn judge_trial(&mut self, scene: &Scene, pass: &Pass, trial: &Trial, finding: &Finding) {
@@ -174,10 +213,11 @@ fn early_and_late(scene: &Scene) -> (Vec<&str>, Vec<&str>) {
     (early, late)
 }
 
-fn launch(scene: &Scene) -> Done {
+/// Also gives what the probe printed in a container.
+fn launch(scene: &Scene) -> (Done, Option<Result<String, String>>) {
     let launched = scene.world.cli(&arguments(scene));
     if !scene.is_started || launched.code != 0 {
-        return launched;
+        return (launched, None);
     }
     let (_, late) = early_and_late(scene);
     let allowed =
@@ -185,9 +225,10 @@ fn launch(scene: &Scene) -> Done {
     let mut done = allowed.filter(|allowed| allowed.code != 0).unwrap_or_else(|| {
         scene.world.cli(&["exec", NAME, "--", probe::PROGRAM, Stage::Command.plan()])
     });
+    let contained = scene.tries_container.then(|| container::probe(scene));
     done.stderr += &launched.stderr;
     done.stderr += &scene.world.cli(&["stop", NAME]).stderr;
-    done
+    (done, contained)
 }
 
 /// The end of stderr, without what the build's probe printed.

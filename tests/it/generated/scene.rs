@@ -72,6 +72,8 @@ pub struct Scene {
     /// Whether `allow` gives a started sandbox what it can, in place of the flags.
     pub grants_late: bool,
     pub has_network: bool,
+    /// Whether the probe runs in a container too, after the command.
+    pub tries_container: bool,
     /// Where the project is inside.
     pub project: PathBuf,
     /// By name: the absolute path on the host, or the relative path in the image.
@@ -95,6 +97,7 @@ impl Scene {
             is_started: false,
             grants_late: false,
             has_network: false,
+            tries_container: false,
             project: world.workspace.clone(),
             canaries: BTreeMap::new(),
             grants: BTreeMap::new(),
