@@ -175,7 +175,7 @@ pub(super) fn podman(dir: &Path) -> Command {
     command
 }
 
-fn line_of(command: &mut Command) -> Result<String> {
+pub(super) fn line_of(command: &mut Command) -> Result<String> {
     // Each of a thousand machines may warn that its owners are emulated.
     let done = command.output()?;
     anyhow::ensure!(

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: each figure is a ratio to a peer, measured in turns within one run.
 
 mod audit;
+mod docker;
 mod freeze;
 mod guards;
 mod images;
@@ -103,6 +104,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             audit::LINES,
             images::LINES,
             machines::LINES,
+            docker::LINES,
         ]
         .into_iter()
         .flatten()
