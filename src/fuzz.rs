@@ -1,9 +1,10 @@
 //! What must hold of Coldroom's own parsers for any bytes. `fuzz/` drives these under libFuzzer.
 
 /// Each parser's name, and the check that panics if it is wrong.
-pub const TARGETS: [(&str, Check); 11] = [
+pub const TARGETS: [(&str, Check); 12] = [
     ("manifest", crate::store::fuzz::manifest),
     ("journal", crate::hoh::fuzz::journal),
+    ("timeline", crate::report::timeline::fuzz),
     ("events", crate::harness::fuzz::events),
     ("gateway", crate::egress::gateway::fuzz::reply),
     ("hosts", crate::policy::hosts::fuzz::rule),

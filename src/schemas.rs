@@ -46,6 +46,7 @@ schemas! {
     "report": Report, written;
     "receipt": Envelope, written;
     "qa-statement": Statement<QaPredicate<Report>>, written;
+    "timeline": crate::audit::timeline::Line, written;
     "policy": Policy, read;
     "coldroom": crate::hoh::config::File, read;
 }

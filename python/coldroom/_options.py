@@ -53,6 +53,7 @@ class Options(TypedDict, total=False):
     root_size: int | str
     max_output: int | str
     audit: Audit
+    trace: bool
     without: Sequence[Layer]
     force: bool
 

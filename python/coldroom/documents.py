@@ -64,6 +64,8 @@ class Enforced(TypedDict):
     host_sockets_blocked: bool
     mounts_alone: list[str]
     audit: Audit
+    #: If it has a timeline. `network` is all but the programs.
+    trace: NotRequired[Literal["network", "full"]]
     without: list[Layer]
     image: str | None
     #: Of a machine with uid 0 alone, in which changes of owner and user did nothing.
@@ -300,6 +302,8 @@ class Explanation(TypedDict):
     network: Network
     limits: Limits
     audit: Audit
+    #: If it has a timeline. `network` is all but the programs.
+    trace: NotRequired[Literal["network", "full"]]
     without: list[Layer]
     image: str | None
     warnings: list[str]

@@ -1,6 +1,7 @@
 //! Checks a run's records against its signed head, and names what was changed.
 
 use std::collections::BTreeSet;
+use std::io::ErrorKind::NotFound;
 use std::io::Read;
 use std::path::Path;
 
@@ -9,9 +10,10 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use super::entry::{Entry, HEAD_TYPE, Head, State};
 use super::envelope::Envelope;
 use super::files::{self, Digests, LARGEST_RECORD};
+use super::stream::Stream;
 use super::{PublicKey, corrupt, digest};
 use crate::error::Context;
-use crate::store::layout::run::{HEAD, JOURNAL, VIOLATIONS};
+use crate::store::layout::run::{HEAD, JOURNAL};
 use crate::text::printable;
 use crate::{Error, Result};
 
@@ -147,27 +149,28 @@ impl<'a> Chain<'a> {
         Ok(count)
     }
 
-    /// Checks the log of violations, and gives the number of its bytes that the records bind.
-    pub(super) fn check_log(&self) -> Result<u64> {
+    /// Checks a stream, and gives the number of its bytes that the records bind.
+    pub(super) fn check_stream(&self, stream: Stream) -> Result<u64> {
         let entries = self.entries::<IgnoredAny>()?;
-        let name = VIOLATIONS;
-        let mut length = 0;
-        let log = files::open(&self.dir.join(name)).map_err(|cause| unreadable(name, cause))?;
-        let next = |bytes| -> Result<Vec<u8>> {
-            let mut segment = Vec::new();
-            (&log)
-                .take(bytes)
-                .read_to_end(&mut segment)
-                .map_err(|cause| unreadable(name, cause))?;
-            Ok(segment)
+        let name = stream.name();
+        let is_unbound = entries.iter().all(|entry| entry.segment_of(stream).is_none());
+        let file = match files::open(&self.dir.join(name)) {
+            // Only a traced run has one.
+            Err(error) if error.kind() == NotFound && stream == Stream::Timeline && is_unbound => {
+                return Ok(0);
+            }
+            file => file.map_err(|cause| unreadable(name, cause))?,
         };
-        for (seq, segment) in entries.iter().filter_map(|e| Some((e.seq, e.log.as_ref()?))) {
-            if digest(next(segment.bytes)?) != segment.digest {
+        let next =
+            |bytes| files::digest_of((&file).take(bytes)).map_err(|cause| unreadable(name, cause));
+        let mut length = 0;
+        for (seq, segment) in entries.iter().filter_map(|e| Some((e.seq, e.segment_of(stream)?))) {
+            if next(segment.bytes)? != segment.digest {
                 return Err(corrupt(format!("{name} was changed after record {seq}")));
             }
             length += segment.bytes;
         }
-        if self.state == State::Finished && !next(1)?.is_empty() {
+        if self.state == State::Finished && next(1)? != digest([]) {
             return Err(corrupt(format!("{name} was added to after the run finished")));
         }
         Ok(length)
@@ -201,7 +204,7 @@ fn read(dir: &Path, name: &str) -> Result<Vec<u8>> {
 
 fn unreadable(name: &str, cause: std::io::Error) -> Error {
     match cause.kind() {
-        std::io::ErrorKind::NotFound => corrupt(format!("{name} is missing")),
+        NotFound => corrupt(format!("{name} is missing")),
         std::io::ErrorKind::PermissionDenied => {
             Error::failed(format!("cannot read {name}: {cause}")).caused_by(cause)
         }

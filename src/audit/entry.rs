@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Time;
 use super::files::Digests;
+use super::stream::Stream;
 use crate::policy::{Version, words};
 
 pub(super) const HEAD_TYPE: &str = "application/vnd.coldroom.head+json";
@@ -25,9 +26,20 @@ pub(crate) struct Entry<R> {
     pub(crate) files: Digests,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) log: Option<LogSegment>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) timeline: Option<LogSegment>,
 }
 
-/// What the log of violations gained since the line before.
+impl<R> Entry<R> {
+    pub(super) fn segment_of(&self, stream: Stream) -> Option<&LogSegment> {
+        match stream {
+            Stream::Violations => self.log.as_ref(),
+            Stream::Timeline => self.timeline.as_ref(),
+        }
+    }
+}
+
+/// What the log of violations, or the timeline, gained since the line before.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct LogSegment {
     pub(super) bytes: u64,

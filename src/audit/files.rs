@@ -78,7 +78,7 @@ pub(crate) fn digests(dir: &Path, path: &Path) -> Result<Digests> {
     Ok(found)
 }
 
-fn digest_of(mut from: impl Read) -> io::Result<String> {
+pub(super) fn digest_of(mut from: impl Read) -> io::Result<String> {
     let mut hasher = Sha256::new();
     let mut buffer = vec![0; 1 << 16];
     loop {

@@ -4,11 +4,10 @@
 //! exists once the head counts it, so a kill at any point leaves at most one line to discard.
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::marker::PhantomData;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -20,7 +19,8 @@ pub(crate) use super::entry::{Entry, State};
 use super::entry::{HEAD_TYPE, Head, LogSegment};
 use super::envelope::Envelope;
 use super::files::{self, Digests};
-use super::{Key, Log, Time, digest, log, receipt, runs};
+use super::stream::{Stream, StreamFile};
+use super::{Key, Log, Time, digest, receipt, runs};
 use crate::error::Context;
 use crate::policy::Version;
 use crate::store::layout::run::{HEAD, JOURNAL, VIOLATIONS};
@@ -44,19 +44,14 @@ pub(crate) struct Journal<R> {
     /// Locked for as long as the run is written.
     file: File,
     length: u64,
-    log: Arc<LogFile>,
-    logged: u64,
+    streams: Arc<[StreamFile; 2]>,
+    /// How many bytes of each the records bind.
+    bound: [u64; 2],
     durability: Durability,
     opened: Instant,
     /// From `opened` to the last record, in whole milliseconds.
     elapsed: Duration,
     records: PhantomData<fn(R)>,
-}
-
-struct LogFile {
-    file: File,
-    /// The observer has nobody to tell of a failed write, so the next record fails instead.
-    failure: OnceLock<String>,
 }
 
 impl<R: Serialize> Journal<R> {
@@ -85,13 +80,15 @@ impl<R: Serialize> Journal<R> {
         let file = lock(dir)?;
         let chain = Chain::read_locked(dir, &key.public())?;
         chain.check_files()?;
-        let logged = chain.check_log()?;
+        let [violations, timeline] = Stream::ALL.map(|stream| chain.check_stream(stream));
+        let bound = [violations?, timeline?];
         let entries = chain.entries()?;
         let mut journal = Self::new(dir, key, chain.head.clone(), file)?;
         journal.length = chain.signed_length();
-        journal.logged = logged;
-        let whole = logged + journal.unbound_log()?.len() as u64;
-        journal.log.file.set_len(whole).cannot_at("write", dir.join(VIOLATIONS))?;
+        journal.bound = bound;
+        for (stream, bound) in journal.streams.iter().zip(bound) {
+            stream.mend(bound)?;
+        }
         journal.file.set_len(journal.length).cannot_at("write", dir.join(JOURNAL))?;
         journal.commit(Head { finished: false, ..chain.head })?;
         Ok((journal, entries))
@@ -99,17 +96,15 @@ impl<R: Serialize> Journal<R> {
 
     fn new(dir: &Path, key: Key, head: Head, file: File) -> Result<Self> {
         let path = dir.join(VIOLATIONS);
-        let log = File::options().read(true).append(true).create(true).open(&path);
-        let log =
-            Arc::new(LogFile { file: log.cannot_at("open", path)?, failure: OnceLock::new() });
+        File::options().append(true).create(true).open(&path).cannot_at("open", path)?;
         Ok(Self {
             dir: dir.to_owned(),
             key,
             head,
             file,
             length: 0,
-            log,
-            logged: 0,
+            streams: Arc::new(Stream::ALL.map(|stream| StreamFile::new(dir, stream))),
+            bound: [0; 2],
             durability: Durability::Synced,
             opened: Instant::now(),
             elapsed: Duration::ZERO,
@@ -132,12 +127,12 @@ impl<R: Serialize> Journal<R> {
 
     /// The log for this run's sandboxes. Each record binds what was logged before it.
     pub(crate) fn log(&self) -> Log {
-        let log = Arc::clone(&self.log);
-        Log::new(move |line| log.write(line))
+        let streams = Arc::clone(&self.streams);
+        Log::new(move |stream, line| streams[stream as usize].write(line))
     }
 
-    pub(super) fn write_log(&self, line: &[u8]) {
-        self.log.write(line);
+    pub(super) fn write_log(&self, stream: Stream, line: &[u8]) {
+        self.streams[stream as usize].write(line);
     }
 
     pub(crate) fn append(&mut self, record: &R) -> Result<()> {
@@ -157,8 +152,6 @@ impl<R: Serialize> Journal<R> {
             self.dir.join(path).symlink_metadata().cannot_at("record", self.dir.join(path))?;
             bound.extend(files::digests(&self.dir, path)?);
         }
-        let lines = self.unbound_log()?;
-        let bytes = lines.len() as u64;
         let after_ms = self.opened.elapsed().saturating_sub(self.elapsed).as_millis() as u64;
         let entry = Entry {
             version: Version,
@@ -168,7 +161,8 @@ impl<R: Serialize> Journal<R> {
             prev: self.head.digest.clone(),
             record,
             files: bound,
-            log: (bytes > 0).then(|| LogSegment { bytes, digest: digest(lines) }),
+            log: self.unbound(Stream::Violations)?,
+            timeline: self.unbound(Stream::Timeline)?,
         };
         let mut line = serde_json::to_vec(&entry).cannot("write a record")?;
         line.push(b'\n');
@@ -179,7 +173,9 @@ impl<R: Serialize> Journal<R> {
             .cannot_at("write", self.dir.join(JOURNAL))?;
         self.commit(Head { records: entry.seq, digest: digest(line), ..self.head.clone() })?;
         self.length = end;
-        self.logged += bytes;
+        for stream in Stream::ALL {
+            self.bound[stream as usize] += entry.segment_of(stream).map_or(0, |it| it.bytes);
+        }
         self.elapsed += Duration::from_millis(after_ms);
         Ok(())
     }
@@ -200,16 +196,18 @@ impl<R: Serialize> Journal<R> {
 
     /// Signs the run as finished. The last sandbox must have ended before the last record.
     pub(crate) fn finish(mut self) -> Result<()> {
-        if !self.unbound_log()?.is_empty() {
-            return Err(Error::failed("a violation was logged after the run's last record"));
+        for (stream, what) in Stream::ALL.into_iter().zip(["a violation", "an event"]) {
+            if self.unbound(stream)?.is_some() {
+                return Err(Error::failed(format!(
+                    "{what} was logged after the run's last record"
+                )));
+            }
         }
         self.commit(Head { finished: true, ..self.head.clone() })
     }
 
-    fn unbound_log(&self) -> Result<Vec<u8>> {
-        let path = self.dir.join(VIOLATIONS);
-        self.log.failure.get().cloned().map_or(Ok(()), Err).cannot_at("write", &path)?;
-        log::lines_after(&self.log.file, self.logged).cannot_at("read", path)
+    fn unbound(&self, stream: Stream) -> Result<Option<LogSegment>> {
+        self.streams[stream as usize].after(self.bound[stream as usize])
     }
 
     /// A head must not reach the disk before what it vouches for.
@@ -222,8 +220,8 @@ impl<R: Serialize> Journal<R> {
         for file in bound {
             file.sync_data()?;
         }
-        if entry.log.is_some() {
-            self.log.file.sync_data()?;
+        for stream in Stream::ALL.into_iter().filter(|&it| entry.segment_of(it).is_some()) {
+            self.streams[stream as usize].sync()?;
         }
         self.file.sync_data()
     }
@@ -251,14 +249,6 @@ impl<R> Drop for Journal<R> {
     fn drop(&mut self) {
         // Closing would not do: a sandbox that is just starting may share the descriptor.
         _ = self.file.unlock();
-    }
-}
-
-impl LogFile {
-    fn write(&self, line: &[u8]) {
-        if let Err(error) = (&self.file).write_all(line) {
-            _ = self.failure.set(error.to_string());
-        }
     }
 }
 

@@ -12,6 +12,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::stream::Stream;
 use super::{Denied, Violation, files};
 use crate::error::Context;
 use crate::policy::Version;
@@ -24,23 +25,27 @@ struct Line {
     /// The sandbox's name, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     sandbox: Option<String>,
+    /// Whether the timeline has it too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    traced: bool,
     #[serde(flatten)]
     event: Event,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(untagged)]
-enum Event {
+pub(super) enum Event {
     Violation(Violation),
     Dropped { dropped: u64 },
 }
 
-/// Where the sandboxes of one run write their violations.
+/// Where the sandboxes of one run write their violations and their timelines.
 #[derive(Clone)]
 pub(crate) struct Log {
     sink: Arc<Sink>,
     journal: Option<Arc<dyn GrantJournal>>,
     sandbox: Option<String>,
+    is_traced: bool,
 }
 
 /// The journal of a run whose sandbox can be granted more.
@@ -51,11 +56,11 @@ pub(super) trait GrantJournal: Send + Sync {
     fn dir(&self) -> Result<PathBuf>;
 }
 
-type Sink = dyn Fn(&[u8]) + Send + Sync;
+type Sink = dyn Fn(Stream, &[u8]) + Send + Sync;
 
 impl Log {
-    pub(super) fn new(write_line: impl Fn(&[u8]) + Send + Sync + 'static) -> Self {
-        Self { sink: Arc::new(write_line), journal: None, sandbox: None }
+    pub(super) fn new(write_line: impl Fn(Stream, &[u8]) + Send + Sync + 'static) -> Self {
+        Self { sink: Arc::new(write_line), journal: None, sandbox: None, is_traced: false }
     }
 
     pub(super) fn with_journal(self, journal: Arc<dyn GrantJournal>) -> Self {
@@ -64,6 +69,10 @@ impl Log {
 
     pub(super) fn for_sandbox(self, name: Option<String>) -> Self {
         Self { sandbox: name, ..self }
+    }
+
+    pub(super) fn traced(self, is_traced: bool) -> Self {
+        Self { is_traced, ..self }
     }
 
     /// Puts a late grant into the run's journal.
@@ -89,11 +98,16 @@ impl Log {
         self.event(Event::Dropped { dropped });
     }
 
+    pub(super) fn timeline(&self, line: &[u8]) {
+        (self.sink)(Stream::Timeline, line);
+    }
+
     fn event(&self, event: Event) {
-        let line = Line { version: Version, sandbox: self.sandbox.clone(), event };
+        let line =
+            Line { version: Version, sandbox: self.sandbox.clone(), traced: self.is_traced, event };
         let mut line = serde_json::to_vec(&line).expect("plain data");
         line.push(b'\n');
-        (self.sink)(&line);
+        (self.sink)(Stream::Violations, &line);
     }
 }
 
@@ -104,7 +118,7 @@ impl std::fmt::Debug for Log {
 }
 
 /// The whole lines that follow `offset`.
-pub(super) fn lines_after(mut file: &File, offset: u64) -> std::io::Result<Vec<u8>> {
+fn lines_after(mut file: &File, offset: u64) -> std::io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.seek(SeekFrom::Start(offset))?;
     file.take(files::LARGEST_RECORD).read_to_end(&mut bytes)?;
@@ -125,16 +139,25 @@ impl Reader {
         Self { path: run.join(VIOLATIONS), offset: 0, sandbox: None }
     }
 
-    /// What was written since the last call, with repeats added up.
-    pub(crate) fn read(&mut self) -> Result<Denied> {
+    fn lines(&mut self) -> Result<Vec<Line>> {
         let bytes = files::open(&self.path)
             .and_then(|file| lines_after(&file, self.offset))
             .cannot_at("read", &self.path)?;
         self.offset += bytes.len() as u64;
+        let lines = serde_json::Deserializer::from_slice(&bytes).into_iter();
+        lines.collect::<Result<_, _>>().cannot_at("read", &self.path)
+    }
+
+    /// What sandboxes with no timeline have written since the last call.
+    pub(super) fn untraced(&mut self) -> Result<Vec<Event>> {
+        Ok(self.lines()?.into_iter().filter(|line| !line.traced).map(|line| line.event).collect())
+    }
+
+    /// What was written since the last call, with repeats added up.
+    pub(crate) fn read(&mut self) -> Result<Denied> {
         let mut denied = Denied::default();
         let mut indices = BTreeMap::new();
-        for line in serde_json::Deserializer::from_slice(&bytes).into_iter::<Line>() {
-            let line = line.cannot_at("read", &self.path)?;
+        for line in self.lines()? {
             self.sandbox = line.sandbox;
             match line.event {
                 Event::Dropped { dropped } => denied.dropped += dropped,

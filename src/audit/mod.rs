@@ -1,4 +1,4 @@
-//! Records that cannot be changed unseen: violations, the journal and receipts.
+//! Records that cannot be changed unseen: violations, the timeline, the journal and receipts.
 
 mod chain;
 mod denied;
@@ -10,10 +10,13 @@ pub(crate) mod fuzz;
 pub(crate) mod journal;
 mod key;
 pub(crate) mod log;
+mod masker;
 pub(crate) mod receipt;
 mod recorder;
 pub(crate) mod runs;
+mod stream;
 mod time;
+pub(crate) mod timeline;
 pub(crate) mod verify;
 mod violation;
 mod violations;
@@ -23,8 +26,10 @@ pub(crate) use files::digest;
 pub(crate) use journal::Journal;
 pub(crate) use key::{Key, PublicKey};
 pub(crate) use log::Log;
+pub(crate) use masker::SHORTEST_KEY;
 pub(crate) use recorder::{Recorder, Tested};
 pub(crate) use time::Time;
+pub(crate) use timeline::Timeline;
 pub use violation::{Source, Violation};
 pub(crate) use violations::Violations;
 #[cfg(test)]

@@ -1,5 +1,5 @@
-//! Keeps the run of a single command: every `qa`, and a `run` that has checkpoints or was denied
-//! something.
+//! Keeps the run of a single command: every `qa`, and a `run` that has checkpoints, is traced
+//! or was denied something.
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -17,7 +17,7 @@ use super::{Journal, Log, Time, receipt};
 use crate::Result;
 use crate::error::Context;
 use crate::policy::{Blueprint, Version};
-use crate::store::layout::run::VIOLATIONS;
+use crate::store::layout::run::{TIMELINE, VIOLATIONS};
 use crate::store::{Store, remove_tree};
 
 #[derive(Serialize)]
@@ -65,6 +65,9 @@ struct QaDigests {
     evidence: Digests,
     /// The run's `violations.jsonl`.
     violations: String,
+    /// Its `timeline.jsonl`, if it was traced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    timeline: Option<String>,
 }
 
 /// Touches the disk only once there is something to keep, or at [`Self::begin`].
@@ -114,12 +117,12 @@ impl Recorder {
 
     pub(crate) fn log(&self) -> Log {
         let lazy = Arc::clone(&self.0);
-        Log::new(move |line| {
+        Log::new(move |stream, line| {
             let mut journal = lazy.journal.lock().unwrap_or_else(PoisonError::into_inner);
             lazy.is_kept.store(true, Ordering::Relaxed);
             // A failure to start is kept for `finish`.
             if let Ok(journal) = journal.get_or_insert_with(|| lazy.start()) {
-                journal.write_log(line);
+                journal.write_log(stream, line);
             }
         })
         .with_journal(self.0.clone())
@@ -148,6 +151,7 @@ impl Recorder {
                 stderr: qa.stderr,
                 evidence: evidence.transpose()?.unwrap_or_default(),
                 violations: files::digest(std::fs::read(&log).cannot_at("read", &log)?),
+                timeline: files::digests(journal.dir(), TIMELINE.as_ref())?.into_values().next(),
             },
         };
         let receipt = journal.receipt(receipt::Kind::Qa, qa.candidate, &predicate)?;

@@ -7,6 +7,7 @@ use serde::Serialize;
 use super::PublicKey;
 use super::chain::{self, Chain};
 use super::entry::State;
+use super::stream::Stream;
 use crate::Result;
 
 /// A run that is as it was signed.
@@ -22,7 +23,9 @@ pub(crate) struct Intact {
 pub(crate) fn run(dir: &Path, key: &PublicKey) -> Result<Intact> {
     let chain = Chain::read(dir, Some(key))?;
     let files = chain.check_files()?;
-    chain.check_log()?;
+    for stream in Stream::ALL {
+        chain.check_stream(stream)?;
+    }
     Ok(Intact { run: chain.head.run, state: chain.state, records: chain.head.records, files })
 }
 

@@ -1,12 +1,14 @@
 //! Collects one sandbox's violations, in bounded memory.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use super::masker::Masker;
+use super::timeline::Kind;
 use super::violation::Identity;
-use super::{Denied, Log, Violation};
-use crate::policy::Role;
+use super::{Denied, Log, Timeline, Violation};
 use crate::policy::explain::Grant;
+use crate::policy::{Blueprint, Role, Trace};
 
 /// The most violations that are kept.
 const MOST: usize = 1000;
@@ -17,12 +19,17 @@ const LONGEST: usize = 4096;
 
 /// A collector that the observer and the proxy share. Its clones add to one list.
 #[derive(Clone)]
-pub(crate) struct Violations(Arc<Mutex<Tally>>);
+pub(crate) struct Violations {
+    tally: Arc<Mutex<Tally>>,
+    /// It gets each violation too, with its own cause.
+    pub(crate) timeline: Timeline,
+}
 
 struct Tally {
     role: Role,
     sandbox: Option<String>,
     log: Option<Log>,
+    masker: Masker,
     denied: Denied,
     indices: BTreeMap<Identity, usize>,
     under_rule: BTreeMap<String, usize>,
@@ -31,30 +38,57 @@ struct Tally {
 impl Violations {
     #[cfg(test)]
     pub(crate) fn new(role: Role, log: Option<Log>) -> Self {
-        Self::of_sandbox(role, log, None)
+        Self::with(role, Trace::Off, Masker::default(), log, None)
     }
 
     /// With a `log`, each new violation is also written there at once. `name` is how `allow`
     /// reaches the sandbox.
-    pub(crate) fn of_sandbox(role: Role, log: Option<Log>, name: Option<String>) -> Self {
-        Self(Arc::new(Mutex::new(Tally {
+    pub(crate) fn of_sandbox(
+        blueprint: &Arc<Blueprint>,
+        log: Option<Log>,
+        name: Option<String>,
+    ) -> Self {
+        Self::with(blueprint.role, blueprint.trace, Masker::of(blueprint), log, name)
+    }
+
+    pub(super) fn with(
+        role: Role,
+        trace: Trace,
+        masker: Masker,
+        log: Option<Log>,
+        name: Option<String>,
+    ) -> Self {
+        let timeline = Timeline::new(trace, role, name.clone(), log.clone(), &masker);
+        let tally = Tally {
             role,
-            log: log.map(|log| log.for_sandbox(name.clone())),
+            log: log.map(|log| log.for_sandbox(name.clone()).traced(timeline.is_on())),
+            masker,
             sandbox: name,
             denied: Denied::default(),
             indices: BTreeMap::new(),
             under_rule: BTreeMap::new(),
-        })))
+        };
+        Self { tally: Arc::new(Mutex::new(tally)), timeline }
+    }
+
+    /// The same list, for the violations of whatever `timeline` is by.
+    pub(crate) fn on(&self, timeline: Timeline) -> Self {
+        Self { tally: Arc::clone(&self.tally), timeline }
+    }
+
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Replaces the log.
     pub(crate) fn log_to(&self, log: Option<Log>) {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).log = log;
+        self.timeline.log_to(log.clone());
+        self.tally().log = log.map(|log| log.traced(self.timeline.is_on()));
     }
 
     /// What the user could run to give the sandbox `grant` now.
     pub(crate) fn command_for(&self, grant: &Grant) -> Option<String> {
-        grant.as_command(self.0.lock().unwrap_or_else(PoisonError::into_inner).sandbox.as_ref()?)
+        grant.as_command(self.tally().sandbox.as_ref()?)
     }
 
     pub(crate) fn record(&self, violation: Violation) {
@@ -63,17 +97,26 @@ impl Violations {
 
     /// Like `record`, with work that is worth doing only for a violation that is new and is kept.
     pub(crate) fn record_with(&self, mut new: Violation, complete: impl FnOnce(&mut Violation)) {
-        let tally = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let tally = &mut *self.tally();
         new.role = tally.role;
+        let mask = tally.masker.current();
+        let has_secret = mask.find(new.target.as_bytes()).next().is_some();
+        new.target = mask.in_text(&new.target);
+        new.program = new.program.map(|program| mask.in_text(&program));
         new.target.truncate(new.target.floor_char_boundary(LONGEST));
         let identity = new.identity();
         let kept = &mut tally.denied.violations;
         if let Some(&index) = tally.indices.get(&identity) {
             kept[index].count += 1;
+            self.timeline.act(Kind::Repeats, (&new).into());
         } else if kept.len() == MOST || tally.under_rule.get(&new.rule) == Some(&MOST_FOR_A_RULE) {
             tally.denied.dropped += 1;
+            self.timeline.act(Kind::Repeats, (&new).into());
         } else {
             complete(&mut new);
+            // The grant would spell the target out.
+            new.allow.take_if(|_| has_secret);
+            self.timeline.act(Kind::Violations, (&new).into());
             if let Some(log) = &tally.log {
                 log.violation(&new);
             }
@@ -85,7 +128,8 @@ impl Violations {
 
     /// Takes what was collected, and tells the log of the repeats and of what was dropped.
     pub(crate) fn finish(&self) -> Denied {
-        let tally = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let tally = &mut *self.tally();
+        self.timeline.finish();
         tally.indices.clear();
         tally.under_rule.clear();
         let denied = std::mem::take(&mut tally.denied);

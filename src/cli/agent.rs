@@ -46,6 +46,9 @@ pub(crate) struct Args {
     /// Take no checkpoints, so that the run cannot be undone
     #[arg(long, conflicts_with = "checkpoint")]
     no_checkpoint: bool,
+    /// Record no timeline, and so no prompt, tool call or program
+    #[arg(long, conflicts_with = "trace")]
+    no_trace: bool,
     /// The project [default: the file's, else .]
     #[arg(short, long, value_name = "DIR")]
     workspace: Option<PathBuf>,
@@ -210,6 +213,9 @@ impl Args {
         let mut policy = self.auditing.policy(policy.merge(given))?;
         policy.attended = true;
         policy.checkpoint = Some(!self.no_checkpoint && policy.checkpoint != Some(false));
+        if self.no_trace {
+            policy.trace = Some(false);
+        }
         policy.without_setup = self.no_setup;
         Ok((agent.merge(flags).running_in(store, &workspace, &policy), policy, workspace))
     }

@@ -111,6 +111,7 @@ pub(super) fn print_blueprint(blueprint: &Blueprint) -> Result<()> {
         ("secrets", list(network.secrets.rules())),
         ("limits", list(limits.map(|(name, value)| format!("{name} = {value}")))),
         ("audit", audit.to_string()),
+        ("trace", blueprint.trace.to_string()),
         ("without", list(&blueprint.without)),
         ("variables", list(blueprint.env.keys().map(|name| name.display()))),
     ] {

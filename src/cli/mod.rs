@@ -146,8 +146,10 @@ pub fn main() -> ExitCode {
     match std::env::args_os().next() {
         Some(name) if name == template::PROGRAM => return template::serve(),
         Some(name) if name == source::PROGRAM => return source::grammar::serve(),
+        Some(name) if name == audit::export::PROGRAM => return audit::export::serve(),
         _ => source::use_own_program(),
     }
+    _ = crate::audit::timeline::ON_BEGIN.set(audit::export::begin);
     let Cli { global, command } = parse();
     if global.verbose {
         tracing_subscriber::fmt()

@@ -51,6 +51,9 @@ pub(crate) struct Options {
     /// Which denied attempts to record: off, writes or all [default: writes]
     #[arg(long, value_name = "LEVEL")]
     audit: Option<Audit>,
+    /// Also record each program and each allowed connection, for `audit --timeline`
+    #[arg(long)]
+    trace: bool,
     /// Keep the workspace as it was before and after, for `changes` and `undo`
     #[arg(long)]
     checkpoint: bool,
@@ -162,6 +165,7 @@ impl Options {
         flags.workdir = self.workdir.clone();
         flags.writable_root = self.writable_root.then_some(true);
         flags.audit = self.audit;
+        flags.trace = self.trace.then_some(true);
         flags.scratch = self.scratch.clone();
         flags.exclude = self.exclude.clone();
         flags.include = self.include.clone();

@@ -8,17 +8,17 @@ use crate::audit::{PublicKey, runs, verify};
 use crate::checkpoint::{CheckpointedRun, Latest};
 use crate::hoh::Run;
 use crate::host_path::{Destination, Writable};
-use crate::report::{checkpoints, page};
+use crate::report::{checkpoints, page, timeline};
 use crate::store::Store;
 use crate::{ErrorKind, Result, exit_code};
 
-/// Show a run of loops or one with checkpoints, or write it as one self-contained page
+/// Show a run of loops or one with checkpoints, or write any run as one self-contained page
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  coldroom report --html run.html")]
 pub(crate) struct Args {
     /// The run's name, part of it, or its folder [default: this workspace's latest, else the latest]
     run: Option<String>,
-    /// Write claims, issues, tokens, diffs, screenshots and violations to this file
+    /// Write claims, issues, tokens, diffs, screenshots, violations and the timeline to this file
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 }
@@ -26,7 +26,17 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store()?;
     let loops = Run::find(store.path(), args.run.as_deref());
-    match with_checkpoints(&store, args.run.as_deref(), loops.as_ref().ok())? {
+    let changed = with_checkpoints(&store, args.run.as_deref(), loops.as_ref().ok())?;
+    if let Some(path) = &args.html
+        && changed.is_none()
+        && loops.is_err()
+        && let Ok(dir) = super::audit::find(store.path(), args.run.as_deref().unwrap_or("last"))
+        && runs::kind(&dir) != "loop"
+    {
+        write(path, ".", &timeline::page::render(store.path(), &dir)?)?;
+        return Ok(exit_code::SUCCESS);
+    }
+    match changed {
         Some(run) => show_changes(&store, &run, args.html.as_deref())?,
         None if loops.is_err() && args.run.is_none() && !store.histories()?.is_empty() => {
             // Its error names the runs nearby.

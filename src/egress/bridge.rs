@@ -11,7 +11,9 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::tcp::{ReadHalf, WriteHalf};
 use tokio::net::{TcpSocket, TcpStream};
 
+use super::metered::{self, Metered};
 use super::splice;
+use crate::audit::Timeline;
 
 pub(crate) type SocketMaker = dyn Fn(AddressFamily) -> io::Result<OwnedFd> + Send + Sync;
 
@@ -23,17 +25,28 @@ pub(super) enum Loopback {
     Ipv4ThenIpv6,
 }
 
-pub(super) async fn to_host(client: TcpStream, port: u16, loopback: Loopback) {
+pub(super) async fn to_host(client: TcpStream, port: u16, loopback: Loopback, timeline: Timeline) {
+    let timeline = metered::by_client(&timeline, &client);
     let server = match TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await {
         Err(_) if loopback == Loopback::Ipv4ThenIpv6 => {
             TcpStream::connect((Ipv6Addr::LOCALHOST, port)).await
         }
         server => server,
     };
-    join(client, server).await;
+    match server {
+        Ok(server) => {
+            join(client, Metered::to(format!("127.0.0.1:{port}"), server, &timeline)).await
+        }
+        Err(_) => reset(&client),
+    }
 }
 
-pub(super) async fn to_sandbox(client: TcpStream, port: u16, make: Arc<SocketMaker>) {
+pub(super) async fn to_sandbox(
+    client: TcpStream,
+    port: u16,
+    make: Arc<SocketMaker>,
+    timeline: Timeline,
+) {
     let connect = |family, address: SocketAddr| {
         let make = make.clone();
         async move {
@@ -47,24 +60,30 @@ pub(super) async fn to_sandbox(client: TcpStream, port: u16, make: Arc<SocketMak
         Err(_) => connect(AddressFamily::INET6, (Ipv6Addr::LOCALHOST, port).into()).await,
         server => server,
     };
-    join(client, server).await;
+    match server {
+        Ok(server) => join(server, Metered::inbound(port, client, &timeline)).await,
+        Err(_) => reset(&client),
+    }
 }
 
 /// Copies both ways until both have ended. A failure on one side resets the other, so that it is
 /// not taken for a clean end.
-pub(super) async fn join(mut client: TcpStream, server: io::Result<TcpStream>) {
-    let Ok(mut server) = server else { return reset(&client) };
-    _ = server.set_nodelay(true);
-    let (from_client, to_client) = client.split();
-    let (from_server, to_server) = server.split();
-    if try_join(one_way(from_client, to_server), one_way(from_server, to_client)).await.is_err() {
-        reset(&client);
-        reset(&server);
+pub(super) async fn join(mut inside: TcpStream, outside: Metered) {
+    let Metered { stream: mut outside, mut traffic } = outside;
+    _ = inside.set_nodelay(true);
+    _ = outside.set_nodelay(true);
+    let (from_inside, to_inside) = inside.split();
+    let (from_outside, to_outside) = outside.split();
+    let outward = one_way(from_inside, to_outside, &mut traffic.sent);
+    let inward = one_way(from_outside, to_inside, &mut traffic.received);
+    if try_join(outward, inward).await.is_err() {
+        reset(&inside);
+        reset(&outside);
     }
 }
 
-async fn one_way(from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
-    splice::copy(from.as_ref(), &mut to).await?;
+async fn one_way(from: ReadHalf<'_>, mut to: WriteHalf<'_>, total: &mut u64) -> io::Result<()> {
+    splice::copy(from.as_ref(), &mut to, total).await?;
     to.shutdown().await
 }
 

@@ -11,8 +11,9 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::metered::Metered;
 use super::{Peers, StandIns};
-use crate::audit::{Source, Violation, Violations};
+use crate::audit::{Source, Timeline, Violation, Violations};
 use crate::http::CONNECT_TIMEOUT;
 use crate::policy::Current;
 use crate::policy::explain::{Grant, Op};
@@ -24,6 +25,7 @@ const HEAD_START: Duration = Duration::from_millis(250);
 
 const UNMATCHED: &str = "no allowed host matches";
 
+#[derive(Clone)]
 pub(super) struct Dialer {
     network: Current<Network>,
     stand_ins: StandIns,
@@ -31,11 +33,11 @@ pub(super) struct Dialer {
     /// If the sandbox has joined a network.
     peers: Option<Arc<Peers>>,
     /// The caller's own proxy settings.
-    upstream: Matcher,
+    upstream: Arc<Matcher>,
 }
 
 pub(super) struct Connection {
-    pub(super) stream: TcpStream,
+    pub(super) stream: Metered,
     /// Set when the stream leads to the caller's proxy, and not to the destination itself.
     pub(super) via: Option<Intercept>,
 }
@@ -53,7 +55,16 @@ impl Dialer {
         violations: Violations,
         peers: Option<Arc<Peers>>,
     ) -> Self {
-        Self { network, stand_ins, violations, peers, upstream: Matcher::from_env() }
+        Self { network, stand_ins, violations, peers, upstream: Matcher::from_env().into() }
+    }
+
+    pub(super) fn timeline(&self) -> &Timeline {
+        &self.violations.timeline
+    }
+
+    /// One whose connections and violations are those of whatever `timeline` is by.
+    pub(super) fn on(&self, timeline: Timeline) -> Arc<Self> {
+        Arc::new(Self { violations: self.violations.on(timeline), ..self.clone() })
     }
 
     /// Refuses a proxy of the caller's through which no allowed host could be reached.
@@ -100,7 +111,7 @@ impl Dialer {
             let stream = in_time(peers.connect(&peer, to.port)).await;
             let stream =
                 stream.map_err(|e| DialError::Failed(format!("cannot reach {to}: {e}")))?;
-            return Ok(Connection { stream, via: None });
+            return Ok(Connection { stream: Metered::to(to, stream, self.timeline()), via: None });
         }
         // Before any lookup, because a name can carry data out.
         if network.rule_for(to).is_none() || network.is_for_members(&to.host) {
@@ -123,7 +134,7 @@ impl Dialer {
         };
         let stream = stream.map_err(|e| DialError::Failed(format!("cannot reach {what}: {e}")))?;
         _ = stream.set_nodelay(true);
-        Ok(Connection { stream, via })
+        Ok(Connection { stream: Metered::to(to, stream, self.timeline()), via })
     }
 
     /// Keeps the addresses that a name may lead to, and refuses a name that has only others.

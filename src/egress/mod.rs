@@ -7,6 +7,7 @@ mod bridge;
 mod dial;
 mod direct;
 pub(crate) mod gateway;
+mod metered;
 mod peers;
 mod proxy;
 mod resolver;

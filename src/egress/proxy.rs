@@ -12,10 +12,11 @@ use hyper::service::service_fn;
 use hyper::upgrade::{self, OnUpgrade};
 use hyper::{Method, Request, Response, StatusCode, Uri, Version, client, server};
 use hyper_util::rt::TokioIo;
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::dial::{Connection, DialError, Dialer};
+use super::metered::{self, Metered};
 use super::runtime::Slot;
 use super::{bridge, secrets};
 use crate::policy::hosts::Destination;
@@ -34,6 +35,7 @@ const HOP_BY_HOP: [&str; 7] = [
 ];
 
 pub(super) async fn serve(dialer: Arc<Dialer>, client: TcpStream, slot: Slot) {
+    let dialer = dialer.on(metered::by_client(dialer.timeline(), &client));
     let service = service_fn(|request| async {
         Ok::<_, Infallible>(answer(&dialer, request, slot.clone()).await)
     });
@@ -159,7 +161,7 @@ async fn open_for_secrets(
 pub(super) async fn open_tunnel(
     dialer: &Dialer,
     to: &Destination,
-) -> Result<(TcpStream, Bytes), DialError> {
+) -> Result<(Metered, Bytes), DialError> {
     let connection = dialer.dial(to, if to.port == 80 { "http" } else { "https" }).await?;
     match connection.via {
         None => Ok((connection.stream, Bytes::new())),
@@ -168,14 +170,14 @@ pub(super) async fn open_tunnel(
 }
 
 /// Joins a client to a server, once the client has had its last answer in HTTP.
-async fn carry(client: OnUpgrade, server: (TcpStream, Bytes), slot: Slot) -> Option<Slot> {
+async fn carry(client: OnUpgrade, server: (Metered, Bytes), slot: Slot) -> Option<Slot> {
     let (mut server, from_server) = server;
-    let (mut client, from_client) = take_over(client).await?;
+    let (mut client, from_client) = take_over::<TcpStream>(client).await?;
     server.write_all(&from_client).await.ok()?;
     client.write_all(&from_server).await.ok()?;
     // Each is a view of a whole read buffer.
     drop((from_client, from_server));
-    bridge::join(client, Ok(server)).await;
+    bridge::join(client, server).await;
     Some(slot)
 }
 
@@ -183,7 +185,7 @@ async fn carry(client: OnUpgrade, server: (TcpStream, Bytes), slot: Slot) -> Opt
 async fn tunnel_upstream(
     connection: Connection,
     to: &Destination,
-) -> Result<(TcpStream, Bytes), DialError> {
+) -> Result<(Metered, Bytes), DialError> {
     let uri: Uri = to.to_string().parse().map_err(failed)?;
     let connect = Request::connect(uri).header(HOST, to.to_string());
     let response = send(connection, connect.body(Empty::new()).map_err(failed)?).await?;
@@ -195,8 +197,11 @@ async fn tunnel_upstream(
 }
 
 /// The socket of a tunnel, and what had been read past the headers.
-async fn take_over(upgrade: OnUpgrade) -> Option<(TcpStream, Bytes)> {
-    let parts = upgrade.await.ok()?.downcast::<TokioIo<TcpStream>>().ok()?;
+async fn take_over<S>(upgrade: OnUpgrade) -> Option<(S, Bytes)>
+where
+    S: AsyncRead + AsyncWrite + Unpin + 'static,
+{
+    let parts = upgrade.await.ok()?.downcast::<TokioIo<S>>().ok()?;
     Some((parts.io.into_inner(), parts.read_buf))
 }
 

@@ -137,15 +137,19 @@ impl Services {
     pub(crate) fn serve(&self, listeners: Listeners) -> Result<()> {
         for (listener, port) in listeners.bridges {
             let network = self.inside.network.clone();
+            let timeline = self.inside.violations.timeline.clone();
             self.servers.add(listener, move |client, _| {
                 let is_granted = network.get().host_ports.contains(&port);
                 let loopback = if is_granted { Loopback::Ipv4ThenIpv6 } else { Loopback::Ipv4 };
-                bridge::to_host(client, port, loopback)
+                bridge::to_host(client, port, loopback, timeline.clone())
             })?;
         }
         for (listener, Publish { inside, .. }) in listeners.published {
             let make_socket = Arc::clone(&self.inside.make_socket);
-            let serve = move |client, _| bridge::to_sandbox(client, inside, make_socket.clone());
+            let timeline = self.inside.violations.timeline.clone();
+            let serve = move |client, _| {
+                bridge::to_sandbox(client, inside, make_socket.clone(), timeline.clone())
+            };
             self.servers.add(listener, serve)?;
         }
         Ok(())

@@ -20,8 +20,12 @@ thread_local! {
     static PIPE: Cell<Option<(PipeReader, PipeWriter)>> = const { Cell::new(None) };
 }
 
-/// Goes on until `from` ends. The thread must block SIGPIPE.
-pub(super) async fn copy(from: &TcpStream, to: &mut WriteHalf<'_>) -> io::Result<()> {
+/// Goes on until `from` ends, and adds what it takes to `total`. The thread must block SIGPIPE.
+pub(super) async fn copy(
+    from: &TcpStream,
+    to: &mut WriteHalf<'_>,
+    total: &mut u64,
+) -> io::Result<()> {
     loop {
         let attempt = || {
             let permit = LONG_STEPS.try_acquire().ok();
@@ -32,6 +36,7 @@ pub(super) async fn copy(from: &TcpStream, to: &mut WriteHalf<'_>) -> io::Result
         if count == 0 {
             return Ok(());
         }
+        *total += count as u64;
         to.write_all(&unsent).await?;
     }
 }

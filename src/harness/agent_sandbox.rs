@@ -327,13 +327,15 @@ impl<'a> AgentSandbox<'a> {
             let inside = in_home(self.driver.conversations).into();
             mounts.push(Mount::own(folder, inside, Access::Write));
         }
+        policy.is_for_agent = true;
         let mut invocation = self.invocation_of(command, policy, mounts);
         if self.policy.attended {
             let harness = self.driver.harness.to_string();
             crate::session::agent::make_reachable(&mut invocation, self.store.path(), harness);
         }
         if let Some(gateway) = gateway {
-            let serve = move |listener| Ok(Box::new(gateway.serve(listener)?) as _);
+            let serve =
+                move |listener, timeline| Ok(Box::new(gateway.serve(listener, timeline)?) as _);
             invocation.servers.push((GATEWAY_PORT, Box::new(serve)));
         }
         Ok(invocation)

@@ -190,6 +190,7 @@ macro_rules! define_of_policy {
                 version: _,
                 role: _,
                 audit: _,
+                trace: _,
                 checkpoint: _,
                 locations: _,
                 // No file can set these.
@@ -198,6 +199,7 @@ macro_rules! define_of_policy {
                 held_secrets: _,
                 sandbox_name: _,
                 attended: _,
+                is_for_agent: _,
                 without_setup: _,
             } = policy;
             let mut requests = Vec::new();

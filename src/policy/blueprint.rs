@@ -14,7 +14,7 @@ pub(crate) use self::account::Account;
 use super::hosts::Network;
 use super::limits::Limits;
 use super::mounts::Mounts;
-use super::{Audit, Layer, Role};
+use super::{Audit, Layer, Role, Trace};
 
 /// The private HOME. Landlock's rights reach all that is mounted beneath a path, so it is not at
 /// the host's HOME, beneath which projects and toolchains lie.
@@ -39,6 +39,8 @@ pub(crate) struct Blueprint {
     pub(crate) network: Network,
     pub(crate) limits: Limits,
     pub(crate) audit: Audit,
+    #[serde(skip_serializing_if = "Trace::is_off")]
+    pub(crate) trace: Trace,
     pub(crate) without: Vec<Layer>,
     /// The digest of the image, if one stands in for the host's system folders.
     pub(crate) image: Option<String>,

@@ -151,6 +151,7 @@ impl RunSpec {
             network,
             limits: policy.limits(),
             audit: policy.audit.unwrap_or_default(),
+            trace: policy.trace_level(),
             without: policy.without.clone(),
             image: image.map(|image| image.digest.clone()),
             image_has_owners: image.is_some_and(|image| !image.is_legacy),

@@ -32,6 +32,26 @@ words! {
 }
 
 words! {
+    /// What a sandbox's timeline holds.
+    #[derive(Default)]
+    pub(crate) enum Trace {
+        /// It has none.
+        #[default]
+        Off = "off",
+        /// All but the programs, which only system calls show.
+        Network = "network",
+        /// Everything.
+        Full = "full",
+    }
+}
+
+impl Trace {
+    pub(crate) fn is_off(&self) -> bool {
+        *self == Self::Off
+    }
+}
+
+words! {
     /// A part of the sandbox that a user can do without, on a host that lacks it.
     #[non_exhaustive]
     pub enum Layer {
@@ -68,12 +88,13 @@ impl From<Version> for u32 {
 macro_rules! merge {
     ($other:ident into $policy:ident; lists: $($list:ident)+; values: $($value:ident)+) => {
         // Naming every field makes a forgotten one a compile error.
-        let Policy { version: _, env, force, attended, without_setup, $($list,)+ $($value,)+ } = $other;
+        let Policy { version: _, env, force, attended, is_for_agent, without_setup, $($list,)+ $($value,)+ } = $other;
         $($policy.$list.extend($list);)+
         $($policy.$value = $value.or($policy.$value);)+
         $policy.env.0.extend(env.0);
         $policy.force |= force;
         $policy.attended |= attended;
+        $policy.is_for_agent |= is_for_agent;
         $policy.without_setup |= without_setup;
     };
 }
@@ -157,6 +178,8 @@ macro_rules! define_policy {
             $($(#[$doc])+ pub(crate) $limit: Option<$stored>,)+
             /// Which denied attempts are recorded.
             pub(crate) audit: Option<Audit>,
+            /// Whether to record a timeline of programs, connections and tool calls. Default: for agents.
+            pub(crate) trace: Option<bool>,
 
             // A file may come from a cloned repository, so no file can set these two.
             #[serde(skip)]
@@ -179,7 +202,10 @@ macro_rules! define_policy {
             /// Whether this is a user's own agent, and no role of a loop.
             #[serde(skip)]
             pub(crate) attended: bool,
-            /// Whether that agent comes without the user's settings for its CLI.
+            /// Whether the command is an agent, of either kind.
+            #[serde(skip)]
+            pub(crate) is_for_agent: bool,
+            /// Whether the user's agent comes without the user's settings for its CLI.
             #[serde(skip)]
             pub(crate) without_setup: bool,
             #[serde(skip)]
@@ -203,7 +229,7 @@ macro_rules! define_policy {
                         secrets held_secrets publish sockets test_files source_files without
                         protected_files locations may_be_absent network_aliases;
                     values: role ssh_agent checkpoint image workdir writable_root build overlay trial_budget
-                        audit network sandbox_name gpu $($limit)+
+                        audit trace network sandbox_name gpu $($limit)+
                 }
                 self
             }
@@ -279,6 +305,18 @@ impl Policy {
     /// The `file:line:column` that gave `path` under `key`, if a file did.
     pub(crate) fn location(&self, key: &'static str, path: &Path) -> Option<String> {
         self.locations.get(&(key, path.to_owned())).cloned()
+    }
+
+    /// An agent is traced unasked, as far as that takes no more of the system calls than auditing does.
+    pub(crate) fn trace_level(&self) -> Trace {
+        let is_unobserved =
+            self.audit == Some(Audit::Off) || self.without.contains(&Layer::Seccomp);
+        match self.trace {
+            Some(true) => Trace::Full,
+            None if self.is_for_agent && is_unobserved => Trace::Network,
+            None if self.is_for_agent => Trace::Full,
+            Some(false) | None => Trace::Off,
+        }
     }
 
     /// The hosts and the ports alone.
@@ -423,6 +461,8 @@ builders! {
     workdir(p, path: impl Into<PathBuf>) => p.workdir = Some(path.into());
     /// Chooses which denied attempts are recorded.
     audit(p, level: Audit) => p.audit = Some(level);
+    /// Records a timeline in the run: each program, connection and use of a secret.
+    trace(p, on: bool) => p.trace = Some(on);
     /// Runs without a layer that this host lacks. The report says so.
     without(p, layer: Layer) => p.without.push(layer);
 }

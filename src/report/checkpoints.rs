@@ -3,12 +3,12 @@
 use serde_json::json;
 
 use super::changes::{self, LINES};
-use super::page;
+use super::{page, timeline};
 use crate::Result;
 use crate::audit::Time;
 use crate::checkpoint::{Changes, CheckpointedRun, RunsOnHost};
-use crate::store::Store;
 use crate::store::history::{Blobs, State};
+use crate::store::{Store, layout};
 use crate::text::printable;
 
 /// Each checkpoint, with what changed since the one before it.
@@ -53,6 +53,7 @@ pub(crate) fn render(store: &Store, run: &CheckpointedRun) -> Result<String> {
         "started": Time(run.series.taken_at(0)?).to_string(),
         "undo": run.command("undo"),
         "audit": run.command("audit"),
+        "timeline": timeline::page::section(&layout::runs(store.path()).join(run.name())),
         "whole": whole,
         "steps": steps,
     });

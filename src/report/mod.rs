@@ -6,3 +6,4 @@ mod grid;
 pub(crate) mod page;
 pub(crate) mod patch;
 mod pictures;
+pub(crate) mod timeline;

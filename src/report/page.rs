@@ -5,7 +5,7 @@ use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use serde_json::{Value, json};
 
-use super::{changes, grid, pictures};
+use super::{changes, grid, pictures, timeline};
 use crate::Result;
 use crate::audit::Time;
 use crate::error::Context;
@@ -27,6 +27,7 @@ pub(crate) fn render(store: &Store, run: &Run, seal: &Result<()>) -> Result<Stri
     let context = json!({
         "loops": loops.collect::<Vec<_>>(),
         "run": run.summary(),
+        "timeline": timeline::page::section(&run.dir),
         "grid": grid::rows(state),
         "agents": state.start.agents,
         "started": Time(state.started_at),
@@ -52,6 +53,8 @@ pub(super) fn fill(template: &str, mut context: Value) -> Result<String> {
         ("loop.html", include_str!("loop.html")),
         ("checkpoints.html", include_str!("checkpoints.html")),
         ("changes.html", include_str!("changes.html")),
+        ("run.html", include_str!("run.html")),
+        ("timeline.html", include_str!("timeline.html")),
         ("page.css", include_str!("page.css")),
     ] {
         templates.add_template(name, text).cannot("read the page's template")?;

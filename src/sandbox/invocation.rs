@@ -17,11 +17,12 @@ use super::{
     Report, Signals,
 };
 use crate::Result;
-use crate::audit::{Denied, Log, Recorder, Violations};
+use crate::audit::{Denied, Log, Recorder, Timeline, Violations};
 use crate::policy::{Role, RunSpec, Version};
 
 /// Takes a listener on the sandbox's loopback, and returns what keeps it served.
-pub(crate) type Server = Box<dyn FnOnce(TcpListener) -> Result<Box<dyn Any + Send>> + Send>;
+pub(crate) type Server =
+    Box<dyn FnOnce(TcpListener, Timeline) -> Result<Box<dyn Any + Send>> + Send>;
 
 pub(crate) struct Invocation {
     pub(crate) spec: RunSpec,
@@ -147,6 +148,7 @@ impl Invocation {
             start: blueprint.clone(),
             spec: blueprint.spec()?,
             log: self.log.clone(),
+            timeline: running.violations.timeline.clone(),
         })
     }
 
@@ -154,11 +156,11 @@ impl Invocation {
         self.warn(&blueprint.warnings);
         let mut running = RunningSandbox::start(
             &blueprint.blueprint,
-            &Violations::of_sandbox(blueprint.role, self.log.clone(), self.name.clone()),
+            &Violations::of_sandbox(&blueprint.blueprint, self.log.clone(), self.name.clone()),
             grants,
         )?;
         for (port, server) in std::mem::take(&mut self.servers) {
-            let service = server(running.listen(port)?)?;
+            let service = server(running.listen(port)?, running.violations.timeline.clone())?;
             running.keep(service);
         }
         let ports = blueprint.network.publish.iter().zip(&running.published);

@@ -187,7 +187,7 @@ fn for_jail<'a>(
         limits: blueprint.limits.for_jail(),
         landlock: blueprint.has(Layer::Landlock),
         seccomp: blueprint.has(Layer::Seccomp),
-        watched_calls: observer::watched(blueprint.audit),
+        watched_calls: observer::watched(blueprint, grants),
         low_ports: blueprint.network.member.is_some(),
         keep_namespaces: grants == Grants::Open
             || !blueprint.guards.watched.is_empty()

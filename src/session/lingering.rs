@@ -37,8 +37,8 @@ impl Lingering {
         let services = Arc::new(Mutex::new(Vec::new()));
         for (port, server) in std::mem::take(&mut invocation.servers) {
             let services = Arc::clone(&services);
-            let serve = move |listener| {
-                lock(&services).push(server(listener)?);
+            let serve = move |listener, timeline| {
+                lock(&services).push(server(listener, timeline)?);
                 Ok(Box::new(()) as _)
             };
             invocation.servers.push((port, Box::new(serve)));

@@ -14,6 +14,9 @@ pub(crate) mod run {
     pub(crate) const JOURNAL: &str = "journal.jsonl";
     pub(crate) const HEAD: &str = "head.json";
     pub(crate) const VIOLATIONS: &str = "violations.jsonl";
+    pub(crate) const TIMELINE: &str = "timeline.jsonl";
+    /// Why the timeline was not sent to a collector.
+    pub(crate) const EXPORT_LOG: &str = "export.log";
 }
 
 /// The names in the directory of a run's checkpoints. Each checkpoint is named by its number.

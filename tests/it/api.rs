@@ -41,6 +41,7 @@ kept! {
     Policy::pids => fn(Policy, u32) -> Policy;
     Policy::cpus => fn(Policy, f64) -> Policy;
     Policy::audit => fn(Policy, Audit) -> Policy;
+    Policy::trace => fn(Policy, bool) -> Policy;
     Policy::without => fn(Policy, Layer) -> Policy;
     Selection::default => fn() -> Selection;
 

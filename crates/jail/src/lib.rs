@@ -43,4 +43,4 @@ pub use remask::{Mask, Namespaces};
 pub use seccomp::{Call, Listener, Ruling, is_listener_taken};
 pub use step::Step;
 pub use steward::Steward;
-pub use sys::{CommandLine, is_ignored};
+pub use sys::{CommandLine, is_ignored, reaped_status};

@@ -1,5 +1,8 @@
 //! `coldroom audit`, and what `run` and `qa` say of violations.
 
+mod collector;
+mod events;
+pub(super) mod export;
 mod summary;
 mod table;
 
@@ -14,19 +17,37 @@ use self::table::{Format, Table};
 use super::{Global, print};
 use crate::audit::{Op, Time, Violation, journal, log, runs};
 use crate::exit_code;
-use crate::policy::Role;
 use crate::policy::explain::Grant;
 use crate::policy::units::HumanDuration;
+use crate::policy::{Role, words};
 use crate::session::named::{self, Named};
 use crate::text::printable;
 use crate::{Error, Result};
 
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// List past runs, or what they were denied
+words! {
+    /// A format that other tools read.
+    enum Standard {
+        Ocsf = "ocsf",
+        Otlp = "otlp",
+    }
+}
+
+/// What to do with the lines that a run has gained.
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    /// They are from before `--follow` began.
+    Skip,
+    Show,
+    /// Show them. No more will be read.
+    Last,
+}
+
+/// List past runs, or show what they did and were denied
 #[derive(clap::Args)]
 #[command(after_help = "With no RUN and no filter, this lists the runs.\n\n\
-    Examples:\n  coldroom audit last\n  coldroom audit my-box --follow\n  coldroom audit --role tester --op write --since 2h --json")]
+    Examples:\n  coldroom audit last\n  coldroom audit my-box --follow\n  coldroom audit last --timeline\n  coldroom audit --follow --format ocsf\n  coldroom audit --role tester --op write --since 2h --json")]
 pub(crate) struct Args {
     /// A run's name or a part of it, its folder, `last`, or a name that `coldroom ps` lists
     run: Option<String>,
@@ -42,12 +63,22 @@ pub(crate) struct Args {
     /// Only before this time
     #[arg(long, value_name = "TIME", value_parser = moment)]
     until: Option<SystemTime>,
-    /// Print violations as they happen: until RUN ends, or without one, of every live run
+    /// Print events as they happen: until RUN ends, or without one, of every live run
     #[arg(short, long)]
     follow: bool,
     /// Print JSON Lines
     #[arg(long)]
     json: bool,
+    /// Also show programs, connections, model requests and tool calls, as a tree
+    #[arg(long)]
+    timeline: bool,
+    /// Print the timeline for another tool: ocsf (JSON Lines) or otlp (OpenTelemetry's protobuf)
+    #[arg(long, value_name = "FORMAT", conflicts_with = "json")]
+    format: Option<Standard>,
+    /// Send the timeline to the collector at OTEL_EXPORTER_OTLP_ENDPOINT
+    #[arg(long, requires = "run",
+          conflicts_with_all = ["role", "op", "since", "until", "json", "timeline", "format"])]
+    export: bool,
 }
 
 fn moment(text: &str) -> Result<SystemTime> {
@@ -64,16 +95,20 @@ fn moment(text: &str) -> Result<SystemTime> {
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store_dir()?;
     let named = args.run.as_ref().map(|run| find(&store, run)).transpose()?;
-    if named.is_some() || args.has_filter() || args.follow {
+    if let Some(dir) = named.as_ref().filter(|_| args.export) {
+        export::export(dir, args.follow)?;
+    } else if args.timeline || args.format.is_some() {
+        events::show(&args, &store, named)?;
+    } else if named.is_some() || args.has_filter() || args.follow {
         args.show(&store, named)?;
     } else {
-        list(&store, args.format())?;
+        list(&store, args.table_format())?;
     }
     Ok(exit_code::SUCCESS)
 }
 
 /// The name of a running sandbox stands for its run.
-fn find(store: &Path, run: &str) -> Result<PathBuf> {
+pub(super) fn find(store: &Path, run: &str) -> Result<PathBuf> {
     run_of_sandbox(store, run)?.map_or_else(|| runs::find(store, run), Ok)
 }
 
@@ -107,7 +142,7 @@ fn list(store: &Path, format: Format) -> Result<()> {
 }
 
 impl Args {
-    fn format(&self) -> Format {
+    fn table_format(&self) -> Format {
         if self.json { Format::JsonLines } else { Format::Columns }
     }
 
@@ -117,7 +152,41 @@ impl Args {
 
     fn show(&self, store: &Path, named: Option<PathBuf>) -> Result<()> {
         let titles = ["RUN", "TIME", "ROLE", "PROGRAM", "OP", "COUNT", "TARGET", "RULE"];
-        let mut table = Table::new(self.format(), titles);
+        let mut table = Table::new(self.table_format(), titles);
+        self.read_runs(store, named, log::Reader::new, |dir, reader, step| {
+            let denied = reader.read()?;
+            if step == Step::Skip {
+                return Ok(Ok(true));
+            }
+            let run = runs::name(dir);
+            // A later sandbox may have the same name.
+            let sandbox = reader.sandbox.as_deref();
+            let sandbox = sandbox.filter(|_| denied.attempts() > 0 && journal::is_live(dir));
+            for violation in &denied.violations {
+                if self.wants(violation.time, violation.role, Some(violation.op)) {
+                    add_row(&mut table, &run, sandbox, violation);
+                }
+            }
+            if denied.dropped > 0 {
+                let dropped = denied.dropped;
+                print::warning(format!("{run}: {dropped} more were denied, too many to list"));
+            }
+            Ok(if step == Step::Last { Ok(true) } else { table.flush() })
+        })?;
+        table.finish("no violation is on record")
+    }
+
+    /// Has `read` go through the named run or all of them: once, or again and again with `--follow`.
+    ///
+    /// Its outer error is a run's, and the other runs go on. The inner result is that of printing,
+    /// and says whether anyone still reads.
+    fn read_runs<R>(
+        &self,
+        store: &Path,
+        named: Option<PathBuf>,
+        open: impl Fn(&Path) -> R,
+        mut read: impl FnMut(&Path, &mut R, Step) -> Result<Result<bool>>,
+    ) -> Result<()> {
         // A run that has ended keeps its reader, in case it is resumed.
         let mut readers = BTreeMap::new();
         let mut skips_past = self.follow && named.is_none() && self.since.is_none();
@@ -128,37 +197,26 @@ impl Args {
                 None => runs::list(store)?,
             };
             for dir in dirs {
-                let run = runs::name(&dir);
-                let is_past = skips_past && !journal::is_live(&dir);
-                let entry = readers.entry(run.clone());
-                let Some(reader) = entry.or_insert_with(|| Some(log::Reader::new(&dir))) else {
-                    continue;
+                let step = match skips_past && !journal::is_live(&dir) {
+                    true => Step::Skip,
+                    false if is_last => Step::Last,
+                    false => Step::Show,
                 };
-                let denied = match reader.read() {
-                    Ok(_) if is_past => continue,
+                let slot = readers.entry(dir.clone()).or_insert_with(|| Some(open(&dir)));
+                let Some(reader) = slot else { continue };
+                let is_wanted = match read(&dir, reader, step) {
                     Err(error) if named.is_none() => {
                         print::warning(error);
-                        readers.insert(run, None);
+                        *slot = None;
                         continue;
                     }
-                    denied => denied?,
+                    printed => printed??,
                 };
-                // A later sandbox may have the same name.
-                let sandbox = reader.sandbox.as_deref();
-                let sandbox = sandbox.filter(|_| denied.attempts() > 0 && journal::is_live(&dir));
-                for violation in denied.violations.iter().filter(|violation| self.wants(violation))
-                {
-                    add_row(&mut table, &run, sandbox, violation);
-                }
-                if denied.dropped > 0 {
-                    let dropped = denied.dropped;
-                    print::warning(format!("{run}: {dropped} more were denied, too many to list"));
+                if !is_wanted {
+                    return Ok(());
                 }
             }
             if is_last {
-                return table.finish("no violation is on record");
-            }
-            if !table.flush()? {
                 return Ok(());
             }
             skips_past = false;
@@ -166,10 +224,10 @@ impl Args {
         }
     }
 
-    fn wants(&self, violation: &Violation) -> bool {
-        let Time(time) = violation.time;
-        self.role.is_none_or(|role| role == violation.role)
-            && self.op.is_none_or(|op| op == violation.op)
+    /// Only a violation has an `op`.
+    fn wants(&self, Time(time): Time, role: Role, op: Option<Op>) -> bool {
+        self.role.is_none_or(|wanted| wanted == role)
+            && (self.op.is_none() || self.op == op)
             && self.since.is_none_or(|since| since <= time)
             && self.until.is_none_or(|until| time < until)
     }

@@ -10,7 +10,7 @@ use socket2::Socket;
 use crate::egress::bridge::SocketMaker;
 use crate::egress::dial::Dialer;
 use crate::egress::runtime::Servers;
-use crate::egress::secrets;
+use crate::egress::{metered, secrets};
 use crate::policy::hosts::Network;
 
 /// Listens inside on each such port, where any other allowed one has a bridge.
@@ -25,7 +25,10 @@ pub(super) fn add(
         socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, to.port)).into())?;
         let dialer = Arc::clone(dialer);
         let to = to.clone();
-        let serve = move |client, _| secrets::serve(dialer.clone(), to.clone(), client, None);
+        let serve = move |client, _| {
+            let dialer = dialer.on(metered::by_client(dialer.timeline(), &client));
+            secrets::serve(dialer, to.clone(), client, None)
+        };
         servers.add(socket.into(), serve).map_err(io::Error::other)?;
     }
     Ok(())

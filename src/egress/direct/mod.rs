@@ -128,7 +128,9 @@ impl Direct {
     async fn connect(&self, syn: &Syn) {
         let Some(_slot) = self.slots.take().await else { return };
         let to = self.dialer.meant_by(Destination::at((*syn.to.ip()).into(), syn.to.port()));
-        let Ok((server, from_server)) = proxy::open_tunnel(&self.dialer, &to).await else {
+        let dialer =
+            self.dialer.on(self.dialer.timeline().by_client(syn.from.into(), syn.to.into()));
+        let Ok((server, from_server)) = proxy::open_tunnel(&dialer, &to).await else {
             return self.refuse(syn);
         };
         let mut client = match self.accept(syn).await {
@@ -142,10 +144,10 @@ impl Direct {
         };
         let has_secret = self.dialer.network().secrets.are_for(&to);
         if has_secret {
-            secrets::serve(self.dialer.clone(), to, client, Some(server)).await;
+            secrets::serve(dialer, to, client, Some(server)).await;
         } else if client.write_all(&from_server).await.is_ok() {
             drop(from_server);
-            bridge::join(client, Ok(server)).await;
+            bridge::join(client, server).await;
         }
     }
 

@@ -113,13 +113,18 @@ impl Credential {
         task.await.map_err(|error| Fault::NoToken(error.to_string()))?.map(Some)
     }
 
-    /// Takes every secret out of an error, where some servers quote it.
-    pub(super) fn scrub(&self, bytes: &[u8]) -> String {
-        let secrets = match self {
+    /// The key, or the latest tokens.
+    pub(super) fn known(&self) -> Vec<String> {
+        match self {
             Self::None => Vec::new(),
             Self::Key(key) => vec![key.text.clone()],
             Self::Tokens(tokens) => tokens.recent().iter().rev().cloned().collect(),
-        };
+        }
+    }
+
+    /// Takes every secret out of an error, where some servers quote it.
+    pub(super) fn scrub(&self, bytes: &[u8]) -> String {
+        let secrets = self.known();
         let mut text = String::from_utf8_lossy(bytes).into_owned();
         // A local server takes any key, and removing one such as "x" would ruin the message.
         for secret in secrets.iter().filter(|secret| secret.len() > 3) {

@@ -14,6 +14,7 @@ use serde_json::json;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::account::Account;
 use super::credential::Secret;
 use super::event_stream::{self, Decoder};
 use super::protocol::{Progress, Route};
@@ -21,6 +22,7 @@ use super::reply::{Framing, Reply};
 use super::request::Outgoing;
 use super::server_error::one_line;
 use super::{Fault, Gateway, Reason};
+use crate::audit::Timeline;
 use crate::egress::runtime::Slot;
 use crate::error::Context;
 use crate::http;
@@ -84,6 +86,7 @@ impl Upstream {
         self: Arc<Self>,
         request: Request<Incoming>,
         slot: Slot,
+        timeline: Timeline,
     ) -> io::Result<Answer> {
         let (head, body) = request.into_parts();
         let Some(route) = self.gateway.route(&head) else {
@@ -100,17 +103,19 @@ impl Upstream {
         let body = body.to_bytes();
         // The rest of what was reserved goes back at once.
         let room = room.split(body.len()).inspect(|_| drop(room));
-        let request = match self.gateway.outgoing(route, &head, body) {
+        let request = match self.gateway.outgoing(route, &head, body.clone()) {
             Ok(request) => request,
             Err(why) => return Ok(refusal(StatusCode::BAD_REQUEST, &why)),
         };
         if route == Route::Ask {
             return Ok(self.ask(&request).await.unwrap_or_else(|(_, answer)| answer));
         }
+        let account = Account::open(&timeline, &self.gateway, head.uri.path(), &body);
+        drop(body);
         // A task of its own, so that an agent which hangs up is still charged for the reply.
         let (agent, answer) = oneshot::channel();
         tokio::spawn(async move {
-            self.generate(&request, agent).await;
+            self.generate(&request, agent, account).await;
             drop((slot, room));
         });
         answer.await.map_err(io::Error::other)
@@ -124,7 +129,12 @@ impl Upstream {
         Ok(answer(status, headers, Either::Left(body.into())))
     }
 
-    async fn generate(&self, request: &Outgoing, agent: oneshot::Sender<Answer>) {
+    async fn generate(
+        &self,
+        request: &Outgoing,
+        agent: oneshot::Sender<Answer>,
+        mut account: Account,
+    ) {
         if let Some(job) = self.gateway.between_turns.clone() {
             _ = tokio::task::spawn_blocking(move || job()).await;
         }
@@ -137,13 +147,17 @@ impl Upstream {
             }
             if let Err(limit) = self.admit() {
                 self.report(Err(&limit));
+                account.end(Err(&limit));
                 // Not 429, which a CLI would retry.
                 return drop(agent.send(refusal(StatusCode::BAD_REQUEST, &limit.to_string())));
             }
             match self.send(request).await {
                 Ok(response) => break response,
                 Err((fault, _)) if self.report(Err(&fault)) => {}
-                Err((_, answer)) => return drop(agent.send(answer)),
+                Err((fault, answer)) => {
+                    account.end(Err(&fault));
+                    return drop(agent.send(answer));
+                }
             }
         };
         let (to_agent, body) = Channel::new(4);
@@ -156,7 +170,7 @@ impl Upstream {
         }
         _ = agent.send(answer(response.status(), headers, Either::Right(body)));
         let reply = Reply::new(self.gateway.protocol, framing);
-        self.relay(Source { response, decoder }, reply, to_agent).await;
+        self.relay(Source { response, decoder }, reply, to_agent, account).await;
     }
 
     fn admit(&self) -> Result<(), Fault> {
@@ -231,14 +245,19 @@ impl Upstream {
         mut source: Source,
         mut reply: Reply,
         mut agent: Sender<Bytes, io::Error>,
+        mut account: Account,
     ) {
         let (last, outcome) = loop {
-            match self.advance(&mut source, &mut reply).await {
+            let advanced = self.advance(&mut source, &mut reply).await;
+            account.follow(&mut reply);
+            match advanced {
                 (events, Some(outcome)) => break (events, outcome),
                 (events, None) if events.is_empty() => {}
                 (events, None) => _ = agent.send_data(events).await,
             }
         };
+        account.end(outcome.as_ref().copied());
+        drop(account);
         self.report(outcome.as_ref().copied());
         match outcome {
             Ok(()) if reply.usage.total() == 0 => {

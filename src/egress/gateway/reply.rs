@@ -1,9 +1,10 @@
-//! Reads a reply as it passes, for its usage and for how it ended.
+//! Reads a reply as it passes, for its usage, its tool calls and for how it ended.
 
 use bytes::{Bytes, BytesMut};
 use serde_json::Value;
 
 use super::protocol::{self, Progress};
+use super::tool_calls::ToolCalls;
 use super::{Protocol, Usage};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -22,6 +23,7 @@ pub(super) struct Reply {
     /// Where the unfinished line starts in `pending`.
     line_start: usize,
     pub(super) usage: Usage,
+    pub(super) calls: ToolCalls,
     pub(super) progress: Progress,
     /// The event that reported a failure.
     pub(super) error: Option<String>,
@@ -35,6 +37,7 @@ impl Reply {
             pending: BytesMut::new(),
             line_start: 0,
             usage: Usage::default(),
+            calls: ToolCalls::default(),
             progress: Progress::Partial,
             error: None,
         }
@@ -74,6 +77,7 @@ impl Reply {
             }
             self.progress = Progress::Ended;
         }
+        self.calls.finish_all();
         rest
     }
 
@@ -92,6 +96,7 @@ impl Reply {
 
     fn event(&mut self, event: &Value) {
         self.usage = self.usage.combine(self.protocol.usage(event), u64::max);
+        self.calls.read(self.protocol, event);
         self.progress = self.progress.max(self.protocol.progress(event));
         if self.error.is_none() && protocol::is_error(event) {
             self.error = Some(event.to_string());

@@ -95,7 +95,13 @@ impl Rig {
         }));
         let url = gateway.url(inner.local_addr().unwrap().port());
         let meter = gateway.meter();
-        Self { url, meter, requests, outcomes, _guard: gateway.serve(inner).unwrap() }
+        Self {
+            url,
+            meter,
+            requests,
+            outcomes,
+            _guard: gateway.serve(inner, Default::default()).unwrap(),
+        }
     }
 
     fn send(&self, path: &str, body: Value) -> reqwest::Result<reqwest::blocking::Response> {

@@ -19,13 +19,14 @@ use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode, server};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 use self::body::MaskedBody;
 use self::upstream::{Upstream, UpstreamError};
 use super::dial::{DialError, Dialer};
+use super::metered::Metered;
 use super::proxy::notice;
+use crate::audit::timeline::{Event, Kind};
 use crate::audit::{Op, Source, Violation};
 use crate::policy::hosts::Destination;
 use crate::policy::secrets::Secrets;
@@ -59,7 +60,7 @@ pub(super) async fn serve(
     dialer: Arc<Dialer>,
     to: Destination,
     client: impl AsyncRead + AsyncWrite + Unpin,
-    server: Option<TcpStream>,
+    server: Option<Metered>,
 ) {
     let secrets = dialer.network().secrets.clone();
     let Some(config) = secrets.authority().and_then(|it| it.server(&to.host)) else { return };
@@ -98,7 +99,7 @@ fn refuse(dialer: &Dialer, target: String, rule: &str) -> String {
 impl Session {
     async fn answer(&self, request: Request<Incoming>) -> Result<Answer, &'static str> {
         let target = format!("{} https://{}{}", request.method(), self.to, request.uri().path());
-        match self.exchange(request).await {
+        match self.exchange(request, &target).await {
             Ok(response) => Ok(response.map(Either::Right)),
             Err(Stop::Refused(status, rule)) => {
                 Ok(notice(status, &refuse(&self.dialer, target, &rule)))
@@ -108,8 +109,16 @@ impl Session {
         }
     }
 
-    async fn exchange(&self, request: Request<Incoming>) -> Result<Response<MaskedBody>, Stop> {
-        let (request, mask) = request::prepare(&self.secrets, &self.to, request).await?;
+    async fn exchange(
+        &self,
+        request: Request<Incoming>,
+        target: &str,
+    ) -> Result<Response<MaskedBody>, Stop> {
+        let used = |name: &str| {
+            let event = Event::Secret { name: name.into(), target: target.into() };
+            self.dialer.timeline().act(Kind::Secrets, event);
+        };
+        let (request, mask) = request::prepare(&self.secrets, &self.to, request, used).await?;
         let failed = |why: &str| Stop::Failed(StatusCode::BAD_GATEWAY, mask.in_text(why));
         match self.upstream.lock().await.send(request).await {
             Ok(response) => response::prepare(response, mask),

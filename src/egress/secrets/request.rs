@@ -62,11 +62,13 @@ const NO_CREDENTIALS: [&str; 19] = [
     "x-request-id",
 ];
 
-/// The request as the server is to get it, and what to remove from its answer.
+/// The request as the server is to get it, and what to remove from its answer. `used` hears the
+/// name of each secret that is put in.
 pub(super) async fn prepare<B>(
     secrets: &Secrets,
     to: &Destination,
     mut request: Request<B>,
+    used: impl Fn(&str),
 ) -> Result<(Request<B>, Mask), Stop> {
     check_host(to, &request)?;
     if wanted_upgrade(&request).is_some() {
@@ -102,6 +104,7 @@ pub(super) async fn prepare<B>(
         let value = value_of(secret).await?;
         hidden.extend(fill_all(headers, secret, &value)?);
         hidden.push(value);
+        used(&secret.name);
     }
     // A server may also give back what an earlier request, or an earlier run, has left with it.
     hidden.extend(secrets.known_values());

@@ -7,11 +7,11 @@ use hyper::client::conn::http1::{Builder, SendRequest};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
 
 use crate::egress::dial::{DialError, Dialer};
+use crate::egress::metered::Metered;
 use crate::egress::proxy::open_tunnel;
 use crate::http::{self, CONNECT_TIMEOUT, causes};
 use crate::policy::hosts::{Destination, Host};
@@ -20,7 +20,7 @@ pub(super) struct Upstream {
     dialer: Arc<Dialer>,
     to: Destination,
     /// Connected, with no TLS yet.
-    first: Option<TcpStream>,
+    first: Option<Metered>,
     sender: Option<SendRequest<Incoming>>,
 }
 
@@ -37,7 +37,7 @@ impl From<DialError> for UpstreamError {
 }
 
 impl Upstream {
-    pub(super) fn new(dialer: Arc<Dialer>, to: Destination, first: Option<TcpStream>) -> Self {
+    pub(super) fn new(dialer: Arc<Dialer>, to: Destination, first: Option<Metered>) -> Self {
         Self { dialer, to, first, sender: None }
     }
 
@@ -68,7 +68,7 @@ impl Upstream {
         };
         let name = name.map_err(|error| self.failure("cannot verify", &error))?;
         // A client may have waited so long with its first request that the server has left.
-        let is_silent = |stream: &TcpStream| {
+        let is_silent = |Metered { stream, .. }: &Metered| {
             stream.try_read(&mut [0]).is_err_and(|it| it.kind() == std::io::ErrorKind::WouldBlock)
         };
         let stream = match self.first.take().filter(is_silent) {

@@ -5,6 +5,7 @@
 mod authority;
 mod checks;
 mod inherited;
+pub(crate) mod mask;
 pub(crate) mod path;
 mod ready;
 mod route;
@@ -23,6 +24,7 @@ use serde::{Serialize, Serializer};
 pub(crate) use self::authority::Authority;
 pub(super) use self::checks::check_left_outside;
 pub(crate) use self::inherited::Inherited;
+pub(crate) use self::mask::Mask;
 use self::ready::Setup;
 pub(crate) use self::route::Route;
 pub(crate) use self::rule::SecretRule;

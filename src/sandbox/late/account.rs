@@ -33,6 +33,15 @@ impl LateGrant {
         self.time.0
     }
 
+    pub(super) fn as_flags(&self) -> Vec<String> {
+        let paths = self.ro.iter().map(|path| format!("--ro {path}"));
+        let hosts = self.allow_hosts.iter().map(|host| format!("--allow-host {host}"));
+        let ports = self.host_ports.iter().map(|port| format!("--host-port {port}"));
+        let published =
+            self.published.iter().map(|it| format!("--publish {}:{}", it.host, it.inside));
+        paths.chain(hosts).chain(ports).chain(published).collect()
+    }
+
     /// Adds the same to the policy of a sandbox that takes this one's place.
     pub(crate) fn add_to(&self, mut policy: Policy) -> Result<Policy> {
         policy.ro.extend(self.ro.iter().map(Into::into));

@@ -16,7 +16,8 @@ use self::trees::Trees;
 use super::guard::LateWatch;
 use super::network::NetworkServices;
 use super::prepared::PreparedSandbox;
-use crate::audit::{Log, Time};
+use crate::audit::timeline::Event;
+use crate::audit::{Log, Time, Timeline};
 use crate::error::Context;
 use crate::policy::late::Widening;
 use crate::policy::{Blueprint, Current, Policy, RunSpec};
@@ -48,6 +49,7 @@ pub(crate) struct Grantor {
     pub(super) start: PreparedSandbox,
     pub(super) spec: RunSpec,
     pub(super) log: Option<Log>,
+    pub(super) timeline: Timeline,
 }
 
 impl Grantor {
@@ -75,6 +77,7 @@ impl Grantor {
         if let Some(log) = &self.log {
             log.grant(serde_json::to_value(&account).cannot("record the grant")?)?;
         }
+        self.timeline.note(Event::Grant { grants: account.as_flags() });
         granted.push(account.clone());
         paths.extend(grant.ro);
         blueprint.set(next);

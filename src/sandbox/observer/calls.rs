@@ -3,22 +3,47 @@
 use coldroom_jail::WatchedCall;
 use libc::{O_ACCMODE, O_CREAT, O_DIRECTORY, O_EXCL, O_NOFOLLOW, O_PATH, O_TMPFILE, O_TRUNC};
 
-use crate::policy::Audit;
+use super::programs;
+use crate::policy::{Access, Audit, Blueprint, Kind, Mount, Trace};
+use crate::sandbox::running::Grants;
 
 /// The flags that make an open more than a read.
 const WRITING: i32 = O_ACCMODE | O_CREAT | O_TRUNC;
 
 /// The calls for the filter to notify on: always, or only if an argument has any of some bits.
-pub(crate) fn watched(level: Audit) -> Vec<WatchedCall> {
+pub(in crate::sandbox) fn watched(blueprint: &Blueprint, grants: Grants) -> Vec<WatchedCall> {
+    let can_deny_files = grants == Grants::Open || blueprint.mounts.iter().any(can_deny);
     let watch = |&(number, _, shape): &Row| {
-        let only_if = match (level, shape) {
-            (Audit::Off, _) | (Audit::Writes, Shape::One(Intent::Read, ..)) => return None,
-            (Audit::Writes, Shape::Open(_, flags)) => Some((flags as u8, WRITING as u32)),
+        let only_if = match (blueprint.audit, number, shape) {
+            (Audit::Off, ..) => return None,
+            (Audit::All, ..) | (_, _, Connect) => None,
+            _ if !can_deny_files => return None,
+            (_, _, One(Read, ..)) => return None,
+            (_, _, Open(_, flags)) => Some((flags as u8, WRITING as u32)),
+            // Archivers set the owner and the times of each file through the descriptor that they
+            // wrote it by, whose opening was judged. With no path, `utimensat` takes a descriptor.
+            (_, libc::SYS_fchown, _) => return None,
+            (_, libc::SYS_utimensat, _) => Some((1, u32::MAX)),
             _ => None,
         };
         Some(WatchedCall { number, only_if })
     };
-    rows().filter_map(watch).collect()
+    let traced = programs::CALLS.into_iter().filter(|_| blueprint.trace == Trace::Full);
+    let traced = traced.map(|number| WatchedCall { number, only_if: None });
+    rows().filter_map(watch).chain(traced).collect()
+}
+
+/// Even a machine has Coldroom's own empty directory, some symlinks, and covers in /proc.
+fn can_deny(mount: &Mount) -> bool {
+    let is_in_any = mount.target == std::path::Path::new("/coldroom")
+        || mount.target.starts_with("/proc")
+        || matches!(mount.kind, Kind::Link { .. });
+    !mount.pins.is_empty() || mount.access == Access::Read && !is_in_any
+}
+
+/// Whether a call can give a name to a symlink or to a directory that had none or another.
+pub(super) fn can_redirect(name: &str) -> bool {
+    ["rename", "symlink", "link"].iter().any(|start| name.starts_with(start))
 }
 
 pub(super) fn find(number: i64) -> Option<(&'static str, Shape)> {

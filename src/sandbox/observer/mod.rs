@@ -1,10 +1,10 @@
-//! Sees denied attempts through seccomp notification.
+//! Sees denied attempts, and programs for the timeline, through seccomp notification.
 //!
 //! It can let no call through. The jail refuses a blocked call by its registers alone. Any other is
 //! handed back to the kernel, which never tells its result, so denial is inferred from the mounts.
 //! If the observer dies its listener closes, and every watched call fails with ENOSYS.
 //!
-//! With auditing off it records nothing, and only keeps the listener going for the jail's errands.
+//! With auditing and tracing off it records nothing, and only keeps the listener going for the jail's errands.
 
 mod acl;
 mod calls;
@@ -13,25 +13,29 @@ mod git_config;
 mod level;
 mod open_how;
 mod probes;
+mod programs;
+mod shortcut;
 mod sockets;
 mod task;
 mod view;
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use coldroom_jail::{Call, Listener, Ruling};
-use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::io::Errno;
 
 use self::calls::Shape;
-pub(crate) use self::calls::watched;
+pub(super) use self::calls::watched;
 use self::files::Denial;
 use self::git_config::GitConfigs;
 pub(crate) use self::level::fit_audit_to_host;
 use self::open_how::OpenHow;
+use self::programs::Programs;
+use self::shortcut::Shortcut;
 use self::task::Task;
 use self::view::{Target, View};
 use super::guard::ConfigSaves;
@@ -39,7 +43,7 @@ use crate::Result;
 use crate::audit::{Op, Source, Violation, Violations};
 use crate::error::Context;
 use crate::policy::explain::advice;
-use crate::policy::{Audit, Blueprint, Current, Origin};
+use crate::policy::{Audit, Blueprint, Current, Origin, Trace};
 use crate::text::printable;
 
 const BLOCKED: &str = "no role may make this system call";
@@ -90,12 +94,24 @@ impl Observer {
     pub(crate) fn start(current: &Current<Blueprint>, violations: Violations) -> Result<Self> {
         let stop = Arc::new(eventfd(0, EventfdFlags::CLOEXEC).cannot("start the observer")?);
         let current = current.clone();
+        let is_traced = current.get().trace == Trace::Full;
+        let programs = is_traced.then(|| Programs::new(violations.timeline.clone()));
+        let programs = programs.transpose().cannot("start the observer")?;
         let stopped = Arc::clone(&stop);
         let (listener, given) = mpsc::sync_channel(1);
         let thread = thread::Builder::new().name("observer".into()).spawn(move || {
-            let (view, ports, notes) = Default::default();
+            let (view, shortcut, ports, notes) = Default::default();
             let blueprint = current.get();
-            let watch = Inspector { current, blueprint, violations, view, ports, notes };
+            let watch = Inspector {
+                current,
+                blueprint,
+                violations,
+                programs,
+                view,
+                shortcut,
+                ports,
+                notes,
+            };
             given.recv().map_or(Ok(Notes::default()), |listener| watch.serve(&listener, &stopped))
         });
         let thread = Some(thread.cannot("start the observer")?);
@@ -137,7 +153,10 @@ struct Inspector {
     /// What that was when the call at hand came.
     blueprint: Arc<Blueprint>,
     violations: Violations,
+    /// If they are traced.
+    programs: Option<Programs>,
     view: View,
+    shortcut: Shortcut,
     ports: sockets::Ports,
     notes: Notes,
 }
@@ -145,19 +164,52 @@ struct Inspector {
 impl Inspector {
     fn serve(mut self, listener: &Listener, stop: &OwnedFd) -> Result<Notes, Errno> {
         loop {
-            let mut ready =
-                [PollFd::new(listener, PollFlags::IN), PollFd::new(stop, PollFlags::IN)];
-            let polled = poll(&mut ready, None);
-            let [calls, stop] = ready.map(|fd| fd.revents());
-            if !stop.is_empty() || calls.contains(PollFlags::HUP) {
-                return Ok(self.notes);
-            }
-            match polled.and_then(|_| listener.receive()) {
-                Ok(call) if self.blueprint.audit == Audit::Off => self.pass(listener, &call),
-                Ok(call) => self.notes.unseen += u64::from(!self.handle(listener, &call)),
-                Err(Errno::INTR | Errno::NOENT) => {}
+            let exits = self.programs.as_ref().map(Programs::exits);
+            let mut ready = [listener.as_fd(), stop.as_fd(), exits.unwrap_or(stop.as_fd())]
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let count = if exits.is_some() { 3 } else { 2 };
+            let is_waiting = self.programs.as_ref().is_some_and(Programs::is_waiting);
+            let tick = Timespec::try_from(programs::TICK).ok().filter(|_| is_waiting);
+            match poll(&mut ready[..count], tick.as_ref()) {
+                Ok(_) | Err(Errno::INTR) => {}
                 Err(errno) => return Err(errno),
             }
+            let [calls, stop, exits] = ready.map(|fd| fd.revents());
+            if !stop.is_empty() || calls.contains(PollFlags::HUP) {
+                self.programs.into_iter().for_each(Programs::finish);
+                return Ok(self.notes);
+            }
+            // This comes first, since until then a signal can make the call fail with EINTR.
+            let call = match (!calls.is_empty()).then(|| listener.receive()).transpose() {
+                Err(Errno::INTR | Errno::NOENT) => None,
+                call => call?,
+            };
+            if let Some(programs) = &mut self.programs {
+                programs.catch_up(!exits.is_empty());
+            }
+            if let Some(call) = call {
+                self.hear(listener, &call);
+            }
+        }
+    }
+
+    fn hear(&mut self, listener: &Listener, call: &Call) {
+        let blueprint = self.current.get();
+        if !Arc::ptr_eq(&blueprint, &self.blueprint) {
+            self.blueprint = blueprint;
+            self.shortcut = Shortcut::default();
+        }
+        if let Some(programs) = &mut self.programs {
+            let task = &Task::new(call.thread);
+            programs.hear(
+                &files::Inspector { blueprint: &self.blueprint, view: &self.view, task },
+                call,
+            );
+        }
+        if self.blueprint.audit == Audit::Off {
+            self.pass(listener, call);
+        } else {
+            self.notes.unseen += u64::from(!self.handle(listener, call));
         }
     }
 
@@ -172,7 +224,6 @@ impl Inspector {
 
     /// Answers a call, and records it if it is denied. Gives whether it could be inspected.
     fn handle(&mut self, listener: &Listener, call: &Call) -> bool {
-        self.blueprint = self.current.get();
         let task = Task::new(call.thread);
         let (name, mut denials) = match (call.ruling(), calls::find(call.number)) {
             (Ruling::Foreign, _) => ("32-bit", vec![Denial::new(Op::Syscall, "32-bit", FOREIGN)]),
@@ -186,7 +237,11 @@ impl Inspector {
                 (name, vec![Denial::new(Op::Syscall, name, SET_ID)])
             }
             (Ruling::Errand { .. } | Ruling::Attribute | Ruling::Watched, Some((name, shape))) => {
-                (name, self.judge(&task, shape, &call.args))
+                let denials = self.judge(&task, shape, &call.args);
+                if calls::can_redirect(name) {
+                    self.shortcut.forget();
+                }
+                (name, denials)
             }
             _ => ("", Vec::new()),
         };
@@ -204,6 +259,8 @@ impl Inspector {
             self.notes.acl = self.refused_acl(&task, call);
         }
         let program = denials.first().and_then(|_| task.link("exe"));
+        let programs = self.programs.as_mut().filter(|_| !denials.is_empty());
+        let cause = programs.map(|programs| programs.cause_of(call.thread)).unwrap_or_default();
         // Init's own search for the command is in memory that only root may read.
         let is_missed = task.was_missed() && !(call.number == libc::SYS_execve && task.is_init());
         if listener.answer(call).is_err() {
@@ -217,7 +274,7 @@ impl Inspector {
             let mut violation = Violation::new(op, target.to_string_lossy(), rule, Source::Syscall);
             violation.program = program.as_ref().map(|path| path.to_string_lossy().into());
             violation.call = Some(name.into());
-            self.violations.record_with(violation, |new| {
+            self.violations.on(self.violations.timeline.by(cause)).record_with(violation, |new| {
                 let is_folder = name.starts_with("mkdir");
                 new.allow =
                     grant.or_else(|| advice::for_path(&self.blueprint, op, &target, is_folder));
@@ -271,7 +328,9 @@ impl Inspector {
                 attempt.and_then(|attempt| files.attempt(attempt)).into_iter().collect()
             }
             _ => {
-                shape.attempts(args).into_iter().flatten().flat_map(|a| files.attempt(a)).collect()
+                let attempts = shape.attempts(args).into_iter().flatten();
+                let doubtful = attempts.filter(|attempt| !self.shortcut.allows(&files, attempt));
+                doubtful.filter_map(|attempt| files.attempt(attempt)).collect()
             }
         }
     }

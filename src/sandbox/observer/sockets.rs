@@ -20,7 +20,7 @@ const DNS_PORT: u16 = 53;
 /// The user may start a server while the sandbox runs.
 const HOST_LIST_LASTS: Duration = Duration::from_secs(1);
 
-enum Address {
+pub(super) enum Address {
     Path(Target),
     Internet(SocketAddr),
 }
@@ -100,7 +100,7 @@ pub(super) fn bind(inspector: &Inspector, args: &[u64; 6]) -> Option<Denial> {
     }
 }
 
-fn address(inspector: &Inspector, args: &[u64; 6], last: LastLink) -> Option<Address> {
+pub(super) fn address(inspector: &Inspector, args: &[u64; 6], last: LastLink) -> Option<Address> {
     let length = (args[2] as u32 as usize).min(size_of::<libc::sockaddr_storage>());
     let bytes = inspector.task.bytes(args[1], length)?;
     let (family, rest) = bytes.split_first_chunk()?;

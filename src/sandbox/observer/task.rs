@@ -12,10 +12,10 @@ use nix::unistd::Pid;
 use coldroom_jail::INIT_NAME;
 
 /// No page is smaller, so a read within one such block is mapped wholly or not at all.
-const BLOCK: usize = 4096;
+pub(super) const BLOCK: usize = 4096;
 
 pub(super) struct Task {
-    id: u32,
+    pub(super) id: u32,
     is_missed: Cell<bool>,
 }
 
@@ -80,4 +80,9 @@ impl Task {
         }
         None
     }
+}
+
+/// The entry in a task's folder for a descriptor, or for AT_FDCWD.
+pub(super) fn entry_of(descriptor: i32) -> String {
+    if descriptor == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{descriptor}") }
 }

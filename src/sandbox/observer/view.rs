@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags, Stat};
 use rustix::io::Errno;
 
-use super::task::Task;
+use super::task::{Task, entry_of};
 use crate::host_path::LastLink;
 use crate::host_path::symlinks::{self, Rest, Step, Tree};
 
@@ -38,7 +38,7 @@ impl View {
         path: &Path,
         last: LastLink,
     ) -> Option<Target> {
-        let start = if start == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{start}") };
+        let start = entry_of(start);
         if path.as_os_str().is_empty() {
             return self.open_file(task, &start);
         }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::CheckpointReport;
-use crate::policy::{Access, Audit, Blueprint, Kind, Layer};
+use crate::policy::{Access, Audit, Blueprint, Kind, Layer, Trace};
 
 /// The protections that were in force.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -24,6 +24,9 @@ pub struct Enforced {
     /// Read-only paths beneath a writable one. Landlock cannot tell them from it.
     mounts_alone: Vec<String>,
     audit: Audit,
+    /// What the run's timeline holds of this sandbox.
+    #[serde(default, skip_serializing_if = "Trace::is_off")]
+    trace: Trace,
     /// The layers that the user chose to do without.
     pub(crate) without: Vec<Layer>,
     /// The digest of the image that stood in for the host's system folders.
@@ -66,6 +69,7 @@ impl Enforced {
             host_sockets_blocked: landlock_abi >= 9,
             mounts_alone: alone.map(|mount| mount.target.display().to_string()).collect(),
             audit: blueprint.audit,
+            trace: blueprint.trace,
             without: blueprint.without.clone(),
             image: blueprint.image.clone(),
             emulated_owners: blueprint.machine.is_some() && applied.uids.len() == 1,

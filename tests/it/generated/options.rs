@@ -186,6 +186,11 @@ pub const OPTIONS: &[PolicyOption] = &[
             ("all", |scene| scene.flag(&["--audit", "all"])),
         ],
     },
+    PolicyOption {
+        name: "trace",
+        keys: &["trace"],
+        values: &[NONE, ("on", |scene| scene.flag(&["--trace"]))],
+    },
 ];
 
 /// The keys that are not options, and why.

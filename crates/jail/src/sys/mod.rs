@@ -14,6 +14,6 @@ pub(crate) use calls::*;
 pub(crate) use errno::from_nix;
 pub use exec::CommandLine;
 pub(crate) use exec::{SpawnError, spawn};
-pub use process::is_ignored;
 pub(crate) use process::*;
+pub use process::{is_ignored, reaped_status};
 pub(crate) use stand_in::in_user_namespace;

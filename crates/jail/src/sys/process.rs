@@ -1,7 +1,7 @@
 //! Making processes from a program that may have threads.
 
 use std::ops::Range;
-use std::os::fd::{FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::{fs, io};
 
 use nix::sched::CloneFlags;
@@ -171,4 +171,14 @@ pub fn is_ignored(signal: nix::sys::signal::Signal) -> bool {
         libc::sigaction(signal as i32, std::ptr::null(), action.as_mut_ptr());
         action.assume_init().sa_sigaction == libc::SIG_IGN
     }
+}
+
+/// The wait status of a process that its parent has reaped. Only Linux 6.15 and later tell.
+pub fn reaped_status(pidfd: BorrowedFd) -> Option<i32> {
+    // SAFETY: the structure holds only integers.
+    let mut info: libc::pidfd_info = unsafe { std::mem::zeroed() };
+    info.mask = libc::PIDFD_INFO_EXIT.into();
+    // SAFETY: the request's number holds the size of this structure, which the kernel fills.
+    let result = unsafe { libc::ioctl(pidfd.as_raw_fd(), libc::PIDFD_GET_INFO, &mut info) };
+    (result == 0 && info.mask & u64::from(libc::PIDFD_INFO_EXIT) != 0).then_some(info.exit_code)
 }
