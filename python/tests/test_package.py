@@ -154,7 +154,7 @@ def test_the_types_have_the_fields_of_the_documents(app):
         assert set(typing.get_args(getattr(documents, name))) == words
 
     explanation = coldroom.explain(app)
-    assert set(explanation) == set(documents.Explanation.__annotations__)
+    assert set(explanation) | {"trace"} == set(documents.Explanation.__annotations__)
     assert set(explanation["limits"]) == set(documents.Limits.__annotations__)
     assert set(explanation["network"]) | {"member"} == set(documents.Network.__annotations__)
     for mount in explanation["mounts"]:
@@ -182,7 +182,7 @@ def test_every_policy_key_is_a_keyword_that_the_program_takes(app):
     assert keys <= set(coldroom.Options.__annotations__)
     lists = {"env": "A=1", "allow_hosts": "a.invalid", "host_ports": 1, "publish": 2}
     lists |= {"secrets": "github", "network_aliases": "web"}
-    switches = ("writable_root", "overlay", "ssh_agent", "checkpoint", "gpu")
+    switches = ("writable_root", "overlay", "ssh_agent", "checkpoint", "gpu", "trace")
     single = {"audit": "all", "network": "pair", **dict.fromkeys(switches, True)}
     for key in keys:
         value = [lists[key]] if key in lists else single.get(key, "1")

@@ -8,6 +8,8 @@
 //!
 //! `formats-3.tar.gz` holds a run with controls, trials, a pinned regression, a hidden check and a
 //! Developer that gives up, and the receipt of a `qa --base`.
+//!
+//! `formats-4.tar.gz` holds traced runs of `agent`, `start` and `qa`, with every kind of event.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -20,7 +22,7 @@ fn stored() -> World {
     unpacked("formats-1.tar.gz")
 }
 
-fn unpacked(archive: &str) -> World {
+pub fn unpacked(archive: &str) -> World {
     let mut world = World::new();
     let archive = fixtures().join("released").join(archive);
     world.host(&format!("tar --no-same-owner -xzf {}", text(&archive)));
@@ -123,6 +125,18 @@ fn a_stored_run_and_receipt_with_proofs_verify_and_read_as_they_did() {
     let said = world.cli(&["verify", "receipt.json", "--key", "key.pem"]).ok();
     assert!(said.contains("proven     true"));
     assert!(world.cli(&["report", "last", "--html", "-"]).ok().contains("tag untested"));
+}
+
+#[test]
+fn stored_timelines_verify_and_read_as_they_did() {
+    let world = unpacked("formats-4.tar.gz");
+    for run in world.host("ls -d store/runs/*").lines() {
+        world.cli(&["verify", run, "--key", "key.pem"]).ok();
+    }
+    world.cli(&["verify", "receipt.json", "--key", "key.pem"]).ok();
+    let parsed = |lines: String| lines.lines().map(|it| it.parse::<Value>().unwrap()).collect();
+    let now = parsed(world.cli(&["audit", "--timeline", "--json"]).ok());
+    assert_keeps(&now, &parsed(world.read("timeline.json")));
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod isolate;
 mod lint;
 mod needs;
 mod policies;
+mod programs;
 mod seeded;
 mod servers;
 mod test;
@@ -33,6 +34,7 @@ enum Task {
     Fetch,
     Policies(policies::Args),
     Undo(undo::Args),
+    Programs(programs::Args),
     Bench(bench::Args),
     Differential(differential::Args),
     /// Make the Debian package and the wheel, in target/dist
@@ -59,6 +61,7 @@ fn main() -> Result<()> {
         Task::Image(args) => image::run(&args),
         Task::Policies(args) => policies::run(&args),
         Task::Undo(args) => undo::run(&args),
+        Task::Programs(args) => programs::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Differential(args) => differential::run(&args),
         Task::AtHome(args) => differential::home::run(&args),

@@ -1,7 +1,7 @@
 //! Answers the commonest calls without following their paths: those that make or remove one name in
 //! a directory that was found a moment ago to be writable.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -9,29 +9,30 @@ use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxFlags};
+use rustix::path::DecInt;
 
 use super::calls::{Attempt, Intent};
 use super::files::Inspector;
-use super::task::{Task, entry_of};
+use super::task::Task;
 use crate::host_path::LastLink;
 use crate::policy::{Access, Blueprint, Kind};
 
 /// The user may put a symlink in a directory's place, from outside.
 const LASTS: Duration = Duration::from_millis(100);
-const MOST: usize = 256;
+const MOST: usize = 32;
 
 #[derive(Default)]
 pub(super) struct Shortcut {
     /// The last names of the paths at which another rule than their directory's may begin.
-    edges: Option<HashSet<OsString>>,
-    is_writable: HashMap<Directory, bool>,
+    edges: Option<BTreeSet<OsString>>,
+    is_writable: BTreeMap<Directory, bool>,
     since: Option<Instant>,
-    /// The last caller's directory in /proc.
+    /// The last caller's /proc/ID/fd.
     caller: Option<(u32, OwnedFd)>,
 }
 
 /// A directory, as a call names it.
-#[derive(PartialEq, Eq, Hash)]
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Directory {
     /// The mount and the inode from which a relative path starts. With no path, only the mount counts.
     start: Option<(u64, u64)>,
@@ -86,21 +87,23 @@ impl Shortcut {
 
     /// The mount and the inode of a descriptor, or of the working directory.
     fn identify(&mut self, task: &Task, start: i32) -> Option<(u64, u64)> {
-        let caller = match self.caller.take() {
-            Some((id, caller)) if id == task.id => caller,
-            _ => rustix::fs::open(task.entry(""), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+        let descriptors = match self.caller.take() {
+            Some((id, descriptors)) if id == task.id => descriptors,
+            _ => rustix::fs::open(task.entry("fd"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
                 .ok()?,
         };
+        let number = DecInt::new(start);
+        let entry = if start == libc::AT_FDCWD { c"../cwd" } else { number.as_c_str() };
         let wanted = StatxFlags::MNT_ID | StatxFlags::INO;
         let found =
-            rustix::fs::statx(&caller, entry_of(start), AtFlags::STATX_DONT_SYNC, wanted).ok()?;
-        self.caller = Some((task.id, caller));
+            rustix::fs::statx(&descriptors, entry, AtFlags::STATX_DONT_SYNC, wanted).ok()?;
+        self.caller = Some((task.id, descriptors));
         let is_told = StatxFlags::from_bits_retain(found.stx_mask).contains(wanted);
         is_told.then_some((found.stx_mnt_id, found.stx_ino))
     }
 }
 
-fn edges_of(blueprint: &Blueprint) -> HashSet<OsString> {
+fn edges_of(blueprint: &Blueprint) -> BTreeSet<OsString> {
     let paths = blueprint.mounts.iter().flat_map(|mount| mount.pins.iter().chain([&mount.target]));
     paths
         .filter_map(|path| path.file_name())

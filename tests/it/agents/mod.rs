@@ -40,6 +40,7 @@ mod sight;
 pub mod single;
 mod startup;
 mod steering;
+mod timeline;
 mod tools;
 mod trust;
 mod undo;

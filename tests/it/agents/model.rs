@@ -27,6 +27,8 @@ pub enum Step {
     Say(String),
     /// Calls whichever tool is the CLI's shell.
     Shell(String),
+    /// The same several times, in one reply.
+    Shells(Vec<String>),
     /// Calls the tool whose name ends like one of these.
     Call(&'static [&'static str], Value),
     /// A status, more headers, and the error's code.
@@ -138,7 +140,7 @@ impl Request {
         Ok(Self { time: Instant::now(), head, body })
     }
 
-    fn call(&self, turn: usize, names: &[&str], arguments: impl Fn(&str) -> Value) -> Content {
+    fn call(&self, id: String, names: &[&str], arguments: impl Fn(&str) -> Value) -> Content {
         let mut tools = Vec::new();
         list_tools(&self.body["tools"], None, &mut tools);
         list_tools(&self.body["input"], None, &mut tools);
@@ -147,7 +149,7 @@ impl Request {
             eprintln!("no {names:?} among {tools:?}");
             (None, names[0].into())
         });
-        Content::Call { id: format!("call_{turn}"), namespace, arguments: arguments(&name), name }
+        Content::Call { id, namespace, arguments: arguments(&name), name }
     }
 }
 
@@ -176,18 +178,25 @@ fn serve(
         return send_error(client, rejection.status, "", &service.error(&rejection));
     }
     let (turn, step) = choose(&request);
-    let content = match &step {
-        Step::Refuse(status, headers, code) => return refuse(client, *status, headers, code),
-        Step::Say(text) => Content::Text(text.clone()),
-        Step::Call(names, arguments) => request.call(turn, names, |_| arguments.clone()),
-        Step::Shell(script) => {
-            request.call(turn, &["exec_command", "shell_command", "Bash", "bash"], |name| {
-                serde_json::json!({if name == "exec_command" { "cmd" } else { "command" }: script})
-            })
-        }
-        Step::Cut | Step::EndEarly | Step::Stall => Content::Text(r#"{"summary": "half"}"#.into()),
+    let id = format!("call_{turn}");
+    let shell = |id: String, script: &String| {
+        request.call(id, &["exec_command", "shell_command", "Bash", "bash"], |name| {
+            serde_json::json!({if name == "exec_command" { "cmd" } else { "command" }: script})
+        })
     };
-    let (begun, ending) = protocols::reply(&request, service, &content);
+    let contents = match &step {
+        Step::Refuse(status, headers, code) => return refuse(client, *status, headers, code),
+        Step::Say(text) => vec![Content::Text(text.clone())],
+        Step::Call(names, arguments) => vec![request.call(id, names, |_| arguments.clone())],
+        Step::Shell(script) => vec![shell(id, script)],
+        Step::Shells(scripts) => {
+            scripts.iter().zip(0..).map(|(script, n)| shell(format!("{id}_{n}"), script)).collect()
+        }
+        Step::Cut | Step::EndEarly | Step::Stall => {
+            vec![Content::Text(r#"{"summary": "half"}"#.into())]
+        }
+    };
+    let (begun, ending) = protocols::reply(&request, service, &contents);
     let head = "content-type: text/event-stream\r\ntransfer-encoding: chunked\r\nconnection: close";
     write!(client, "HTTP/1.1 200 OK\r\n{head}\r\n\r\n{:x}\r\n{begun}\r\n", begun.len())?;
     match step {

@@ -18,14 +18,22 @@ pub enum Content {
     Call { id: String, namespace: Option<String>, name: String, arguments: Value },
 }
 
-/// The events up to the end of the content, and those that close the reply.
-pub fn reply(request: &Request, service: Service, content: &Content) -> (String, String) {
-    let (begun, ending) = match service {
-        Service::Responses => responses(content),
-        Service::Chat => chat(request, content),
-        Service::Messages => messages(content),
-        Service::Gemini => gemini(content),
-    };
+/// The events up to the end of the last content, and those that close the reply.
+pub fn reply(request: &Request, service: Service, contents: &[Content]) -> (String, String) {
+    let (mut begun, mut ending) = (Vec::new(), Vec::new());
+    for (index, content) in contents.iter().enumerate() {
+        let (opening, closing) = match service {
+            Service::Responses => responses(index, content),
+            Service::Chat => chat(request, index, content),
+            Service::Messages => messages(index, content),
+            Service::Gemini => gemini(content),
+        };
+        // In these two a reply's first event opens it, and the first of the last closes a content.
+        let has_frame = index > 0 && matches!(service, Service::Responses | Service::Messages);
+        begun.extend(ending.into_iter().take(has_frame.into()));
+        begun.extend(opening.into_iter().skip(has_frame.into()));
+        ending = closing;
+    }
     let frame = |event: Value| match (event.as_str(), event["type"].as_str()) {
         (Some(word), _) => format!("data: {word}\n\n"),
         (_, Some(name)) => format!("event: {name}\ndata: {event}\n\n"),
@@ -38,16 +46,17 @@ fn chat_chunk(choices: Value) -> Value {
     json!({"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m", "choices": choices})
 }
 
-fn responses(content: &Content) -> (Vec<Value>, Vec<Value>) {
+fn responses(index: usize, content: &Content) -> (Vec<Value>, Vec<Value>) {
+    let item_id = format!("item_{index}");
     let (item, opened, delta) = match content {
         Content::Text(text) => (
-            json!({"type": "message", "id": "item", "role": "assistant", "status": "completed",
+            json!({"type": "message", "id": item_id, "role": "assistant", "status": "completed",
                    "content": [{"type": "output_text", "text": text, "annotations": []}]}),
             ("content", json!([])),
             ("response.output_text.delta", text.clone()),
         ),
         Content::Call { id, namespace, name, arguments } => (
-            json!({"type": "function_call", "id": "item", "call_id": id, "namespace": namespace,
+            json!({"type": "function_call", "id": item_id, "call_id": id, "namespace": namespace,
                    "name": name, "arguments": arguments.to_string(), "status": "completed"}),
             ("arguments", json!("")),
             ("response.function_call_arguments.delta", arguments.to_string()),
@@ -62,26 +71,26 @@ fn responses(content: &Content) -> (Vec<Value>, Vec<Value>) {
     });
     let begun = vec![
         json!({"type": "response.created", "response": {"id": "r", "created_at": 1, "model": "m"}}),
-        json!({"type": "response.output_item.added", "output_index": 0, "item": empty}),
-        json!({"type": "response.content_part.added", "item_id": "item", "output_index": 0,
+        json!({"type": "response.output_item.added", "output_index": index, "item": empty}),
+        json!({"type": "response.content_part.added", "item_id": item_id, "output_index": index,
                "content_index": 0, "part": {"type": "output_text", "text": "", "annotations": []}}),
-        json!({"type": delta.0, "item_id": "item", "output_index": 0, "content_index": 0,
+        json!({"type": delta.0, "item_id": item_id, "output_index": index, "content_index": 0,
                "delta": delta.1}),
     ];
     let ending = vec![
-        json!({"type": "response.output_item.done", "output_index": 0, "item": item}),
+        json!({"type": "response.output_item.done", "output_index": index, "item": item}),
         json!({"type": "response.completed",
                "response": {"id": "r", "status": "completed", "output": [item], "usage": usage}}),
     ];
     (begun, ending)
 }
 
-fn chat(request: &Request, content: &Content) -> (Vec<Value>, Vec<Value>) {
+fn chat(request: &Request, index: usize, content: &Content) -> (Vec<Value>, Vec<Value>) {
     let (delta, reason) = match content {
         Content::Text(text) => (json!({"role": "assistant", "content": text}), "stop"),
         Content::Call { id, name, arguments, .. } => {
             let function = json!({"name": name, "arguments": arguments.to_string()});
-            let call = json!({"index": 0, "id": id, "type": "function", "function": function});
+            let call = json!({"index": index, "id": id, "type": "function", "function": function});
             (json!({"role": "assistant", "tool_calls": [call]}), "tool_calls")
         }
     };
@@ -107,7 +116,7 @@ fn chat(request: &Request, content: &Content) -> (Vec<Value>, Vec<Value>) {
     (begun, ending)
 }
 
-fn messages(content: &Content) -> (Vec<Value>, Vec<Value>) {
+fn messages(index: usize, content: &Content) -> (Vec<Value>, Vec<Value>) {
     let (id, block, delta, reason) = match content {
         Content::Text(text) => (
             "text",
@@ -127,11 +136,11 @@ fn messages(content: &Content) -> (Vec<Value>, Vec<Value>) {
     let begun = vec![
         json!({"type": "message_start", "message": {"id": id, "type": "message", "model": "m",
                "role": "assistant", "content": [], "usage": usage}}),
-        json!({"type": "content_block_start", "index": 0, "content_block": block}),
-        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
+        json!({"type": "content_block_start", "index": index, "content_block": block}),
+        json!({"type": "content_block_delta", "index": index, "delta": delta}),
     ];
     let ending = vec![
-        json!({"type": "content_block_stop", "index": 0}),
+        json!({"type": "content_block_stop", "index": index}),
         json!({"type": "message_delta", "delta": {"stop_reason": reason},
                "usage": {"output_tokens": OUTPUT}}),
         json!({"type": "message_stop"}),

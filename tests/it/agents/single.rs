@@ -7,7 +7,7 @@ for_each_cli!(a_cli_at_a_terminal_reaches_the_model_unasked: codex claude openco
 for_each_cli!(a_plain_answer_leaves_no_violation: opencode);
 for_each_cli!(the_last_conversation_can_be_continued: claude);
 
-fn arguments(cli: &str, model: &Model) -> Vec<String> {
+pub fn arguments(cli: &str, model: &Model) -> Vec<String> {
     let url = base_url(cli, model);
     let server =
         ["--model", "scripted-developer", "--base-url", &url, "--api-key-env", "MODEL_KEY"];

@@ -1,7 +1,9 @@
 //! Denied attempts are on record, and nothing else is.
 
 mod commands;
+mod exports;
 mod seen;
+pub mod timeline;
 
 use serde_json::Value;
 

@@ -47,7 +47,6 @@ fn each_way_of_changing_a_file_gives_its_target() {
         (&python(r#"mmap.mmap(open("src/calc.py", "r+b").fileno(), 0)"#), &[CALC]),
         (&python(r#"os.unlink("calc.py", dir_fd=os.open("src", 0))"#), &[CALC]),
         (&python(r#"os.fchmod(os.open("link", 0), 0o777)"#), &[CALC]),
-        (&python(r#"os.utime(os.open("link", 0))"#), &[CALC]),
         (&python(r#"os.setxattr("link", "user.a", b"")"#), &[CALC]),
         (&python(r#"threading.Thread(target=os.truncate, args=("link", 0)).start()"#), &[CALC]),
         (&python(r#"socket.socket(socket.AF_UNIX).bind("src/socket")"#), &["src/socket"]),
@@ -60,6 +59,43 @@ fn each_way_of_changing_a_file_gives_its_target() {
         assert!(targets(&world, role, &[], "sed -i s/a/b/ src/calc.py")[0].starts_with("src/sed"));
     }
     assert_eq!(world.read(CALC), SOURCE);
+}
+
+#[test]
+fn times_and_owners_that_are_set_through_a_descriptor_are_reported_only_on_request() {
+    let world = World::new();
+    for change in
+        ["os.utime(os.open(\"src/calc.py\", 0))", "os.fchown(os.open(\"src/calc.py\", 0), -1, -1)"]
+    {
+        assert!(!world.can(PLANNER, &[], &python(change)));
+        assert_eq!(targets(&world, PLANNER, &[], &python(change)), NONE);
+        assert_eq!(targets(&world, PLANNER, &["--audit", "all"], &python(change)), [CALC]);
+    }
+}
+
+#[test]
+fn a_directory_that_was_writable_a_moment_ago_hides_no_denial() {
+    let world = World::new();
+    world.write("free/src/calc.py", "");
+    let start = "def make(path, at=None):\n try: os.mkdir(path, dir_fd=at)\n except OSError: pass\n\
+        here = os.getcwd(); os.makedirs(\"/tmp/d/src\")\n";
+    for moves in [
+        r#"os.chdir("/tmp/d"); make("src/a"); os.chdir(here); make("src/b")"#,
+        r#"os.chdir("free"); make("src/a"); os.chdir(".."); make("src/b")"#,
+        r#"at = os.open("/tmp", 0); make("a", at); os.dup2(os.open("src", 0), at); make("b", at)"#,
+        r#"make("/tmp/d/src/a"); os.rmdir("/tmp/d/src/a"); os.rmdir("/tmp/d/src"); os.symlink(here + "/src", "/tmp/d/src"); make("/tmp/d/src/b")"#,
+        r#"os.symlink(here + "/src", "/tmp/l"); make("/tmp/d/a"); os.rename("/tmp/d", "/tmp/e"); os.rename("/tmp/l", "/tmp/d"); make("/tmp/d/b")"#,
+        r#"os.chdir("/tmp"); make("/proc/self/cwd/a"); os.chdir(here + "/src"); make("/proc/self/cwd/b")"#,
+    ] {
+        let script = python(&format!("{start}{moves}"));
+        assert_eq!(
+            targets(&world, DEVELOPER, &["--protect", "./src"], &script),
+            ["src/b"],
+            "{moves}"
+        );
+    }
+    let script = "touch src/other; rm src/other src/calc.py";
+    assert_eq!(targets(&world, DEVELOPER, &["--protect", CALC], script), [CALC]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! What auditing costs. The peer is Coldroom itself, with less to observe.
+//! What auditing and tracing cost. The peer is Coldroom itself, with less to observe.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -21,7 +21,23 @@ pub(super) const LINES: &[Line] = &[
         needs: &["lua"],
         measure: compile,
     },
-    Line { name: "audit-unpack", peer: OFF, unit: "ms", target: 3.5, needs: &[], measure: unpack },
+    Line { name: "audit-unpack", peer: OFF, unit: "ms", target: 1.5, needs: &[], measure: unpack },
+    Line {
+        name: "trace-compile",
+        peer: "no --trace",
+        unit: "ms",
+        target: 1.05,
+        needs: &["lua"],
+        measure: traced_compile,
+    },
+    Line {
+        name: "trace-programs",
+        peer: "no --trace",
+        unit: "ms",
+        target: 1.5,
+        needs: &[],
+        measure: traced_programs,
+    },
     Line {
         name: "audit-flood-memory",
         peer: FEW,
@@ -46,10 +62,14 @@ fn workspace(bench: &Bench) -> Result<PathBuf> {
     Ok(workspace)
 }
 
-/// Times a script with default auditing and with none. It must be denied nothing.
-fn with_and_without(bench: &Bench, rounds: usize, script: &str) -> Result<Samples> {
+/// The flags of ours, and those of the peer. The script must be denied nothing.
+type Sides = [&'static [&'static str]; 2];
+const AUDITING: Sides = [&["--fail-on-violation"], &["--audit", "off"]];
+const TRACING: Sides = [&["--fail-on-violation", "--trace"], &["--fail-on-violation"]];
+
+fn with_and_without(bench: &Bench, sides: Sides, rounds: usize, script: &str) -> Result<Samples> {
     let workspace = workspace(bench)?;
-    let [mut ours, mut peer] = [&["--fail-on-violation"][..], &["--audit", "off"]].map(|flags| {
+    let [mut ours, mut peer] = sides.map(|flags| {
         let mut command = bench.coldroom();
         command.current_dir(&workspace).arg("run").args(flags).args(["--", "sh", "-ec", script]);
         command
@@ -58,11 +78,24 @@ fn with_and_without(bench: &Bench, rounds: usize, script: &str) -> Result<Sample
     interleave(rounds, || time(&mut ours), || time(&mut peer))
 }
 
-/// Lua 5.4, without optimisation, which would only add time in which nothing is observed.
 fn compile(bench: &Bench) -> Result<Samples> {
+    compile_lua(bench, AUDITING)
+}
+
+fn traced_compile(bench: &Bench) -> Result<Samples> {
+    compile_lua(bench, TRACING)
+}
+
+/// The worst case: programs that do nothing.
+fn traced_programs(bench: &Bench) -> Result<Samples> {
+    with_and_without(bench, TRACING, 9, "for n in $(seq 1000); do /bin/true; done")
+}
+
+/// Lua 5.4, without optimisation, which would only add time in which nothing is observed.
+fn compile_lua(bench: &Bench, sides: Sides) -> Result<Samples> {
     let lua = needs::tools_dir()?.join("lua/.");
     crate::run(Command::new("cp").arg("-R").arg(lua).arg(workspace(bench)?))?;
-    with_and_without(bench, 21, "cc -c *.c; ar rcs liblua.a *.o; rm liblua.a *.o")
+    with_and_without(bench, sides, 21, "cc -c *.c; ar rcs liblua.a *.o; rm liblua.a *.o")
 }
 
 /// 20,000 small files in 200 folders, unpacked into memory so that the disk hides nothing.
@@ -75,7 +108,7 @@ fn unpack(bench: &Bench) -> Result<Samples> {
     }
     let archive = workspace(bench)?.join("files.tar");
     crate::run(Command::new("tar").arg("-cf").arg(archive).arg("-C").arg(tree).arg("."))?;
-    with_and_without(bench, 9, "tar -xf files.tar -C /tmp")
+    with_and_without(bench, AUDITING, 9, "tar -xf files.tar -C /tmp")
 }
 
 fn flood_memory(bench: &Bench) -> Result<Samples> {
@@ -100,15 +133,14 @@ fn flood(bench: &Bench, count: u64) -> Result<(f64, f64)> {
     command.args(["--", "python3", "-c", &script]).stderr(Stdio::null());
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     std::io::Read::read_exact(child.stdout.as_mut().context("no pipe")?, &mut [0])?;
-    let status = fs::read_to_string(format!("/proc/{}/status", child.id()))?;
+    let peak = super::peak_memory(&child)?;
     std::io::Write::write_all(child.stdin.as_mut().context("no pipe")?, b"\n")?;
     ensure!(child.wait()?.success(), "the flood failed");
 
     let report: serde_json::Value = serde_json::from_slice(&fs::read(report)?)?;
     let kept = report["violations"].as_array().context("no violations")?.len() as u64;
     ensure!(report["violations_dropped"] == count - kept, "not every write was counted");
-    let peak = status.split_once("VmHWM:").and_then(|(_, rest)| rest.split_whitespace().next());
-    Ok((peak.context("no VmHWM")?.parse()?, bytes_in(&store)? as f64 / 1024.0))
+    Ok((peak as f64, bytes_in(&store)? as f64 / 1024.0))
 }
 
 fn bytes_in(path: &Path) -> Result<u64> {

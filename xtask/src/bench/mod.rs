@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::cargo;
 use crate::isolate::User;
@@ -90,6 +90,13 @@ fn time(command: &mut Command) -> Result<f64> {
     let start = Instant::now();
     crate::run(command)?;
     Ok(start.elapsed().as_secs_f64() * 1e3)
+}
+
+/// In kB, so far.
+pub(crate) fn peak_memory(child: &std::process::Child) -> Result<u64> {
+    let status = fs::read_to_string(format!("/proc/{}/status", child.id()))?;
+    let peak = status.split_once("VmHWM:").and_then(|(_, rest)| rest.split_whitespace().next());
+    Ok(peak.context("no VmHWM")?.parse()?)
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {

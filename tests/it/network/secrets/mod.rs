@@ -4,4 +4,4 @@ mod clients;
 pub mod leaks;
 mod rules;
 mod sending;
-mod service;
+pub mod service;
