@@ -52,7 +52,9 @@ impl Masker {
         let mut known = self.known();
         let values: Vec<String> = known.sources.iter().flat_map(|source| source()).collect();
         if values != known.values {
-            known.mask = Arc::new(Mask::new(values.clone()));
+            // A host's name has lost its case by the time it is recorded.
+            let cases = values.iter().flat_map(|value| [value.clone(), value.to_ascii_lowercase()]);
+            known.mask = Arc::new(Mask::new(cases.collect()));
             known.values = values;
         }
         Arc::clone(&known.mask)

@@ -1,9 +1,13 @@
 //! What the timeline gets of one request to generate.
 
+use std::collections::VecDeque;
+use std::fmt;
+
+use serde::de::{SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::object::Object;
 use super::reply::Reply;
 use super::tool_calls::list;
 use super::{Cloud, Gateway, Protocol, Usage};
@@ -28,13 +32,12 @@ impl Account {
         if !timeline.is_on() {
             return account;
         }
-        let fields = Object::parse(body).ok();
+        let request = Request::parse(body);
         let in_path = || Some(path.split_once("/models/")?.1.rsplit_once(':')?.0.to_owned());
-        let model = fields.as_ref().and_then(|fields| fields.get("model")).or_else(in_path);
         let event = Event::ModelRequest {
             provider: provider(gateway).into(),
-            model: model.unwrap_or_default(),
-            prompt: fields.as_ref().and_then(prompt),
+            prompt: request.prompt(),
+            model: request.model.or_else(in_path).unwrap_or_default(),
             cut: false,
         };
         if let Some(cause) = timeline.model_request(event, body) {
@@ -77,21 +80,54 @@ fn provider(gateway: &Gateway) -> &'static str {
     }
 }
 
-/// The user's latest text. CLIs add reminders of their own in the user's name, each in a tag.
-pub(super) fn prompt(request: &Object) -> Option<String> {
-    let keys = ["messages", "input", "contents"];
-    let Some(messages) = keys.into_iter().find_map(|key| request.get::<Vec<Box<RawValue>>>(key))
-    else {
-        return request.get("input");
-    };
-    let last = messages.iter().rev().take(LAST_MESSAGES);
-    last.filter(|message| message.get().len() <= LARGEST_MESSAGE).find_map(|message| {
-        let message: Value = serde_json::from_str(message.get()).ok()?;
-        let content = message.get("content").unwrap_or(&message["parts"]);
-        let parts = list(content).iter().filter_map(|part| part["text"].as_str());
-        let is_tag = |text: &str| text.starts_with('<') && text.ends_with('>');
-        let mut texts = content.as_str().into_iter().chain(parts).map(str::trim);
-        let text = texts.rfind(|text| !text.is_empty() && !is_tag(text))?;
-        (message["role"] == "user").then(|| text.to_owned())
-    })
+/// A request's fields, in any of the protocols. It may be large, so little of it is copied.
+#[derive(Default, Deserialize)]
+pub(super) struct Request<'a> {
+    model: Option<String>,
+    #[serde(borrow, alias = "input", alias = "contents")]
+    messages: Option<&'a RawValue>,
+}
+
+impl<'a> Request<'a> {
+    pub(super) fn parse(body: &'a [u8]) -> Self {
+        serde_json::from_slice(body).unwrap_or_default()
+    }
+
+    pub(super) fn prompt(&self) -> Option<String> {
+        let text = self.messages?.get();
+        match serde_json::Deserializer::from_str(text).deserialize_seq(LastMessages) {
+            Ok(last) => last.into_iter().rev().find_map(users_text),
+            Err(_) => serde_json::from_str(text).ok(),
+        }
+    }
+}
+
+struct LastMessages;
+
+impl<'a> Visitor<'a> for LastMessages {
+    type Value = VecDeque<&'a RawValue>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a list")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut all: A) -> Result<Self::Value, A::Error> {
+        let mut last = VecDeque::new();
+        while let Some(message) = all.next_element()? {
+            last.push_back(message);
+            last.drain(..last.len().saturating_sub(LAST_MESSAGES));
+        }
+        Ok(last)
+    }
+}
+
+/// CLIs add reminders of their own in the user's name, each in a tag.
+fn users_text(message: &RawValue) -> Option<String> {
+    let text = Some(message.get()).filter(|text| text.len() <= LARGEST_MESSAGE)?;
+    let message = serde_json::from_str::<Value>(text).ok().filter(|it| it["role"] == "user")?;
+    let content = message.get("content").unwrap_or(&message["parts"]);
+    let parts = list(content).iter().filter_map(|part| part["text"].as_str());
+    let is_tag = |text: &str| text.starts_with('<') && text.ends_with('>');
+    let mut texts = content.as_str().into_iter().chain(parts).map(str::trim);
+    texts.rfind(|text| !text.is_empty() && !is_tag(text)).map(String::from)
 }

@@ -6,7 +6,7 @@ use super::reply::{Framing, Reply};
 /// A reply passes unchanged, and is counted the same whole and in pieces.
 pub(crate) fn reply(bytes: &[u8]) {
     _ = super::event_stream::Decoder::default().feed(bytes);
-    _ = super::object::Object::parse(bytes).map(|request| super::account::prompt(&request));
+    super::account::Request::parse(bytes).prompt();
     for protocol in [Responses, Chat, Messages, Gemini] {
         for framing in [Framing::Events, Framing::Document] {
             let [whole, pieces] = [usize::MAX, 7].map(|size| {

@@ -24,7 +24,8 @@ fn command(number: usize) -> String {
         2 => format!(
             "/bin/true {mark} &\n(cd /tmp; /bin/echo '$HOME \\ é' {mark})\n/bin/true {mark}; wait"
         ),
-        _ => format!("timeout 9 /bin/true {mark}; touch /usr/new {mark}"),
+        // Gemini refuses the later ones if it has read the first one's error.
+        _ => format!("timeout 9 /bin/true {mark}; touch /usr/new {mark} 2>/dev/null"),
     }
 }
 

@@ -230,7 +230,9 @@ impl Programs {
         match sockets::address(files, &call.args, LastLink::Follow)? {
             Address::Internet(to) => {
                 let socket = files.task.entry(&format!("fd/{}", call.args[0] as i32));
-                let socket = rustix::fs::stat(socket).ok()?.st_ino;
+                // A machine's other users keep their descriptors to themselves.
+                let unknown = u64::MAX - u64::from(call.thread);
+                let socket = rustix::fs::stat(socket).map_or(unknown, |found| found.st_ino);
                 let cause = self.cause_of(call.thread);
                 self.timeline.expect(Caller { to, socket, thread: call.thread, cause });
             }
