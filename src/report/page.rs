@@ -53,6 +53,7 @@ pub(super) fn fill(template: &str, mut context: Value) -> Result<String> {
         ("loop.html", include_str!("loop.html")),
         ("checkpoints.html", include_str!("checkpoints.html")),
         ("changes.html", include_str!("changes.html")),
+        ("head.html", include_str!("head.html")),
         ("run.html", include_str!("run.html")),
         ("timeline.html", include_str!("timeline.html")),
         ("page.css", include_str!("page.css")),

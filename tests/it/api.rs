@@ -317,7 +317,7 @@ fn every_key_of_a_policy_has_a_builder() -> Result<()> {
     let sizes = Policy::new().tmpfs_size(1).scratch_size(1).root_size(1).max_output(1);
     let sizes = sizes.checkpoint(true).ssh_agent(true).gpu(true);
     let system = Policy::new().image("a").writable_root(true).env("A", "1").pass_env("B");
-    let mut policy = Policy::new().role(Role::Tester).audit(Audit::All);
+    let mut policy = Policy::new().role(Role::Tester).audit(Audit::All).trace(true);
     let proof =
         Policy::new().test_files("a").source_files("a").trial_budget(Duration::from_secs(1));
     for part in [paths, candidate, proof, network, limits, sizes, system] {

@@ -139,6 +139,33 @@ fn each_way_out_gives_the_host_the_bytes_and_the_program() {
 }
 
 #[test]
+fn a_granted_socket_and_a_published_port_are_connections_too() {
+    let world = World::new();
+    let path = world.root.join("outside/daemon");
+    let _daemon = std::os::unix::net::UnixListener::bind(&path).unwrap();
+    let code = format!(
+        "import socket; socket.socket(socket.AF_UNIX).connect({path:?})
+server = socket.create_server(('', 8000)); print(flush=True); server.accept()[0].send(b'hello')"
+    );
+    let flags = ["--trace", "--socket", crate::world::text(&path), "--publish", "0:8000"];
+    let sandbox = Started::new(&world, &flags);
+    let mut exec =
+        world.spawn(&mut world.coldroom(&["exec", &sandbox.1, "--", "python3", "-c", &code]));
+    BufReader::new(exec.child.stdout.take().unwrap()).lines().next();
+    let port = &crate::embedding::running(&world)[0]["published"][0]["host"];
+    let outside = std::net::TcpStream::connect(format!("{LOCAL}:{port}")).unwrap();
+    assert_eq!(std::io::read_to_string(outside).unwrap(), "hello");
+    drop(sandbox);
+    let seen = Timeline::of(&world);
+    let [socket, published] = seen.all("connect")[..] else { panic!("{:#?}", seen.0) };
+    assert_eq!((&socket["target"], &socket["under"]), (&json!(path), &seen.program(&code)["id"]));
+    assert_eq!(
+        (&published["inbound"], &seen.under(published, "close")["sent"]),
+        (&json!(true), &json!(5))
+    );
+}
+
+#[test]
 fn connections_that_are_made_at_once_are_told_apart() {
     let world = World::new();
     let all_there = Barrier::new(12);
