@@ -105,6 +105,7 @@ fn for_owner(mut policy: Policy) -> Policy {
     policy.clear_hosts();
     policy.host_ports.clear();
     policy.env = Default::default();
+    policy.trace = None;
     policy.docker = None;
     policy.docker_lenient = None;
     policy.writable_root = None;

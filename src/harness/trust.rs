@@ -191,6 +191,7 @@ macro_rules! define_of_policy {
                 version: _,
                 role: _,
                 audit: _,
+                trace: _,
                 checkpoint: _,
                 docker_lenient: _,
                 locations: _,
@@ -200,6 +201,7 @@ macro_rules! define_of_policy {
                 held_secrets: _,
                 sandbox_name: _,
                 attended: _,
+                is_for_agent: _,
                 without_setup: _,
             } = policy;
             let mut requests = Vec::new();

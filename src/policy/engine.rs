@@ -54,6 +54,8 @@ impl Policy {
             device: self.device.clone(),
             gpu: self.gpu,
             audit: self.audit,
+            trace: self.trace,
+            is_for_agent: self.is_for_agent,
             without: self.without.clone(),
             docker_lenient: self.docker_lenient,
             ..Self::new()

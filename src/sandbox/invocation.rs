@@ -17,11 +17,12 @@ use super::{
     Report, Signals,
 };
 use crate::Result;
-use crate::audit::{Denied, Log, Recorder, Violations};
+use crate::audit::{Denied, Log, Recorder, Timeline, Violations};
 use crate::policy::{Role, RunSpec, Version};
 
 /// Takes a listener on the sandbox's loopback, and returns what keeps it served.
-pub(crate) type Server = Box<dyn FnOnce(TcpListener) -> Result<Box<dyn Any + Send>> + Send>;
+pub(crate) type Server =
+    Box<dyn FnOnce(TcpListener, Timeline) -> Result<Box<dyn Any + Send>> + Send>;
 
 pub(crate) struct Invocation {
     pub(crate) spec: RunSpec,
@@ -151,6 +152,7 @@ impl Invocation {
             start: blueprint.clone(),
             spec: blueprint.spec()?,
             log: self.log.clone(),
+            timeline: running.violations.timeline.clone(),
         })
     }
 
@@ -158,11 +160,13 @@ impl Invocation {
         self.warn(&blueprint.warnings);
         let violations = match self.answers_to.as_ref().zip(self.spec.container.as_ref()) {
             Some((owner, container)) => owner.of_container(container.mounts.clone()),
-            None => Violations::of_sandbox(blueprint.role, self.log.clone(), self.name.clone()),
+            None => {
+                Violations::of_sandbox(&blueprint.blueprint, self.log.clone(), self.name.clone())
+            }
         };
         let mut running = RunningSandbox::start(&blueprint.blueprint, &violations, grants)?;
         for (port, server) in std::mem::take(&mut self.servers) {
-            let service = server(running.listen(port)?)?;
+            let service = server(running.listen(port)?, running.violations.timeline.clone())?;
             running.keep(service);
         }
         let ports = blueprint.network.publish.iter().zip(&running.published);

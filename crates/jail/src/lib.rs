@@ -45,4 +45,4 @@ pub use seccomp::{Call, Listener, Ruling, is_listener_taken};
 pub use sibling::Sibling;
 pub use step::Step;
 pub use steward::Steward;
-pub use sys::{CommandLine, is_ignored, unread_by_peer};
+pub use sys::{CommandLine, is_ignored, reaped_status, unread_by_peer};

@@ -314,7 +314,8 @@ impl Machine {
         let engine = self.engine.upgrade()?;
         report.warnings().iter().skip(known).for_each(|warning| engine.warn(warning));
         // A sandbox's own report has those of its containers.
-        if let Some(run) = report.run.as_ref().and_then(|run| run.file_name()) {
+        let run = report.run.as_ref().filter(|_| !report.violations().is_empty());
+        if let Some(run) = run.and_then(|run| run.file_name()) {
             engine.warn(&format!(
                 "a container was denied something: see `coldroom audit {}`",
                 run.display()

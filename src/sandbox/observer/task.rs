@@ -12,10 +12,10 @@ use nix::unistd::Pid;
 use coldroom_jail::INIT_NAME;
 
 /// No page is smaller, so a read within one such block is mapped wholly or not at all.
-const BLOCK: usize = 4096;
+pub(super) const BLOCK: usize = 4096;
 
 pub(super) struct Task {
-    id: u32,
+    pub(super) id: u32,
     is_missed: Cell<bool>,
 }
 
@@ -60,10 +60,15 @@ impl Task {
 
     pub(super) fn bytes(&self, address: u64, len: usize) -> Option<Vec<u8>> {
         let mut bytes = vec![0; len];
+        self.read(address, &mut bytes).map(|()| bytes)
+    }
+
+    fn read(&self, address: u64, into: &mut [u8]) -> Option<()> {
+        let len = into.len();
         let from = [RemoteIoVec { base: address as usize, len }];
         let pid = Pid::from_raw(self.id as i32);
-        let count = self.seen(process_vm_readv(pid, &mut [IoSliceMut::new(&mut bytes)], &from))?;
-        (count == len).then_some(bytes)
+        let count = self.seen(process_vm_readv(pid, &mut [IoSliceMut::new(into)], &from))?;
+        (count == len).then_some(())
     }
 
     /// The C string at an address, if it is short enough for the kernel to take as a path.
@@ -71,13 +76,19 @@ impl Task {
         let mut path = Vec::new();
         while path.len() < libc::PATH_MAX as usize {
             let next = address.checked_add(path.len() as u64)?;
-            let piece = self.bytes(next, (BLOCK - next as usize % BLOCK).min(256))?;
-            let end = piece.iter().position(|&byte| byte == 0);
-            path.extend(&piece[..end.unwrap_or(piece.len())]);
+            let piece = &mut [0; 256][..(BLOCK - next as usize % BLOCK).min(256)];
+            self.read(next, piece)?;
+            let end = memchr::memchr(0, piece);
+            path.extend_from_slice(&piece[..end.unwrap_or(piece.len())]);
             if end.is_some() {
                 return Some(OsString::from_vec(path).into());
             }
         }
         None
     }
+}
+
+/// The entry in a task's folder for a descriptor, or for AT_FDCWD.
+pub(super) fn entry_of(descriptor: i32) -> String {
+    if descriptor == libc::AT_FDCWD { "cwd".into() } else { format!("fd/{descriptor}") }
 }

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::{Value, json};
+
 use super::grants::serve_page;
 use crate::docker::fixture::{own_flags, words, world};
 use crate::embedding::{Started, nap};
@@ -165,4 +167,20 @@ fn no_freeze_is_taken_while_a_container_can_write_the_project() {
     world.cli(&["freeze", "--sandbox", &sandbox.1]).exits(125).says("container");
     sandbox.exec(&[], "docker rm -f writer; docker run -d -v $PWD:/w:ro base sleep 600").ok();
     world.cli(&["freeze", "--sandbox", &sandbox.1]).ok();
+}
+
+#[test]
+#[ignore]
+fn a_containers_programs_are_on_the_sandboxs_timeline() {
+    let world = world();
+    let script = "docker run --rm base sh -c 'basename a/inside; true'; basename a/after";
+    world.sh(DEVELOPER, &words(&own_flags(&["--trace"])), script);
+    let events = world.cli(&["audit", "last", "--timeline", "--json"]).ok();
+    let events: Vec<Value> = events.lines().map(|line| line.parse().unwrap()).collect();
+    for (word, in_container) in [("a/inside", json!(true)), ("a/after", Value::Null)] {
+        let program = events.iter().find(|event| event["argv"][1] == word).unwrap();
+        assert_eq!(program["in_container"], in_container);
+    }
+    assert_eq!(events.iter().filter(|event| event["event"] == "end").count(), 1);
+    assert!(world.cli(&["audit", "last", "--timeline"]).ok().contains("in a container"));
 }
