@@ -3,9 +3,9 @@
 import contextlib
 import io
 import tarfile
-import urllib.request
 from pathlib import Path
 
+import aiohttp
 import docker
 import pytest
 from agents.sandbox.sandboxes.docker import DockerSandboxClient, DockerSandboxClientOptions
@@ -93,5 +93,5 @@ async def test_the_agents_sdk_has_a_terminal_and_a_port(session):
         assert update.exit_code is None, update
         said, typed = said + update.output, ""
     port = await session.resolve_exposed_port(8000)
-    with urllib.request.urlopen(f"http://{port.host}:{port.port}/page") as page:
-        assert page.read() == b"typed\n"
+    async with aiohttp.request("GET", f"http://{port.host}:{port.port}/page") as page:
+        assert await page.read() == b"typed\n"
