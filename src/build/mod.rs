@@ -149,6 +149,9 @@ impl<'a> Build<'a> {
                 self.log.warn(&unused::warning(key, "in a build, the Dockerfile names it"));
             }
         }
+        if self.policy.checkpoint == Some(true) {
+            self.log.warn(&unused::warning("checkpoint", "a build has no project"));
+        }
         let image = execute::run(self, &context, images, &plan)?;
         if self.engine.is_none() {
             image::keep(&image)?;

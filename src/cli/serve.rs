@@ -56,7 +56,11 @@ pub(crate) fn run(Args { options }: Args, global: &Global) -> Result<u8> {
             signals.next(),
             Some(Signal::SIGINT | Signal::SIGTERM | Signal::SIGHUP | Signal::SIGQUIT)
         );
-        if is_told || !fds[0].revents().is_empty() {
+        let has_failed = !fds[0].revents().is_empty();
+        if is_told && !has_failed {
+            server.wind_down();
+        }
+        if is_told || has_failed {
             return server.stop().map(|()| exit_code::SUCCESS);
         }
     }

@@ -7,11 +7,14 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
 
 use super::engine::{self, Client, Engine};
 use super::http::Service;
 use crate::error::Context;
 use crate::host_path::draft_name;
+use crate::policy::unused::is_in_project;
 use crate::policy::{Limits, ONE_ID, Policy, Role};
 use crate::sandbox::Sandbox;
 use crate::session::Session;
@@ -21,6 +24,7 @@ use crate::{Error, Result};
 
 /// The most bytes of a path that a socket's address holds.
 const LONGEST_PATH: usize = 107;
+const GRACE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Server {
     socket: Socket,
@@ -77,6 +81,21 @@ impl Server {
         self.owner.sandbox().gone()
     }
 
+    /// Gives each container its stop signal, and at most [`GRACE`] to end.
+    pub(crate) fn wind_down(&self) {
+        thread::scope(|scope| {
+            for container in self.engine.all_containers() {
+                let patience = container.settings.stop_timeout.map_or(GRACE, |own| own.min(GRACE));
+                let signal = container.settings.stop_signal;
+                if container.state().status.is_up() {
+                    let stop = move || container.stop(&self.engine, signal, Some(patience));
+                    // One that gets no thread is killed with the rest.
+                    _ = thread::Builder::new().spawn_scoped(scope, stop);
+                }
+            }
+        });
+    }
+
     /// Ends and removes every container.
     pub(crate) fn stop(self) -> Result<()> {
         drop((self.socket, self.service));
@@ -91,11 +110,16 @@ fn check(policy: &Policy) -> Result<()> {
         ("image", policy.image.is_some()),
         ("workdir", policy.workdir.is_some()),
         ("publish", !policy.publish.is_empty()),
-        ("network", policy.network.is_some()),
+        ("network", policy.network.is_some() || !policy.network_aliases.is_empty()),
     ];
     if let Some((key, _)) = keys.into_iter().find(|(_, is_given)| *is_given) {
         return Err(Error::invalid(format!("a server cannot have `{key}`"))
             .with_help("its clients choose that for each container"));
+    }
+    if let Some(path) = policy.hide.iter().chain(&policy.protect).find(|it| is_in_project(it)) {
+        let shown = printable(path);
+        return Err(Error::invalid(format!("a server has no project in which to find {shown}"))
+            .with_help("give `hide` and `protect` absolute paths, such as \"$PWD/**/*.key\""));
     }
     Ok(())
 }

@@ -135,7 +135,13 @@ impl RunSpec {
         let steering: Vec<PathBuf> = steering.chain(image_source).collect();
         let guards = match &self.container {
             Some(container) => container.add(&mut draft, &mut network)?,
-            None => guards::add(&mut draft, &self.project, &steering, resources.unadopted)?,
+            None => guards::add(
+                &mut draft,
+                &self.project,
+                &steering,
+                resources.unadopted,
+                self.served.is_some(),
+            )?,
         };
         match &mut machine {
             Some(machine) => system::machine::finish(&mut draft, machine, &self.project, &folder),
@@ -145,7 +151,7 @@ impl RunSpec {
             None => {}
         }
         draft.finish_mounts()?;
-        if self.container.is_none() {
+        if self.container.is_none() && self.served.is_none() {
             search_path::compare(&mut draft);
             super::ssh::add(&mut draft, &mut network.ssh_advice);
             super::dotfiles::add(&mut draft);

@@ -1,6 +1,6 @@
 //! Warnings about settings that have no effect on the way that a sandbox is used.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use super::{Audit, Layer, Policy};
 
@@ -74,11 +74,15 @@ pub(crate) fn without_candidate(policy: &Policy, freezing: Freezing) -> Vec<Stri
     warnings
 }
 
+/// Whether an entry of `hide` or `protect` starts at the workspace.
+pub(crate) fn is_in_project(path: &Path) -> bool {
+    path.is_relative() && !path.starts_with("~")
+}
+
 pub(crate) fn without_project(policy: &Policy) -> Vec<String> {
-    let is_in_project = |path: &PathBuf| path.is_relative() && !path.starts_with("~");
     let may_write = !policy.rw.is_empty() || policy.writable_root == Some(true);
     let mut warnings = Vec::new();
-    if !may_write && policy.protect.iter().any(is_in_project) {
+    if !may_write && policy.protect.iter().any(|path| is_in_project(path)) {
         warnings.push(warning("protect", "this sandbox has no project, and no writable grant"));
     }
     warnings

@@ -121,5 +121,7 @@ pub(in crate::docker) fn prune(call: Call) -> Reply {
             removed.push(container.id.clone());
         }
     }
-    http::json(json!({"ContainersDeleted": removed, "SpaceReclaimed": 0}))
+    http::json(
+        json!({"ContainersDeleted": Some(removed).filter(|all| !all.is_empty()), "SpaceReclaimed": 0}),
+    )
 }

@@ -141,9 +141,8 @@ pub(in crate::docker) fn prune(call: Call) -> Reply {
             && filters.created(it.created)
             && delete(&call.engine, it).is_ok()
     });
-    http::json(
-        json!({"NetworksDeleted": all.iter().map(|network| network.name.as_str()).collect::<Value>()}),
-    )
+    let names: Vec<&str> = all.iter().map(|network| network.name.as_str()).collect();
+    http::json(json!({"NetworksDeleted": Some(names).filter(|all| !all.is_empty())}))
 }
 
 pub(in crate::docker) fn connect(mut call: Call) -> Reply {

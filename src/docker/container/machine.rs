@@ -41,6 +41,8 @@ pub(in crate::docker) struct Machine {
     live: RwLock<Option<Live>>,
     is_killed: AtomicBool,
     engine: Weak<Engine>,
+    /// Its container's, at the start.
+    name: String,
     pub(super) address: Option<Ipv4Addr>,
     pub(in crate::docker) ports: Vec<Port>,
     /// Whether it has the engine's network grants.
@@ -115,10 +117,12 @@ impl Machine {
         let session = engine.machine(policy, blueprint).start()?;
         session.warnings().iter().filter(|it| *it != ONE_ID).for_each(|it| engine.warn(it));
         let address = session.sandbox().address()?;
+        let name = container.state().name.clone();
         let mut machine = Self {
             live: RwLock::new(Some(Live { session, _writing: writing, _place: place })),
             is_killed: AtomicBool::new(false),
             engine: Arc::downgrade(engine),
+            name,
             address,
             ports: Vec::new(),
             leads_out,
@@ -190,7 +194,11 @@ impl Machine {
         };
         // Clients look for these words, to try another port.
         let listener = listener.map_err(|error| {
-            Error::failed(format!("{error}; the port is already allocated, or reserved"))
+            let cause = match outside {
+                1..1024 => "a port below 1024 needs root, or the port is already allocated",
+                _ => "the port is already allocated",
+            };
+            Error::failed(format!("{error}; {cause}"))
         })?;
         let outside = listener.local_addr().cannot("read a listener's port")?.port();
         self.with(|session| session.sandbox().forward(listener, inside))?;
@@ -317,7 +325,8 @@ impl Machine {
         let run = report.run.as_ref().filter(|_| !report.violations().is_empty());
         if let Some(run) = run.and_then(|run| run.file_name()) {
             engine.warn(&format!(
-                "a container was denied something: see `coldroom audit {}`",
+                "the container {} was denied something: see `coldroom audit {}`",
+                self.name,
                 run.display()
             ));
         }
@@ -335,14 +344,28 @@ fn policy_of(engine: &Engine, container: &Container, purpose: Purpose) -> Policy
     policy.set_limits(limits);
     policy.device.clone_from(&settings.devices);
     policy.gpu = settings.has_gpu.then_some(true);
+    let alias = (purpose == Purpose::Command).then(|| alias_of(engine, container));
     let state = container.state();
     if purpose == Purpose::Files || !state.leads_out() {
         policy.clear_network();
     }
-    if purpose == Purpose::Command && !state.endpoints.contains_key(NONE) {
+    if let Some(alias) = alias.filter(|_| !state.endpoints.contains_key(NONE)) {
         policy.network = Some(networks::of_sandboxes());
-        // With the same name, it gets the same address at each start.
-        policy.network_aliases = Vec::from_iter(container.id[..SHORT_ID].parse());
+        policy.network_aliases = Vec::from_iter(alias.parse());
     }
     policy
+}
+
+/// The word from which its address comes. A container that takes another's name so takes its
+/// address too, which a proxy that looks names up only once relies on.
+fn alias_of(engine: &Engine, container: &Container) -> String {
+    let name = container.state().name.clone();
+    let is_taken = engine.all_containers().iter().any(|other| {
+        let state = other.state();
+        other.id != container.id && state.status.is_up() && state.started_as == name
+    });
+    let word = if is_taken { container.id.clone() } else { name };
+    let digest = crate::audit::digest(format!("{} {word}", engine.directory.display()));
+    container.state().started_as = word;
+    format!("c{}", &digest[digest.len() - SHORT_ID..])
 }

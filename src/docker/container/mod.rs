@@ -64,6 +64,8 @@ pub(super) enum Status {
 #[derive(Default)]
 pub(super) struct State {
     pub(super) name: String,
+    /// The name from which its address came. It may have been renamed since.
+    started_as: String,
     pub(super) status: Status,
     /// While it is running or paused.
     pub(super) run: Option<Arc<Run>>,

@@ -251,10 +251,9 @@ pub(in crate::docker) fn provide(
 fn look_up(engine: &Engine, written: &Path, may_be_made: bool) -> Answer<PathBuf> {
     let shown = written.display();
     let is_sandbox = engine.client.is_sandbox();
+    let is_usual_socket = USUAL_SOCKETS.iter().any(|usual| written == Path::new(usual));
     let path = match is_sandbox {
-        true if USUAL_SOCKETS.iter().any(|usual| written == Path::new(usual)) => {
-            own_engine::SOCKET.into()
-        }
+        true if is_usual_socket => own_engine::SOCKET.into(),
         true => written.to_owned(),
         // The user's own links lie outside the grants too.
         false => ResolvedPath::of(written).cannot_at("find", written)?.real,
@@ -265,16 +264,27 @@ fn look_up(engine: &Engine, written: &Path, may_be_made: bool) -> Answer<PathBuf
     let view = engine.owner.blueprint();
     let holder = view.mounts.supplying(&found.real);
     let is_granted = holder.is_live() || view.network.grants_socket(holder);
-    if !is_sandbox && !is_granted || holder.kind == Kind::Hidden {
+    if holder.kind == Kind::Hidden {
+        let rule = &holder.origin;
+        return Err(Refusal::forbidden(format!("cannot bind {shown}: it is hidden ({rule})")));
+    }
+    if !is_sandbox && !is_granted {
+        let help = match is_usual_socket {
+            true => "bind this server's own socket, and name it with `--socket` too".into(),
+            false => {
+                format!("start Coldroom with `--ro {shown}`, `--rw {shown}` or `--socket {shown}`")
+            }
+        };
         return Err(Refusal::forbidden(format!(
-            "cannot bind {shown}: it is not granted\nhelp: start Coldroom with `--ro {shown}`, `--rw {shown}` or `--socket {shown}`"
+            "cannot bind {shown}: it is not granted\nhelp: {help}"
         )));
     }
     check_lendable(&view, &found.real)?;
     if !found.exists {
         let missing = || {
             Refusal::invalid(format!(
-                "bind source path does not exist: {shown}, or it is not granted"
+                "bind source path does not exist: {shown}, and it cannot be made\nhelp: make it \
+                 first, or give a tester that folder with `--scratch`"
             ))
         };
         if !may_be_made || view.mounts.deciding(&found.real).access != Access::Write {
@@ -304,7 +314,7 @@ fn check_writable(engine: &Engine, real: &Path, notes: &mut Notes) -> Answer<boo
     } else {
         notes.lacks(
             &format!("writing to {shown}"),
-            "it is granted read-only, so add `:ro` or start Coldroom with `--rw`",
+            &format!("it is read-only ({}), so add `:ro`", top.origin),
         )?;
     }
     Ok(view.mounts.within(real).any(|under| under.access == Access::Write))

@@ -29,6 +29,7 @@ use self::walk::Walk;
 use super::draft::Draft;
 use super::host::Host;
 use super::patterns::PathPattern;
+use super::unused::is_in_project;
 use super::{Access, Project};
 use crate::error::Context;
 use crate::text::printable;
@@ -45,11 +46,13 @@ struct GuardRule<'a> {
 }
 
 /// `steering` are the files that tell Coldroom what to do, which are protected wherever they exist.
+/// A server has no workspace, so with `is_served` its `rw` grants are guarded as one would be.
 pub(super) fn add(
     draft: &mut Draft,
     project: &Project,
     steering: &[PathBuf],
     record: &UnadoptedRecord,
+    is_served: bool,
 ) -> Result<Guards> {
     let policy = draft.policy;
     let host = draft.host;
@@ -77,11 +80,15 @@ pub(super) fn add(
     for rule in &rules {
         let exists = rule.apply(&mut masks).map_err(|error| error.at(rule.location.clone()))?;
         let may_be_absent = policy.may_be_absent.iter().any(|path| path == rule.written);
-        if is_writable && !exists && rule.mask == Mask::Protect && !may_be_absent {
+        if (is_writable || is_served) && !exists && rule.mask == Mask::Protect && !may_be_absent {
             return Err(rule.names_nothing());
         }
         if !exists {
             masks.draft.warnings.extend(rule.stray_slash(workspace));
+            let has_grants = !policy.ro.is_empty() || !policy.rw.is_empty();
+            if has_grants && matches!(project, Project::Absent) {
+                masks.draft.warnings.extend(rule.lacks_project());
+            }
         }
     }
     for path in steering.iter().chain(&profiles(host)) {
@@ -90,7 +97,16 @@ pub(super) fn add(
     let unadopted =
         if is_writable { Unadopted::find(masks.draft.scope, &found, record) } else { None };
     let unguarded = unadopted.as_ref().map(Unadopted::paths).cloned().unwrap_or_default();
-    git::protect(&mut masks, &found, &settings, shared.as_deref(), unguarded)?;
+    let granted = policy.rw.iter().flat_map(|path| path.canonicalize()).filter(|it| it.is_dir());
+    let in_grants = is_served.then(|| Walk::before(&Vec::from_iter(granted), [].iter()).run());
+    let in_grants = in_grants.transpose()?;
+    git::protect(
+        &mut masks,
+        in_grants.as_ref().unwrap_or(&found),
+        &settings,
+        shared.as_deref(),
+        unguarded,
+    )?;
     masks.forget_unseen();
     let Masks { draft, mut guards, .. } = masks;
     hard_links::refuse_second_names(draft, &guards, shared.as_deref())?;
@@ -161,6 +177,16 @@ impl<'a> GuardRule<'a> {
             printable(relative),
             verb = self.mask.verb(),
         ))
+    }
+
+    fn lacks_project(&self) -> Option<String> {
+        is_in_project(self.written).then(|| {
+            format!(
+                "with no project, `{} {}` names nothing: for a file of a grant, give its absolute path",
+                self.mask.verb(),
+                printable(self.written),
+            )
+        })
     }
 
     fn names_nothing(&self) -> Error {

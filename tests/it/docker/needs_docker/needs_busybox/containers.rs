@@ -109,7 +109,7 @@ fn a_killed_servers_containers_end_and_the_next_start_sweeps_up() {
     let nap = nap(311);
     world.host(&format!("docker run -d -v /v base sh -c 'touch /left /v/left; sleep {nap}'"));
     assert!(soon(|| is_running(&nap)));
-    let left = || world.host("find ../store/tmp -name left");
+    let left = || shell(&world, "find ../store/tmp -name left").stdout;
     assert_eq!(left().lines().count(), 2);
     server.process.signal(Signal::KILL);
     assert!(soon(|| !is_running(&nap)));
@@ -143,4 +143,31 @@ fn answers_fit_the_models_of_dockers_api_description() {
     assert_eq!(get::<models::VolumeListResponse>(&server, "/volumes").volumes.unwrap().len(), 1);
     assert_eq!(get::<models::SystemInfo>(&server, "/info").containers_running, Some(1));
     assert_eq!(get::<models::SystemVersion>(&server, "/version").api_version.unwrap(), "1.47");
+}
+
+#[test]
+#[ignore]
+fn a_container_that_takes_a_name_takes_its_address_unless_that_is_in_use() {
+    let world = world();
+    let _server = Server::start(&world, &[]);
+    let inspect = "docker inspect -f '{{.NetworkSettings.Networks.bridge.IPAddress}}'";
+    let start = || world.host(&format!("{inspect} $(docker run -d --name web base sleep 60)"));
+    let first = start();
+    world.host("docker rm -f web");
+    assert_eq!(start(), first);
+    world.host("docker rename web old");
+    assert_ne!(start(), first);
+}
+
+#[test]
+#[ignore]
+fn a_server_that_is_told_to_stop_signals_its_containers_first() {
+    let world = world();
+    let server = Server::start(&world, &["--rw", crate::world::text(&world.workspace)]);
+    let script =
+        "trap \"echo clean > /w/end; exit\" TERM; touch /w/up; while sleep 0.05; do :; done";
+    world.host(&format!("docker run -d --restart always -v $PWD:/w base sh -c '{script}'"));
+    assert!(soon(|| world.workspace.join("up").exists()));
+    server.stop().exits(0);
+    assert_eq!(world.read("end"), "clean\n");
 }

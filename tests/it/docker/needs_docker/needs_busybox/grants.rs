@@ -179,3 +179,25 @@ fn a_limit_holds_or_is_refused_and_the_servers_own_is_the_most() {
     assert!(!limited.stdout.contains("80000000"), "{limited:?}");
     assert!(limited.code != 125 || limited.stderr.contains("limit on memory"), "{limited:?}");
 }
+
+#[test]
+#[ignore]
+fn a_guard_that_could_not_hold_stops_the_server_and_every_repository_in_a_grant_is_guarded() {
+    let world = world();
+    let [socket, absent] = [socket(&world), world.workspace.join("absent")];
+    for (guard, cause) in [
+        (["--hide", "src"], "absolute paths"),
+        (["--protect", "*.py"], "absolute paths"),
+        (["--protect", text(&absent)], "no such file"),
+    ] {
+        let serve = ["serve", "--docker", text(&socket), "--rw", "."];
+        world.cli(&[&serve[..], &guard].concat()).exits(125).says(cause);
+    }
+    let bare = ["run", "--no-project", "--ro", ".", "--hide", "src", "--", "true"];
+    world.cli(&bare).says("with no project, `hide src` names nothing");
+
+    world.host("git init -q deep/clone");
+    let _server = Server::start(&world, &["--rw", "."]);
+    assert!(can(&world, "-v $PWD/deep/clone:/w", "touch /w/.git/new"));
+    assert!(!can(&world, "-v $PWD/deep/clone:/w", "touch /w/.git/hooks/pre-commit"));
+}

@@ -173,7 +173,7 @@ fn no_freeze_is_taken_while_a_container_can_write_the_project() {
 #[ignore]
 fn a_containers_programs_are_on_the_sandboxs_timeline() {
     let world = world();
-    let script = "docker run --rm base sh -c 'basename a/inside; true'; basename a/after";
+    let script = "docker run --rm base sh -c '/bin/basename a/inside; true'; basename a/after";
     world.sh(DEVELOPER, &words(&own_flags(&["--trace"])), script);
     let events = world.cli(&["audit", "last", "--timeline", "--json"]).ok();
     let events: Vec<Value> = events.lines().map(|line| line.parse().unwrap()).collect();
