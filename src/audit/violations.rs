@@ -7,7 +7,7 @@ use super::masker::Masker;
 use super::timeline::Kind;
 use super::violation::Identity;
 use super::{Denied, Log, Timeline, Violation};
-use crate::policy::container::ContainerMount;
+use crate::policy::container::{Container, ContainerMount};
 use crate::policy::explain::Grant;
 use crate::policy::{Blueprint, Role, Trace};
 
@@ -84,8 +84,9 @@ impl Violations {
     }
 
     /// The same list, for a container of this sandbox's engine, which cannot finish or move it.
-    pub(crate) fn of_container(&self, mounts: Vec<ContainerMount>) -> Self {
-        Self { container: Some(mounts.into()), ..self.on(self.timeline.of_container()) }
+    pub(crate) fn of_container(&self, container: &Container) -> Self {
+        let mounts = container.mounts.as_slice().into();
+        Self { container: Some(mounts), ..self.on(self.timeline.of_container(&container.id)) }
     }
 
     /// Replaces the log.

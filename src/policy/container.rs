@@ -26,6 +26,8 @@ pub(crate) struct Container {
     pub(crate) sibling: Arc<Sibling>,
     /// Whether it is a step of a build, which has the user and the variables of any machine.
     pub(crate) is_build: bool,
+    /// Twelve hexadecimal digits.
+    pub(crate) id: String,
     pub(crate) hostname: String,
     /// More lines of /etc/hosts.
     pub(crate) hosts: Vec<(String, IpAddr)>,

@@ -159,7 +159,7 @@ impl Invocation {
     fn launch(&mut self, blueprint: &PreparedSandbox, grants: Grants) -> Result<RunningSandbox> {
         self.warn(&blueprint.warnings);
         let violations = match self.answers_to.as_ref().zip(self.spec.container.as_ref()) {
-            Some((owner, container)) => owner.of_container(container.mounts.clone()),
+            Some((owner, container)) => owner.of_container(container),
             None => {
                 Violations::of_sandbox(&blueprint.blueprint, self.log.clone(), self.name.clone())
             }

@@ -86,6 +86,7 @@ impl Owner {
             beside: self.blueprint(),
             sibling: Arc::clone(&self.sibling),
             is_build: false,
+            id: format!("{:012x}", fastrand::u64(..1 << 48)),
             hostname: HOSTNAME.into(),
             hosts: Vec::new(),
             mounts: Vec::new(),

@@ -45,9 +45,29 @@ pub(crate) struct Cause {
     /// Whether only the time ties it to that call.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub(crate) inferred: bool,
-    /// Whether it happened in a container of the sandbox's engine, which has pids of its own.
-    #[serde(default, skip_serializing_if = "Not::not")]
-    pub(crate) in_container: bool,
+    /// The container of the sandbox's engine in which it happened. Each has pids of its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub(crate) container: Option<ContainerId>,
+}
+
+/// The twelve digits of its id that `docker ps` shows.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub(crate) struct ContainerId(u64);
+
+impl From<ContainerId> for String {
+    fn from(id: ContainerId) -> Self {
+        format!("{:012x}", id.0)
+    }
+}
+
+impl TryFrom<String> for ContainerId {
+    type Error = std::num::ParseIntError;
+
+    fn try_from(digits: String) -> Result<Self, Self::Error> {
+        u64::from_str_radix(&digits, 16).map(Self)
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -76,7 +76,10 @@ impl OpenCalls {
     /// the only open call, or the only one that mentions the target.
     pub(super) fn of_act(&self, actor: Cause, target: &str) -> Cause {
         let is_open = |id| self.0.iter().any(|call| call.id == id);
-        if actor.tool_call.is_some_and(|id| !actor.inferred || actor.in_container || is_open(id)) {
+        if actor
+            .tool_call
+            .is_some_and(|id| !actor.inferred || actor.container.is_some() || is_open(id))
+        {
             return actor;
         }
         let name = target.rsplit('/').next().and_then(|name| name.split(':').next());

@@ -69,13 +69,13 @@ impl Timeline {
     }
 
     pub(crate) fn by(&self, cause: Cause) -> Self {
-        let in_container = cause.in_container || self.cause.in_container;
-        Self { writer: self.writer.clone(), cause: Cause { in_container, ..cause } }
+        let container = cause.container.or(self.cause.container);
+        Self { writer: self.writer.clone(), cause: Cause { container, ..cause } }
     }
 
     /// For a container of the sandbox's engine. It shares the sandbox's rooms.
-    pub(crate) fn of_container(&self) -> Self {
-        self.by(Cause { in_container: true, ..Cause::default() })
+    pub(crate) fn of_container(&self, id: &str) -> Self {
+        self.by(Cause { container: id.to_owned().try_into().ok(), ..Cause::default() })
     }
 
     pub(crate) fn expect(&self, caller: Caller) {
@@ -163,7 +163,7 @@ impl Timeline {
     /// Also masks these, which may change.
     pub(crate) fn mask(&self, values: impl Fn() -> Vec<String> + Send + 'static) {
         // A container has no secret that its sandbox lacks.
-        if let Some(writer) = self.writer().filter(|_| !self.cause.in_container) {
+        if let Some(writer) = self.writer().filter(|_| self.cause.container.is_none()) {
             writer.masker.add(values);
         }
     }

@@ -103,6 +103,7 @@ impl Machine {
         let neighbours =
             Neighbours { engine: Arc::downgrade(engine), container: Arc::downgrade(container) };
         let blueprint = Blueprint {
+            id: container.id[..SHORT_ID].into(),
             hostname: container.settings.hostname.clone(),
             hosts: container.settings.hosts.clone(),
             mounts: container

@@ -64,7 +64,9 @@ fn what(line: &Line) -> String {
         Event::End => format!("the {}'s sandbox ended", line.role),
         Event::Exec(program) => {
             let doubt = if program.unconfirmed { "tried " } else { "" };
-            let place = if line.cause.in_container { " in a container" } else { "" };
+            let place =
+                line.cause.container.map(|id| format!(" in container {}", String::from(id)));
+            let place = place.unwrap_or_default();
             // A program may give itself any name.
             let name = |path: &str| path.rsplit('/').next().map(String::from);
             let is_as_named = program.argv.first().and_then(|it| name(it)) == name(&program.path);

@@ -173,14 +173,16 @@ fn no_freeze_is_taken_while_a_container_can_write_the_project() {
 #[ignore]
 fn a_containers_programs_are_on_the_sandboxs_timeline() {
     let world = world();
-    let script = "docker run --rm base sh -c '/bin/basename a/inside; true'; basename a/after";
+    let script =
+        "docker run --cidfile id base sh -c '/bin/basename a/inside; true'; basename a/after";
     world.sh(DEVELOPER, &words(&own_flags(&["--trace"])), script);
     let events = world.cli(&["audit", "last", "--timeline", "--json"]).ok();
     let events: Vec<Value> = events.lines().map(|line| line.parse().unwrap()).collect();
-    for (word, in_container) in [("a/inside", json!(true)), ("a/after", Value::Null)] {
+    let id = &world.read("id")[..12];
+    for (word, container) in [("a/inside", json!(id)), ("a/after", Value::Null)] {
         let program = events.iter().find(|event| event["argv"][1] == word).unwrap();
-        assert_eq!(program["in_container"], in_container);
+        assert_eq!(program["container"], container);
     }
     assert_eq!(events.iter().filter(|event| event["event"] == "end").count(), 1);
-    assert!(world.cli(&["audit", "last", "--timeline"]).ok().contains("in a container"));
+    assert!(world.cli(&["audit", "last", "--timeline"]).ok().contains(id));
 }
