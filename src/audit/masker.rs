@@ -8,7 +8,9 @@ use crate::policy::secrets::Mask;
 /// A shorter key is a stand-in for a server that takes any, and masking it would ruin other text.
 pub(crate) const SHORTEST_KEY: usize = 8;
 /// The last words of the names of variables that are taken to hold a secret.
-const TELLING_NAMES: [&str; 6] = ["APIKEY", "KEY", "PASSWORD", "PAT", "SECRET", "TOKEN"];
+const TELLING_WORDS: [&str; 2] = ["KEY", "PAT"];
+/// These tell even as the end of a longer word, as in `PGPASSWORD`.
+const TELLING_ENDS: [&str; 4] = ["APIKEY", "PASSWORD", "SECRET", "TOKEN"];
 
 /// Its clones share one list.
 #[derive(Clone, Default)]
@@ -27,13 +29,10 @@ impl Masker {
         let masker = Self::default();
         let blueprint = Arc::clone(blueprint);
         masker.add(move || {
-            let variables = blueprint.env.iter().filter_map(|(name, value)| {
-                let last_word = name.to_str()?.rsplit('_').next()?;
-                let is_telling = TELLING_NAMES.iter().any(|it| it.eq_ignore_ascii_case(last_word));
-                value.to_str().filter(|value| is_telling && could_be_secret(value))
-            });
+            let variables =
+                blueprint.env.iter().filter_map(|(name, value)| name.to_str().zip(value.to_str()));
             let mut values = blueprint.network.secrets.known_values();
-            values.extend(variables.map(String::from));
+            values.extend(variables.flat_map(|(name, value)| secrets_in(name, value)));
             values
         });
         masker
@@ -52,13 +51,46 @@ impl Masker {
         let mut known = self.known();
         let values: Vec<String> = known.sources.iter().flat_map(|source| source()).collect();
         if values != known.values {
+            // A CLI quotes a command once more to hand it to a shell.
+            let quoted = values.iter().flat_map(|it| in_shell(it)).flat_map(|it| in_shell(&it));
             // A host's name has lost its case by the time it is recorded.
-            let cases = values.iter().flat_map(|value| [value.clone(), value.to_ascii_lowercase()]);
+            let cases = quoted.flat_map(|value| [value.to_ascii_lowercase(), value]);
             known.mask = Arc::new(Mask::new(cases.collect()));
             known.values = values;
         }
         Arc::clone(&known.mask)
     }
+}
+
+/// A variable's value if its name tells, and the password of each URL in it.
+fn secrets_in(name: &str, value: &str) -> Vec<String> {
+    let word = name.rsplit('_').next().unwrap_or(name).to_ascii_uppercase();
+    let is_telling =
+        TELLING_WORDS.contains(&&*word) || TELLING_ENDS.iter().any(|end| word.ends_with(end));
+    let passwords = value.split("://").skip(1).filter_map(|rest| {
+        let (user, _) = rest.split('/').next()?.rsplit_once('@')?;
+        Some(user.split_once(':')?.1)
+    });
+    let passwords = passwords.flat_map(|password| [password.into(), percent_decoded(password)]);
+    let all = passwords.chain(is_telling.then(|| value.into()));
+    all.filter(|secret: &String| could_be_secret(secret)).collect()
+}
+
+fn percent_decoded(text: &str) -> String {
+    let mut parts = text.split('%');
+    let mut bytes = Vec::from(parts.next().unwrap_or_default());
+    for part in parts {
+        match part.get(..2).and_then(|digits| hex::decode(digits).ok()) {
+            Some(byte) => bytes.extend(byte.into_iter().chain(part.bytes().skip(2))),
+            None => bytes.extend(format!("%{part}").bytes()),
+        }
+    }
+    String::from_utf8_lossy(&bytes).into()
+}
+
+/// `value` itself, and with each of the ways in which a shell's words spell a `'`.
+fn in_shell(value: &str) -> [String; 4] {
+    ["'", r"\'", r"'\''", r#"'"'"'"#].map(|quote| value.replace('\'', quote))
 }
 
 /// Not a path, and not one of Coldroom's placeholders.

@@ -26,7 +26,20 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
     let store = global.store()?;
     let loops = Run::find(store.path(), args.run.as_deref());
-    let changed = with_checkpoints(&store, args.run.as_deref(), loops.as_ref().ok())?;
+    let mut changed = with_checkpoints(&store, args.run.as_deref(), loops.as_ref().ok())?;
+    if let Some(newest) = newest_if_meant(&store, args.run.as_deref()) {
+        // Only a page can show a run with no checkpoints. As in 0.1.0, a run of loops comes first.
+        let wants_newest = args.run.is_some() && args.html.is_some() && loops.is_err();
+        let find = || CheckpointedRun::find(&store, Some(&newest), Path::new("."), Latest::Run);
+        if wants_newest && find().is_err() {
+            changed = None;
+        }
+        let taken = changed.as_ref().map(CheckpointedRun::name);
+        let taken = taken.or(loops.as_ref().ok().map(|run| run.name.as_str()));
+        if let Some(taken) = taken.filter(|&taken| taken != newest) {
+            print::note(format!("this is the run {taken}; the store's newest is {newest}"));
+        }
+    }
     if let Some(path) = &args.html
         && changed.is_none()
         && loops.is_err()
@@ -46,6 +59,14 @@ pub(crate) fn run(args: Args, global: &Global) -> Result<u8> {
         None => show_loops(&store, &loops?, args.html.as_deref())?,
     }
     Ok(exit_code::SUCCESS)
+}
+
+/// The name of the store's newest run, unless the user has named a run.
+fn newest_if_meant(store: &Store, name: Option<&str>) -> Option<String> {
+    if name.is_some_and(|name| name != "last") {
+        return None;
+    }
+    runs::find(store.path(), "last").ok().map(|dir| runs::name(&dir))
 }
 
 /// The run with checkpoints that is meant, if it is not `loops`.

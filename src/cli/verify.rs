@@ -87,7 +87,15 @@ fn check_run(dir: &Path, key: &PublicKey) -> Result<Found> {
     let name = printable(&run.run);
     let records = run.records;
     let files = run.files;
-    let text = format!("run {name} is intact, and {state} (records: {records}, files: {files})");
+    let state = format!("{state} (records: {records}, files: {files})");
+    let text = match run.state {
+        State::Finished => format!("run {name} is intact, and {state}"),
+        State::Running | State::Interrupted => format!(
+            "run {name} is intact up to its last signed record, and {state}\n\
+             the events and violations since that record are not signed: \
+             a change to them, or their removal, would not show"
+        ),
+    };
     Ok(Found { text, document: json!(run) })
 }
 

@@ -5,11 +5,12 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use super::{Cause, Event, Kind, Line};
-use crate::Result;
 use crate::audit::{Time, files, log};
 use crate::error::Context;
 use crate::policy::{Role, Version};
 use crate::store::layout::run::TIMELINE;
+use crate::text::printable;
+use crate::{Error, Result};
 
 /// In bytes. Coldroom writes none of more than a few hundred kilobytes.
 const LONGEST_LINE: u64 = 4 << 20;
@@ -23,6 +24,14 @@ pub(crate) struct Reader {
     violations: log::Reader,
     waiting: VecDeque<Line>,
     last_untraced: u64,
+    damage: Option<Damage>,
+}
+
+/// The lines that were passed over. The offset and the cause are those of the first.
+struct Damage {
+    lines: u64,
+    offset: u64,
+    cause: String,
 }
 
 impl Reader {
@@ -33,6 +42,7 @@ impl Reader {
             violations: log::Reader::new(run),
             waiting: VecDeque::new(),
             last_untraced: 0,
+            damage: None,
         }
     }
 
@@ -61,6 +71,27 @@ impl Reader {
         Ok(lines)
     }
 
+    /// Names the lines that were left out as damaged since the last call.
+    pub(crate) fn take_damage(&mut self) -> Option<Error> {
+        let Damage { lines, offset, cause } = self.damage.take()?;
+        let before = files::open(&self.path).map(|file| BufReader::new(file.take(offset)));
+        let breaks = before.into_iter().flat_map(Read::bytes).map_while(io::Result::ok);
+        let number = breaks.filter(|&byte| byte == b'\n').count() + 1;
+        let more = if lines > 1 { format!(", as are {} more", lines - 1) } else { String::new() };
+        let (path, cause) = (printable(&self.path), printable(cause));
+        Some(Error::failed(format!(
+            "line {number} of {path} is damaged ({cause}) and left out{more}"
+        )))
+    }
+
+    fn pass_over(&mut self, cause: &str) {
+        // The parser's own position is within the one line.
+        let cause = cause.rsplit_once(" at line ").map_or(cause, |(cause, _)| cause);
+        let first =
+            Damage { lines: 0, offset: self.offset, cause: cause.chars().take(200).collect() };
+        self.damage.get_or_insert(first).lines += 1;
+    }
+
     /// A last line with no line break is still being written, or was cut off by a kill.
     fn batch(&mut self) -> io::Result<Vec<Line>> {
         let mut file = match files::open(&self.path) {
@@ -73,12 +104,18 @@ impl Reader {
             let mut bytes = Vec::new();
             let length = (&mut file).take(LONGEST_LINE).read_until(b'\n', &mut bytes)? as u64;
             if length == LONGEST_LINE {
-                return Err(io::Error::other("a line is 4 MiB or longer"));
+                self.pass_over("4 MiB or longer");
+                let rest = if bytes.ends_with(b"\n") { 0 } else { file.skip_until(b'\n')? };
+                self.offset += length + rest as u64;
+                continue;
             }
             if !bytes.ends_with(b"\n") {
                 break;
             }
-            lines.extend(parse(&bytes)?);
+            match parse(&bytes) {
+                Ok(line) => lines.extend(line),
+                Err(error) => self.pass_over(&error.to_string()),
+            }
             self.offset += length;
         }
         Ok(lines)

@@ -1,12 +1,14 @@
 //! An OpenTelemetry collector, as the standard variables name it.
 
-use std::time::Duration;
+use std::io::Read;
+use std::time::{Duration, SystemTime};
 
 use reqwest::blocking::{Client, ClientBuilder};
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
 use url::Url;
 
 use crate::error::Context;
+use crate::report::timeline::answer;
 use crate::{Error, Result, http};
 
 const TIMEOUT_MS: u64 = 10_000;
@@ -21,15 +23,21 @@ pub(super) struct Collector {
 }
 
 pub(super) enum Failure {
-    Passing(Error),
+    /// With the wait that the collector asked for, which may be zero.
+    Passing(Error, Duration),
     Final(Error),
 }
 
 impl Collector {
     /// No error quotes a value, since these may hold keys.
     pub(super) fn from_env() -> Result<Option<Self>> {
-        let is = |name, word: &str| variable(name).is_some_and(|it| it.eq_ignore_ascii_case(word));
-        if is("OTEL_SDK_DISABLED", "true") || is("OTEL_TRACES_EXPORTER", "none") {
+        let has = |name, word: &str| {
+            variable(name)
+                .map(|list| list.split(',').any(|it| it.trim().eq_ignore_ascii_case(word)))
+        };
+        if has("OTEL_SDK_DISABLED", "true") == Some(true)
+            || has("OTEL_TRACES_EXPORTER", "otlp") == Some(false)
+        {
             return Ok(None);
         }
         let own = variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT");
@@ -73,17 +81,34 @@ impl Collector {
         let failed = |why| Error::failed(format!("cannot send traces to {origin}: {why}"));
         let post =
             client.post(self.url.clone()).headers(self.headers.clone()).body(request.to_vec());
-        let status = match post.send() {
-            Ok(response) => response.status(),
-            Err(error) => return Err(Failure::Passing(failed(http::causes(&error.without_url())))),
-        };
+        let response = post.send().map_err(|error| {
+            Failure::Passing(failed(http::causes(&error.without_url())), Duration::ZERO)
+        })?;
+        let status = response.status();
+        let header = |name| response.headers().get(name)?.to_str().ok();
+        let content_type = header(CONTENT_TYPE).unwrap_or_default().to_ascii_lowercase();
+        let wait = header(RETRY_AFTER).and_then(retry_after).unwrap_or_default();
         let error = failed(format!("it answered {status}"));
         match status.as_u16() {
-            200..300 => Ok(()),
-            code if PASSING.contains(&code) => Err(Failure::Passing(error)),
+            200..300 => {
+                let mut body = Vec::new();
+                // The spans may have arrived, and must not be sent twice.
+                response.take(answer::LARGEST).read_to_end(&mut body).map_err(|error| {
+                    Failure::Final(failed(format!("its answer broke off: {error}")))
+                })?;
+                answer::refusal(&content_type, &body)
+                    .map_or(Ok(()), |why| Err(Failure::Final(failed(why))))
+            }
+            code if PASSING.contains(&code) => Err(Failure::Passing(error, wait)),
             _ => Err(Failure::Final(error)),
         }
     }
+}
+
+/// The header holds seconds or a date.
+fn retry_after(value: &str) -> Option<Duration> {
+    let until = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
+    value.parse().ok().map(Duration::from_secs).or_else(until)
 }
 
 /// An empty one counts as unset.

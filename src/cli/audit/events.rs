@@ -28,6 +28,7 @@ pub(super) fn show(args: &Args, store: &Path, named: Option<PathBuf>) -> Result<
         .with_help("redirect it to a file, or pass `--export`"));
     }
     let mut is_empty = true;
+    let mut is_whole = true;
     let is_one = named.is_some();
     let open = |dir: &Path| (Reader::new(dir), View::new(args, dir));
     args.read_runs(store, named, open, |dir, (reader, view), step| {
@@ -38,7 +39,7 @@ pub(super) fn show(args: &Args, store: &Path, named: Option<PathBuf>) -> Result<
         let mut out = BufWriter::new(io::stdout().lock());
         let mut written = Ok(());
         while written.is_ok() {
-            let lines = reader.read()?;
+            let lines = reader.read().inspect_err(|_| is_whole = false)?;
             if lines.is_empty() {
                 written = view.pause(&mut out, (!is_one).then_some(&run), step == Step::Last);
                 break;
@@ -48,11 +49,19 @@ pub(super) fn show(args: &Args, store: &Path, named: Option<PathBuf>) -> Result<
                 .into_iter()
                 .try_for_each(|line| view.add(&mut out, &run, args.wants_event(&line), line));
         }
-        Ok(match written.and_then(|()| out.flush()) {
+        let written = written.and_then(|()| out.flush());
+        if let Some(damage) = reader.take_damage() {
+            print::warning(damage);
+            is_whole = false;
+        }
+        Ok(match written {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
             written => written.cannot("write to standard output").map(|()| true),
         })
     })?;
+    if !is_whole {
+        return Err(Error::failed("some events could not be read, and are missing"));
+    }
     if is_empty {
         print::note("no event is on record: `--trace` records programs and connections");
     }

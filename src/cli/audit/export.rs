@@ -25,6 +25,8 @@ pub(crate) const PROGRAM: &str = "coldroom-export";
 
 const PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(16);
+/// A collector that asks for a longer wait gets this one.
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(60);
 /// How often a request is tried once its run has ended. Until then it is tried without end.
 const ATTEMPTS: u32 = 3;
 
@@ -61,7 +63,7 @@ pub(crate) fn serve() -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// With `follows`, goes on until the run ends.
+/// With `follows`, goes on until the run ends. A request that is refused stops no later one.
 pub(super) fn export(dir: &Path, follows: bool) -> Result<()> {
     let collector = Collector::from_env()?.ok_or_else(|| {
         Error::invalid("no collector is named, or exporting is turned off")
@@ -71,6 +73,7 @@ pub(super) fn export(dir: &Path, follows: bool) -> Result<()> {
     let mut reader = Reader::new(dir);
     let mut spans = Converter::new(runs::name(dir), collector.resource.clone());
     let is_live = || follows && journal::is_live(dir);
+    let mut first_refusal = None;
     loop {
         let was_live = is_live();
         let lines = reader.read()?;
@@ -80,25 +83,39 @@ pub(super) fn export(dir: &Path, follows: bool) -> Result<()> {
             spans.finish();
         }
         while let Some(request) = spans.take() {
-            persist(|| collector.send(&client, &request), is_live)?;
+            match persist(|| collector.send(&client, &request), is_live) {
+                Ok(()) => {}
+                Err(Failure::Final(error)) => _ = first_refusal.get_or_insert(error),
+                Err(Failure::Passing(error, _)) => return Err(error),
+            }
         }
         match lines.is_empty() {
-            true if is_done => return Ok(()),
+            true if is_done => break,
             true => std::thread::sleep(PAUSE),
             false => {}
         }
     }
+    if let Some(error) = first_refusal.or_else(|| reader.take_damage()) {
+        return Err(error);
+    }
+    // There may be none, and the run may be a copy that cannot be written.
+    _ = fs::remove_file(dir.join(EXPORT_LOG));
+    Ok(())
 }
 
-fn persist(send: impl Fn() -> Result<(), Failure>, is_live: impl Fn() -> bool) -> Result<()> {
+fn persist(
+    send: impl Fn() -> Result<(), Failure>,
+    is_live: impl Fn() -> bool,
+) -> Result<(), Failure> {
     let mut pause = PAUSE;
     let mut attempts = 0;
     loop {
         attempts += u32::from(!is_live());
         match send() {
-            Ok(()) => return Ok(()),
-            Err(Failure::Passing(_)) if attempts < ATTEMPTS => std::thread::sleep(pause),
-            Err(Failure::Passing(error) | Failure::Final(error)) => return Err(error),
+            Err(Failure::Passing(_, asked)) if attempts < ATTEMPTS => {
+                std::thread::sleep(pause.max(asked.min(LONGEST_RETRY_AFTER)));
+            }
+            outcome => return outcome,
         }
         pause = LONGEST_PAUSE.min(pause * 2);
     }

@@ -43,8 +43,13 @@ impl Account {
         if let Some(cause) = timeline.model_request(event, body) {
             account.timeline = timeline.by(cause);
         }
-        account.end(Err(&"no whole reply came"));
+        account.await_reply();
         account
+    }
+
+    /// Forgets the fault of an earlier try.
+    pub(super) fn await_reply(&mut self) {
+        self.end(Err(&"no whole reply came"));
     }
 
     /// Must come before the agent gets what `reply` has read.

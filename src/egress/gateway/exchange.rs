@@ -153,13 +153,16 @@ impl Upstream {
             }
             match self.send(request).await {
                 Ok(response) => break response,
-                Err((fault, _)) if self.report(Err(&fault)) => {}
                 Err((fault, answer)) => {
+                    // First, since the observer may end the run while this request is held.
                     account.end(Err(&fault));
-                    return drop(agent.send(answer));
+                    if !self.report(Err(&fault)) {
+                        return drop(agent.send(answer));
+                    }
                 }
             }
         };
+        account.await_reply();
         let (to_agent, body) = Channel::new(4);
         let mut headers = self.passed(response.headers());
         let kind = headers.get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or("");

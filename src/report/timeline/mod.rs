@@ -1,5 +1,6 @@
 //! A run's timeline for a person, and in the formats that other tools read.
 
+pub(crate) mod answer;
 pub(crate) mod ocsf;
 pub(crate) mod otlp;
 pub(crate) mod page;
@@ -24,6 +25,7 @@ fn host_and_port(target: &str) -> (&str, Option<u16>) {
 /// Whatever lines are read, each view takes them, and the tree stays plain text. See [`crate::fuzz`].
 #[cfg(any(test, fuzzing))]
 pub(crate) fn fuzz(bytes: &[u8]) {
+    assert!(answer::refusal("", bytes).is_none_or(|why| !why.contains(char::is_control)));
     let mut tree = Tree::default();
     let mut events = ocsf::Converter::new(String::new());
     let mut spans = otlp::Converter::new(String::new(), Vec::new());

@@ -32,7 +32,9 @@ pub(in crate::report) fn section(dir: &Path) -> Value {
     let mut reader = Reader::new(dir);
     let error = loop {
         match reader.read() {
-            Ok(lines) if lines.is_empty() => break None,
+            Ok(lines) if lines.is_empty() => {
+                break reader.take_damage().map(|error| error.to_string());
+            }
             Ok(lines) => lines.into_iter().for_each(|line| tree.add(line)),
             Err(error) => break Some(error.to_string()),
         }
@@ -78,5 +80,6 @@ pub(in crate::report) fn section(dir: &Path) -> Value {
         "violations": violations.collect::<Vec<_>>(),
         "hidden": nodes.len() - shown.len(),
         "error": error,
+        "state": verify::state(dir).ok(),
     })
 }

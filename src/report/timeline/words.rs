@@ -7,6 +7,8 @@ use crate::text::printable;
 
 /// The most characters of an event's own text. JSON has all that was recorded.
 const WIDEST: usize = 500;
+/// A program from anywhere else is shown with its file.
+const SYSTEM_FOLDERS: [&str; 4] = ["/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/"];
 
 /// For a list in which nothing shows what an event is under.
 pub(crate) fn flat(line: &Line) -> String {
@@ -67,7 +69,10 @@ fn what(line: &Line) -> String {
             let place = if line.cause.in_container { " in a container" } else { "" };
             // A program may give itself any name.
             let name = |path: &str| path.rsplit('/').next().map(String::from);
-            let is_as_named = program.argv.first().and_then(|it| name(it)) == name(&program.path);
+            let is_usual = SYSTEM_FOLDERS.iter().any(|folder| program.path.starts_with(folder));
+            let is_as_named = program.argv.first().is_some_and(|first| {
+                *first == program.path || (is_usual && name(first) == name(&program.path))
+            });
             let file = if is_as_named { String::new() } else { format!("{}: ", program.path) };
             format!("{mark}[{pid}{place}] {doubt}{file}{}", command_line(&program.argv))
         }

@@ -12,10 +12,12 @@ use crate::world::{DEVELOPER, World, checkout, soon, text, tool};
 
 const ENDPOINT: &str = "OTEL_EXPORTER_OTLP_ENDPOINT";
 
-/// Gives the head and the body of each request. The first ones get `statuses`, and the rest 200.
+const OK: &str = "200 OK\r\n\r\n";
+
+/// Gives the head and the body of each request. The first ones get `answers`, and the rest 200.
 ///
 /// By "OTLP/HTTP" in <https://opentelemetry.io/docs/specs/otlp/>.
-fn collector(world: &mut World, statuses: &'static [u16]) -> mpsc::Receiver<(String, Vec<u8>)> {
+fn collector(world: &mut World, answers: &'static [&str]) -> mpsc::Receiver<(String, Vec<u8>)> {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     world.set_env(ENDPOINT, format!("http://{}/base/", listener.local_addr().unwrap()));
     let (sender, requests) = mpsc::channel();
@@ -27,9 +29,9 @@ fn collector(world: &mut World, statuses: &'static [u16]) -> mpsc::Receiver<(Str
             let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
             let mut body = vec![0; length.unwrap().parse().unwrap()];
             client.read_exact(&mut body).unwrap();
-            let status = statuses.get(number).unwrap_or(&200);
-            write!(client.get_mut(), "HTTP/1.0 {status} So\r\nContent-Length: 0\r\n\r\n").unwrap();
-            _ = sender.send((head, if *status == 200 { body } else { Vec::new() }));
+            let answer = *answers.get(number).unwrap_or(&OK);
+            write!(client.get_mut(), "HTTP/1.0 {answer}").unwrap();
+            _ = sender.send((head, if answer == OK { body } else { Vec::new() }));
         }
     });
     requests
@@ -49,10 +51,75 @@ fn a_collector_that_never_answers_holds_up_no_run_and_the_trace_can_be_sent_late
     assert_eq!(Timeline::of(&world).all("exec").len(), 2);
     world.cli(&["verify", "last"]).ok();
 
-    let requests = collector(&mut world, &[400]);
+    let requests = collector(&mut world, &["400 No\r\n\r\n"]);
     world.cli(&["audit", "last", "--export"]).exits(125).says("400");
     world.cli(&["audit", "last", "--export"]).ok();
     assert!(requests.iter().any(|(_, body)| String::from_utf8_lossy(&body).contains("exec ls")));
+    assert_eq!(log(), "");
+}
+
+/// The protobuf is that of `trace_service.proto` in open-telemetry/opentelemetry-proto.
+#[test]
+fn a_good_status_is_no_success_with_rejected_spans_or_a_web_page() {
+    let mut world = World::new();
+    world.sh(DEVELOPER, &["--trace"], ":");
+    let _requests = collector(
+        &mut world,
+        &[
+            "200 OK\r\n\r\n\n\x07\x08\x02\x12\x03old",
+            "200 OK\r\n\r\n{\"partialSuccess\": {\"rejectedSpans\": \"3\"}}",
+            "200 OK\r\nContent-Type: text/html\r\n\r\nPlease <b>log in</b>",
+            "200 OK\r\n\r\n\n<!doctype html>",
+            "200 OK\r\n\r\n\n\x06\x12\x04hint",
+            "200 OK\r\n\r\n{\"partialSuccess\": {}}",
+            "200 OK\r\nContent-Type: text/html\r\n\r\nOK",
+        ],
+    );
+    let export = || world.cli(&["audit", "last", "--export"]);
+    for words in ["rejected 2 of the spans: old", "rejected 3", "web page", "web page"] {
+        export().exits(125).says(words);
+    }
+    (0..3).for_each(|_| _ = export().ok());
+}
+
+#[test]
+fn a_refused_request_stops_no_later_one_and_is_logged() {
+    let mut world = World::new();
+    let requests = collector(&mut world, &["500 Oops\r\n\r\n"]);
+    let running = world.spawn(&mut world.sandbox(DEVELOPER, &["--trace"], "ls; read _; id"));
+    let next = || requests.recv_timeout(world.patience).unwrap().1;
+    next();
+    running.finish("\n").ok();
+    while !String::from_utf8_lossy(&next()).contains("exec id") {}
+    assert!(soon(|| world.host("cat $COLDROOM_STORE/runs/*/export.log 2>&- || :").contains("500")));
+}
+
+#[test]
+fn a_collector_gets_the_wait_that_it_asks_for_and_nothing_meant_for_another_exporter() {
+    let mut world = World::new();
+    world.sh(DEVELOPER, &["--trace"], ":");
+    let _requests = collector(&mut world, &["429 Later\r\nRetry-After: 2\r\n\r\n"]);
+    world.set_env("OTEL_TRACES_EXPORTER", "console");
+    world.cli(&["audit", "last", "--export"]).exits(125).says("turned off");
+    world.set_env("OTEL_TRACES_EXPORTER", "console, otlp");
+    let start = std::time::Instant::now();
+    world.cli(&["audit", "last", "--export"]).ok();
+    // Load can only make it longer.
+    assert!(start.elapsed().as_secs() >= 2);
+}
+
+#[test]
+fn the_last_runs_page_is_the_newest_and_any_other_choice_is_named() {
+    let world = World::new();
+    world.cli(&["run", "--checkpoint", "--", "true"]).ok();
+    assert_eq!(world.cli(&["report", "last"]).exits(0).stderr, "");
+    world.cli(&["qa", "--trace", "--", "true", "newest"]).ok();
+    assert!(world.cli(&["report", "last", "--html", "-"]).ok().contains("true newest"));
+    world.cli(&["report", "last"]).exits(0).says("-run-").says("the store's newest is");
+
+    let world = unpacked("formats-3.tar.gz");
+    world.cli(&["qa", "--", "true"]).ok();
+    world.cli(&["report", "last", "--html", "-"]).exits(0).says("-loop-");
 }
 
 #[test]
@@ -149,7 +216,7 @@ mod needs_standards {
     #[ignore]
     fn a_busy_collector_gets_every_span_once_even_of_a_run_that_is_killed() {
         let mut world = World::new();
-        let requests = collector(&mut world, &[503]);
+        let requests = collector(&mut world, &["503 Busy\r\n\r\n"]);
         world.set_env("OTEL_EXPORTER_OTLP_HEADERS", "x-team = one, authorization=Basic%20a+b==");
         world.set_env("OTEL_SERVICE_NAME", "agents");
         let script = "ls >/dev/null; /bin/true; echo; read _";

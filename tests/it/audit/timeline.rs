@@ -310,6 +310,56 @@ fn a_run_that_is_killed_keeps_what_it_had_done() {
     assert!(soon(|| world.cli(&["verify", "last", "--json"]).json()["state"] == "interrupted"));
     let seen = Timeline::of(&world);
     assert_eq!((seen.program("sh")["pid"].is_u64(), seen.all("end").len()), (true, 0));
+    assert!(world.cli(&["verify", "last"]).ok().contains("since that record are not signed"));
+    let page = world.cli(&["report", "last", "--html", "-"]).ok();
+    assert!(page.contains("was interrupted") && page.contains("are not signed"));
+}
+
+#[test]
+fn a_damaged_line_is_named_and_hides_no_other() {
+    let world = World::new();
+    world.sh(DEVELOPER, TRACE, "/bin/true one; /bin/true two");
+    let page = || world.cli(&["report", "last", "--html", "-"]).ok();
+    assert!(!page().contains("class=\"alarm\""));
+    world.host(
+        "cd $COLDROOM_STORE/runs/*/; (head -2 timeline.jsonl; echo '{oops'; head -c 5000000 /dev/zero
+        echo; tail -n +3 timeline.jsonl) >new; mv new timeline.jsonl",
+    );
+    for view in [&["audit", "last", "--timeline"][..], &["audit", "--format", "ocsf"]] {
+        let done = world.cli(view);
+        done.exits(125).says("line 3 of").says("1 more");
+        assert!(done.stdout.contains("true two") && !done.stderr.contains("line 1"));
+    }
+    assert!(page().contains("line 3 of") && page().contains("true two"));
+}
+
+#[test]
+fn a_password_is_masked_by_its_names_end_in_a_url_and_as_a_shell_quotes_it() {
+    let world = World::new();
+    world.write(
+        "script",
+        r#"/bin/true "$PGPASSWORD" "$DATABASE_URL" made-up@url "$MONKEY"
+        sh -c ": 'made-up'\\''quote' 'made-up'\"'\"'quote' made-up\\'quote""#,
+    );
+    let variables = [
+        "PGPASSWORD=made-up-plain",
+        "DATABASE_URL=postgres://app:made-up%40url@db.test/app",
+        "MYTOKEN=made-up'quote",
+        "MONKEY=ordinary-value",
+    ];
+    let flags = [TRACE, &variables.map(|it| ["--env", it]).concat()].concat();
+    world.sh(DEVELOPER, &flags, "sh script");
+    let seen = world.cli(&["audit", "last", "--timeline", "--json"]).ok();
+    assert!(!seen.contains("made-up"), "{seen}");
+    assert!(seen.contains("*@db.test/app") && seen.contains("ordinary-value"), "{seen}");
+}
+
+#[test]
+fn a_program_from_outside_the_systems_folders_is_shown_with_its_file() {
+    let world = World::new();
+    world.sh(DEVELOPER, TRACE, "cp /bin/true /tmp/ls; PATH=/tmp; ls -V");
+    let tree = world.cli(&["audit", "last", "--timeline"]).ok();
+    assert!(tree.contains("] /tmp/ls: ls -V") && tree.contains("] cp /bin/true"), "{tree}");
 }
 
 #[test]

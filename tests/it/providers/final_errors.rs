@@ -28,6 +28,15 @@ fn a_final_error_is_the_roles_failure_and_another_is_tried_again() {
     }
 }
 
+#[test]
+fn the_timeline_has_the_status_that_ended_a_run() {
+    let server = Server::start(|_| Response::json(401, json!({"error": {"message": "Bad key."}})));
+    let world = world();
+    run(&world, &curl("/responses", &json!({})), &server.url(""), "api = 'responses'").exits(125);
+    let seen = crate::audit::timeline::Timeline::of(&world);
+    assert_eq!(seen.all("model_reply")[0]["error"], "the model server answered 401: Bad key.");
+}
+
 mod needs_agents {
     use super::*;
 
