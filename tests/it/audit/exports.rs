@@ -46,8 +46,8 @@ fn a_collector_that_never_answers_holds_up_no_run_and_the_trace_can_be_sent_late
     world.set_env("OTEL_EXPORTER_OTLP_TIMEOUT", "600000");
     world.sh(DEVELOPER, &["--trace"], "ls");
     drop((silent.accept().unwrap(), silent));
-    let log = || world.host("cat $COLDROOM_STORE/runs/*/export.log 2>&- || :");
-    assert!(soon(|| log().contains("--export")));
+    let log = |world: &World| world.host("cat $COLDROOM_STORE/runs/*/export.log 2>&- || :");
+    assert!(soon(|| log(&world).contains("--export")));
     assert_eq!(Timeline::of(&world).all("exec").len(), 2);
     world.cli(&["verify", "last"]).ok();
 
@@ -55,7 +55,7 @@ fn a_collector_that_never_answers_holds_up_no_run_and_the_trace_can_be_sent_late
     world.cli(&["audit", "last", "--export"]).exits(125).says("400");
     world.cli(&["audit", "last", "--export"]).ok();
     assert!(requests.iter().any(|(_, body)| String::from_utf8_lossy(&body).contains("exec ls")));
-    assert_eq!(log(), "");
+    assert_eq!(log(&world), "");
 }
 
 /// The protobuf is that of `trace_service.proto` in open-telemetry/opentelemetry-proto.
