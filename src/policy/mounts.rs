@@ -1,6 +1,6 @@
 //! All the mounts of a sandbox, and what they put at a path.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -12,8 +12,10 @@ use super::mount::{Access, Kind, Mount};
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Mounts {
+    /// Hashed, since a start looks up thousands of paths, and comparing two is slow.
+    by_target: HashMap<PathBuf, Mount>,
     /// This order puts each mount after those above it.
-    by_target: BTreeMap<PathBuf, Mount>,
+    targets: BTreeSet<PathBuf>,
     /// For each of the user's paths, the targets of the mounts that show it.
     by_shown: BTreeMap<PathBuf, BTreeSet<PathBuf>>,
 }
@@ -25,19 +27,21 @@ impl Mounts {
         if let Some(shown) = &mount.shows {
             self.by_shown.entry(shown.clone()).or_default().insert(mount.target.clone());
         }
+        self.targets.insert(mount.target.clone());
         self.by_target.insert(mount.target.clone(), mount);
     }
 
     pub(crate) fn remove(&mut self, target: &Path) {
-        let shown = self.by_target.remove(target).and_then(|mount| mount.shows);
-        if let Some(targets) = shown.and_then(|shown| self.by_shown.get_mut(&shown)) {
+        let Some(mount) = self.by_target.remove(target) else { return };
+        self.targets.remove(target);
+        if let Some(targets) = mount.shows.and_then(|shown| self.by_shown.get_mut(&shown)) {
             targets.remove(target);
         }
     }
 
     /// In the order of mounting. The first is `/`.
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Mount> {
-        self.by_target.values()
+        self.targets.iter().map(|target| &self.by_target[target])
     }
 
     pub(crate) fn get(&self, target: &Path) -> Option<&Mount> {
@@ -51,7 +55,7 @@ impl Mounts {
 
     /// The mounts at and beneath a path.
     pub(crate) fn within<'a>(&'a self, path: &'a Path) -> impl Iterator<Item = &'a Mount> {
-        let onwards = self.by_target.range(path.to_owned()..).map(|(_, mount)| mount);
+        let onwards = self.targets.range(path.to_owned()..).map(|target| &self.by_target[target]);
         onwards.take_while(move |mount| mount.target.starts_with(path))
     }
 

@@ -1,6 +1,6 @@
 //! Which entries of a workspace belong to its candidate, and which folders are scratch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ffi::OsStr;
 use std::path::{Component, Path, PathBuf};
 use std::sync::LazyLock;
@@ -211,7 +211,13 @@ static PROJECTS: LazyLock<Projects> =
 
 /// The scratch folders that the file at `path` implies, if it marks a project.
 fn scratch_beside(path: &Path) -> Vec<PathBuf> {
-    let Some(name) = path.file_name() else { return Vec::new() };
+    // A freeze asks this of every file.
+    static MARKERS: LazyLock<HashSet<&OsStr>> = LazyLock::new(|| {
+        PROJECTS.types.values().flat_map(|project| &project.markers).map(OsStr::new).collect()
+    });
+    let Some(name) = path.file_name().filter(|name| MARKERS.contains(name)) else {
+        return Vec::new();
+    };
     (PROJECTS.types.values())
         .filter(|project| project.markers.iter().any(|marker| name == marker.as_str()))
         .filter(|_| !path.iter().any(is_dependency_folder))

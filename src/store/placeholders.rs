@@ -23,6 +23,9 @@ pub(super) fn leave_out(root: &Folder, walk: &mut Walk) {
     let kept: Vec<bool> = entries
         .map(|(index, entry)| !is_placeholder(root, entry, walk.entries.get(index + 1)))
         .collect();
+    if !kept.contains(&false) {
+        return;
+    }
     let mut keeps = kept.iter();
     walk.entries.retain(|_| keeps.next() == Some(&true));
     let mut keeps = kept.iter();
@@ -32,7 +35,7 @@ pub(super) fn leave_out(root: &Folder, walk: &mut Walk) {
 /// `next` follows `entry` in the walk.
 fn is_placeholder(root: &Folder, entry: &Entry, next: Option<&Entry>) -> bool {
     let path = entry.path.as_path();
-    let Some(file_name) = path.file_name().and_then(|name| name.to_str()) else { return false };
+    let Ok(file_name) = str::from_utf8(entry.place().1) else { return false };
     if is_draft(file_name) {
         let mut folders = path.ancestors().skip(1).take(3);
         return entry.kind.is_file() && folders.any(|folder| is_git_folder(root, folder));

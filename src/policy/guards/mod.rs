@@ -7,6 +7,7 @@ pub(crate) mod gitconfig;
 mod globs;
 mod hard_links;
 mod masks;
+mod quiet;
 mod repository;
 mod runtime;
 mod scan;

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use super::gitconfig::read_small;
+use super::quiet::QuietFolders;
 use super::repository;
 use super::unadopted::{NewRecord, Unadopted};
 use super::unasked::UnaskedFiles;
@@ -50,6 +52,7 @@ pub(crate) struct PostRunScan {
     /// When the command started, by the clock of files and by one that nobody sets.
     start: Option<(SystemTime, Instant)>,
     before: BTreeMap<PathBuf, (Finding, Stamp)>,
+    quiet: Arc<QuietFolders>,
     absent: BTreeSet<PathBuf>,
     if_written: Vec<IfWritten>,
     /// Warnings that are due if a directory holds anything after the run.
@@ -146,13 +149,14 @@ impl PostRunScan {
     pub(super) fn begin(
         &mut self,
         roots: Vec<PathBuf>,
-        found: Found,
+        mut found: Found,
         unadopted: Option<Unadopted>,
     ) {
         self.unadopted = unadopted;
         self.start = Some((SystemTime::now(), Instant::now()));
         self.roots = roots;
         self.unasked = self.read_unasked(&found);
+        self.quiet = Arc::new(std::mem::take(&mut found.quiet));
         self.before = findings(found);
     }
 
@@ -174,7 +178,7 @@ impl PostRunScan {
 
     pub(crate) fn finish(&self) -> Result<Scanned> {
         let mut changes: BTreeMap<PathBuf, Finding> = BTreeMap::new();
-        let found = Walk::after(&self.roots, self.earliest_change()).run()?;
+        let found = Walk::after(&self.roots, self.earliest_change(), &self.quiet).run()?;
         let unadopted =
             self.unadopted.as_ref().and_then(|it| it.record(&found, self.earliest_change()));
         let unasked = self.read_unasked(&found).warnings_since(&self.unasked);

@@ -2,6 +2,7 @@
 //! It follows no link.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::{self, DirEntry};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, access};
 
 use super::globs::Search;
+use super::quiet::{QuietFolder, QuietFolders, Stamper};
 use super::repository::is_repository;
 use super::unasked::known;
 use crate::text::printable;
@@ -32,6 +34,7 @@ pub(super) struct Found {
     pub(super) linked: Vec<Linked>,
     /// Entries that may be, or hold, what the user's tools run unasked.
     pub(super) unasked: Vec<PathBuf>,
+    pub(super) quiet: QuietFolders,
 }
 
 /// A device, and an inode number on it.
@@ -43,11 +46,10 @@ pub(super) struct Linked {
     pub(super) inode: Inode,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Pass {
-    Before,
+enum Pass<'a> {
+    Before(Stamper),
     /// The command started at this second.
-    After(i64),
+    After(i64, &'a QuietFolders),
     Links,
 }
 
@@ -63,12 +65,12 @@ struct Folder<'a> {
 }
 
 pub(super) struct Walk<'a> {
-    pass: Pass,
+    pass: Pass<'a>,
     roots: Vec<Folder<'a>>,
 }
 
 impl<'a> Walk<'a> {
-    fn new(pass: Pass, roots: &[PathBuf]) -> Self {
+    fn new(pass: Pass<'a>, roots: &[PathBuf]) -> Self {
         Self { pass, roots: roots.iter().map(|root| Folder::scanned(root)).collect() }
     }
 
@@ -82,11 +84,11 @@ impl<'a> Walk<'a> {
                 folder.globs.push((search, root.prefix.clone()));
             }
         }
-        Self { pass: Pass::Before, roots: by_path.into_values().collect() }
+        Self { pass: Pass::Before(Stamper::new(roots)), roots: by_path.into_values().collect() }
     }
 
-    pub(super) fn after(roots: &[PathBuf], start: i64) -> Self {
-        Self::new(Pass::After(start), roots)
+    pub(super) fn after(roots: &[PathBuf], start: i64, quiet: &'a QuietFolders) -> Self {
+        Self::new(Pass::After(start, quiet), roots)
     }
 
     /// Looks at every file, and a root may be one.
@@ -108,15 +110,15 @@ impl<'a> Walk<'a> {
         let mut level = self.roots;
         let mut entries = 0;
         while !level.is_empty() {
-            let visit = |folder: &Folder<'a>| folder.visit(self.pass);
+            let visit = |folder: &Folder<'a>| folder.visit(&self.pass);
             // A folder is seldom empty, so the width of a level foretells its work.
             let visits: Result<Vec<Visit>> = if entries + 8 * level.len() < SMALL_TREE {
                 level.iter().map(visit).collect()
             } else {
                 parallel::map(&level, || (), |(), folder| visit(folder)).map(|(visits, _)| visits)
             };
-            level.clear();
-            for visit in visits? {
+            for (folder, visit) in std::mem::take(&mut level).into_iter().zip(visits?) {
+                found.quiet.0.extend(visit.quiet.map(|quiet| (folder.path.into(), quiet)));
                 entries += visit.entries;
                 level.extend(visit.below);
                 found.entries.extend(visit.found.entries);
@@ -136,6 +138,9 @@ struct Visit<'a> {
     found: Found,
     below: Vec<Folder<'a>>,
     entries: usize,
+    /// Whether one of its names means something only together with what that file holds.
+    has_head: bool,
+    quiet: Option<QuietFolder>,
 }
 
 impl<'a> Folder<'a> {
@@ -154,8 +159,30 @@ impl<'a> Folder<'a> {
         }
     }
 
-    fn visit(&self, pass: Pass) -> Result<Visit<'a>> {
+    fn child(&self, name: &OsStr) -> Self {
+        Self {
+            path: self.path.join(name),
+            is_scanned: self.is_scanned,
+            is_git_internal: self.is_git_internal || name.eq_ignore_ascii_case(".git"),
+            is_in_packages: self.is_in_packages || known::holds_packages(name),
+            globs: Vec::new(),
+        }
+    }
+
+    fn visit(&self, pass: &Pass) -> Result<Visit<'a>> {
         let mut visit = Visit::default();
+        let may_be_quiet = self.is_scanned && !self.is_git_internal;
+        let mut stamp = None;
+        match pass {
+            Pass::Before(stamper) if may_be_quiet => stamp = stamper.stamp(&self.path),
+            Pass::After(_, quiet) if may_be_quiet => {
+                if let Some(names) = quiet.folders_in(&self.path) {
+                    visit.below = names.iter().map(|name| self.child(name)).collect();
+                    return Ok(visit);
+                }
+            }
+            _ => {}
+        }
         // With the dot, this also fails for a folder whose names can be listed but not looked up.
         let listed =
             fs::read_dir(self.path.join(".")).and_then(Iterator::collect::<io::Result<Vec<_>>>);
@@ -164,6 +191,12 @@ impl<'a> Folder<'a> {
                 visit.entries = entries.len();
                 for entry in entries {
                     self.look_at(&entry, pass, &mut visit)?;
+                }
+                let found = &visit.found;
+                if !visit.has_head && found.entries.is_empty() && found.unasked.is_empty() {
+                    let names = visit.below.iter().filter_map(|folder| folder.path.file_name());
+                    let folders = names.map(OsStr::to_owned).collect();
+                    visit.quiet = stamp.map(|stamp| QuietFolder { stamp, folders });
                 }
             }
             (Err(error), _) if error.kind() == io::ErrorKind::NotFound => {}
@@ -180,7 +213,7 @@ impl<'a> Folder<'a> {
         Ok(visit)
     }
 
-    fn look_at(&self, entry: &DirEntry, pass: Pass, visit: &mut Visit<'a>) -> Result<()> {
+    fn look_at(&self, entry: &DirEntry, pass: &Pass, visit: &mut Visit<'a>) -> Result<()> {
         let Ok(kind) = entry.file_type() else { return Ok(()) };
         let name = entry.file_name();
         let own_path = || self.path.join(&name);
@@ -197,10 +230,12 @@ impl<'a> Folder<'a> {
             }
         }
         if self.is_scanned {
+            let is_head = name.eq_ignore_ascii_case("HEAD");
+            visit.has_head |= is_head;
             let found = &mut visit.found;
             if is_git {
                 found.entries.push(own_path());
-            } else if name.eq_ignore_ascii_case("HEAD") && is_repository(&self.path) {
+            } else if is_head && is_repository(&self.path) {
                 found.git_folders.push(self.path.clone());
             } else if self.is_git_internal && kind.is_symlink() && own_path().is_dir() {
                 found.unknown.push(own_path());
@@ -208,17 +243,14 @@ impl<'a> Folder<'a> {
             if !self.is_git_internal && !self.is_in_packages && known::is_first_name(&name) {
                 found.unasked.push(own_path());
             }
-            if matches!(pass, Pass::Before | Pass::Links) && !kind.is_dir() {
+            if matches!(pass, Pass::Before(_) | Pass::Links) && !kind.is_dir() {
                 found.linked.extend(Linked::of(entry.metadata(), own_path));
             }
         }
         if kind.is_dir() {
             let is_scanned = self.is_scanned && !self.skips_objects(entry, pass);
             if is_scanned || !globs.is_empty() {
-                let is_git_internal = self.is_git_internal || is_git;
-                let is_in_packages = self.is_in_packages || known::holds_packages(&name);
-                let path = own_path();
-                visit.below.push(Self { path, is_scanned, is_git_internal, is_in_packages, globs });
+                visit.below.push(Self { is_scanned, globs, ..self.child(&name) });
             }
         }
         Ok(())
@@ -226,8 +258,8 @@ impl<'a> Folder<'a> {
 
     /// Loose objects can outnumber a project's files. After a run, their folders matter only if
     /// they changed.
-    fn skips_objects(&self, entry: &DirEntry, pass: Pass) -> bool {
-        let Pass::After(start) = pass else { return false };
+    fn skips_objects(&self, entry: &DirEntry, pass: &Pass) -> bool {
+        let &Pass::After(start, _) = pass else { return false };
         self.is_git_internal
             && self.path.ends_with("objects")
             && entry.file_name().len() == 2

@@ -1,7 +1,7 @@
 //! The mounts of a blueprint, as the operations that init carries out in order.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::ffi::{CStr, CString};
 use std::path::{Path, PathBuf};
 
@@ -134,7 +134,7 @@ struct Holder<'a> {
 
 pub(super) fn of(blueprint: &Blueprint, ids: &mut Ids) -> Result<Vec<Operation>> {
     let mut operations: Vec<Operation> = Vec::new();
-    let mut holders: BTreeMap<&Path, Holder> = BTreeMap::new();
+    let mut holders: HashMap<&Path, Holder> = HashMap::new();
     for (index, mount) in blueprint.mounts.iter().enumerate() {
         let holder = mount.target.ancestors().find_map(|above| holders.get(above)).copied();
         operations.push(operation(mount, holder, blueprint, ids)?);
