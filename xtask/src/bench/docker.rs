@@ -26,7 +26,7 @@ pub(super) const LINES: &[Line] = &[
     },
     Line {
         name: "docker, memory after 2,200 more containers",
-        peer: "the same server after 400",
+        peer: "the same server after 2,000",
         unit: "MB",
         target: 1.1,
         needs: &["registry", "docker"],
@@ -53,18 +53,23 @@ fn run(bench: &Bench) -> Result<Samples> {
 /// Fails if the server has more descriptors, mounts, processes or files afterwards.
 fn leaks(bench: &Bench) -> Result<Samples> {
     let engine = Engine::coldroom(bench)?;
-    let load = |in_turn| {
+    let at_once = || {
         let start = ["run", "-d", &engine.image, "sleep", "600"];
         let ids = (0..AT_ONCE).map(|_| line_of(engine.docker()?.args(start)));
         let ids = ids.collect::<Result<Vec<_>>>()?;
         let running = crate::read(engine.docker()?.args(["ps", "-q"]))?.lines().count();
         ensure!(running == AT_ONCE, "only {running} containers run");
-        crate::read(engine.docker()?.args(["rm", "-f"]).args(ids))?;
+        crate::read(engine.docker()?.args(["rm", "-f"]).args(ids)).map(drop)
+    };
+    let load = |in_turn| {
+        at_once()?;
         (0..in_turn).try_for_each(|_| engine.run_true().map(drop))?;
         // Idle threads end after ten seconds.
         sleep(Duration::from_secs(12));
         anyhow::Ok((engine.holdings(bench)?, engine.megabytes()?))
     };
+    // glibc keeps what each of its arenas held at its peak, and that takes some bursts to settle.
+    (0..8).try_for_each(|_| at_once())?;
     let (held_before, before) = load(AT_ONCE)?;
     let (held_after, after) = load(IN_TURN)?;
     ensure!(held_after == held_before, "it had {held_before:?}, and has {held_after:?}");

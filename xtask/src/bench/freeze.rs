@@ -46,9 +46,9 @@ pub(super) const LINES: &[Line] = &[
     },
     Line {
         name: "run in a large tree",
-        peer: "find, twice",
+        peer: "find . -name .git",
         unit: "ms",
-        target: 1.0,
+        target: 0.5,
         needs: &[],
         measure: run_in_tree,
     },
@@ -104,8 +104,9 @@ fn run_in_tree(bench: &Bench) -> Result<Samples> {
     let tree = Tree::plant(bench)?;
     let mut ours = bench.coldroom();
     ours.args(["run", "--", "true"]).current_dir(&tree.0);
-    let mut peer = tree.shell("find . -links +1 -type f; find . -name .git");
-    interleave(21, || time(&mut ours), || time(&mut peer))
+    let mut peer = tree.shell("find . -name .git");
+    time(&mut tree.shell("git init -q"))?;
+    interleave(21, || tree.edit().and_then(|()| time(&mut ours)), || time(&mut peer))
 }
 
 /// 50,000 distinct files in 5,000 folders, about 1 GB. As in real projects, most are small and a

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{Bench, Line, Samples, interleave, time};
 use crate::needs::tools_dir;
 
-const BWRAP: &str = "bwrap --unshare-all, same mounts";
+const BWRAP: &str = "bwrap, as written by hand";
 
 const fn line(
     name: &'static str,
@@ -24,25 +24,23 @@ const fn line(
 }
 
 pub(super) const LINES: &[Line] = &[
-    line("start-up", BWRAP, 0.75, &["bubblewrap"], beside_bubblewrap),
+    line("start-up", BWRAP, 1.0, &["bubblewrap"], beside_bubblewrap),
     line(
-        "start-up beside fewer mounts",
-        "bwrap --unshare-all",
+        "start-up beside the same mounts",
+        "bwrap, with Coldroom's mounts",
         1.0,
         &["bubblewrap"],
-        beside_small_bubblewrap,
+        beside_same_mounts,
     ),
     line("start-up beside runc", "runc run", 1.0, &["runc"], beside_runc),
     line("start-up beside sandbox-runtime", "srt", 1.0, &["srt"], beside_srt),
-    line("200 at once", BWRAP, 0.67, &["bubblewrap"], burst),
+    line("200 at once", BWRAP, 1.0, &["bubblewrap"], burst),
     line("exec", BWRAP, 0.5, &["bubblewrap"], exec),
     line("compile and run", "the same outside", 1.03, &["lua"], compile),
     Line { unit: "kB", ..line("idle sandbox, PSS", "the budget", 1.0, &[], idle) },
 ];
 
 const SYSTEM: &[&str] = &["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64"];
-const ETC: &[&str] =
-    &["alternatives", "group", "hosts", "ld.so.cache", "nsswitch.conf", "passwd", "ssl/certs"];
 
 fn workspace(bench: &Bench) -> PathBuf {
     bench.dir.join("app")
@@ -147,7 +145,7 @@ fn compile(bench: &Bench) -> Result<Samples> {
 }
 
 /// The very mounts of Coldroom's blueprint, though with no Landlock and no seccomp.
-fn bubblewrap(bench: &Bench) -> Result<Command> {
+fn beside_same_mounts(bench: &Bench) -> Result<Samples> {
     let blueprint = crate::read(&mut plain(bench, bench.coldroom(), &["explain", "--json"])?)?;
     let blueprint: Value = serde_json::from_str(&blueprint)?;
     let mut bwrap = bare_bubblewrap();
@@ -164,25 +162,14 @@ fn bubblewrap(bench: &Bench) -> Result<Command> {
             _ => continue,
         };
     }
-    plain(bench, bwrap, &["/bin/true"])
+    compare(300, ours(bench)?, plain(bench, bwrap, &["/bin/true"])?)
 }
 
-/// The least that a shell needs: about half of those mounts.
-fn beside_small_bubblewrap(bench: &Bench) -> Result<Samples> {
-    let mut bwrap = bare_bubblewrap();
-    for path in SYSTEM {
-        match fs::read_link(path) {
-            Ok(target) => bwrap.arg("--symlink").arg(target).arg(path),
-            Err(_) => bwrap.args(["--ro-bind-try", path, path]),
-        };
-    }
-    for path in ETC.iter().map(|name| Path::new("/etc").join(name)) {
-        bwrap.arg("--ro-bind-try").args([&path, &path]);
-    }
-    bwrap
-        .args(["--tmpfs", "/tmp", "--tmpfs", "/home/user", "--bind"])
-        .args([workspace(bench), workspace(bench)]);
-    compare(300, ours(bench)?, plain(bench, bwrap, &["/bin/true"])?)
+/// What people write by hand for a sandbox.
+fn bubblewrap(bench: &Bench) -> Result<Command> {
+    const LINE: &str = "--ro-bind /usr /usr --ro-bind /etc /etc --symlink usr/bin /bin \
+        --symlink usr/lib /lib --symlink usr/lib64 /lib64 --tmpfs /tmp --bind . /w /bin/true";
+    plain(bench, bare_bubblewrap(), &Vec::from_iter(LINE.split(' ')))
 }
 
 fn bare_bubblewrap() -> Command {
