@@ -29,8 +29,11 @@ pub(crate) fn run() -> Result<()> {
 
     let mut wheel = Command::new(tools_dir()?.join("maturin/bin/maturin"));
     cargo::forget_own_package(&mut wheel);
-    wheel.current_dir(cargo::checkout().join("python")).args(["build", "--release", "--out"]);
-    crate::run(wheel.arg(&out))
+    // zig links against glibc 2.17, whatever this machine has. maturin finds it through Python.
+    wheel.env("CARGO_ZIGBUILD_PYTHON_PATH", tools_dir()?.join("maturin/bin/python"));
+    wheel.current_dir(cargo::checkout().join("python"));
+    wheel.args(["build", "--release", "--zig", "--compatibility", "manylinux2014"]);
+    crate::run(wheel.arg("--out").arg(&out))
 }
 
 pub(crate) fn directory() -> Result<PathBuf> {

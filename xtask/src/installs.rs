@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::isolate::User;
+use crate::needs::{Need, tools_dir};
 use crate::{cargo, dist};
 
 /// Installs into a directory, and gives the program.
@@ -30,6 +31,22 @@ pub(crate) fn run() -> Result<()> {
         crate::run(demo.stdout(Stdio::null())).with_context(|| format!("the demo of {name}"))?;
         println!("Installed {name}, and ran the demo");
     }
+    wheel_on_old_glibc()
+}
+
+/// The wheel's program must load with the oldest glibc that its tag promises, and start a sandbox.
+fn wheel_on_old_glibc() -> Result<()> {
+    let need = Need::provide("old_glibc")?;
+    ensure!(need.is_met(&User::Caller)?, "installs {}", need.advice());
+    let libraries = tools_dir()?.join("old_glibc/lib");
+    let directory = tempfile::tempdir()?;
+    let program = from_wheel(directory.path())?;
+    let workspace = directory.path().join("app");
+    fs::create_dir(&workspace)?;
+    let mut old = User::Caller.command(libraries.join("ld-2.17.so"))?;
+    old.arg("--library-path").arg(&libraries).arg(program).args(["qa", "--", "true"]);
+    crate::run(old.current_dir(workspace).env("COLDROOM_STORE", directory.path().join("store")))?;
+    println!("The wheel's program ran `qa` on glibc 2.17");
     Ok(())
 }
 
