@@ -20,6 +20,7 @@ mod export;
 mod freeze;
 mod gc;
 mod global;
+mod help;
 mod image;
 mod import;
 mod init;
@@ -33,6 +34,8 @@ mod profile;
 mod proof;
 mod ps;
 mod qa;
+#[cfg(test)]
+mod reference;
 mod report;
 mod resume;
 mod run;
@@ -55,7 +58,8 @@ use crate::{Result, exit_code, source};
 
 /// Run untrusted coding agents in roles that the kernel enforces.
 #[derive(Parser)]
-#[command(name = "coldroom", version, after_help = "Example:\n  coldroom demo")]
+#[command(name = "coldroom", version)]
+#[command(after_help = "Examples:\n  coldroom demo\n  coldroom help agent")]
 struct Cli {
     #[command(flatten)]
     global: Global,
@@ -170,7 +174,7 @@ pub fn main() -> ExitCode {
 fn parse() -> Cli {
     let mut description = Cli::command();
     if std::env::args_os().nth(1).is_none_or(|word| description.find_subcommand(word).is_none()) {
-        description.build();
+        description = help::grouped(description);
     }
     Cli::from_arg_matches_mut(&mut description.get_matches()).unwrap_or_else(|error| error.exit())
 }

@@ -108,8 +108,11 @@ struct GraderTable {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Prompts {
+    /// The Planner's template.
     planner: Option<PathBuf>,
+    /// The Developer's template.
     developer: Option<PathBuf>,
+    /// The Tester's template.
     tester: Option<PathBuf>,
 }
 

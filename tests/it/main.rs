@@ -31,6 +31,7 @@ mod init;
 mod library;
 mod limits;
 mod machines;
+mod manual;
 mod needs_acl;
 mod network;
 mod page;

@@ -10,12 +10,16 @@
 //! Developer that gives up, and the receipt of a `qa --base`.
 //!
 //! `formats-4.tar.gz` holds traced runs of `agent`, `start` and `qa`, with every kind of event.
+//!
+//! `formats-5.tar.gz` holds a run with checkpoints, a built image with its cache and its archive, a
+//! volume, a profile and an `unadopted.json`.
 
 use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::Value;
 
+use crate::docker::fixture::Server;
 use crate::world::{DEVELOPER, World, fixtures, text};
 
 fn stored() -> World {
@@ -179,6 +183,67 @@ fn a_stored_reach_still_keeps_a_copy_from_a_protected_file() {
     after.exits(125).says("a sandbox could have made");
 }
 
+#[test]
+fn stored_checkpoints_show_the_changes_that_they_did() {
+    let world = unpacked("formats-5.tar.gz");
+    let then = json_in(&world, "changes.json");
+    let run = then["run"].as_str().unwrap();
+    assert_keeps(&world.cli(&["changes", run, "--json"]).json(), &then);
+    assert_eq!(world.cli(&["changes", run, "--patch"]).stdout, world.read("changes.patch"));
+}
+
+#[test]
+fn a_stored_build_is_cached_and_its_archive_loads() {
+    let world = unpacked("formats-5.tar.gz");
+    let digest = world.read("built.txt");
+    assert_eq!(world.cli(&["image", "build", "context"]).says("cached").stdout, digest);
+    world.cli(&["--store", "other", "image", "pull", "oci-archive:built.tar"]).ok();
+    for store in ["store", "other"] {
+        let images = world.cli(&["--store", store, "image", "list", "--json"]).json();
+        let mut images = images["images"].as_array().unwrap().iter();
+        let image = images.find(|image| image["env"]["GREETING"] == "built").unwrap();
+        assert_eq!(world.read(format!("{}/greeting", image["root"].as_str().unwrap())), "hello\n");
+    }
+}
+
+#[test]
+fn a_stored_volume_is_served_as_it_was() {
+    let world = unpacked("formats-5.tar.gz");
+    let then = world.read("volume.json").replace("/tmp/release", text(&world.workspace));
+    let server = Server::start(&world, &[]);
+    assert_keeps(&server.ask("GET", "/volumes/data", "").1, &then.parse().unwrap());
+    server.stop().exits(0);
+}
+
+#[test]
+fn a_stored_profile_still_hides() {
+    let mut world = unpacked("formats-5.tar.gz");
+    world.set_env("COLDROOM_STORE", world.store.clone());
+    world.write(world.home.join(".config/coldroom/profiles/old.toml"), world.read("profile.toml"));
+    world.write(".env", "secret");
+    assert_eq!(world.sh(DEVELOPER, &[], "cat .env"), "secret");
+    assert_eq!(world.sh(DEVELOPER, &["--profile", "old"], "cat .env"), "");
+}
+
+#[test]
+fn a_stored_record_of_a_runs_clones_still_leaves_them_to_the_next() {
+    let mut world = unpacked("formats-5.tar.gz");
+    world.set_env("COLDROOM_STORE", world.store.clone());
+    world.host("git init -q");
+    world.sh(DEVELOPER, &[], "git clone -q . clone");
+    let path = world.host(r#"ls "$COLDROOM_STORE"/caches/*.git/unadopted.json"#);
+    let mut stored = json_in(&world, "unadopted.json");
+    // The record is about inodes, so the fixture's numbers cannot be used. Its shape can.
+    let now = json_in(&world, &path)["repositories"].clone();
+    let shape = |value: &Value| value.to_string().replace(|it: char| it.is_ascii_digit(), "");
+    assert_eq!(shape(&now), shape(&stored["repositories"]));
+    stored["repositories"] = now;
+    world.write(&path, stored.to_string());
+    assert!(world.can(DEVELOPER, &[], "test -w clone/.git/config"));
+    world.write(&path, world.read("unadopted.json"));
+    assert!(!world.can(DEVELOPER, &[], "test -w clone/.git/config"));
+}
+
 /// The flags of a command and of those beneath it, each as `command --flag <VALUE>`.
 fn flags(world: &World, command: &[&str]) -> BTreeSet<String> {
     let help = world.cli(&[command, &["--help"]].concat()).ok();
@@ -186,13 +251,18 @@ fn flags(world: &World, command: &[&str]) -> BTreeSet<String> {
     let name = command.join(" ");
     let mut found = BTreeSet::new();
     let mut section = "";
+    // The top page has a heading for each use.
+    let lists_commands = |section: &str| {
+        section == "Commands:"
+            || command.is_empty() && !["Options:", "Examples:"].contains(&section)
+    };
     for line in help.lines() {
         let first = line.trim().split("  ").next().unwrap_or_default();
         if line.starts_with("Usage:") {
             found.insert(line.replace("Usage: coldroom ", ""));
         } else if !line.starts_with(' ') {
             section = line;
-        } else if section == "Commands:" && first != "help" {
+        } else if lists_commands(section) && first != "help" {
             found.extend(flags(world, &[command, &[first]].concat()));
         } else if first.starts_with('-') && line.len() - line.trim_start().len() <= 6 {
             found.insert(format!("{name} {first}").trim().into());
