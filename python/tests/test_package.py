@@ -183,6 +183,7 @@ def test_every_policy_key_is_a_keyword_that_the_program_takes(app):
     lists = {"env": "A=1", "allow_hosts": "a.invalid", "host_ports": 1, "publish": 2}
     lists |= {"secrets": "github", "network_aliases": "web"}
     switches = ("writable_root", "overlay", "ssh_agent", "checkpoint", "gpu", "trace")
+    switches += ("docker", "docker_lenient")
     single = {"audit": "all", "network": "pair", **dict.fromkeys(switches, True)}
     for key in keys:
         value = [lists[key]] if key in lists else single.get(key, "1")

@@ -317,7 +317,7 @@ fn every_key_of_a_policy_has_a_builder() -> Result<()> {
     let network = network.secret("A=a.invalid")?.join_network("a")?.network_alias("a")?;
     let limits = Policy::new().timeout(Duration::from_secs(1)).memory(1).pids(1).cpus(1.0);
     let sizes = Policy::new().tmpfs_size(1).scratch_size(1).root_size(1).max_output(1);
-    let sizes = sizes.checkpoint(true).ssh_agent(true).gpu(true);
+    let sizes = sizes.checkpoint(true).ssh_agent(true).gpu(true).docker(true).docker_lenient(true);
     let system = Policy::new().image("a").writable_root(true).env("A", "1").pass_env("B");
     let mut policy = Policy::new().role(Role::Tester).audit(Audit::All).trace(true);
     let proof =

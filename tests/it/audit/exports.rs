@@ -118,7 +118,7 @@ fn the_last_runs_page_is_the_newest_and_any_other_choice_is_named() {
     world.cli(&["report", "last"]).exits(0).says("-run-").says("the store's newest is");
 
     let world = unpacked("formats-3.tar.gz");
-    world.cli(&["qa", "--", "true"]).ok();
+    world.cli(&["qa", "-w", "src", "--", "true"]).ok();
     world.cli(&["report", "last", "--html", "-"]).exits(0).says("-loop-");
 }
 
