@@ -15,7 +15,8 @@ use crate::{Error, ErrorKind, Result};
 /// How long after its last heartbeat a killed run may still have written.
 const LAST_WRITES: Duration = Duration::from_secs(1);
 
-const HOW_TO_GET_ONE: &str = "`agent` and `run --checkpoint` take them, and `gc` removes old ones";
+const HOW_TO_GET_ONE: &str =
+    "`agent` and `run --checkpoint` take them, `loop` does not, and `gc` removes old ones";
 
 /// How many earlier runs are searched for one that changed something.
 const LOOKED_BACK: usize = 20;

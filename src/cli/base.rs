@@ -41,7 +41,7 @@ pub(super) fn find(store: &Store, name: &OsStr, workspace: &Path, policy: &Polic
             ErrorKind::NotFound,
             format!("the base `{shown}` is no git revision, candidate or directory"),
         )
-        .with_help("a shallow clone lacks earlier commits: `git fetch --unshallow` gets them")
+        .with_help("check the name; in a shallow clone, `git fetch --unshallow` gets the rest")
         .with_warnings(&warnings)),
         [_] => Ok(meanings.remove(0).1),
         [(first, _), (second, _), ..] => {

@@ -34,7 +34,7 @@ pub(crate) struct Args {
     /// An agent and its number of loops; repeat it to compare agents [default: coldroom.toml]
     #[arg(short, long, value_name = "FILE")]
     config: Vec<PathBuf>,
-    /// Also no-plan-update, no-evidence and no-warm-start
+    /// Any of vanilla, continuation, hoh, no-plan-update, no-evidence and no-warm-start
     #[arg(long, value_delimiter = ',', default_value = "vanilla,continuation,hoh")]
     modes: Vec<Mode>,
     /// Run each cell this many times

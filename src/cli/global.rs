@@ -10,7 +10,7 @@ use crate::store::Store;
 /// Options of every command.
 #[derive(clap::Args)]
 pub(crate) struct Global {
-    /// The store [default: $COLDROOM_STORE, else $XDG_STATE_HOME/coldroom]
+    /// The store [default: $COLDROOM_STORE, else coldroom in XDG_STATE_HOME or ~/.local/state]
     #[arg(long, global = true, value_name = "DIR", display_order = 100)]
     store: Option<PathBuf>,
     /// Log each step on stderr

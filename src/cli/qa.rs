@@ -166,5 +166,8 @@ pub(super) fn verdict_in_words(report: &Report) -> Option<String> {
     if qa.changed.len() > NAMED {
         lines.push(format!("  and {} more", qa.changed.len() - NAMED));
     }
+    if qa.verdict == Verdict::Void && failed_build.is_some() {
+        lines.push("if that is old build output, leave it out with `--exclude`".into());
+    }
     Some(lines.join("\n"))
 }

@@ -82,7 +82,7 @@ fn section(command: &Command, name: &str, policy: &[String]) -> String {
     if command.get_arguments().any(|arg| arg.get_id() == "protect")
         && rows.iter().filter(|row| policy.contains(row)).count() + 1 >= policy.len()
     {
-        text += "\nIt takes the [policy flags](#policy-flags).\n";
+        text += "\nIt takes the [policy flags](#policy-flags), unless one is redefined here.\n";
         rows.retain(|row| !policy.contains(row));
     }
     text + &table("Argument", rows.into_iter())
@@ -101,9 +101,10 @@ fn keys() -> String {
     let schema: Value = serde_json::from_str(include_str!("../../schemas/coldroom.json")).unwrap();
     let types = &schema["$defs"];
     let mut page = String::from(
-        "# Keys\n\nThese are the keys of a [policy](policies.md) and of \
+        "# Keys\n\nThese are the keys of a [policy](policies.md), whose page has an example, and of \
          [`coldroom.toml`](loop.md#coldroomtoml). `[roles.NAME]` takes those of `[sandbox]` and \
-         of [`[agent]`](agents.md#keys-of-agent).\n\n## The top of `coldroom.toml`\n",
+         of [`[agent]`](agents.md#keys-of-agent). A policy's value is written as that of \
+         [its flag](commands.md#policy-flags).\n\n## The top of `coldroom.toml`\n",
     );
     page += &table("Key", key_rows(&schema, &Value::Null, types));
     for (title, name) in TABLES {
@@ -122,6 +123,9 @@ fn key_rows(table: &Value, inherited: &Value, types: &Value) -> impl Iterator<It
         let kind = &types[name.unwrap_or_default()];
         let meaning = field["description"].as_str().or(kind["description"].as_str());
         let mut meaning = meaning.unwrap_or_else(|| panic!("{key} has no doc comment")).to_owned();
+        if field["type"] == "array" || name == Some("Variables") {
+            meaning += " A list.";
+        }
         let values = kind["oneOf"].as_array().into_iter().flatten();
         let values: Vec<String> =
             values.filter_map(|it| Some(format!("`{}`", it["const"].as_str()?))).collect();

@@ -39,7 +39,7 @@ pub(crate) struct Args {
     /// Show no project; with an image, commands start in its WorkingDir
     #[arg(long, conflicts_with = "candidate")]
     no_project: bool,
-    /// [default: the role and a random number]
+    /// The sandbox's name [default: the role and a random number]
     #[arg(long)]
     name: Option<String>,
     /// Stop after this long with no command running

@@ -17,7 +17,7 @@ use crate::{Error, ErrorKind, PublicKey, Receipt, Result};
 #[command(after_help = "Exits 0 if it is, and 1 if it is not.\n\n\
     Example:\n  coldroom verify receipt.json --key coldroom.pub")]
 pub(crate) struct Args {
-    /// A candidate's id, a receipt's file, or a run's folder or name
+    /// A candidate's id, a receipt's file, or a run's folder or name, or `last`
     #[arg(value_name = "ID|RECEIPT|RUN_DIR")]
     subject: PathBuf,
     /// The signer's public key, as `coldroom key` prints it [default: this store's]

@@ -10,9 +10,9 @@ use super::units::{HumanDuration, Size};
 macro_rules! with_limits {
     ($apply:ident) => {
         $apply! {
-            /// The wall-clock time after which the command is ended. A flag or a file gives it as 30s or 2h.
+            /// The time after which a command is ended, such as 30s or 2h.
             timeout: HumanDuration, std::time::Duration, "TIME";
-            /// The memory of all processes together, in bytes. A flag or a file also takes 512M.
+            /// The bytes of memory for all processes together, such as 512M.
             memory: Size, u64, "SIZE";
             /// The processes and threads at one time.
             pids: u32, u32, "N";
@@ -22,7 +22,7 @@ macro_rules! with_limits {
             tmpfs_size: Size, u64, "SIZE";
             /// The size of each scratch folder in bytes, which is then held in memory.
             scratch_size: Size, u64, "SIZE";
-            /// How many bytes the command may write to a writable root. A flag or a file also takes 10G.
+            /// How many bytes the command may write to a writable root, such as 10G.
             root_size: Size, u64, "SIZE";
             /// How many bytes of each output stream are kept.
             max_output: Size, u64, "SIZE";

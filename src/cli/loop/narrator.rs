@@ -287,7 +287,8 @@ pub(crate) fn outcome(run: &Run) -> String {
         }
     }
     let last = summary.loops.last().map(|last| last.index);
-    if let Some(name) = run.best().filter(|best| Some(best.index) != last).and_then(|b| b.name()) {
+    let earlier_best = run.best().filter(|best| Some(best.index) != last && state.stop.is_some());
+    if let Some(name) = earlier_best.and_then(|best| best.name()) {
         let loops = state.loops.len() + 1;
         _ = write!(
             text,

@@ -81,7 +81,7 @@ impl ClaimJudge<'_> {
         } else if seen.iter().any(|seen| !seen.passes_on_empty) {
             Ok(Proof::Witnessed)
         } else if !seen.is_empty() {
-            Err("its command also passes on an empty project, so it cannot fail".into())
+            Err("its command also passes on an empty project, so it shows nothing".into())
         } else if claim.paths().next().is_none() {
             Err("it cites no command and no file".into())
         } else if self.require_witnessed {

@@ -50,7 +50,7 @@ fn each_claim_is_judged_by_its_records() {
     assert_eq!(each(&first["verified"], "proof"), json!(["witnessed", "witnessed", "attested"]));
     let reasons = [
         "cites no command and no file",
-        "cannot fail",
+        "passes on an empty project",
         "Read-only",
         "timed out",
         "not in the evidence folder",
