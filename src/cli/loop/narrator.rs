@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 
+use crate::audit::journal;
 use crate::cli::print;
 use crate::harness::AgentRole;
 use crate::hoh::ledger::{Cause, IssueChange};
@@ -287,7 +288,9 @@ pub(crate) fn outcome(run: &Run) -> String {
         }
     }
     let last = summary.loops.last().map(|last| last.index);
-    let earlier_best = run.best().filter(|best| Some(best.index) != last && state.stop.is_some());
+    // A run that was killed has no stop either, and can be resumed.
+    let can_resume = state.stop.is_some() || !journal::is_live(&run.dir);
+    let earlier_best = run.best().filter(|best| Some(best.index) != last && can_resume);
     if let Some(name) = earlier_best.and_then(|best| best.name()) {
         let loops = state.loops.len() + 1;
         _ = write!(

@@ -30,6 +30,7 @@ fn a_resume_repeats_no_finished_call_and_keeps_the_evidence() {
         running.finish("").exits(-signal.as_raw());
         assert!(soon(|| !is_running(&nap)));
         assert_eq!(project.cli(&["status", "--json"]).json()["state"], "interrupted");
+        assert!(project.cli(&["status"]).ok().contains("--from-best"));
 
         let summary = project.tests(2, "true", qa([adds()], [])).run_loops(&["--resume"]);
         assert_eq!((&summary["calls"], project.read("calls")), (&json!(6), "1\n2\n".into()));
@@ -43,6 +44,7 @@ fn a_live_run_shows_in_status_and_keeps_other_loops_off_its_workspace() {
     let project = Project::new(2);
     let _running = stuck(&project, &format!("109.{}", std::process::id()));
     assert_has(&project.cli(&["status"]).ok(), &["running", "loop 2 of 2: tester for", "loop-1-"]);
+    assert!(!project.cli(&["status"]).ok().contains("--from-best"));
     project.cli(&["loop", "--store", "../other"]).exits(125).says("another loop is running");
 }
 
