@@ -28,7 +28,7 @@ pub(super) const LINES: &[Line] = &[
     line(
         "start-up beside the same mounts",
         "bwrap, with Coldroom's mounts",
-        1.0,
+        0.75,
         &["bubblewrap"],
         beside_same_mounts,
     ),
