@@ -17,6 +17,17 @@ pub(crate) fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+/// The wait that an answer asks for. The header holds seconds or a date.
+#[cfg(feature = "images")]
+pub(crate) fn retry_after(headers: &reqwest::header::HeaderMap) -> Option<Duration> {
+    let text = headers.get(reqwest::header::RETRY_AFTER)?.to_str().ok()?.trim();
+    let seconds = text.parse().ok().or_else(|| {
+        let date = httpdate::parse_http_date(text).ok()?;
+        Some(date.duration_since(std::time::SystemTime::now()).ok()?.as_secs() + 1)
+    });
+    seconds.map(Duration::from_secs)
+}
+
 /// TLS for HTTP/1.1 that trusts what [`client`] does. The first call reads the authorities.
 #[cfg(feature = "network")]
 pub(crate) fn verifying_tls() -> Result<Arc<rustls::ClientConfig>, String> {

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use percent_encoding::percent_decode_str;
+
 use crate::policy::Blueprint;
 use crate::policy::secrets::Mask;
 
@@ -71,21 +73,11 @@ fn secrets_in(name: &str, value: &str) -> Vec<String> {
         let (user, _) = rest.split('/').next()?.rsplit_once('@')?;
         Some(user.split_once(':')?.1)
     });
-    let passwords = passwords.flat_map(|password| [password.into(), percent_decoded(password)]);
+    let passwords = passwords.flat_map(|password| {
+        [password.into(), percent_decode_str(password).decode_utf8_lossy().into()]
+    });
     let all = passwords.chain(is_telling.then(|| value.into()));
     all.filter(|secret: &String| could_be_secret(secret)).collect()
-}
-
-fn percent_decoded(text: &str) -> String {
-    let mut parts = text.split('%');
-    let mut bytes = Vec::from(parts.next().unwrap_or_default());
-    for part in parts {
-        match part.get(..2).and_then(|digits| hex::decode(digits).ok()) {
-            Some(byte) => bytes.extend(byte.into_iter().chain(part.bytes().skip(2))),
-            None => bytes.extend(format!("%{part}").bytes()),
-        }
-    }
-    String::from_utf8_lossy(&bytes).into()
 }
 
 /// `value` itself, and with each of the ways in which a shell's words spell a `'`.

@@ -79,9 +79,8 @@ fn section(command: &Command, name: &str, policy: &[String]) -> String {
     let is_own = |arg: &&Arg| !arg.is_global_set() && !arg.is_hide_set() && arg.get_id() != "help";
     let described = command.get_arguments().filter(is_own).filter(|arg| arg.get_help().is_some());
     let mut rows: Vec<String> = described.map(flag_row).collect();
-    if command.get_arguments().any(|arg| arg.get_id() == "protect")
-        && rows.iter().filter(|row| policy.contains(row)).count() + 1 >= policy.len()
-    {
+    // `serve` has them all but one, since its `--docker` is another flag.
+    if policy.iter().filter(|row| !rows.contains(row)).count() <= 1 {
         text += "\nIt takes the [policy flags](#policy-flags), unless one is redefined here.\n";
         rows.retain(|row| !policy.contains(row));
     }

@@ -1,10 +1,10 @@
 //! An OpenTelemetry collector, as the standard variables name it.
 
 use std::io::Read;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use reqwest::blocking::{Client, ClientBuilder};
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue, RETRY_AFTER};
+use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use url::Url;
 
 use crate::error::Context;
@@ -85,9 +85,9 @@ impl Collector {
             Failure::Passing(failed(http::causes(&error.without_url())), Duration::ZERO)
         })?;
         let status = response.status();
-        let header = |name| response.headers().get(name)?.to_str().ok();
-        let content_type = header(CONTENT_TYPE).unwrap_or_default().to_ascii_lowercase();
-        let wait = header(RETRY_AFTER).and_then(retry_after).unwrap_or_default();
+        let content_type = response.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+        let content_type = content_type.unwrap_or_default().to_ascii_lowercase();
+        let wait = http::retry_after(response.headers()).unwrap_or_default();
         let error = failed(format!("it answered {status}"));
         match status.as_u16() {
             200..300 => {
@@ -103,12 +103,6 @@ impl Collector {
             _ => Err(Failure::Final(error)),
         }
     }
-}
-
-/// The header holds seconds or a date.
-fn retry_after(value: &str) -> Option<Duration> {
-    let until = || httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).ok();
-    value.parse().ok().map(Duration::from_secs).or_else(until)
 }
 
 /// An empty one counts as unset.

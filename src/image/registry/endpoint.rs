@@ -3,10 +3,10 @@
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use reqwest::blocking::{Client, ClientBuilder, RequestBuilder, Response};
-use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RANGE, RETRY_AFTER, WWW_AUTHENTICATE};
+use reqwest::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, RANGE, WWW_AUTHENTICATE};
 use reqwest::{StatusCode, Url};
 use serde_json::Value;
 
@@ -221,7 +221,7 @@ impl Endpoint {
 
     fn refusal(&self, answer: Response, access: &Access) -> Fault {
         let status = answer.status();
-        let retry_after = retry_after(&answer);
+        let retry_after = http::retry_after(answer.headers());
         let host = self.place.name.registry();
         let body: Value = serde_json::from_reader(answer.take(16 << 10)).unwrap_or_default();
         let reason = body["errors"][0]["message"].as_str().map(|it| format!(": {}", printable(it)));
@@ -249,16 +249,6 @@ fn challenge_in(answer: &Response, registry: &Url) -> Option<Challenge> {
     }
     let headers = answer.headers().get_all(WWW_AUTHENTICATE).iter();
     headers.flat_map(|header| header.to_str()).find_map(Challenge::parse)
-}
-
-/// The header holds seconds or a date.
-fn retry_after(answer: &Response) -> Option<Duration> {
-    let text = answer.headers().get(RETRY_AFTER)?.to_str().ok()?.trim();
-    let seconds = text.parse().ok().or_else(|| {
-        let date = httpdate::parse_http_date(text).ok()?;
-        Some(date.duration_since(SystemTime::now()).ok()?.as_secs() + 1)
-    });
-    seconds.map(Duration::from_secs)
 }
 
 fn patience() -> Result<Duration> {

@@ -7,10 +7,18 @@ use std::path::{Path, PathBuf};
 
 use crate::store::stamps::{self, Stamp};
 
-/// ext4, XFS, Btrfs, F2FS, ZFS, tmpfs and overlayfs, by the numbers of statfs(2). These move a
-/// folder's ctime whenever its names change. A network's or FUSE's may not.
-const KEEP_TIMES: [u32; 7] =
-    [0xef53, 0x5846_5342, 0x9123_683e, 0xf2f5_2010, 0x2fc1_2fc1, 0x0102_1994, 0x794c_7630];
+const ZFS_SUPER_MAGIC: u32 = 0x2fc1_2fc1;
+
+/// The file systems that move a folder's ctime whenever its names change. A network's or FUSE's may not.
+const KEEP_TIMES: [u32; 7] = [
+    libc::EXT4_SUPER_MAGIC as u32,
+    libc::XFS_SUPER_MAGIC as u32,
+    libc::BTRFS_SUPER_MAGIC as u32,
+    libc::F2FS_SUPER_MAGIC as u32,
+    ZFS_SUPER_MAGIC,
+    libc::TMPFS_MAGIC as u32,
+    libc::OVERLAYFS_SUPER_MAGIC as u32,
+];
 
 #[derive(Debug, Clone)]
 pub(super) struct QuietFolder {
